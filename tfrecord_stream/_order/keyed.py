@@ -1,0 +1,96 @@
+"""Randomness as a pure function of integers.
+
+Checkpoints depend on every bit produced here, so nothing comes from NumPy's or Python's
+generators, whose streams may change between releases.
+"""
+
+from __future__ import annotations
+
+import enum
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .._arrays import Ints
+
+_MASK = (1 << 64) - 1
+# The constants of SplitMix64.
+_GAMMA = 0x9E3779B97F4A7C15
+_FIRST = 0xBF58476D1CE4E5B9
+_SECOND = 0x94D049BB133111EB
+_FEISTEL_ROUNDS = 8
+
+
+class Use(enum.IntEnum):
+    """Keeps the random numbers of different purposes apart."""
+
+    FILES = 1
+    ROTATION = 2
+    SAMPLER = 3
+    WINDOW = 4
+    GLOBAL = 5
+    SHARES = 6
+    RECORD = 7
+    BATCH = 8
+
+
+def derive(*parts: int) -> int:
+    """A 64-bit key that depends on each part and on their order."""
+    key = 0
+    for part in parts:
+        key = ((key ^ (int(part) & _MASK)) + _GAMMA) & _MASK
+        key = ((key ^ (key >> 30)) * _FIRST) & _MASK
+        key = ((key ^ (key >> 27)) * _SECOND) & _MASK
+        key ^= key >> 31
+    return key
+
+
+def draws(key: int | NDArray[np.uint64], counters: Ints) -> NDArray[np.uint64]:
+    """64 random bits for each counter."""
+    bits = counters.astype(np.uint64)
+    bits *= np.uint64(_GAMMA)
+    bits += np.asarray(key, dtype=np.uint64)
+    bits ^= bits >> np.uint64(30)
+    bits *= np.uint64(_FIRST)
+    bits ^= bits >> np.uint64(27)
+    bits *= np.uint64(_SECOND)
+    bits ^= bits >> np.uint64(31)
+    return bits
+
+
+def permutation(key: int, size: int) -> Ints:
+    """A random permutation of range(size)."""
+    index = np.arange(size, dtype=np.int64)
+    if size < 2:
+        return index
+    # The index fills the low bits, so no two values tie and any sort gives the same result.
+    low = np.uint64((1 << size.bit_length()) - 1)
+    tagged = draws(key, index)
+    tagged &= ~low
+    tagged |= index.view(np.uint64)
+    tagged.sort()
+    tagged &= low
+    return tagged.view(np.int64)
+
+
+def permute(keys: NDArray[np.uint64], index: Ints, size: int) -> Ints:
+    """Where the permutation of range(size) under keys[i] sends index[i], without a table.
+
+    A Feistel network permutes the next power of two, and is applied again to whatever lands
+    outside the range.
+    """
+    width = max(4, (size - 1).bit_length())
+    result = index.copy()
+    outside = np.arange(len(index))
+    while len(outside):
+        values, round_keys = result[outside], keys[outside]
+        high_bits, low_bits = width // 2, width - width // 2
+        for turn in range(_FEISTEL_ROUNDS):
+            low = values & ((1 << low_bits) - 1)
+            noise = draws(round_keys, low * _FEISTEL_ROUNDS + turn) >> np.uint64(64 - high_bits)
+            high = ((values >> low_bits) + noise.view(np.int64)) & ((1 << high_bits) - 1)
+            values = (low << high_bits) | high
+            high_bits, low_bits = low_bits, high_bits
+        result[outside] = values
+        outside = outside[values >= size]
+    return result

@@ -1,0 +1,1 @@
+"""Runs an order: windows, prefetch threads and the error policy."""
