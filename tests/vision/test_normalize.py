@@ -1,0 +1,32 @@
+import pytest
+import torch
+
+from tfrecord_stream.vision import normalize
+
+IMAGES = torch.arange(240, dtype=torch.uint8).view(4, 4, 5, 3).permute(0, 3, 1, 2)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_imagenet_statistics_are_applied_and_the_layout_is_kept(dtype):
+    mean, std = torch.tensor([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]])[:, :, None, None]
+    found = normalize(IMAGES, dtype=dtype)
+    torch.testing.assert_close(found, ((IMAGES / 255 - mean) / std).to(dtype))
+    assert found.is_contiguous(memory_format=torch.channels_last)
+
+
+def test_one_image_takes_other_statistics():
+    found = normalize(IMAGES[0], mean=[0.5] * 3, std=[0.5] * 3)
+    torch.testing.assert_close(found, IMAGES[0] / 127.5 - 1)
+
+
+def test_the_result_stays_on_the_device_of_the_images():
+    assert normalize(IMAGES.to("meta")).device.type == "meta"
+
+
+@pytest.mark.parametrize(
+    ("images", "message"),
+    [(IMAGES.float(), "expected uint8"), (IMAGES.permute(0, 2, 3, 1), "4 channels")],
+)
+def test_other_input_is_refused(images, message):
+    with pytest.raises(ValueError, match=message):
+        normalize(images)

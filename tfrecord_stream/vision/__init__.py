@@ -1,0 +1,6 @@
+"""Image decoding, and the ImageNet pipeline built on it. Needs the extra `vision`."""
+
+from ._decoder import ImageDecoder
+from ._normalize import normalize
+
+__all__ = ["ImageDecoder", "normalize"]

@@ -1,0 +1,36 @@
+"""From bytes to the floats that a model takes."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import torch
+
+
+def normalize(
+    images: torch.Tensor,
+    *,
+    mean: Sequence[float] = (0.485, 0.456, 0.406),
+    std: Sequence[float] = (0.229, 0.224, 0.225),
+    dtype: torch.dtype = torch.float32,
+) -> torch.Tensor:
+    """(images / 255 - mean) / std for uint8 images (..., 3, H, W), on their device.
+
+    Call it after the copy to the device, which then moves a quarter of the bytes. The memory
+    format is kept. The defaults are ImageNet's statistics.
+    """
+    if images.dtype != torch.uint8 or images.ndim < 3:
+        raise ValueError(
+            f"normalize expected uint8 images (..., 3, H, W), and got {images.dtype} "
+            f"{tuple(images.shape)}. Pass the decoder's output as it is."
+        )
+    if not images.shape[-3] == len(mean) == len(std):
+        raise ValueError(
+            f"The images, of shape {tuple(images.shape)}, have {images.shape[-3]} channels, but "
+            f"mean has {len(mean)} values and std has {len(std)}. Give one for each channel."
+        )
+    factors = [[1 / (255 * s) for s in std], [-m / s for m, s in zip(mean, std, strict=True)]]
+    # A blocking copy would wait for all the work that is queued on the device.
+    on_device = torch.tensor(factors).to(images.device, non_blocking=True)
+    scale, shift = on_device[:, :, None, None]
+    return images.float().mul_(scale).add_(shift).to(dtype)

@@ -1,0 +1,85 @@
+// Converts arguments and releases the GIL. The functions are described in _native.pyi.
+#include <pybind11/numpy.h>
+#include <pybind11/pybind11.h>
+#include <pybind11/stl.h>
+
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "decoder.h"
+
+namespace py = pybind11;
+
+namespace tfs::vision {
+namespace {
+
+template <typename Value>
+using Array = py::array_t<Value, py::array::c_style>;
+// Each element holds a reference, so the bytes stay alive without the GIL.
+using Jpegs = std::vector<std::optional<py::bytes>>;
+using Causes = std::map<size_t, std::string>;
+
+template <typename Work>
+Causes for_each_jpeg(const Jpegs& jpegs, Work work) {
+  std::vector<std::pair<size_t, std::string_view>> rows;
+  for (size_t row = 0; row < jpegs.size(); ++row) {
+    if (jpegs[row]) rows.emplace_back(row, static_cast<std::string_view>(*jpegs[row]));
+  }
+  Causes causes;
+  const py::gil_scoped_release unlocked;
+  for (const auto& [row, view] : rows) {
+    try {
+      work(row, Bytes{reinterpret_cast<const uint8_t*>(view.data()), view.size()});
+    } catch (const BrokenImage& broken) {
+      causes[row] = broken.what();
+    }
+  }
+  return causes;
+}
+
+void require_shape(const py::array& array, const std::vector<size_t>& shape) {
+  if (std::vector<size_t>(array.shape(), array.shape() + array.ndim()) != shape) {
+    throw std::invalid_argument("an array has the wrong shape");
+  }
+}
+
+Causes measure(const Jpegs& jpegs, Array<int64_t> sizes) {
+  require_shape(sizes, {jpegs.size(), 2});
+  auto out = sizes.mutable_unchecked<2>();
+  return for_each_jpeg(jpegs, [&](size_t row, Bytes jpeg) {
+    const Size size = jpeg_size(jpeg);
+    out(row, 0) = size.height;
+    out(row, 1) = size.width;
+  });
+}
+
+Causes decode(const Jpegs& jpegs, const Array<int64_t>& axes, const Array<bool>& flips,
+              Array<uint8_t> pixels, bool tuned) {
+  const size_t size = pixels.shape(1);
+  require_shape(axes, {jpegs.size(), 2, 4});
+  require_shape(flips, {jpegs.size()});
+  require_shape(pixels, {jpegs.size(), size, size, kChannels});
+  const auto numbers = axes.unchecked<3>();
+  const bool* const flipped = flips.data();
+  uint8_t* const out = pixels.mutable_data();
+  Decoder decoder(tuned);
+  return for_each_jpeg(jpegs, [&](size_t row, Bytes jpeg) {
+    const auto axis = [&](int index) {
+      return Axis{numbers(row, index, 0), numbers(row, index, 1), numbers(row, index, 2),
+                  numbers(row, index, 3)};
+    };
+    decoder.decode(jpeg, {axis(0), axis(1), flipped[row]}, static_cast<int>(size),
+                   out + row * size * size * kChannels);
+  });
+}
+
+}  // namespace
+}  // namespace tfs::vision
+
+PYBIND11_MODULE(_native, module) {
+  module.def("measure", &tfs::vision::measure, py::arg("jpegs"), py::arg("sizes").noconvert());
+  module.def("decode", &tfs::vision::decode, py::arg("jpegs"), py::arg("axes"), py::arg("flips"),
+             py::arg("pixels").noconvert(), py::arg("tuned") = true);
+}

@@ -1,0 +1,51 @@
+// What the parts of the image decoder share. Nothing in this library keeps global state: threads
+// may decode at once, each with its own objects.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <stdexcept>
+
+namespace tfs::vision {
+
+constexpr int kChannels = 3;
+
+struct Bytes {
+  const uint8_t* data;
+  size_t size;
+};
+
+struct Size {
+  int height;
+  int width;
+};
+
+// The half-open range [begin, end).
+struct Span {
+  int begin;
+  int end;
+
+  int length() const { return end - begin; }
+};
+
+// One axis of a crop: source pixels [start, start + length) are resized to `resized` pixels, and
+// the output is the part of those that begins at `offset`.
+struct Axis {
+  int64_t start;
+  int64_t length;
+  int64_t resized;
+  int64_t offset;
+};
+
+struct Crop {
+  Axis rows;
+  Axis columns;
+  bool flip;
+};
+
+// The data is at fault, not the caller.
+struct BrokenImage : std::runtime_error {
+  using std::runtime_error::runtime_error;
+};
+
+}  // namespace tfs::vision

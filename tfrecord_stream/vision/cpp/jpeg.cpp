@@ -1,0 +1,130 @@
+#include "jpeg.h"
+
+#include <algorithm>
+#include <new>
+#include <string>
+#include <string_view>
+
+namespace tfs::vision {
+namespace {
+
+// Encoders write about ten. Each costs a pass over the image, however few bytes it has.
+constexpr int kMaxScans = 256;
+// libjpeg smooths chroma as if the image ended where the crop does, so it is given more.
+constexpr int kChromaMargin = 4;
+constexpr int kInks = 4;
+constexpr char kCutShort[] = "it is cut short";
+
+// Decoding stops at the crop's last row. This finds a cut below it too.
+bool has_end_marker(const jpeg_source_mgr& source) {
+  const std::string_view rest(reinterpret_cast<const char*>(source.next_input_byte),
+                              source.bytes_in_buffer);
+  return rest.rfind("\xff\xd9") != std::string_view::npos;
+}
+
+// After these warnings libjpeg makes pixels up. The others are about harmless oddities.
+bool loses_pixels(int code) {
+#if JPEG_LIB_VERSION >= 70 || defined(D_ARITH_CODING_SUPPORTED)
+  if (code == JWRN_ARITH_BAD_CODE) return true;
+#endif
+  return code == JWRN_JPEG_EOF || code == JWRN_HIT_MARKER || code == JWRN_HUFF_BAD_CODE ||
+         code == JWRN_MUST_RESYNC;
+}
+
+std::string describe(jpeg_decompress_struct& info) {
+  const int code = info.err->msg_code;
+  if (code == JWRN_JPEG_EOF) return kCutShort;
+  if (loses_pixels(code)) return "its compressed data is damaged or ends early";
+  if (info.input_scan_number > kMaxScans) {
+    return "it has more than " + std::to_string(kMaxScans) + " scans";
+  }
+  char message[JMSG_LENGTH_MAX];
+  info.err->format_message(reinterpret_cast<j_common_ptr>(&info), message);
+  return message;
+}
+
+// The inks are stored inverted, as Adobe's programs write them and Pillow reads them.
+void inks_to_rgb(const std::vector<uint8_t>& inks, uint8_t* rgb) {
+  for (size_t pixel = 0; pixel < inks.size(); pixel += kInks) {
+    for (int channel = 0; channel < kChannels; ++channel) {
+      *rgb++ = static_cast<uint8_t>((inks[pixel + channel] * inks[pixel + 3] + 127) / 255);
+    }
+  }
+}
+
+}  // namespace
+
+// An exception may not pass through libjpeg's C frames, so errors jump here first. The jump runs
+// no destructors: `call` must own nothing.
+template <typename Call>
+void JpegReader::guarded(Call call) {
+  if (sigsetjmp(errors_.escape, 0)) {
+    if (errors_.manager.msg_code == JERR_OUT_OF_MEMORY) throw std::bad_alloc();
+    throw BrokenImage(describe(info_));
+  }
+  call();
+}
+
+void JpegReader::fail(j_common_ptr info) {
+  siglongjmp(reinterpret_cast<Errors*>(info->err)->escape, 1);
+}
+
+void JpegReader::warn(j_common_ptr info, int level) {
+  if (level < 0 && loses_pixels(info->err->msg_code)) fail(info);
+}
+
+void JpegReader::limit_scans(j_common_ptr info) {
+  if (reinterpret_cast<j_decompress_ptr>(info)->input_scan_number > kMaxScans) fail(info);
+}
+
+JpegReader::JpegReader() {
+  info_.err = jpeg_std_error(&errors_.manager);
+  errors_.manager.error_exit = fail;
+  errors_.manager.emit_message = warn;
+  progress_.progress_monitor = limit_scans;
+}
+
+JpegReader::~JpegReader() { jpeg_destroy_decompress(&info_); }
+
+Size JpegReader::open(Bytes data) {
+  guarded([&] {
+    jpeg_create_decompress(&info_);
+    info_.progress = &progress_;
+    jpeg_mem_src(&info_, data.data, data.size);
+    jpeg_read_header(&info_, TRUE);
+  });
+  return {static_cast<int>(info_.image_height), static_cast<int>(info_.image_width)};
+}
+
+Span JpegReader::start(int shrink, Span rows, Span columns, ScanDecoder* scan) {
+  if (!has_end_marker(*info_.src)) throw BrokenImage(kCutShort);
+  const bool has_inks = info_.num_components == kInks;
+  info_.out_color_space = has_inks ? JCS_CMYK : JCS_EXT_RGB;
+  info_.scale_num = 1;
+  info_.scale_denom = shrink;
+  guarded([&] { jpeg_start_decompress(&info_); });
+
+  JDIMENSION left = 0;
+  JDIMENSION width = info_.output_width;
+  // libjpeg-turbo 2 garbles the colours when it both shrinks and crops 4x2 or 2x4 subsampling.
+  if (shrink == 1 || std::max(info_.max_h_samp_factor, info_.max_v_samp_factor) <= 2) {
+    left = std::max(columns.begin - kChromaMargin, 0);
+    width = std::min<JDIMENSION>(columns.end + kChromaMargin, width) - left;
+    guarded([&] { jpeg_crop_scanline(&info_, &left, &width); });
+  }
+  const Span held{static_cast<int>(left), static_cast<int>(left + width)};
+  if (has_inks) inks_.resize(size_t{width} * kInks);
+  if (scan) hook_.install(info_, *scan, held);
+  if (rows.begin > 0) guarded([&] { jpeg_skip_scanlines(&info_, rows.begin); });
+  return held;
+}
+
+void JpegReader::read_row(uint8_t* rgb) {
+  JSAMPROW row = inks_.empty() ? rgb : inks_.data();
+  JDIMENSION rows = 0;
+  guarded([&] { rows = jpeg_read_scanlines(&info_, &row, 1); });
+  if (rows != 1) throw BrokenImage(kCutShort);
+  inks_to_rgb(inks_, rgb);
+}
+
+}  // namespace tfs::vision

@@ -1,0 +1,51 @@
+// Reads a rectangle of one JPEG as rows of RGB. Every method may throw BrokenImage.
+#pragma once
+
+#include <setjmp.h>
+
+#include <vector>
+
+#include "entropy_hook.h"
+#include "image.h"
+#include "libjpeg.h"
+
+namespace tfs::vision {
+
+// libjpeg carries tables over from one image to the next, so each image gets a reader of its own.
+class JpegReader {
+ public:
+  JpegReader();
+  ~JpegReader();
+  JpegReader(const JpegReader&) = delete;
+  JpegReader& operator=(const JpegReader&) = delete;
+
+  // Reads the header, and allocates nothing that grows with the image. `data` must outlive this.
+  Size open(Bytes data);
+
+  // Prepares to read these rows and columns of the image, shrunk by 1, 2, 4 or 8. Returns the
+  // columns that each row will hold, which include those asked for. Without `scan`, libjpeg's own
+  // Huffman decoder is used.
+  Span start(int shrink, Span rows, Span columns, ScanDecoder* scan);
+
+  void read_row(uint8_t* rgb);
+
+ private:
+  struct Errors {
+    jpeg_error_mgr manager;
+    sigjmp_buf escape;
+  };
+
+  template <typename Call>
+  void guarded(Call call);
+  [[noreturn]] static void fail(j_common_ptr info);
+  static void warn(j_common_ptr info, int level);
+  static void limit_scans(j_common_ptr info);
+
+  jpeg_decompress_struct info_{};
+  Errors errors_{};
+  jpeg_progress_mgr progress_{};
+  EntropyHook hook_;
+  std::vector<uint8_t> inks_;
+};
+
+}  // namespace tfs::vision

@@ -1,0 +1,37 @@
+#include "kernels.h"
+
+#include <algorithm>
+
+namespace tfs::vision {
+
+void Kernels::blend(const uint8_t* const* rows, const int16_t* weights, int count, size_t bytes,
+                    uint8_t* blended) const {
+  // Runs of a fixed length, which compilers vectorise for any processor.
+  for (size_t at = 0; at < bytes; at += kRowPadding) {
+    int32_t sums[kRowPadding];
+    std::fill_n(sums, kRowPadding, kHalfWeight);
+    for (int row = 0; row < count; ++row) {
+      for (size_t i = 0; i < kRowPadding; ++i) sums[i] += rows[row][at + i] * weights[row];
+    }
+    for (size_t i = 0; i < kRowPadding; ++i) {
+      blended[at + i] = static_cast<uint8_t>(sums[i] >> kWeightBits);
+    }
+  }
+}
+
+void Kernels::resize_from(int first, const uint8_t* blended, uint8_t* out) const {
+  for (int output = first; output < columns_.size(); ++output) {
+    const Span inputs = columns_.inputs[output];
+    const uint8_t* pixel = blended + (inputs.begin - columns_.source.begin) * kChannels;
+    const int16_t* weights = columns_.weights_of(output);
+    int32_t sums[kChannels] = {kHalfWeight, kHalfWeight, kHalfWeight};
+    for (int tap = 0; tap < inputs.length(); ++tap) {
+      for (int32_t& sum : sums) sum += *pixel++ * weights[tap];
+    }
+    for (int channel = 0; channel < kChannels; ++channel) {
+      out[output * kChannels + channel] = static_cast<uint8_t>(sums[channel] >> kWeightBits);
+    }
+  }
+}
+
+}  // namespace tfs::vision
