@@ -1,0 +1,162 @@
+// The module `_native`. It only converts and releases the GIL; interface.py documents the functions.
+#include <pybind11/stl.h>
+
+#include "columns.h"
+#include "convert.h"
+#include "cpu.h"
+#include "crc32c.h"
+#include "framing.h"
+#include "ranges.h"
+#include "records.h"
+
+namespace tfs::python {
+namespace {
+
+ColumnParser make_parser(const py::iterable& columns) {
+  std::vector<ColumnSpec> specs;
+  for (const py::handle column : columns) {
+    const auto type = column.attr("type").cast<std::string>();
+    specs.push_back({column.attr("key").cast<std::string>(),
+                     type == "int" ? kInt : type == "float" ? kFloat : kBytes,
+                     column.attr("sequence").cast<bool>(), column.attr("joined").cast<bool>(),
+                     column.attr("variable").cast<bool>(), column.attr("width").cast<size_t>(),
+                     column.attr("fallback").cast<std::optional<std::string>>()});
+  }
+  return ColumnParser(std::move(specs));
+}
+
+py::object column_values(const ColumnSpec& spec, Values& values, BytesMaker& maker) {
+  if (spec.is_joined) return take_array<uint8_t>(values);
+  if (spec.kind == kInt) return take_array<int64_t>(values);
+  if (spec.kind == kFloat) return take_array<float>(values);
+  return maker.list(reinterpret_cast<const Bytes*>(values.data()), values.size() / sizeof(Bytes));
+}
+
+py::tuple parse_columns(const ColumnParser& parser, const py::list& buffers, const Table& table) {
+  const Frames frames(buffers, table);
+  ParsedColumns parsed = [&] {
+    const WithoutGil released;
+    return parser.parse(frames.all);
+  }();
+  py::list columns;
+  BytesMaker maker;
+  for (size_t index = 0; parsed.bad_rows.empty() && index < parsed.columns.size(); ++index) {
+    const ColumnSpec& spec = parser.specs()[index];
+    Column& column = parsed.columns[index];
+    py::object value_bounds = py::none(), step_bounds = py::none();
+    if (spec.is_variable) value_bounds = take_array<int64_t>(column.value_bounds);
+    if (spec.is_sequence) step_bounds = take_array<int64_t>(column.step_bounds);
+    columns.append(
+        py::make_tuple(column_values(spec, column.values, maker), value_bounds, step_bounds));
+  }
+  maker.finish();
+  return py::make_tuple(columns, parsed.bad_rows);
+}
+
+py::object cell_values(const ParsedRecords& parsed, size_t index, BytesMaker& maker) {
+  const ParsedRecords::Cell& cell = parsed.cells[index];
+  const uint8_t* data = parsed.values.data() + cell.begin;
+  const size_t size = cell.end - cell.begin;
+  if (cell.kind == kInt) return copy_array<int64_t>(data, size);
+  if (cell.kind == kFloat) return copy_array<float>(data, size);
+  if (cell.kind == kNone) return py::none();
+  return maker.list(reinterpret_cast<const Bytes*>(data), size / sizeof(Bytes));
+}
+
+py::tuple records(const py::list& buffers, const Table& table,
+                  const std::optional<std::vector<std::string>>& names) {
+  const Frames frames(buffers, table);
+  const ParsedRecords parsed = [&] {
+    const WithoutGil released;
+    return parse_records(frames.all, names ? std::optional<KeyTable>(*names) : std::nullopt);
+  }();
+  py::list rows;
+  if (!parsed.bad_rows.empty()) return py::make_tuple(rows, parsed.bad_rows);
+  BytesMaker maker;
+  size_t next_entry = 0, next_cell = 0;
+  for (const size_t entries_end : parsed.entries_ends) {
+    py::dict features, lists;
+    while (next_entry < entries_end) {
+      const ParsedRecords::Entry& entry = parsed.entries[next_entry++];
+      const py::str key(reinterpret_cast<const char*>(entry.key.begin), entry.key.size());
+      if (entry.is_list) {
+        py::list steps;
+        while (next_cell < entry.cells_end) steps.append(cell_values(parsed, next_cell++, maker));
+        lists[key] = steps;
+      } else {
+        features[key] = cell_values(parsed, next_cell++, maker);
+      }
+    }
+    rows.append(py::make_tuple(features, lists));
+  }
+  maker.finish();
+  return py::make_tuple(rows, parsed.bad_rows);
+}
+
+std::vector<int64_t> find_bad_frames(const std::vector<Bytes>& frames) {
+  const WithoutGil released;
+  std::vector<int64_t> bad_rows;
+  for (size_t row = 0; row < frames.size(); ++row) {
+    prefetch(frames, row + 2);
+    if (!is_intact(frames[row])) bad_rows.push_back(static_cast<int64_t>(row));
+  }
+  return bad_rows;
+}
+
+py::tuple payloads(const py::list& buffers, const Table& table) {
+  Frames frames(buffers, table);
+  const std::vector<int64_t> bad_rows = find_bad_frames(frames.all);
+  if (!bad_rows.empty()) frames.all.clear();
+  for (Bytes& frame : frames.all) frame = payload_of(frame);
+  BytesMaker maker;
+  const py::list made = maker.list(frames.all.data(), frames.all.size());
+  maker.finish();
+  return py::make_tuple(made, bad_rows);
+}
+
+int64_t read_into(const py::object& buffer, const Table& table) {
+  if (table.ndim() != 2 || table.shape(1) != 4) throw py::value_error("a table needs 4 columns");
+  const View view(buffer, PyBUF_WRITABLE);
+  const auto cells = table.unchecked<2>();
+  std::vector<Range> ranges;
+  for (py::ssize_t row = 0; row < cells.shape(0); ++row) {
+    view.part(cells(row, 3), cells(row, 2));
+    ranges.push_back({static_cast<int>(cells(row, 0)), cells(row, 1), cells(row, 2),
+                      view.data() + cells(row, 3)});
+  }
+  const WithoutGil released;
+  return read_ranges(ranges);
+}
+
+template <typename Work>
+auto on_bytes(const py::object& data, Work work) {
+  const View view(data);
+  const WithoutGil released(view.bytes().size() >= kWorthReleasing);
+  return work(view.bytes());
+}
+
+}  // namespace
+}  // namespace tfs::python
+
+PYBIND11_MODULE(_native, module) {
+  using namespace tfs;
+  using namespace tfs::python;
+  module.def("allow_vector_instructions", [](bool allow) { cpu::allow_vector = allow; });
+  module.def("masked_crc", [](const py::object& data) { return on_bytes(data, masked_crc); });
+  module.def("split_frames", [](const py::object& data) {
+    const std::vector<int64_t> bounds = on_bytes(data, split_frames);
+    return copy_array<int64_t>(bounds.data(), bounds.size() * sizeof(int64_t));
+  });
+  module.def("find_header", [](const py::object& data, size_t start) {
+    return on_bytes(data, [&](Bytes bytes) { return find_header(bytes, start); });
+  });
+  module.def("bad_frames", [](const py::list& buffers, const Table& table) {
+    return find_bad_frames(Frames(buffers, table).all);
+  });
+  module.def("payloads", payloads);
+  module.def("records", records);
+  module.def("read_into", read_into);
+  py::class_<ColumnParser>(module, "ColumnParser")
+      .def(py::init(&make_parser))
+      .def("parse", parse_columns);
+}

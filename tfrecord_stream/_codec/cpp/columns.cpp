@@ -1,0 +1,150 @@
+#include "columns.h"
+
+#include <stdexcept>
+#include <unordered_map>
+
+#include "framing.h"
+#include "varints.h"
+
+namespace tfs {
+namespace {
+
+size_t unit_size(const ColumnSpec& spec) { return spec.is_joined ? 1 : value_size(spec.kind); }
+
+bool append_feature(const ColumnSpec& spec, const Stored& feature, Values& out, Kind& kind) {
+  if (!spec.is_joined) return read_feature(feature, spec.kind, out, kind);
+  Values strings;
+  if (!read_feature(feature, kBytes, strings, kind)) return false;
+  for (size_t at = 0; at < strings.size(); at += sizeof(Bytes)) {
+    out.append(load<Bytes>(strings.data() + at));
+  }
+  return true;
+}
+
+// Appends one row, or one step of a sequence.
+bool append_cell(const ColumnSpec& spec, const Stored& feature, Column& column) {
+  const size_t start = column.values.size();
+  Kind kind;
+  if (!append_feature(spec, feature, column.values, kind)) return false;
+  if (kind != kNone && kind != spec.kind) return false;
+  if (spec.fallback && column.values.size() == start && (kind == kNone || !spec.is_variable)) {
+    const auto* data = reinterpret_cast<const uint8_t*>(spec.fallback->data());
+    const Stored fallback{{data + kReadBehind, data + spec.fallback->size()}};
+    if (!append_feature(spec, fallback, column.values, kind)) return false;
+  }
+  const size_t added = column.values.size() - start, width = spec.width * unit_size(spec);
+  if (!spec.is_variable) return added == width;
+  column.value_bounds.push<int64_t>(column.values.size() / unit_size(spec));
+  return added % width == 0;
+}
+
+bool append_row(const ColumnSpec& spec, const Stored& stored, Column& column) {
+  if (!spec.is_sequence) return append_cell(spec, stored, column);
+  int64_t steps = load<int64_t>(column.step_bounds.data() + column.step_bounds.size() - 8);
+  const bool is_valid = for_each_step(stored, [&](const Stored& step) {
+    ++steps;
+    return append_cell(spec, step, column);
+  });
+  column.step_bounds.push(steps);
+  return is_valid;
+}
+
+// The first four bytes of a Feature that holds one packed run of `size` bytes.
+constexpr uint32_t packed_prefix(Kind kind, uint32_t size) {
+  return wire::tag(kind, wire::kDelimited) | (size + 2) << 8 | 0x0a << 16 | size << 24;
+}
+
+// Reserves what fixed columns will need, but no more than the frames could hold.
+void prepare(const ColumnSpec& spec, size_t rows, size_t frame_bytes, Column& column) {
+  if (spec.is_variable) column.value_bounds.push<int64_t>(0);
+  if (spec.is_sequence) column.step_bounds.push<int64_t>(0);
+  if (spec.is_variable || spec.is_sequence || !rows) return;
+  // Decoding asks for room for one value per byte of input, so the last row needs extra.
+  const size_t extra = spec.kind == kInt ? 9 * spec.width + kVarintSlack : 0;
+  const size_t width = std::min(spec.width, frame_bytes / rows + 1);
+  column.values.room<uint8_t>((rows * width + std::min(extra, frame_bytes)) * unit_size(spec));
+}
+
+}  // namespace
+
+ColumnParser::ColumnParser(std::vector<ColumnSpec> specs) : specs_(std::move(specs)) {
+  std::vector<std::string> keys;
+  std::unordered_map<std::string, uint32_t> indices;
+  for (uint32_t column = 0; column < specs_.size(); ++column) {
+    ColumnSpec& spec = specs_[column];
+    if (spec.kind == kNone || spec.kind > kInt || (spec.is_joined && spec.kind != kBytes) ||
+        spec.width == 0 || spec.width > UINT32_MAX) {
+      throw std::invalid_argument("invalid column for the key " + spec.key);
+    }
+    if (spec.fallback) spec.fallback->insert(0, kReadBehind, '\0');
+    const auto [found, is_new] = indices.emplace(spec.key, keys.size());
+    if (is_new) keys.push_back(spec.key);
+    const bool is_single =
+        spec.width == 1 && !spec.is_variable && !spec.is_sequence && spec.kind != kBytes;
+    auto& links = !is_single ? others_ : spec.kind == kInt ? single_ints_ : single_floats_;
+    links.push_back({column, 2 * found->second + spec.is_sequence});
+  }
+  keys_ = KeyTable(keys);
+  slot_count_ = 2 * keys.size();
+}
+
+bool ColumnParser::parse_row(Bytes payload, std::vector<Stored>& slot_list, Column* columns) const {
+  Stored* const slots = slot_list.data();
+  // An absent key reads as an empty message, which has no kind and no steps.
+  for (const auto* links : {&single_ints_, &single_floats_, &others_}) {
+    for (const Link link : *links) slots[link.slot].bytes = {};
+  }
+  const bool is_valid = for_each_entry(payload, [&](bool is_list, Bytes key, const Stored& stored) {
+    const int index = keys_.find(key);
+    if (index >= 0) slots[2 * index + is_list] = stored;
+    return index != KeyTable::kNotUtf8;
+  });
+  if (!is_valid) return false;
+
+  for (const Link link : single_ints_) {
+    const Stored& stored = slots[link.slot];
+    const size_t size = stored.bytes.size() - 4;
+    int64_t value;
+    if (TFS_LIKELY(size - 1 < 8 && !stored.is_whole_entry &&
+                   load<uint32_t>(stored.bytes.begin) == packed_prefix(kInt, size) &&
+                   decode_one_varint(stored.bytes.end, size, value))) {
+      columns[link.column].values.push(value);
+    } else if (!append_cell(specs_[link.column], stored, columns[link.column])) {
+      return false;
+    }
+  }
+  for (const Link link : single_floats_) {
+    const Stored& stored = slots[link.slot];
+    if (TFS_LIKELY(stored.bytes.size() == 8 && !stored.is_whole_entry &&
+                   load<uint32_t>(stored.bytes.begin) == packed_prefix(kFloat, 4))) {
+      columns[link.column].values.push(load<uint32_t>(stored.bytes.begin + 4));
+    } else if (!append_cell(specs_[link.column], stored, columns[link.column])) {
+      return false;
+    }
+  }
+  for (const Link link : others_) {
+    if (!append_row(specs_[link.column], slots[link.slot], columns[link.column])) return false;
+  }
+  return true;
+}
+
+ParsedColumns ColumnParser::parse(const std::vector<Bytes>& frames) const {
+  size_t frame_bytes = 0;
+  for (const Bytes frame : frames) frame_bytes += frame.size();
+  ParsedColumns parsed;
+  parsed.columns.resize(specs_.size());
+  for (size_t column = 0; column < specs_.size(); ++column) {
+    prepare(specs_[column], frames.size(), frame_bytes, parsed.columns[column]);
+  }
+  std::vector<Stored> slots(slot_count_);
+  for (size_t row = 0; row < frames.size(); ++row) {
+    prefetch(frames, row + 2);
+    if (!is_intact(frames[row]) ||
+        !parse_row(payload_of(frames[row]), slots, parsed.columns.data())) {
+      parsed.bad_rows.push_back(static_cast<int64_t>(row));
+    }
+  }
+  return parsed;
+}
+
+}  // namespace tfs

@@ -1,0 +1,67 @@
+// Checks frames and parses their Examples into columns. interface.py documents the rules.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "example.h"
+#include "key_table.h"
+
+namespace tfs {
+
+struct ColumnSpec {
+  std::string key;
+  Kind kind = kNone;
+  bool is_sequence = false;
+  bool is_joined = false;
+  bool is_variable = false;
+  size_t width = 1;
+  std::optional<std::string> fallback;  // A serialised Feature.
+};
+
+struct Column {
+  Values values;
+  Values value_bounds;  // Of int64, for a variable column: where each row or step starts.
+  Values step_bounds;   // Of int64, for a sequence: where each row's steps start.
+};
+
+struct ParsedColumns {
+  std::vector<Column> columns;   // Meaningless if there are bad rows.
+  std::vector<int64_t> bad_rows;
+};
+
+// Immutable, so any number of threads may parse at once.
+class ColumnParser {
+ public:
+  explicit ColumnParser(std::vector<ColumnSpec> specs);
+
+  // Byte strings in the result point into the frames or into this parser.
+  ParsedColumns parse(const std::vector<Bytes>& frames) const;
+
+  const std::vector<ColumnSpec>& specs() const { return specs_; }
+
+ private:
+  // A column, and the slot where its key's value is noted. Columns may share a key.
+  struct Link {
+    uint32_t column;
+    uint32_t slot;
+  };
+
+  bool parse_row(Bytes payload, std::vector<Stored>& slots, Column* columns) const;
+
+  std::vector<ColumnSpec> specs_;
+  KeyTable keys_;
+  size_t slot_count_ = 0;
+  // Single numbers have loops of their own, because tables have dozens of them in every record.
+  std::vector<Link> single_ints_, single_floats_, others_;
+};
+
+// Asks for the memory of an upcoming frame: shuffled frames are seldom in the cache.
+TFS_INLINE void prefetch(const std::vector<Bytes>& frames, size_t row) {
+  if (row >= frames.size()) return;
+  const size_t size = std::min<size_t>(frames[row].size(), 2048);
+  for (size_t at = 0; at < size; at += 64) __builtin_prefetch(frames[row].begin + at);
+}
+
+}  // namespace tfs

@@ -1,0 +1,129 @@
+// Conversions between Python objects and the core's types. All of them need the GIL.
+#pragma once
+
+#include <pybind11/numpy.h>
+#include <pybind11/pybind11.h>
+
+#include <chrono>
+#include <deque>
+#include <thread>
+#include <vector>
+
+#include "values.h"
+
+namespace tfs::python {
+
+namespace py = pybind11;
+
+using Table = py::array_t<int64_t, py::array::c_style | py::array::forcecast>;
+
+// Releases the GIL for a scope. During interpreter shutdown, taking it back ends a daemon thread by
+// unwinding its stack, which aborts the process inside a destructor. Such a thread sleeps instead.
+class WithoutGil {
+ public:
+  explicit WithoutGil(bool is_worthwhile = true)
+      : state_(is_worthwhile ? PyEval_SaveThread() : nullptr) {}
+  WithoutGil(const WithoutGil&) = delete;
+  ~WithoutGil() {
+    try {
+      if (state_) PyEval_RestoreThread(state_);
+    } catch (...) {
+      for (;;) std::this_thread::sleep_for(std::chrono::hours(1));
+    }
+  }
+
+ private:
+  PyThreadState* state_;
+};
+
+// Handing the GIL over costs more than work on fewer bytes than this.
+constexpr size_t kWorthReleasing = 16 << 10;
+
+// Keeps an object's memory in place while it lives.
+class View {
+ public:
+  explicit View(py::handle object, int flags = PyBUF_SIMPLE) {
+    if (PyObject_GetBuffer(object.ptr(), &view_, flags)) throw py::error_already_set();
+  }
+  View(const View&) = delete;
+  ~View() { PyBuffer_Release(&view_); }
+
+  uint8_t* data() const { return static_cast<uint8_t*>(view_.buf); }
+  Bytes bytes() const { return {data(), data() + view_.len}; }
+
+  Bytes part(int64_t start, int64_t size) const {
+    if (start < 0 || size < 0 || start > view_.len || size > view_.len - start) {
+      throw py::index_error("a range lies outside its buffer");
+    }
+    return {data() + start, data() + start + size};
+  }
+
+ private:
+  Py_buffer view_;
+};
+
+// The frames that a table's first three columns (buffer, start, size) point to.
+class Frames {
+ public:
+  Frames(const py::list& buffers, const Table& table) {
+    if (table.ndim() != 2 || table.shape(1) < 3) throw py::value_error("a table needs 3 columns");
+    std::vector<const View*> opened(buffers.size());
+    const auto cells = table.unchecked<2>();
+    all.reserve(cells.shape(0));
+    for (py::ssize_t row = 0; row < cells.shape(0); ++row) {
+      const View*& view = opened.at(static_cast<size_t>(cells(row, 0)));
+      if (!view) view = &views_.emplace_back(buffers[cells(row, 0)]);
+      all.push_back(view->part(cells(row, 1), cells(row, 2)));
+    }
+  }
+
+  std::vector<Bytes> all;
+
+ private:
+  std::deque<View> views_;
+};
+
+// Makes bytes objects. Long ones stay unfilled until `finish` copies them without the GIL.
+class BytesMaker {
+ public:
+  py::list list(const Bytes* strings, size_t count) {
+    py::list made(count);
+    for (size_t index = 0; index < count; ++index) {
+      const Bytes string = strings[index];
+      const bool is_long = string.size() >= 2048;
+      const char* now = is_long ? nullptr : reinterpret_cast<const char*>(string.begin);
+      PyObject* object = PyBytes_FromStringAndSize(now, string.size());
+      if (!object) throw py::error_already_set();
+      PyList_SET_ITEM(made.ptr(), index, object);
+      if (is_long) unfilled_.emplace_back(py::reinterpret_borrow<py::object>(object), string);
+    }
+    return made;
+  }
+
+  void finish() {
+    const WithoutGil released(!unfilled_.empty());
+    for (const auto& [object, string] : unfilled_) {
+      std::memcpy(PyBytes_AS_STRING(object.ptr()), string.begin, string.size());
+    }
+  }
+
+ private:
+  std::vector<std::pair<py::object, Bytes>> unfilled_;
+};
+
+template <typename T>
+py::array take_array(Values& values) {
+  const size_t count = values.size() / sizeof(T);
+  void* data = values.release();
+  const py::capsule owner(data, [](void* owned) { std::free(owned); });
+  return py::array_t<T>(count, static_cast<T*>(data), owner);
+}
+
+template <typename T>
+py::array copy_array(const void* data, size_t bytes) {
+  py::array_t<T> array(bytes / sizeof(T));
+  std::memcpy(array.mutable_data(), data, bytes);
+  return std::move(array);
+}
+
+}  // namespace tfs::python

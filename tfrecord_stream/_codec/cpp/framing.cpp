@@ -1,0 +1,38 @@
+#include "framing.h"
+
+#include "crc32c.h"
+
+namespace tfs {
+namespace {
+
+bool is_header(const uint8_t* at) { return masked_crc({at, at + 8}) == load<uint32_t>(at + 8); }
+
+}  // namespace
+
+std::vector<int64_t> split_frames(Bytes data) {
+  std::vector<int64_t> bounds{0};
+  size_t offset = 0;
+  while (data.size() - offset >= kFrameOverhead && is_header(data.begin + offset)) {
+    const uint64_t length = load<uint64_t>(data.begin + offset);
+    if (length > data.size() - offset - kFrameOverhead) break;
+    offset += length + kFrameOverhead;
+    bounds.push_back(static_cast<int64_t>(offset));
+  }
+  return bounds;
+}
+
+int64_t find_header(Bytes data, size_t start) {
+  if (data.size() < kHeaderSize) return -1;
+  for (size_t offset = start; offset <= data.size() - kHeaderSize; ++offset) {
+    if (is_header(data.begin + offset)) return static_cast<int64_t>(offset);
+  }
+  return -1;
+}
+
+bool is_intact(Bytes frame) {
+  return frame.size() >= kFrameOverhead && is_header(frame.begin) &&
+         load<uint64_t>(frame.begin) == frame.size() - kFrameOverhead &&
+         masked_crc(payload_of(frame)) == load<uint32_t>(frame.end - 4);
+}
+
+}  // namespace tfs

@@ -1,0 +1,26 @@
+// TFRecord frames: length, its checksum, payload, its checksum. Safe to call from any thread.
+#pragma once
+
+#include <vector>
+
+#include "bytes.h"
+
+namespace tfs {
+
+constexpr size_t kHeaderSize = 12;
+constexpr size_t kFrameOverhead = 16;
+
+// The offsets that bound the whole frames at the start of `data`, beginning with 0. It stops at a
+// header that fails its checksum, and does not check payloads.
+std::vector<int64_t> split_frames(Bytes data);
+
+// The first offset from `start` on that holds a valid header, or -1.
+int64_t find_header(Bytes data, size_t start);
+
+// Whether `frame` is exactly one frame, with both checksums right.
+bool is_intact(Bytes frame);
+
+// Only for an intact frame.
+inline Bytes payload_of(Bytes frame) { return {frame.begin + kHeaderSize, frame.end - 4}; }
+
+}  // namespace tfs

@@ -1,0 +1,76 @@
+// The decoded values of features, in memory that NumPy can take over without a copy.
+#pragma once
+
+#include <algorithm>
+#include <cstdlib>
+#include <new>
+#include <utility>
+
+#include "bytes.h"
+
+namespace tfs {
+
+// The numbers are the fields of a Feature.
+enum Kind : uint32_t { kNone = 0, kBytes = 1, kFloat = 2, kInt = 3 };
+
+// A growing array that, unlike std::vector, does not initialise its room. Not thread-safe.
+class Values {
+ public:
+  Values() = default;
+  Values(Values&& other) noexcept
+      : data_(std::exchange(other.data_, nullptr)),
+        size_(std::exchange(other.size_, 0)),
+        capacity_(std::exchange(other.capacity_, 0)) {}
+  ~Values() { std::free(data_); }
+
+  // Where the next `count` values go. `grow` then keeps them.
+  template <typename T>
+  TFS_INLINE T* room(size_t count) {
+    if (!TFS_LIKELY(count * sizeof(T) < capacity_ - size_)) reserve(count * sizeof(T));
+    return reinterpret_cast<T*>(data_ + size_);
+  }
+
+  TFS_INLINE void grow(size_t bytes) { size_ += bytes; }
+
+  template <typename T>
+  TFS_INLINE void push(T value) {
+    *room<T>(1) = value;
+    grow(sizeof(T));
+  }
+
+  void append(Bytes bytes) {
+    std::memcpy(room<uint8_t>(bytes.size()), bytes.begin, bytes.size());
+    grow(bytes.size());
+  }
+
+  void truncate(size_t bytes) { size_ = bytes; }
+  size_t size() const { return size_; }  // In bytes.
+  const uint8_t* data() const { return data_; }
+
+  // The caller frees the result, which is never null.
+  void* release() {
+    room<uint8_t>(0);
+    size_ = capacity_ = 0;
+    return std::exchange(data_, nullptr);
+  }
+
+ private:
+  __attribute__((noinline)) void reserve(size_t more) {
+    const size_t capacity = std::max(size_ + more + 64, 2 * capacity_);
+    void* grown = std::realloc(data_, capacity);
+    if (!grown) throw std::bad_alloc();
+    data_ = static_cast<uint8_t*>(grown);
+    capacity_ = capacity;
+  }
+
+  uint8_t* data_ = nullptr;
+  size_t size_ = 0;
+  size_t capacity_ = 0;
+};
+
+// What one value takes in `Values`. A byte string is a `Bytes` that points into the record.
+constexpr size_t value_size(Kind kind) {
+  return kind == kBytes ? sizeof(Bytes) : kind == kFloat ? sizeof(float) : sizeof(int64_t);
+}
+
+}  // namespace tfs

@@ -1,0 +1,141 @@
+"""Reads one Example with the protobuf library, and words what is wrong with one.
+
+Both backends take their error messages from here.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import TypeAlias, TypeVar
+
+import numpy as np
+from google.protobuf.message import DecodeError, Message
+from google.protobuf.unknown_fields import UnknownFieldSet
+
+from .._errors import Fault, FeatureError
+from . import wire_pb2
+from .inference import describe_keys, type_of
+from .interface import Column, StoredRecord, Values
+
+_M = TypeVar("_M", bound=Message)
+# For each key, the serialised parts of its value.
+_Map: TypeAlias = dict[str, Sequence[bytes]]
+
+
+class Unreadable(Exception):
+    def __init__(self, cause: str, remedy: str) -> None:
+        self.fault = Fault(FeatureError, cause, remedy)
+
+
+def read_record(payload: bytes, names: Sequence[str] | None) -> StoredRecord:
+    features, lists = _split(payload)
+    return (
+        {key: _values(parts) for key, parts in features.items() if names is None or key in names},
+        {
+            key: [_values([step]) for step in _merge(wire_pb2.Steps, parts).feature]
+            for key, parts in lists.items()
+            if names is None or key in names
+        },
+    )
+
+
+def read_keys(payload: bytes) -> list[str]:
+    return [key for entries in _split(payload) for key in entries]
+
+
+def read_cells(payload: bytes, columns: Sequence[Column]) -> list[list[Values]]:
+    """The cells of each column: one, or one for each step of a sequence."""
+    features, lists = _split(payload)
+    row = []
+    for column in columns:
+        if column.sequence:
+            steps = _merge(wire_pb2.Steps, lists.get(column.key, ())).feature
+            places = [(f"step {n} of {column.key!r}", [step]) for n, step in enumerate(steps)]
+        else:
+            places = [(f"the feature {column.key!r}", list(features.get(column.key, ())))]
+        row.append([_cell(column, *place, features, lists) for place in places])
+    return row
+
+
+def join_cells(column: Column, cells: list[Values]) -> Values:
+    if column.type == "byte" and not column.joined:
+        return [value for cell in cells for value in cell]
+    dtype = {"int": np.int64, "float": np.float32, "byte": np.uint8}[column.type]
+    return np.concatenate([np.empty(0, dtype), *cells])
+
+
+def _cell(column: Column, name: str, parts: list[bytes], features: _Map, lists: _Map) -> Values:
+    stored = _values(parts)
+    if stored is not None and type_of(stored) != column.type:
+        raise Unreadable(
+            f'{name} is declared as "{column.type}" but holds "{type_of(stored)}" values',
+            f'Declare it as "{type_of(stored)}"; Feature(dtype=...) converts numbers',
+        )
+    cell = _as_cell(column, stored)
+    if column.fallback is not None and not len(cell) and (stored is None or not column.variable):
+        cell = _as_cell(column, _values([column.fallback]))
+    if len(cell) % column.width == 0 if column.variable else len(cell) == column.width:
+        return cell
+    if stored is None and column.key in lists and not column.sequence:
+        raise Unreadable(f"{column.key!r} is a feature list", "Pass Feature(..., sequence=True)")
+    if not len(cell):
+        state = "is missing" if stored is None else "is empty"
+        present = describe_keys([*features, *lists])
+        raise Unreadable(
+            f"{name} {state}; the record has {present}",
+            "Correct the name, give its Feature a default, or give it the shape (None,)",
+        )
+    unit = "bytes" if column.joined else "values"
+    expected = f"a multiple of {column.width:,}" if column.variable else f"{column.width:,}"
+    raise Unreadable(
+        f"{name} holds {len(cell):,} {unit}, but its shape needs {expected}",
+        "Correct the shape of its Feature; a None in it allows any length",
+    )
+
+
+def _as_cell(column: Column, stored: Values | None) -> Values:
+    if stored is None:
+        return join_cells(column, [])
+    return np.frombuffer(b"".join(stored), np.uint8) if column.joined else stored
+
+
+def _split(payload: bytes) -> tuple[_Map, _Map]:
+    record = _merge(wire_pb2.Record, [payload])
+    entries = [*record.features.entry, *record.feature_lists.entry]
+    if not any(entry.value for entry in entries):
+        messages = [record, record.features, record.feature_lists, *entries]
+        if any(len(UnknownFieldSet(message)) for message in messages):
+            raise not_an_example()
+    return (
+        {entry.key: entry.value for entry in record.features.entry},
+        {entry.key: entry.value for entry in record.feature_lists.entry},
+    )
+
+
+def _values(parts: Iterable[bytes]) -> Values | None:
+    feature = _merge(wire_pb2.Feature, parts)
+    match feature.WhichOneof("kind"):
+        case "strings":
+            return list(feature.strings.value)
+        case "floats":
+            return np.array(feature.floats.value[:], dtype=np.uint32).view(np.float32)
+        case "integers":
+            return np.array(feature.integers.value[:], dtype=np.int64)
+    return None
+
+
+def _merge(kind: type[_M], parts: Iterable[bytes]) -> _M:
+    message = kind()
+    try:
+        for part in parts:
+            message.MergeFromString(part)
+    except (DecodeError, UnicodeDecodeError):
+        raise not_an_example() from None
+    return message
+
+
+def not_an_example() -> Unreadable:
+    return Unreadable(
+        "the payload is no Example or SequenceExample, though its checksum is right",
+        'Pass features="raw" and parse the bytes with the message type that wrote them',
+    )

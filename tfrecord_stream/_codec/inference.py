@@ -1,0 +1,92 @@
+"""Describes the features that a sample of records holds."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+
+from .interface import StoredRecord, Values, ValueType
+
+_MOST_KEYS_LISTED = 40
+
+
+def type_of(values: Values) -> ValueType:
+    if isinstance(values, list):
+        return "byte"
+    return "int" if values.dtype.kind == "i" else "float"
+
+
+def describe_keys(keys: Sequence[str]) -> str:
+    if not keys:
+        return "no features"
+    more = len(keys) - _MOST_KEYS_LISTED
+    listed = ", ".join(map(repr, sorted(keys)[:_MOST_KEYS_LISTED]))
+    return f"the keys {listed}" + (f" and {more} more" if more > 0 else "")
+
+
+@dataclass
+class Observed:
+    """What the records seen so far hold under one key."""
+
+    key: str
+    sequence: bool
+    # The records in which it has a kind, or is a feature list.
+    present: int = 0
+    types: set[ValueType] = field(default_factory=set)
+    # The numbers of values in a feature, or in a step.
+    lengths: set[int] = field(default_factory=set)
+
+
+class Survey:
+    def __init__(self, records: Iterable[StoredRecord] = ()) -> None:
+        self.records = 0
+        self._observed: dict[tuple[str, bool], Observed] = {}
+        for record in records:
+            self.add(record)
+
+    def add(self, record: StoredRecord) -> None:
+        self.records += 1
+        features, lists = record
+        for key, values in features.items():
+            self._note(key, False, [values]).present += values is not None
+        for key, steps in lists.items():
+            self._note(key, True, steps).present += 1
+
+    def features(self) -> list[Observed]:
+        return [self._observed[place] for place in sorted(self._observed)]
+
+    def features_block(self) -> str:
+        """Python source for a `features` argument that reads every record seen."""
+        return "\n".join(["features={", *map(self._line, self.features()), "}"])
+
+    def _note(self, key: str, sequence: bool, cells: list[Values | None]) -> Observed:
+        observed = self._observed.setdefault((key, sequence), Observed(key, sequence))
+        for cell in cells:
+            observed.lengths.add(0 if cell is None else len(cell))
+            if cell is not None:
+                observed.types.add(type_of(cell))
+        return observed
+
+    def _line(self, observed: Observed) -> str:
+        name = _literal(observed.key)
+        if len(observed.types) != 1:
+            reason = "has several types" if observed.types else "never has a value"
+            return f"    # {name} {reason}"
+        arguments = [f'"{next(iter(observed.types))}"']
+        is_everywhere = observed.sequence or observed.present == self.records
+        if len(observed.lengths) > 1 or 0 in observed.lengths or not is_everywhere:
+            arguments.append("(None,)")
+        elif observed.lengths != {1}:
+            arguments.append(f"({next(iter(observed.lengths))},)")
+        if observed.sequence:
+            arguments.append("sequence=True")
+            if (observed.key, False) in self._observed:
+                arguments.append(f"key={name}")
+                name = _literal(f"{observed.key}_steps")
+        spec = arguments[0] if len(arguments) == 1 else f"tfs.Feature({', '.join(arguments)})"
+        return f"    {name}: {spec},"
+
+
+def _literal(text: str) -> str:
+    return json.dumps(text, ensure_ascii=False) if text.isprintable() else repr(text)

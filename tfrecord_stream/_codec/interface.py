@@ -1,0 +1,72 @@
+"""What the native core and its portable twin both provide.
+
+Functions that read records take `buffers` and a `table`, whose first three columns give the buffer,
+start and size of one frame a row. They verify both checksums, and return a result with a list of
+bad rows. If any row is bad the result is empty; `explain` says what is wrong with the row.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, Literal, NamedTuple, Protocol, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .._arrays import Ints
+
+HEADER_SIZE = 12
+FRAME_OVERHEAD = 16
+
+Buffer: TypeAlias = bytes | bytearray | memoryview | NDArray[np.uint8]
+ValueType: TypeAlias = Literal["int", "float", "byte"]
+Values: TypeAlias = NDArray[Any] | list[bytes]
+# A record's features and feature lists. None stands for a Feature without a kind.
+StoredRecord: TypeAlias = tuple[dict[str, Values | None], dict[str, list[Values | None]]]
+# A column's values; where each cell starts among them, if it is variable; and where each row starts
+# among the cells, if it is a sequence.
+ParsedColumn: TypeAlias = tuple[Values, Ints | None, Ints | None]
+
+
+class Column(NamedTuple):
+    """How to read one key. A cell is a feature, or one step of a feature list."""
+
+    key: str
+    type: ValueType
+    sequence: bool = False
+    # Join a cell's byte strings into uint8 values.
+    joined: bool = False
+    # A cell holds exactly `width` values or, if variable, any multiple of that.
+    variable: bool = False
+    width: int = 1
+    # A serialised Feature. It replaces a cell without a kind, and an empty one unless variable.
+    fallback: bytes | None = None
+
+
+class Parser(Protocol):
+    def parse(self, buffers: list[Buffer], table: Ints) -> tuple[list[ParsedColumn], list[int]]: ...
+
+
+class Codec(Protocol):
+    def masked_crc(self, data: Buffer, /) -> int:
+        """The checksum as TFRecord stores it."""
+
+    def split_frames(self, data: Buffer, /) -> Ints:
+        """The bounds of the whole frames that `data` starts with. Payloads are not checked."""
+
+    def find_header(self, data: Buffer, start: int, /) -> int:
+        """The first offset from `start` on that holds a valid header, or -1."""
+
+    def bad_frames(self, buffers: list[Buffer], table: Ints, /) -> list[int]: ...
+
+    def payloads(self, buffers: list[Buffer], table: Ints, /) -> tuple[list[bytes], list[int]]: ...
+
+    def records(
+        self, buffers: list[Buffer], table: Ints, names: Sequence[str] | None, /
+    ) -> tuple[list[StoredRecord], list[int]]:
+        """What each record holds, under the distinct `names` or under any."""
+
+    def ColumnParser(self, columns: Sequence[Column], /) -> Parser: ...
+
+    def read_into(self, buffer: NDArray[np.uint8], ranges: Ints, /) -> int:
+        """Reads rows of (descriptor, offset, size, start in buffer). Gives a failed row, or -1."""

@@ -1,0 +1,121 @@
+"""The codec in Python, on protobuf and crc32c: the fallback, and the oracle for the native core."""
+
+from __future__ import annotations
+
+import os
+import struct
+from collections.abc import Callable, Iterator, Sequence
+from typing import TypeVar
+
+import crc32c
+import numpy as np
+from numpy.typing import NDArray
+
+from .._arrays import Ints, bounds_of, ints
+from . import examples
+from .interface import FRAME_OVERHEAD, HEADER_SIZE, Buffer, Column, ParsedColumn, StoredRecord
+
+_T = TypeVar("_T")
+_HEADER = struct.Struct("<QI")
+
+
+def masked_crc(data: Buffer) -> int:
+    crc = crc32c.crc32c(_view(data))
+    return ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF
+
+
+def split_frames(data: Buffer) -> Ints:
+    view, bounds = _view(data), [0]
+    while (length := _length_at(view, bounds[-1])) is not None:
+        end = bounds[-1] + length + FRAME_OVERHEAD
+        if end > len(view):
+            break
+        bounds.append(end)
+    return ints(bounds)
+
+
+def find_header(data: Buffer, start: int) -> int:
+    view = _view(data)
+    offsets = range(start, len(view) - HEADER_SIZE + 1)
+    return next((offset for offset in offsets if _length_at(view, offset) is not None), -1)
+
+
+def bad_frames(buffers: list[Buffer], table: Ints) -> list[int]:
+    return [row for row, payload in enumerate(_payloads(buffers, table)) if payload is None]
+
+
+def payloads(buffers: list[Buffer], table: Ints) -> tuple[list[bytes], list[int]]:
+    return _parse_each(buffers, table, bytes)
+
+
+def records(
+    buffers: list[Buffer], table: Ints, names: Sequence[str] | None
+) -> tuple[list[StoredRecord], list[int]]:
+    return _parse_each(buffers, table, lambda payload: examples.read_record(payload, names))
+
+
+class ColumnParser:
+    def __init__(self, columns: Sequence[Column]) -> None:
+        self._columns = list(columns)
+
+    def parse(self, buffers: list[Buffer], table: Ints) -> tuple[list[ParsedColumn], list[int]]:
+        rows, bad_rows = _parse_each(
+            buffers, table, lambda payload: examples.read_cells(payload, self._columns)
+        )
+        if bad_rows:
+            return [], bad_rows
+        parsed: list[ParsedColumn] = []
+        for index, column in enumerate(self._columns):
+            cells = [cell for row in rows for cell in row[index]]
+            value_bounds = bounds_of([len(cell) for cell in cells]) if column.variable else None
+            step_bounds = bounds_of([len(row[index]) for row in rows]) if column.sequence else None
+            parsed.append((examples.join_cells(column, cells), value_bounds, step_bounds))
+        return parsed, []
+
+
+def read_into(buffer: NDArray[np.uint8], ranges: Ints) -> int:
+    for row, (descriptor, offset, size, start) in enumerate(ranges.tolist()):
+        rest = _view(buffer)[start : start + size]
+        while len(rest):
+            try:
+                got = os.preadv(descriptor, [rest], offset + size - len(rest))
+            except OSError:
+                got = 0
+            if not got:
+                return row
+            rest = rest[got:]
+    return -1
+
+
+def _view(data: Buffer) -> memoryview:
+    return data.data if isinstance(data, np.ndarray) else memoryview(data)
+
+
+def _length_at(view: memoryview, offset: int) -> int | None:
+    if len(view) - offset < HEADER_SIZE:
+        return None
+    length, crc = _HEADER.unpack_from(view, offset)
+    return int(length) if masked_crc(view[offset : offset + 8]) == crc else None
+
+
+def _payloads(buffers: list[Buffer], table: Ints) -> Iterator[memoryview | None]:
+    for buffer, start, size in table[:, :3].tolist():
+        frame = _view(buffers[buffer])[start : start + size]
+        payload, crc = frame[HEADER_SIZE:-4], int.from_bytes(frame[-4:], "little")
+        is_intact = _length_at(frame, 0) == size - FRAME_OVERHEAD and masked_crc(payload) == crc
+        yield payload if is_intact else None
+
+
+def _parse_each(
+    buffers: list[Buffer], table: Ints, parse: Callable[[bytes], _T]
+) -> tuple[list[_T], list[int]]:
+    rows, bad_rows = [], []
+    for row, payload in enumerate(_payloads(buffers, table)):
+        if payload is None:
+            bad_rows.append(row)
+            continue
+        try:
+            rows.append(parse(bytes(payload)))
+        except examples.Unreadable:
+            bad_rows.append(row)
+    return [] if bad_rows else rows, bad_rows
