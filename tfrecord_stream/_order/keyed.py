@@ -32,6 +32,8 @@ class Use(enum.IntEnum):
     SHARES = 6
     RECORD = 7
     BATCH = 8
+    TRANSFORM = 9
+    WORKERS = 10
 
 
 def derive(*parts: int) -> int:

@@ -1,0 +1,204 @@
+"""The order when record counts are known, in which any position can be found directly.
+
+A record's id is its number among the records of all files, in the order of the files.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from .._arrays import Ints, bounds_of, groups, ints, ranges
+from .keyed import Use, draws, permutation, permute
+from .layout import Layout, Sources, Stop
+from .sampler import ENDLESS, Sampler, arrange
+
+
+class Window(NamedTuple):
+    """Runs of consecutive ids, each within one file, and the order in which to emit them."""
+
+    firsts: Ints
+    counts: Ints
+    order: Ints
+
+    def ids(self) -> Ints:
+        return ranges(self.firsts, self.counts)[self.order]
+
+
+def records_in_pass(sources: Sources, record_bounds: Ints, stop: Stop) -> list[int]:
+    """How many records each source gives to a finite pass, or to one cycle of an endless one."""
+    sizes: list[int] = np.diff(record_bounds[sources.file_bounds]).tolist()
+    if stop != "first":
+        return sizes
+    end = min(size * period for size, period in zip(sizes, sources.periods, strict=True))
+    return [
+        min(size, (end + period // 2) // period)
+        for size, period in zip(sizes, sources.periods, strict=True)
+    ]
+
+
+class CountedOrder:
+    def __init__(self, layout: Layout, sources: Sources, record_bounds: Ints) -> None:
+        self.layout, self.sources, self.record_bounds = layout, sources, record_bounds
+        self.sizes = records_in_pass(sources, record_bounds, layout.stop)
+        self._lines: dict[int, _Line] = {}
+
+    def lane(self, lane: int) -> CountedLane:
+        return CountedLane(self, lane)
+
+    def line(self, source: int, cycle: int) -> _Line:
+        line = self._lines.get(source)
+        if line is None or line.cycle != cycle:
+            line = self._lines[source] = _Line(self, source, cycle)
+        return line
+
+    def shares(self, lane: int) -> tuple[list[int], list[int]]:
+        """Where the lane's share of each source starts, and its size.
+
+        A finite lane is as long as the runs that are dealt from it, and takes that part of every
+        source. Halving the lanes again and again keeps each rounding error under a few records.
+        """
+        lanes, run = self.layout.lanes, self.layout.run
+        if self.layout.stop == "never":
+            starts = [size * lane // lanes for size in self.sizes]
+            return starts, [ENDLESS if size else 0 for size in self.sizes]
+        rounds, rest = divmod(sum(self.sizes), lanes * run)
+
+        def dealt(low: int, high: int) -> int:
+            return rounds * run * (high - low) + min(rest, high * run) - min(rest, low * run)
+
+        own = bounds_of(self.sizes).astype(object)
+        before = own * 0
+        low, high = 0, lanes
+        while high - low > 1:
+            middle = (low + high) // 2
+            left = own * dealt(low, middle) // max(1, dealt(low, high))
+            if lane < middle:
+                own, high = left, middle
+            else:
+                before, own, low = before + left, own - left, middle
+        return np.diff(before).tolist(), np.diff(own).tolist()
+
+
+class CountedLane:
+    """One logical stream. Not thread-safe."""
+
+    def __init__(self, order: CountedOrder, lane: int) -> None:
+        self._order, self._layout, self._lane = order, order.layout, lane
+        self._starts, self._sizes = order.shares(lane)
+        self.length = min(sum(self._sizes), ENDLESS)
+        key = order.layout.key(Use.SAMPLER, lane)
+        self._sampler = Sampler(order.sources.periods, self._sizes, key)
+
+    @property
+    def is_direct(self) -> bool:
+        """Whether `direct_ids` applies: one source, and no shuffling by windows."""
+        return len(self._sizes) == 1 and self._layout.shuffle is not True
+
+    def direct_ids(self, places: Ints) -> Ints:
+        return self._ids(0, places)
+
+    def window(self, number: int) -> Window:
+        layout, sampler = self._layout, self._sampler
+        sampler.seek(min(number * layout.window, self.length))
+        before = sampler.taken.tolist()
+        sources = sampler.draw(layout.window)
+        if layout.shuffle == "global":
+            ids = np.empty_like(sources)
+            for source, places in groups(sources):
+                ids[places] = self._ids(source, before[source] + np.arange(len(places)))
+            return Window(ids, np.ones_like(ids), np.arange(len(ids), dtype=np.int64))
+        firsts, counts, run_groups, group = [], [], [], 0
+        for source, (begin, end) in enumerate(zip(before, sampler.taken.tolist(), strict=True)):
+            for runs in self._cycles(source, begin, end):
+                group += 1
+                for first, count in runs:
+                    firsts.append(first)
+                    counts.append(count)
+                    run_groups.append(group)
+        key = layout.key(Use.WINDOW, self._lane, number) if layout.shuffle else None
+        return Window(ints(firsts), ints(counts), arrange(sources, run_groups, counts, key))
+
+    def _ids(self, source: int, indices: Ints) -> Ints:
+        """The ids of the lane's records of a source, in file order or permuted globally."""
+        order, layout = self._order, self._layout
+        files = order.sources.files(source)
+        first = int(order.record_bounds[files.start])
+        size = int(order.record_bounds[files.stop]) - first
+        laps, offsets = divmod(self._starts[source] + indices, size)
+        if not layout.shuffle:
+            return first + offsets
+        cycles = np.zeros_like(offsets)
+        if layout.stop == "never":
+            cycles = laps * layout.lanes + ((offsets + 1) * layout.lanes - 1) // size - self._lane
+        return first + permute(draws(layout.key(Use.GLOBAL, source), cycles), offsets, size)
+
+    def _cycles(self, source: int, begin: int, end: int) -> Iterator[Iterator[tuple[int, int]]]:
+        """For each cycle that the lane's records `begin` to `end` of a source touch, their runs."""
+        start = self._starts[source]
+        if self._layout.stop != "never":
+            if begin < end:
+                yield self._runs(source, 0, start, self._sizes[source], begin, end)
+            return
+        # In its cycle c the lane reads share (lane + c) mod lanes, so it walks round the source.
+        size, lanes = self._order.sizes[source], self._layout.lanes
+        at, stop = start + begin, start + end
+        while at < stop:
+            share = ((at + 1) * lanes - 1) // size
+            low, high = size * share // lanes, size * (share + 1) // lanes
+            until = min(stop, high)
+            yield self._runs(
+                source, share - self._lane, low % size, high - low, at - low, until - low
+            )
+            at = until
+
+    def _runs(
+        self, source: int, cycle: int, start: int, size: int, begin: int, end: int
+    ) -> Iterator[tuple[int, int]]:
+        """Records `begin` to `end` of a share, whose tracks advance in proportion to their size."""
+        line = self._order.line(source, cycle)
+        tracks = self._order.sources.tracks(source, self._layout)
+        for low, high in pairwise(line.cut(start, size, tracks)):
+            first, last = begin * (high - low) // size, end * (high - low) // size
+            yield from line.runs(low + first, low + last)
+            begin, end, size = begin - first, end - last, size - (high - low)
+
+
+class _Line:
+    """A source's records laid end to end, with the files in the order of one cycle."""
+
+    def __init__(self, order: CountedOrder, source: int, cycle: int) -> None:
+        layout, files = order.layout, order.sources.files(source)
+        bounds = order.record_bounds[files.start : files.stop + 1]
+        self.cycle = cycle
+        self._firsts, counts = bounds[:-1], bounds[1:] - bounds[:-1]
+        if layout.shuffle and len(counts) > 1:
+            shuffled = permutation(layout.key(Use.FILES, source, cycle), len(counts))
+            self._firsts, counts = self._firsts[shuffled], counts[shuffled]
+        self._bounds = bounds_of(counts)
+        self._size = int(self._bounds[-1])
+        self._can_seek = layout.mode == "offsets"
+        # Starting anywhere moves the cuts in each epoch, even within a single file.
+        rotates = layout.shuffle and self._can_seek
+        self._rotation = layout.key(Use.ROTATION, source, cycle) % self._size if rotates else 0
+
+    def cut(self, start: int, size: int, tracks: int) -> list[int]:
+        """The edges of up to `tracks` pieces of a share."""
+        tracks = min(tracks, size)
+        inner = [start + size * track // tracks for track in range(1, tracks)]
+        if inner and not self._can_seek:
+            # Reaching the middle of such a file means reading its beginning.
+            borders = self._bounds[np.searchsorted(self._bounds, inner)].tolist()
+            inner = sorted({border for border in borders if start < border < start + size})
+        return [start, *inner, start + size]
+
+    def runs(self, begin: int, end: int) -> Iterator[tuple[int, int]]:
+        while begin < end:
+            at = (begin + self._rotation) % self._size
+            file = int(self._bounds.searchsorted(at, side="right")) - 1
+            count = min(end - begin, int(self._bounds[file + 1]) - at)
+            yield int(self._firsts[file]) + at - int(self._bounds[file]), count
+            begin += count
