@@ -29,6 +29,10 @@ class StaleIndexError(TFRecordError):
     __module__ = "tfrecord_stream"
 
 
+class UnfitError(TFRecordError, ValueError):
+    """Arguments or a saved state do not fit the data. Users catch one of its bases."""
+
+
 class Fault(NamedTuple):
     """What is wrong with one record, from code that does not know where the record lies."""
 

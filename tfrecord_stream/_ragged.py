@@ -1,0 +1,101 @@
+"""Rows of different lengths."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+
+class Ragged:
+    """Rows of different lengths: row i is `values[offsets[i]:offsets[i + 1]]`.
+
+    `values` is a tensor, a list of bytes or, for a second variable dimension, another `Ragged`.
+    """
+
+    __module__ = "tfrecord_stream"
+
+    def __init__(self, values: Any, offsets: Any) -> None:
+        self.values = values
+        self.offsets = offsets
+
+    @property
+    def lengths(self) -> Any:
+        return self.offsets[1:] - self.offsets[:-1]
+
+    def to_padded(self, fill: Any = 0) -> Any:
+        """A tensor in which every row is filled up to the longest; for bytes, a list of lists."""
+        values = self.values.to_padded(fill) if isinstance(self.values, Ragged) else self.values
+        longest = int(self.lengths.max()) if len(self) else 0
+        if isinstance(values, list):
+            blank = b"" if fill == 0 else fill
+            for size in _inner_sizes(values):
+                blank = [blank] * size
+            rows = Ragged(values, self.offsets)
+            return [row + [blank] * (longest - len(row)) for row in rows]
+        shape = (len(self), longest, *values.shape[1:])
+        if isinstance(values, np.ndarray):
+            padded, columns = np.full(shape, fill, values.dtype), np.arange(longest)
+        else:
+            padded = values.new_full(shape, fill)
+            columns = self.offsets.new_ones(longest).cumsum(0) - 1
+        padded[columns < self.lengths[:, None]] = values
+        return padded
+
+    def to(self, device: Any, *, non_blocking: bool = False) -> Ragged:
+        """A copy on another device."""
+        return self._map(lambda tensor: tensor.to(device, non_blocking=non_blocking))
+
+    def pin_memory(self) -> Ragged:
+        """A copy in pinned memory. DataLoader calls this."""
+        return self._map(lambda tensor: tensor.pin_memory())
+
+    def __len__(self) -> int:
+        return len(self.offsets) - 1
+
+    def __iter__(self) -> Iterator[Any]:
+        return (self[row] for row in range(len(self)))
+
+    def __getitem__(self, index: int | slice) -> Any:
+        if not isinstance(index, slice):
+            row = range(len(self))[operator.index(index)]
+            return self.values[int(self.offsets[row]) : int(self.offsets[row + 1])]
+        rows = range(len(self))[index]
+        if rows.step != 1:
+            raise ValueError("A Ragged can be sliced only in steps of 1. Use to_padded() first.")
+        offsets = self.offsets[rows.start : rows.start + len(rows) + 1]
+        return Ragged(self.values[int(offsets[0]) : int(offsets[-1])], offsets - offsets[0])
+
+    def __repr__(self) -> str:
+        return f"Ragged(values={self.values!r}, offsets={self.offsets!r})"
+
+    def _map(self, convert: Callable[[Any], Any]) -> Ragged:
+        values = self.values
+        if isinstance(values, Ragged):
+            values = values._map(convert)
+        elif not isinstance(values, list):
+            values = convert(values)
+        return Ragged(values, convert(self.offsets))
+
+
+class VariableArray(np.ndarray[Any, Any]):
+    """One record's variable-length values. The type tells collation to make a Ragged."""
+
+    # How many leading dimensions are ragged in a batch.
+    depth = 1
+
+    def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
+        return array[()] if array.ndim == 0 else array.view(VariableArray)
+
+
+class VariableList(list[Any]):
+    """Like VariableArray, for byte strings and for steps of different lengths."""
+
+
+def _inner_sizes(values: list[Any]) -> list[int]:
+    """The sizes of the lists nested in `values`, innermost first."""
+    return (
+        [*_inner_sizes(values[0]), len(values[0])] if values and isinstance(values[0], list) else []
+    )

@@ -1,0 +1,1 @@
+"""Paths, compression and indexes: from what the user names to frames in memory."""

@@ -1,0 +1,218 @@
+"""The files of a dataset, with their counts and offsets. It holds no handle, and pickles."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import warnings
+from collections import OrderedDict
+from collections.abc import Iterable
+from typing import Any, Literal
+
+import numpy as np
+
+from .._arrays import Ints, bounds_of, ints
+from .._errors import StaleIndexError, UnfitError
+from .cursor import MAX_RECORD_BYTES
+from .descriptors import Descriptors
+from .filesystem import FileSystem
+from .index_file import check_against_data, decode_index, stale
+from .info import Info
+from .parallel import map_parallel, progress_bar, usable_cores
+from .published import IndexPlace, Published, find_published
+from .remote import is_url, shown
+from .scan import Scan, cached, scan
+from .sniff import Compression, sniff
+
+# count="auto" scans compressed and remote files up to this size in all.
+CHEAP_SCAN_BYTES = 2 << 30
+_OFFSETS_BUDGET = 64 << 20
+_COMPRESSIONS: tuple[Compression | None, ...] = (None, "none", "gzip", "zlib")
+
+
+class _Strings:
+    """Strings in two arrays: reference counts would copy a list's pages in every forked worker."""
+
+    def __init__(self, strings: Iterable[str]) -> None:
+        encoded = [os.fsencode(string) for string in strings]
+        self._text, self._bounds = b"".join(encoded), bounds_of([len(each) for each in encoded])
+
+    def __getitem__(self, index: int) -> str:
+        return os.fsdecode(self._text[self._bounds[index] : self._bounds[index + 1]])
+
+
+class Catalog:
+    """Thread-safe without locks, so a fork at any moment leaves it usable."""
+
+    def __init__(
+        self,
+        infos: list[Info],
+        filesystem: FileSystem,
+        *,
+        count: bool | Literal["auto"] = "auto",
+        index: IndexPlace = None,
+        compression: Compression | None = None,
+        max_record_bytes: int = MAX_RECORD_BYTES,
+        needs_offsets: bool = False,
+    ) -> None:
+        """`needs_offsets` is for random access: it refuses compression, and keeps all offsets."""
+        self.filesystem, self.max_record_bytes = filesystem, max_record_bytes
+        self.sizes = ints([info.size for info in infos])
+        self.is_remote = any(is_url(info.path) for info in infos)
+        # The number of records before each file, and in all. None without counts.
+        self.record_bounds: Ints | None = None
+        self.has_offsets = np.zeros(len(infos), dtype=bool)
+        self._needs_offsets = needs_offsets
+        self._paths = _Strings(info.path for info in infos)
+        self._versions = ints([info.version for info in infos])
+        self._declared = compression
+        self._compressions = np.zeros(len(infos), dtype=np.int8)
+        self._index_paths = _Strings([])
+        self._offsets: OrderedDict[int, Ints] = OrderedDict()
+        self._offset_bytes = 0
+        if count:
+            with contextlib.closing(Descriptors(filesystem)) as descriptors:
+                self._count(infos, find_published(infos, index, filesystem), count, descriptors)
+
+    def __len__(self) -> int:
+        return len(self.sizes)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**self.__dict__, "_offsets": OrderedDict(), "_offset_bytes": 0}
+
+    def info(self, file: int) -> Info:
+        return Info(self._paths[file], int(self.sizes[file]), int(self._versions[file]))
+
+    def records(self, file: int) -> int:
+        assert self.record_bounds is not None
+        return int(self.record_bounds[file + 1] - self.record_bounds[file])
+
+    def compression(self, file: int, descriptors: Descriptors) -> Compression:
+        known = _COMPRESSIONS[int(self._compressions[file])]
+        if known is None:
+            known = sniff(descriptors, self.info(file), self._declared)
+            self._compressions[file] = _COMPRESSIONS.index(known)
+        return known
+
+    def offsets(self, file: int, descriptors: Descriptors) -> Ints:
+        """Where each record starts, and the file's size. Only for a file that `has_offsets`."""
+        offsets = self._offsets.get(file)
+        if offsets is None:
+            offsets = self._read_index(file, descriptors)
+            if offsets is None:
+                offsets = self._scan(file, descriptors).offsets
+            assert offsets is not None
+            if len(offsets) - 1 != self.records(file):
+                raise self.miscounted(file, f"{len(offsets) - 1:,}")
+            self._remember(file, offsets)
+        return offsets
+
+    def miscounted(self, file: int, found: str) -> StaleIndexError:
+        info = self.info(file)
+        cause = f"it counts {self.records(file):,} records, but the file holds {found}"
+        return stale(self._index_paths[file], info, cause)
+
+    def _count(
+        self,
+        infos: list[Info],
+        published: list[Published],
+        count: bool | Literal["auto"],
+        descriptors: Descriptors,
+    ) -> None:
+        threads = 16 if self.is_remote else min(usable_cores(), 16)
+        self._index_paths = _Strings(each.index_path for each in published)
+        agree = [
+            each.compression if self._declared in (None, each.compression) else None
+            for each in published
+        ]
+        self._compressions[:] = [_COMPRESSIONS.index(known) for known in agree]
+        unpublished = [
+            n for n, each in enumerate(published) if each.records is None and not each.index_path
+        ]
+        if count == "auto" and not self._is_cheap(unpublished, descriptors):
+            return
+        if self._needs_offsets:
+            map_parallel(
+                lambda file: self._require_plain(file, descriptors), range(len(self)), threads
+            )
+        counts = ints([each.records or 0 for each in published])
+        # What has no index is scanned when it is first read, unless that means a download.
+        self.has_offsets[:] = [
+            each.compression == "none"
+            and bool(each.index_path or self._needs_offsets or not is_url(info.path))
+            for info, each in zip(infos, published, strict=True)
+        ]
+        unknown = [n for n, each in enumerate(published) if each.records is None]
+        damage: dict[int, str] = {}
+
+        def count_one(file: int) -> None:
+            is_plain = self.compression(file, descriptors) == "none"
+            offsets = self._read_index(file, descriptors) if is_plain else None
+            result = (
+                self._scan(file, descriptors)
+                if offsets is None
+                else Scan(len(offsets) - 1, offsets)
+            )
+            counts[file], self.has_offsets[file] = result.records, is_plain
+            if result.offsets is not None:
+                self._remember(file, result.offsets)
+            if result.damage:
+                damage[file] = result.damage
+            bar.update(infos[file].size)
+
+        with progress_bar("Counting records", int(self.sizes[unknown].sum())) as bar:
+            map_parallel(count_one, unknown, threads)
+        self.record_bounds = bounds_of(counts)
+        if damage:
+            warnings.warn(
+                f"{len(damage)} of the {len(self)} files have damage that a pass will meet. "
+                f"The first is {damage[min(damage)]}",
+                stacklevel=5,
+            )
+
+    def _require_plain(self, file: int, descriptors: Descriptors) -> None:
+        if (compression := self.compression(file, descriptors)) != "none":
+            raise UnfitError(
+                f"{shown(self._paths[file])} is compressed with {compression}, so its records "
+                "cannot be read in random order. Write uncompressed shards with `tfrecord-stream "
+                "convert`, or use TFRecordStream(shuffle=True)."
+            )
+
+    def _is_cheap(self, files: list[int], descriptors: Descriptors) -> bool:
+        if self.sizes[files].sum() <= CHEAP_SCAN_BYTES:
+            return True
+        costly = 0
+        for file in files:
+            if is_url(self._paths[file]) or self.compression(file, descriptors) != "none":
+                costly += int(self.sizes[file])
+            if costly > CHEAP_SCAN_BYTES:
+                return False
+        return True
+
+    def _read_index(self, file: int, descriptors: Descriptors) -> Ints | None:
+        path, info = self._index_paths[file], self.info(file)
+        if not path:
+            return None
+        text = self.filesystem.read_if_present(path)
+        if text is None:
+            raise FileNotFoundError(
+                f"The index {shown(path)} does not exist. Run `tfrecord-stream index` on the data."
+            )
+        offsets = decode_index(text, path, info)
+        check_against_data(offsets, path, info, descriptors)
+        return offsets
+
+    def _scan(self, file: int, descriptors: Descriptors) -> Scan:
+        info, compression = self.info(file), self.compression(file, descriptors)
+        return cached(info, lambda: scan(descriptors, info, compression, self.max_record_bytes))
+
+    def _remember(self, file: int, offsets: Ints) -> None:
+        if self._offsets.setdefault(file, offsets) is offsets:
+            self._offset_bytes += offsets.nbytes
+        # The files being read at the moment stay, however large they are.
+        while (
+            self._offset_bytes > _OFFSETS_BUDGET
+            and len(self._offsets) > 256
+            and not self._needs_offsets
+        ):
+            self._offset_bytes -= self._offsets.popitem(last=False)[1].nbytes

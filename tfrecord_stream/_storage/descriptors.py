@@ -1,0 +1,119 @@
+"""Positioned reads through a bounded pool of descriptors.
+
+Files are never mapped: a mapped file that shrinks would kill the process with SIGBUS.
+"""
+
+from __future__ import annotations
+
+import os
+import sys
+import threading
+import weakref
+from collections import OrderedDict
+from collections.abc import Sequence
+from concurrent.futures import CancelledError
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .._arrays import Ints, equal_runs, ints
+from .._codec import codec
+from .filesystem import FileSystem
+from .info import Info
+from .remote import is_url
+
+_MOST_OPEN = 64
+# How many files one native call reads from.
+_GROUP = 16
+# The kernel cuts longer advice down to about this.
+_LARGEST_ADVICE = 1 << 20
+
+
+class _Descriptor:
+    """Closes when the last reference goes, so eviction cannot disturb a read in progress."""
+
+    def __init__(self, path: str) -> None:
+        self.number = os.open(path, os.O_RDONLY | os.O_CLOEXEC)
+        weakref.finalize(self, os.close, self.number).atexit = False
+
+
+class Descriptors:
+    """Thread-safe. Every read ends by checking that the file is still the one that was listed."""
+
+    def __init__(self, filesystem: FileSystem) -> None:
+        self._remote = filesystem.remote
+        self._open: OrderedDict[str, _Descriptor] = OrderedDict()
+        self._lock = threading.Lock()
+        self._is_closed = False
+
+    def read(self, info: Info, offset: int, size: int) -> bytes:
+        """`size` bytes, or as many as lie before the end of the file."""
+        if self._is_closed:
+            raise CancelledError
+        size = min(size, info.size - offset)
+        if size <= 0:
+            return b""
+        if is_url(info.path):
+            data = self._remote.read(info, offset, size)
+            self._remote.require_unchanged(info)
+            return data
+        descriptor, data = self._descriptor(info.path), b""
+        try:
+            while len(data) < size:
+                part = os.pread(descriptor.number, size - len(data), offset + len(data))
+                if not part:
+                    break
+                data += part
+        except OSError as error:
+            raise OSError(error.errno, f"{error.strerror} at byte {offset:,}", info.path) from None
+        _require_unchanged(info, descriptor)
+        if len(data) < size:
+            info.require_unchanged(offset + len(data), info.version)
+        return data
+
+    def read_into(self, buffer: NDArray[np.uint8], infos: Sequence[Info], ranges: Ints) -> None:
+        """Reads rows of (index into `infos`, offset, size, start in `buffer`), sorted by file."""
+        for group, place in equal_runs(ranges[:, 0] // _GROUP):
+            rows, members = ranges[place], infos[group * _GROUP : (group + 1) * _GROUP]
+            if not any(is_url(info.path) for info in members):
+                held = [self._descriptor(info.path) for info in members]
+                numbered = rows.copy()
+                numbered[:, 0] = ints([each.number for each in held])[rows[:, 0] % _GROUP]
+                if codec().read_into(buffer, numbered) < 0:
+                    for info, descriptor in zip(members, held, strict=True):
+                        _require_unchanged(info, descriptor)
+                    continue
+            # This also finds the reason for a failure above.
+            for file, offset, size, start in rows.tolist():
+                buffer.data[start : start + size] = self.read(infos[file], offset, size)
+
+    def will_need(self, info: Info, offset: int, size: int) -> None:
+        """Has the kernel read a range sequentially, ahead of scattered reads from it."""
+        if sys.platform == "linux" and size and not is_url(info.path):
+            descriptor = self._descriptor(info.path)
+            for start in range(offset, offset + size, _LARGEST_ADVICE):
+                length = min(_LARGEST_ADVICE, offset + size - start)
+                os.posix_fadvise(descriptor.number, start, length, os.POSIX_FADV_WILLNEED)
+
+    def close(self) -> None:
+        """Also ends the work of threads that still read. It takes no lock: finalizers call it."""
+        self._is_closed = True
+        self._open = OrderedDict()
+
+    def _descriptor(self, path: str) -> _Descriptor:
+        with self._lock:
+            if found := self._open.pop(path, None):
+                self._open[path] = found
+                return found
+        opened = _Descriptor(path)
+        with self._lock:
+            pool = self._open
+            pool[path] = opened
+            if len(pool) > _MOST_OPEN:
+                pool.popitem(last=False)
+        return opened
+
+
+def _require_unchanged(info: Info, descriptor: _Descriptor) -> None:
+    now = os.fstat(descriptor.number)
+    info.require_unchanged(now.st_size, now.st_mtime_ns)

@@ -1,0 +1,69 @@
+"""One way to list, describe and read small files, for local paths and URLs alike."""
+
+from __future__ import annotations
+
+import glob
+import os
+import posixpath
+import stat
+from collections.abc import Mapping
+from typing import Any
+
+from .info import Info
+from .remote import Remote, is_url
+
+
+class FileSystem:
+    """Holds only options, so it pickles and survives a fork."""
+
+    def __init__(self, storage_options: Mapping[str, Any] | None = None) -> None:
+        self.remote = Remote(storage_options)
+
+    def info(self, path: str) -> Info | None:
+        """None if nothing is there."""
+        if is_url(path):
+            return self.remote.info(path)
+        try:
+            found = os.stat(path)
+        except (FileNotFoundError, NotADirectoryError):
+            if os.path.islink(path):
+                raise FileNotFoundError(
+                    f"{path} is a link to {os.readlink(path)}, which does not exist. "
+                    "Restore that file, or remove the link."
+                ) from None
+            return None
+        if not stat.S_ISREG(found.st_mode) and not stat.S_ISDIR(found.st_mode):
+            raise OSError(f"{path} is a pipe, socket or device. Copy its data into a file first.")
+        return Info(path, found.st_size, found.st_mtime_ns, stat.S_ISDIR(found.st_mode))
+
+    def glob(self, pattern: str) -> dict[str, Info | None]:
+        """Each match, with its description if the listing came with one."""
+        if is_url(pattern):
+            return self.remote.glob(pattern)
+        return dict.fromkeys(glob.glob(pattern, recursive=True))
+
+    def children(self, folder: str) -> dict[str, Info | None]:
+        """Like `glob`, for what lies directly in a folder."""
+        if is_url(folder):
+            return self.remote.children(folder)
+        return dict.fromkeys(posixpath.join(folder, name) for name in os.listdir(folder))
+
+    def names(self, folder: str) -> set[str] | None:
+        """What a folder holds: nothing if it is missing, and None if it cannot be listed."""
+        if is_url(folder):
+            return self.remote.names(folder)
+        try:
+            return set(os.listdir(folder))
+        except (FileNotFoundError, NotADirectoryError):
+            return set()
+        except PermissionError:
+            return None
+
+    def read_if_present(self, path: str) -> bytes | None:
+        if is_url(path):
+            return self.remote.read_if_present(path)
+        try:
+            with open(path, "rb") as file:
+                return file.read()
+        except (FileNotFoundError, NotADirectoryError):
+            return None

@@ -1,0 +1,91 @@
+"""manifest.json: the size, count and compression of each file in a folder."""
+
+from __future__ import annotations
+
+import contextlib
+import fcntl
+import json
+import os
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+from .._errors import StaleIndexError, TFRecordError
+from .atomic import write_atomically
+from .filesystem import FileSystem
+from .remote import shown
+from .sniff import Compression
+
+MANIFEST_NAME = "manifest.json"
+_FORMAT = "tfrecord-stream manifest"
+_VERSION = 1
+
+
+class Entry(NamedTuple):
+    bytes: int
+    records: int
+    compression: Compression
+    # Only `index` reads this, to skip unchanged files. Copying data changes it, and harms nothing.
+    stamp: int
+
+
+def read_manifest(folder: str, filesystem: FileSystem) -> dict[str, Entry]:
+    """The entries by file name; none if the folder has no manifest."""
+    path = f"{folder}/{MANIFEST_NAME}"
+    text = filesystem.read_if_present(path)
+    if text is None:
+        return {}
+    try:
+        document = json.loads(text)
+        if document["format"] != _FORMAT:
+            raise ValueError("another format")
+        if document["version"] != _VERSION:
+            raise TFRecordError(
+                f"{shown(path)} has version {document['version']}, and this release reads version "
+                f"{_VERSION}. Upgrade tfrecord-stream."
+            )
+        return {name: _entry(fields) for name, fields in document["files"].items()}
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
+        raise StaleIndexError(
+            f"{shown(path)} is not a valid manifest ({type(error).__name__}: {error}). "
+            "Rebuild it by running `tfrecord-stream index --force` on the data."
+        ) from None
+
+
+def update_manifest(folder: str, entries: Mapping[str, Entry | None]) -> None:
+    """Adds entries to a local manifest, or removes them where they are None."""
+    with _locked(folder):
+        try:
+            known = read_manifest(folder, FileSystem())
+        except StaleIndexError:
+            known = {}
+        write_atomically(f"{folder}/{MANIFEST_NAME}", encode_manifest({**known, **entries}))
+
+
+def encode_manifest(entries: Mapping[str, Entry | None]) -> bytes:
+    lines = ",\n".join(
+        f"  {json.dumps(name)}: {json.dumps(entry._asdict())}"
+        for name, entry in sorted(entries.items())
+        if entry
+    )
+    return f'{{"format": "{_FORMAT}", "version": {_VERSION}, "files": {{\n{lines}\n}}}}\n'.encode()
+
+
+def _entry(fields: dict[str, Any]) -> Entry:
+    entry = Entry(fields["bytes"], fields["records"], fields["compression"], fields["stamp"])
+    are_whole = type(entry.bytes) is int and type(entry.records) is int
+    if not are_whole or entry.records < 0 or entry.compression not in ("none", "gzip", "zlib"):
+        raise ValueError(f"the entry {fields}")
+    return entry
+
+
+@contextlib.contextmanager
+def _locked(folder: str) -> Iterator[None]:
+    """Keeps writers that share a folder from dropping each other's entries."""
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        # Some network file systems cannot lock a folder. A dropped entry only costs a scan.
+        with contextlib.suppress(OSError):
+            fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield
+    finally:
+        os.close(descriptor)

@@ -1,0 +1,70 @@
+"""Counts a file's records, and keeps the result in the user's cache folder."""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import os
+import zlib
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+import platformdirs
+
+from .._arrays import Ints, ints
+from .atomic import write_atomically
+from .cursor import Cursor
+from .descriptors import Descriptors
+from .info import Info
+from .remote import is_url, shown
+from .sniff import Compression
+
+# Entries of another version lie in another folder, and are simply not found.
+_CACHE_VERSION = 1
+# A smaller local file is scanned as fast as its entry would be read.
+_WORTH_CACHING = 256 << 10
+
+
+class Scan(NamedTuple):
+    records: int
+    # For a plain file: where each record starts, and its size at the end.
+    offsets: Ints | None
+    # The error of the first damaged stretch. Each such stretch counts as one record.
+    damage: str | None = None
+
+
+def scan(descriptors: Descriptors, info: Info, compression: Compression, limit: int) -> Scan:
+    """Follows the headers. It verifies their checksums, but not those of the payloads."""
+    cursor = Cursor(descriptors, info, compression, limit)
+    starts, damage = [], None
+    for block in cursor.blocks(keep=False):
+        if compression == "none":
+            starts.append(block.bounds[:-1] + block.offset)
+        if block.fault and block.fault.skippable and not damage:
+            damage = str(block.fault.at(shown(info.path), block.record, block.offset))
+    offsets = np.concatenate([*starts, ints([info.size])]) if compression == "none" else None
+    return Scan(cursor.record, offsets, damage)
+
+
+def cached(info: Info, compute: Callable[[], Scan]) -> Scan:
+    """The cache changes only the speed: a damaged or unwritable entry is ignored."""
+    if info.size < _WORTH_CACHING and not is_url(info.path):
+        return compute()
+    name = hashlib.sha256(os.fsencode(info.path)).hexdigest()[:32]
+    folder = os.environ.get("TFRECORD_STREAM_CACHE") or platformdirs.user_cache_dir(
+        "tfrecord-stream"
+    )
+    path = os.path.join(folder, f"scans-v{_CACHE_VERSION}", name)
+    with contextlib.suppress(OSError, ValueError), open(path, "rb") as file:
+        entry = np.frombuffer(file.read(), dtype=np.int64)
+        if entry[:3].tolist() == [zlib.crc32(entry[1:].data), info.size, info.version]:
+            return Scan(int(entry[3]), entry[4:] if len(entry) > 4 else None)
+    result = compute()
+    if not result.damage:
+        offsets = ints([]) if result.offsets is None else result.offsets
+        body = ints([info.size, info.version, result.records]).tobytes() + offsets.tobytes()
+        with contextlib.suppress(OSError):
+            os.makedirs(os.path.dirname(path), exist_ok=True)
+            write_atomically(path, ints([zlib.crc32(body)]).tobytes() + body, is_durable=False)
+    return result
