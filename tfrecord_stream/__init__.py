@@ -1,1 +1,57 @@
+"""Streams TFRecord files into PyTorch's DataLoader, without TensorFlow."""
+
+from __future__ import annotations
+
+import importlib
+from typing import TYPE_CHECKING
+
+from ._codec import backend
+from ._errors import CorruptRecordError, FeatureError, StaleIndexError, TFRecordError
+from ._features import VALID, Feature
+from ._ragged import Ragged
+
+if TYPE_CHECKING:
+    from ._torch.indexed import IndexedDataset
+    from ._torch.loader import StreamLoader
+    from ._torch.stream import TFRecordStream
+    from ._torch.tfds import tfds
+    from ._writing.shards import ShardWriter
+    from ._writing.writer import TFRecordWriter
+
 __version__ = "0.1.0"
+__all__ = [
+    "VALID",
+    "CorruptRecordError",
+    "Feature",
+    "FeatureError",
+    "IndexedDataset",
+    "Ragged",
+    "ShardWriter",
+    "StaleIndexError",
+    "StreamLoader",
+    "TFRecordError",
+    "TFRecordStream",
+    "TFRecordWriter",
+    "backend",
+    "tfds",
+]
+
+# These load on first use, so that the CLI and the writers start without torch.
+_LAZY = {
+    "IndexedDataset": "._torch.indexed",
+    "StreamLoader": "._torch.loader",
+    "TFRecordStream": "._torch.stream",
+    "tfds": "._torch.tfds",
+    "ShardWriter": "._writing.shards",
+    "TFRecordWriter": "._writing.writer",
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        if name not in _LAZY:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(importlib.import_module(_LAZY[name], __name__), name)
+
+    def __dir__() -> list[str]:
+        return [*__all__, "__version__"]

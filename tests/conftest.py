@@ -1,0 +1,26 @@
+import os
+from pathlib import Path
+
+import pytest
+
+
+@pytest.fixture(autouse=True)
+def isolated_environment(tmp_path_factory, monkeypatch):
+    monkeypatch.setenv("TFRECORD_STREAM_CACHE", str(tmp_path_factory.mktemp("cache")))
+    for name in ("RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE"):
+        monkeypatch.delenv(name, raising=False)
+
+
+@pytest.fixture(params=["native", "python"])
+def backend(request, monkeypatch):
+    """Runs a test on each backend. It fails, and does not skip, if the core was not built."""
+    monkeypatch.setenv("TFRECORD_STREAM_BACKEND", request.param)
+    return request.param
+
+
+@pytest.fixture(scope="session")
+def corpus():
+    folder = os.environ.get("TFRECORD_STREAM_TESTDATA")
+    if not folder:
+        pytest.skip("TFRECORD_STREAM_TESTDATA does not name the folder of public test data")
+    return Path(folder).resolve() / "corpus"

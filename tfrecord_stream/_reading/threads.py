@@ -1,0 +1,89 @@
+"""Threads that end when they are told to, and never keep a process from exiting or forking."""
+
+from __future__ import annotations
+
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Iterator
+from concurrent.futures import CancelledError, Future
+from queue import SimpleQueue
+from typing import Any, TypeVar
+
+_T = TypeVar("_T")
+# How long `join` waits. A thread that needs longer still ends, when its task does.
+_PATIENCE = 2.0
+
+
+class Pool:
+    """Starts tasks in the order of submission. With no threads, it runs them at once.
+
+    ThreadPoolExecutor does not fit: its shutdown takes locks, which a finalizer must not, and the
+    interpreter waits for its tasks at exit.
+    """
+
+    def __init__(self, size: int) -> None:
+        self._size = size
+        self._tasks: SimpleQueue[tuple[Callable[[], Any], Future[Any]] | None] = SimpleQueue()
+        self._threads: list[threading.Thread] = []
+        self._is_stopped = False
+
+    def submit(self, task: Callable[[], _T]) -> Future[_T]:
+        """Only one thread at a time may submit."""
+        future: Future[_T] = Future()
+        if not self._size:
+            self._run(task, future)
+            return future
+        self._tasks.put((task, future))
+        if self._is_stopped:  # The threads may be gone, so nothing must wait for this task.
+            raise CancelledError
+        if len(self._threads) < self._size:
+            thread = threading.Thread(target=self._serve, name="tfrecord_stream", daemon=True)
+            thread.start()
+            self._threads.append(thread)
+        return future
+
+    def stop(self) -> None:
+        """Cancels what has not started. Safe on any thread at any point, as in a finalizer."""
+        self._is_stopped = True
+        self._tasks.put(None)
+
+    def join(self) -> None:
+        deadline = time.monotonic() + _PATIENCE
+        for thread in self._threads:
+            if thread is not threading.current_thread():
+                thread.join(max(0.0, deadline - time.monotonic()))
+
+    def _serve(self) -> None:
+        while entry := self._tasks.get():
+            self._run(*entry)
+            del entry  # A waiting thread must not keep a window alive.
+        self._tasks.put(None)
+
+    def _run(self, task: Callable[[], _T], future: Future[_T]) -> None:
+        try:
+            if self._is_stopped:
+                raise CancelledError
+            future.set_result(task())
+        except Exception as error:
+            future.set_exception(error)
+
+
+def run_ahead(
+    tasks: Iterator[Callable[[], _T]], planner: Pool, workers: Pool, depth: int
+) -> Iterator[_T]:
+    """The results of `tasks` in order, computed up to `depth` ahead.
+
+    Making a task may itself wait for a read, so that happens on the planner's single thread.
+    """
+
+    def plan() -> Future[_T] | None:
+        task = next(tasks, None)
+        return workers.submit(task) if task else None
+
+    planned = deque(planner.submit(plan) for _ in range(depth))
+    while True:
+        planned.append(planner.submit(plan))
+        if (future := planned.popleft().result()) is None:
+            return
+        yield future.result()

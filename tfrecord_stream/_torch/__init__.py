@@ -1,0 +1,1 @@
+"""The datasets and the loader: the only core code that knows torch."""

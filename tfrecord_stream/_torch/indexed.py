@@ -1,0 +1,87 @@
+"""`IndexedDataset`."""
+
+from __future__ import annotations
+
+import operator
+import os
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from torch.utils.data import Dataset
+
+from .._arrays import Ints, ints
+from .._errors import RowFaults
+from .._features import Features
+from .._reading.decoding import Decode, Rows, locate, make_decoder
+from .._reading.options import open_catalog
+from .._reading.plan import resolve_features
+from .._storage.cursor import MAX_RECORD_BYTES
+from .._storage.listing import Files
+from .._storage.published import IndexPlace
+from .._storage.reader import Reader
+
+
+class IndexedDataset(Dataset[Any]):
+    """Random access to the records of uncompressed files, for samplers.
+
+    The arguments mean what they do in `TFRecordStream`.
+    """
+
+    def __init__(
+        self,
+        files: Files,
+        features: Features = None,
+        *,
+        transform: Callable[[Any], Any] | None = None,
+        index: IndexPlace = None,
+        storage_options: Mapping[str, Any] | None = None,
+        max_record_bytes: int = MAX_RECORD_BYTES,
+    ) -> None:
+        if isinstance(files, Mapping):
+            raise TypeError("IndexedDataset has no weights. Pass a list, and a weighted sampler.")
+        self._catalog, _ = open_catalog(
+            files, True, index, "auto", storage_options, max_record_bytes, needs_offsets=True
+        )
+        self._selection = resolve_features(features, self._catalog, needs_types=False)
+        self._transform = transform
+        self._opened: tuple[int, Reader, Decode] | None = None
+
+    def __len__(self) -> int:
+        assert self._catalog.record_bounds is not None
+        return int(self._catalog.record_bounds[-1])
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**self.__dict__, "_opened": None}
+
+    def __getitem__(self, index: int) -> Any:
+        return self._records(ints([operator.index(index)]))[0]
+
+    def __getitems__(self, indices: Sequence[int]) -> list[Any]:
+        """The records at these indices, read and parsed in one native call."""
+        if type(self).__getitem__ is not IndexedDataset.__getitem__:
+            return [self[index] for index in indices]  # A subclass's own work must not be skipped.
+        return self._records(np.fromiter(map(operator.index, indices), np.int64))
+
+    def _records(self, indices: Ints) -> list[Any]:
+        if not len(indices):
+            return []
+        records = self._rows(indices).records()
+        return records if self._transform is None else list(map(self._transform, records))
+
+    def _rows(self, indices: Ints) -> Rows:
+        size = len(self)
+        if len(outside := indices[(indices < -size) | (indices >= size)]):
+            raise IndexError(f"There is no record {outside[0]}: the dataset has {size:,}.")
+        if not self._opened or self._opened[0] != os.getpid():
+            decode = make_decoder(self._selection, self._catalog)
+            self._opened = os.getpid(), Reader(self._catalog), decode
+        _, reader, decode = self._opened
+        frames = reader.gather(indices % size)
+        try:
+            return decode(frames)
+        except RowFaults as failure:
+            row = min(failure.faults)
+            fault = failure.faults[row]
+            fault = fault._replace(remedy=fault.remedy.removesuffix(', or pass on_error="skip"'))
+            raise locate(fault, frames, row, self._catalog) from None

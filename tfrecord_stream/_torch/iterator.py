@@ -1,0 +1,156 @@
+"""One worker's pass over a stream."""
+
+from __future__ import annotations
+
+import os
+import warnings
+import weakref
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from torch.utils.data import get_worker_info
+
+from .._errors import TFRecordError, UnfitError
+from .._reading.assembly import Item
+from .._reading.checkpoint import Checkpoint, StateFormat
+from .._reading.decoding import make_decoder
+from .._reading.engine import Engine, Seat
+from .._reading.plan import Plan
+from .._reading.stage import RowStage
+from .passes import Passes
+from .ranks import Ranks
+from .transforms import Finisher
+from .transport import parcel
+
+
+@dataclass
+class Parts:
+    """What a stream is made of. Its iterators and loaders work from these."""
+
+    plan: Plan
+    ranks: Ranks
+    finisher: Finisher
+    stage: RowStage | None = None
+    # Untyped records come as the pair of their features and their feature lists.
+    as_stored: bool = False
+    passes: Passes = field(default_factory=Passes)
+
+    def __post_init__(self) -> None:
+        self.states = StateFormat(self.plan)
+
+
+class StreamIterator:
+    """It can be pickled or forked at any point, and the copy goes on from the same record."""
+
+    def __init__(self, parts: Parts, start: Checkpoint, seat: Seat, pass_number: int = 0) -> None:
+        start.deal(parts.plan, seat.ranks)  # Refuses a pass that cannot work.
+        self._parts, self._start, self._seat, self._pass_number = parts, start, seat, pass_number
+        self._step, self._skipped, self._has_ended = seat.worker, 0, False
+        self._running: tuple[int, Iterator[Item], weakref.finalize[[], StreamIterator]] | None = (
+            None
+        )
+
+    def __iter__(self) -> StreamIterator:
+        return self
+
+    def __next__(self) -> Any:
+        while True:
+            _, is_empty, value = self.next_step()
+            if not is_empty:
+                return value
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**self.__dict__, "_running": None}
+
+    def next_step(self) -> tuple[int, bool, Any]:
+        """The step's number, whether it is empty, and else its record or batch."""
+        item = self._next_item()
+        self._step = item.step + self._seat.workers
+        if item.data is None:
+            return item.step, True, None
+        value = self._parts.finisher(item, self._start.layout)
+        is_sent = self._parts.plan.options.batch_size and get_worker_info()
+        return item.step, False, parcel(value) if is_sent else value
+
+    def state_dict(self) -> dict[str, Any]:
+        """This worker's place, for torchdata's StatefulDataLoader."""
+        state = self._parts.states.encode(self._start)
+        return {
+            **state,
+            "dealt_as": self._dealt_as(),
+            "steps_taken": self._step // self._seat.workers,
+        }
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        start = self._parts.states.decode(state, self._seat.ranks)
+        if state.get("dealt_as") != self._dealt_as():
+            raise UnfitError(
+                f"The state is for {state.get('dealt_as', 'StreamLoader')}, but this is "
+                f"{self._dealt_as()}. Only tfs.StreamLoader resumes with other numbers."
+            )
+        self.close()
+        self._start, self._has_ended = start, False
+        self._step = self._seat.worker + state["steps_taken"] * self._seat.workers
+        self._parts.passes.set_epoch(start.epoch, self._pass_number)
+
+    def close(self) -> None:
+        """Ends the threads and closes the files. Dropping the iterator does the same."""
+        if self._running:
+            self._running[2]()
+            self._running = None
+
+    def _dealt_as(self) -> str:
+        size, seat = self._parts.plan.options.batch_size, self._seat
+        return f"batch_size={size}, {seat.ranks} ranks and {seat.workers} readers a rank"
+
+    def _next_item(self) -> Item:
+        if self._has_ended:
+            raise StopIteration
+        if not self._running or self._running[0] != os.getpid():
+            self._run()
+        assert self._running
+        try:
+            item = next(self._running[1])
+            if item.error:
+                raise item.error
+            if item.skipped:
+                self._report(item)
+        except BaseException as error:
+            self.close()
+            self._has_ended = isinstance(error, Exception)  # After Ctrl-C the pass can go on.
+            if isinstance(error, StopIteration) and self._pass_number and not self._seat.worker:
+                self._parts.passes.note_completed()
+            raise
+        return item
+
+    def _run(self) -> None:
+        parts, plan, seat = self._parts, self._parts.plan, self._seat
+        decode = make_decoder(plan.selection, plan.catalog, as_stored=parts.as_stored)
+        engine = Engine(plan, self._start, seat, decode, parts.stage, parts.finisher.needs_records)
+        self._running = os.getpid(), engine.items(self._step), weakref.finalize(self, engine.close)
+        repeats = self._start.deal(plan, seat.ranks).repeats
+        if repeats and self._step == 0:
+            warnings.warn(
+                f"This pass repeats {repeats} of the records, so that {seat.ranks} ranks take "
+                'equal steps. For exact results, pass a batch_size and last_batch="pad".',
+                stacklevel=2,
+            )
+
+    def _report(self, item: Item) -> None:
+        limit = self._parts.plan.options.max_errors
+        for error in item.skipped:
+            if self._skipped == limit:
+                raise _too_many(error, limit)
+            self._skipped += 1
+            self._parts.passes.add_skipped(1)
+            cause = str(error).rpartition(". ")[0]
+            warnings.warn(f"Skipped {cause}.", stacklevel=2)
+
+
+def _too_many(error: TFRecordError, limit: int) -> TFRecordError:
+    cause = str(error).rpartition(". ")[0]
+    return type(error)(
+        f"{cause}. This process has already skipped {limit} records in this pass. Find all the "
+        "damage with `tfrecord-stream verify`, or raise max_errors."
+    )

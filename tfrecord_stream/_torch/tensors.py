@@ -1,0 +1,67 @@
+"""Turns NumPy batches into tensors, and collates records, variable-length ones included."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch.utils.data import default_collate
+from torch.utils.data._utils.collate import default_collate_fn_map
+
+from .._arrays import bounds_of
+from .._ragged import Ragged, VariableArray, VariableList
+
+
+def to_tensors(batch: Any) -> Any:
+    """Without a copy."""
+    if not isinstance(batch, dict):
+        return batch
+    from_numpy = torch.from_numpy
+    return {
+        name: from_numpy(column) if type(column) is np.ndarray else _ragged_tensors(column)
+        for name, column in batch.items()
+    }
+
+
+def collate(records: Sequence[Any]) -> Any:
+    """Like default_collate, which would transpose lists of byte strings."""
+    first = records[0]
+    if type(first) is dict:
+        return {name: collate([record[name] for record in records]) for name in first}
+    leaf = first
+    while type(leaf) is list and leaf:
+        leaf = leaf[0]
+    return list(records) if isinstance(leaf, bytes) else default_collate(list(records))
+
+
+def _ragged_tensors(column: Any) -> Any:
+    return column._map(torch.from_numpy) if isinstance(column, Ragged) else column
+
+
+def _ragged(rows: Sequence[Any], depth: int) -> Ragged:
+    offsets = bounds_of([len(row) for row in rows])
+    if depth == 1 and isinstance(rows[0], np.ndarray):
+        return Ragged(np.concatenate([np.asarray(row) for row in rows]), offsets)
+    inner = [each for row in rows for each in row]
+    if depth > 1:
+        return Ragged(_ragged(inner, depth - 1), offsets)
+    is_nested = bool(inner) and isinstance(inner[0], VariableArray | VariableList)
+    return Ragged(_ragged(inner, getattr(inner[0], "depth", 1)) if is_nested else inner, offsets)
+
+
+def _collate_variable(rows: Sequence[Any], *, collate_fn_map: Any = None) -> Any:
+    return _ragged_tensors(_ragged(rows, getattr(rows[0], "depth", 1)))
+
+
+def _refuse_batches(rows: Sequence[Any], *, collate_fn_map: Any = None) -> Any:
+    raise ValueError(
+        "The stream already makes batches, and DataLoader is batching them again. "
+        "Pass DataLoader(stream, batch_size=None), or use tfs.StreamLoader(stream)."
+    )
+
+
+# This map is DataLoader's documented way to teach it a type.
+default_collate_fn_map[VariableArray] = default_collate_fn_map[VariableList] = _collate_variable
+default_collate_fn_map[Ragged] = _refuse_batches
