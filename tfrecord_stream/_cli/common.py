@@ -1,0 +1,72 @@
+"""What the commands share: their file arguments, their errors and their output."""
+
+from __future__ import annotations
+
+import json
+import warnings
+from collections.abc import Iterable
+from typing import Any
+
+import click
+
+from .._errors import TFRecordError
+from .._storage.filesystem import FileSystem
+from .._storage.info import Info
+from .._storage.paths import expand
+
+files_argument = click.argument("files", nargs=-1, required=True, type=click.Path(readable=False))
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, for scripts.")
+
+
+class Commands(click.Group):
+    """Turns what a user can get wrong into a message without a traceback."""
+
+    def invoke(self, ctx: click.Context) -> Any:
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: complain(f"Warning: {message}")
+            try:
+                return super().invoke(ctx)
+            except BrokenPipeError:
+                raise  # click ends quietly.
+            except (TFRecordError, OSError, ImportError, ValueError) as error:
+                raise click.ClickException(printable(describe(error))) from None
+
+
+def describe(error: Exception) -> str:
+    if isinstance(error, OSError) and error.strerror:
+        return f"{error.filename}: {error.strerror}." if error.filename else error.strerror
+    return str(error)
+
+
+def list_files(specs: Iterable[str], filesystem: FileSystem) -> list[Info]:
+    """Each file once, in the order given."""
+    return list({info.path: info for spec in specs for info in expand(spec, filesystem)}.values())
+
+
+def printable(text: str) -> str:
+    """Escapes what could move the cursor or recolour a terminal. Line breaks stay."""
+    return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
+
+
+def say(text: str) -> None:
+    click.echo(printable(text))
+
+
+def complain(text: str) -> None:
+    click.echo(printable(text), err=True)
+
+
+def say_json(document: object) -> None:
+    click.echo(json.dumps(document, allow_nan=False))
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 'es' if noun.endswith('x') else 's'}"
+
+
+def size_text(size: float) -> str:
+    for unit in ("B", "kB", "MB", "GB", "TB"):
+        if size < 999.95 or unit == "TB":
+            break
+        size /= 1000
+    return f"{size:,.0f} B" if unit == "B" else f"{size:,.1f} {unit}"

@@ -1,0 +1,81 @@
+"""`tfrecord-stream index`."""
+
+from __future__ import annotations
+
+import sys
+
+import click
+
+from .._storage.filesystem import FileSystem
+from .._storage.index_file import INDEX_FOLDER
+from .._storage.indexing import Outcome, index_files, index_folder
+from .._storage.paths import normalise
+from .._storage.remote import is_url, shown
+from .common import complain, counted, files_argument, json_option, list_files, say, say_json
+
+
+@click.command(short_help="Write indexes, so that readers start at once.")
+@files_argument
+@click.option(
+    "--out",
+    metavar="FOLDER",
+    type=click.Path(file_okay=False),
+    help="Write into this local folder, and read with index=FOLDER. Needed for URLs and for "
+    "read-only data.",
+)
+@click.option("--force", is_flag=True, help="Also rebuild what is up to date.")
+@json_option
+def index(files: tuple[str, ...], out: str | None, force: bool, as_json: bool) -> None:
+    """Record how many records FILES hold, and where each starts.
+
+    Writes NAME.idx, which DALI reads too, and manifest.json into .tfrecord-index/ beside each
+    file. A compressed file gets only its count. Files that have not changed are skipped.
+
+    A file whose framing is damaged gets no index, and the exit status is 1. Payloads are not
+    read; `verify` checks those.
+
+    \b
+    Examples:
+      tfrecord-stream index data/
+      tfrecord-stream index 's3://bucket/train-*' --out indexes/
+    """
+    filesystem, out = FileSystem(), normalise(out) if out else None
+    outcomes = index_files(list_files(files, filesystem), filesystem, out, force)
+    failed = [each for each in outcomes if each.error]
+    for each in failed:
+        complain(f"Error: {each.error}")
+    if as_json:
+        say_json({"files": [_described(each, out) for each in outcomes]})
+    else:
+        _summarise(outcomes, out)
+    sys.exit(1 if failed else 0)
+
+
+def _described(outcome: Outcome, out: str | None) -> dict[str, object]:
+    entry = outcome.entry
+    return {
+        "path": shown(outcome.info.path),
+        "status": "failed" if outcome.error else "current" if outcome.was_current else "indexed",
+        "records": entry and entry.records,
+        "compression": entry and entry.compression,
+        "folder": entry and (out or index_folder(outcome.info.path)),
+        "error": outcome.error,
+    }
+
+
+def _summarise(outcomes: list[Outcome], out: str | None) -> None:
+    good = [each for each in outcomes if each.entry]
+    current = sum(each.was_current for each in good)
+    parts = [f"Indexed {counted(len(good) - current, 'file')}"]
+    parts += [f"{current:,} up to date"] * bool(current)
+    parts += [f"{len(outcomes) - len(good):,} failed"] * (len(good) < len(outcomes))
+    records = sum(each.entry.records for each in good if each.entry)
+    say(f"{', '.join(parts)}: {counted(records, 'record')}.")
+    folders = {out or index_folder(each.info.path) for each in good}
+    if folders:
+        place = folders.pop() if len(folders) == 1 else f"{INDEX_FOLDER}/ beside each file"
+        say(f"The indexes are in {place}")
+    if out and good:
+        is_remote = any(is_url(each.info.path) for each in good)
+        upload = f", or upload the folder as {INDEX_FOLDER}/ beside the data" * is_remote
+        say(f"Read with index={out!r}{upload}.")

@@ -1,0 +1,1 @@
+"""Values to Examples, and Examples to files. Nothing here imports torch."""

@@ -1,0 +1,67 @@
+"""The life cycle that the writers share: everything is published, or nothing is."""
+
+from __future__ import annotations
+
+import abc
+import threading
+from typing import TYPE_CHECKING, NoReturn
+
+from .pending import warn_if_dropped
+
+if TYPE_CHECKING:
+    from typing_extensions import Self
+
+
+class Writer(abc.ABC):
+    def __init__(self, path: str) -> None:
+        self._path = path
+        self._records = 0
+        self._is_open, self._is_published = True, False
+        self._lock = threading.Lock()
+        self._warning = warn_if_dropped(self, path)
+
+    def close(self) -> None:
+        """Puts what was written under its final name. Calling it again does nothing."""
+        with self._lock:
+            if self._is_published:
+                return
+            self._require_open()
+            try:
+                self._publish()
+                self._is_published = True
+            finally:
+                self._end()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, error_type: object, *_: object) -> None:
+        if error_type is None:
+            self.close()
+        else:
+            self._end()
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("A writer cannot be pickled. Create one in each process.")
+
+    def _require_open(self) -> None:
+        if self._is_published:
+            raise ValueError(
+                f"The writer of {self._path} is closed. Write inside its `with` block."
+            )
+        if not self._is_open:
+            raise ValueError(
+                f"{self._path} was discarded after an earlier error. Write it with a new writer."
+            )
+
+    def _end(self) -> None:
+        self._is_open = False
+        self._warning.detach()
+        self._discard()
+
+    @abc.abstractmethod
+    def _publish(self) -> None: ...
+
+    @abc.abstractmethod
+    def _discard(self) -> None:
+        """Removes whatever is not published."""

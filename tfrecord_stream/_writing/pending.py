@@ -1,0 +1,140 @@
+"""A file that gets its name only once it is whole."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import warnings
+import weakref
+import zlib
+from typing import Any
+
+from .._storage.atomic import temporary_name
+from .._storage.paths import normalise
+from .._storage.remote import is_url, shown
+from .._storage.sniff import WINDOW_BITS, Compression
+
+_BUFFER_BYTES = 1 << 18
+
+
+def local_path(path: str | os.PathLike[str]) -> str:
+    if not os.fspath(path):
+        raise ValueError("The path is empty. Name the file to write.")
+    if is_url(found := normalise(path)):
+        raise ValueError(f"{shown(found)} is a URL. Write to a local folder, and upload that.")
+    return found
+
+
+def checked_compression(name: str | None) -> Compression:
+    """Also takes TensorFlow's spellings: "GZIP", "ZLIB" and ""."""
+    known: tuple[Compression, ...] = ("none", "gzip", "zlib")
+    for compression in known:
+        if str(name or None).lower() == compression:
+            return compression
+    raise ValueError(f'The compression {name!r} is unknown. Use "none", "gzip" or "zlib".')
+
+
+def warn_if_dropped(writer: object, path: str) -> weakref.finalize[..., Any]:
+    """Detach the result when the writer closes."""
+    owner = os.getpid()
+
+    def warn() -> None:
+        if os.getpid() == owner:
+            warnings.warn(
+                f"{path} was not written, because its writer was never closed. "
+                "Use the writer in a `with` block, or call close().",
+                RuntimeWarning,
+                stacklevel=1,
+            )
+
+    return weakref.finalize(writer, warn)
+
+
+class PendingFile:
+    """It is removed if it is dropped unpublished. `path` gives its folder, and names it in errors.
+
+    It buffers by itself, since a forked child would flush a file object's buffer a second time.
+    """
+
+    def __init__(self, path: str, compression: Compression = "none") -> None:
+        self._path, self._temporary = path, temporary_name(path)
+        self._buffer, self._owner = bytearray(), os.getpid()
+        self._deflater = None
+        if compression != "none":
+            self._deflater = zlib.compressobj(wbits=WINDOW_BITS[compression])
+        try:
+            with contextlib.suppress(FileExistsError):
+                os.makedirs(os.path.dirname(path))
+            self._file = open(self._temporary, "xb", buffering=0)  # noqa: SIM115
+        except OSError as error:
+            raise self._failure(error, "Choose a folder that you can write to") from None
+        self._remove = weakref.finalize(self, _remove, self._file, self._temporary, self._owner)
+
+    def write(self, data: bytes) -> None:
+        self._buffer += data
+        if len(self._buffer) >= _BUFFER_BYTES:
+            self._flush(is_last=False)
+
+    def finish(self, *, is_durable: bool = True) -> None:
+        """Ends the content, and frees the descriptor."""
+        self._flush(is_last=True)
+        try:
+            if is_durable:
+                os.fsync(self._file.fileno())
+            self._file.close()
+        except OSError as error:
+            raise self._failure(error) from None
+
+    def publish(self, path: str, *, overwrite: bool) -> os.stat_result:
+        """Names the finished file."""
+        if not overwrite:
+            # Unlike a check, a link cannot lose a race. Not every file system has links.
+            with contextlib.suppress(OSError):
+                os.link(self._temporary, path)
+                self._remove()
+                return os.stat(path)
+            if os.path.lexists(path):
+                raise already_exists(path)
+        os.replace(self._temporary, path)
+        self._remove.detach()
+        return os.stat(path)
+
+    def discard(self) -> None:
+        self._remove()
+
+    def _flush(self, is_last: bool) -> None:
+        if os.getpid() != self._owner:
+            raise RuntimeError(
+                f"The writer of {self._path} belongs to another process. "
+                "Give each process its own writer and its own name."
+            )
+        data: bytes | bytearray = self._buffer
+        self._buffer = bytearray()
+        if self._deflater:
+            data = self._deflater.compress(data)
+            if is_last:
+                data += self._deflater.flush()
+                self._deflater = None
+        rest = memoryview(data)
+        try:
+            while rest:
+                rest = rest[self._file.write(rest) :]
+        except OSError as error:
+            raise self._failure(error) from None
+
+    def _failure(
+        self, error: OSError, remedy: str = "Free some space, or write elsewhere"
+    ) -> OSError:
+        return OSError(error.errno, f"{self._path} cannot be written ({error.strerror}). {remedy}.")
+
+
+def already_exists(path: str) -> FileExistsError:
+    return FileExistsError(f"{path} exists. Choose another name, or pass overwrite=True.")
+
+
+def _remove(file: Any, path: str, owner: int) -> None:
+    with contextlib.suppress(OSError):
+        file.close()
+    if os.getpid() == owner:
+        with contextlib.suppress(OSError):
+            os.unlink(path)

@@ -1,0 +1,100 @@
+"""`ShardWriter`."""
+
+from __future__ import annotations
+
+import numbers
+import os
+from collections.abc import Mapping
+from typing import Any
+
+from .._codec.frames import frame
+from .base import Writer
+from .encoder import Refusal, as_payload, encode_example
+from .forms import SchemaBuilder
+from .pending import checked_compression, local_path
+from .shard_set import DEFAULT_SHARD_BYTES, ShardSet
+
+
+class ShardWriter(Writer):
+    """Writes `prefix-00000-of-0000N` and the rest, their indexes, and `prefix.schema.json`.
+
+    All appear when the writer closes without an error; `paths` then lists the shards. From the
+    schema, readers restore shapes and dtypes without a `features` argument.
+
+    Args:
+        prefix: A local folder and the start of the names, such as "data/train".
+        max_bytes: The most bytes in a shard, before compression. A larger record gets its own.
+        max_records: The most records in a shard.
+        compression: "none", "gzip" or "zlib".
+        overwrite: Replace all the shards of that prefix, however many they are.
+    """
+
+    __module__ = "tfrecord_stream"
+
+    def __init__(
+        self,
+        prefix: str | os.PathLike[str],
+        *,
+        max_bytes: int | None = DEFAULT_SHARD_BYTES,
+        max_records: int | None = None,
+        compression: str | None = "none",
+        overwrite: bool = False,
+    ) -> None:
+        target = local_path(prefix)
+        if os.path.basename(os.fsdecode(prefix)) in ("", ".", ".."):
+            raise ValueError(f"{target} is a folder. Add the start of the names: {target}/train.")
+        self._shards = ShardSet(
+            target,
+            _checked_limit("max_bytes", max_bytes),
+            _checked_limit("max_records", max_records),
+            checked_compression(compression),
+            overwrite,
+        )
+        self._schema, self._is_raw = SchemaBuilder(), False
+        self.paths: list[str] = []
+        super().__init__(target)
+
+    def write(
+        self, record: Mapping[str, Any] | bytes, sequences: Mapping[str, Any] | None = None
+    ) -> None:
+        """Adds a record. One that is refused with ValueError leaves the writer usable.
+
+        Args:
+            record: A dict of numbers, strings, lists, arrays and tensors; or a payload's bytes.
+            sequences: A dict of lists of such values. It makes the record a SequenceExample.
+        """
+        payload = as_payload(record, sequences)
+        with self._lock:
+            self._require_open()
+            is_raw = payload is not None
+            try:
+                if self._records and is_raw != self._is_raw:
+                    raise Refusal(
+                        "no schema can describe raw payloads among dicts. Write only one of the two"
+                    )
+                if payload is None:
+                    encoded = encode_example(record, sequences, has_schema=True)  # type: ignore[arg-type]
+                    self._schema.add(encoded)
+                    payload = encoded.payload
+            except Refusal as refusal:
+                raise refusal.at(self._path, self._records) from None
+            try:
+                self._shards.add(frame(payload))
+            except BaseException:
+                self._end()
+                raise
+            self._records, self._is_raw = self._records + 1, is_raw
+
+    def _publish(self) -> None:
+        self.paths = self._shards.publish(self._schema.features())
+
+    def _discard(self) -> None:
+        self._shards.discard()
+
+
+def _checked_limit(name: str, limit: object) -> int | None:
+    if limit is None:
+        return None
+    if isinstance(limit, bool) or not isinstance(limit, numbers.Integral) or int(limit) < 1:
+        raise ValueError(f"{name} is {limit!r}. Use a whole number of 1 or more, or None.")
+    return int(limit)
