@@ -1,0 +1,84 @@
+// A libFuzzer target for the framing and the parsers. scripts/fuzz builds and runs it.
+#include <cstdlib>
+
+#include "columns.h"
+#include "cpu.h"
+#include "crc32c.h"
+#include "framing.h"
+#include "records.h"
+
+using namespace tfs;
+
+namespace {
+
+// Every kind of column, under keys short enough for the fuzzer to find.
+const ColumnParser& parser(size_t which) {
+  static const std::vector<ColumnParser> parsers = [] {
+    const std::string fallbacks[] = {"", "\x0a\x03\x0a\x01z", "\x12\x06\x0a\x04zzzz",
+                                     "\x1a\x03\x0a\x01z"};
+    std::vector<ColumnParser> made;
+    for (const Kind kind : {kBytes, kFloat, kInt}) {
+      for (int flags = 0; flags < 16; ++flags) {
+        const ColumnSpec spec{"a",       kind, bool(flags & 1), kind == kBytes && flags & 2,
+                              bool(flags & 4), flags & 8 ? 3u : 1u, fallbacks[kind]};
+        const ColumnSpec other{"a key longer than sixteen bytes", kInt, false, false, true, 1, {}};
+        made.emplace_back(std::vector<ColumnSpec>{spec, other});
+      }
+    }
+    return made;
+  }();
+  return parsers[which % parsers.size()];
+}
+
+// Reads every byte of the result, so that the sanitizers see a pointer that strays.
+std::vector<uint32_t> digest(const ColumnParser& parser, const std::vector<Bytes>& frames) {
+  const ParsedColumns parsed = parser.parse(frames);
+  std::vector<uint32_t> sums{static_cast<uint32_t>(parsed.bad_rows.size())};
+  for (size_t index = 0; parsed.bad_rows.empty() && index < parsed.columns.size(); ++index) {
+    const Values& values = parsed.columns[index].values;
+    const ColumnSpec& spec = parser.specs()[index];
+    if (spec.kind == kBytes && !spec.is_joined) {
+      for (size_t at = 0; at < values.size(); at += sizeof(Bytes)) {
+        sums.push_back(crc32c(load<Bytes>(values.data() + at)));
+      }
+    } else {
+      sums.push_back(crc32c({values.data(), values.data() + values.size()}));
+    }
+  }
+  return sums;
+}
+
+}  // namespace
+
+extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
+  // As a file.
+  const std::vector<int64_t> bounds = split_frames({data, data + size});
+  std::vector<Bytes> frames{{data, data + size}};
+  for (size_t at = 1; at < bounds.size(); ++at) {
+    frames.push_back({data + bounds[at - 1], data + bounds[at]});
+  }
+  find_header({data, data + size}, size % 7);
+  parse_records(frames, std::nullopt);
+
+  // As a payload, with the right checksums, which a fuzzer would not guess.
+  std::vector<uint8_t> frame(size + kFrameOverhead);
+  const uint64_t length = size;
+  std::memcpy(frame.data(), &length, 8);
+  const uint32_t sums[] = {masked_crc({frame.data(), frame.data() + 8}),
+                           masked_crc({data, data + size})};
+  std::memcpy(frame.data() + 8, &sums[0], 4);
+  std::copy(data, data + size, frame.begin() + kHeaderSize);
+  std::memcpy(frame.data() + kHeaderSize + size, &sums[1], 4);
+  frames.assign(2, {frame.data(), frame.data() + frame.size()});
+  if (!is_intact(frames[0])) std::abort();
+  parse_records(frames, std::nullopt);
+  parse_records(frames, KeyTable({"a"}));
+  for (size_t turn = 0; turn < 3; ++turn) {
+    const ColumnParser& chosen = parser(sums[1] + 16 * turn);
+    cpu::allow_vector = false;
+    const std::vector<uint32_t> scalar = digest(chosen, frames);
+    cpu::allow_vector = true;
+    if (digest(chosen, frames) != scalar) std::abort();
+  }
+  return 0;
+}

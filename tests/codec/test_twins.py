@@ -1,0 +1,150 @@
+"""The native core against its portable twin, with and without vector instructions."""
+
+import random
+
+import numpy as np
+import pytest
+
+from tests.data import checksum, frame
+from tfrecord_stream._codec import _native, portable
+from tfrecord_stream._codec.interface import Column
+
+from .wire import RandomExamples, comparable, entry, field, framed, mutate, packed, tag, varint
+
+KEYS = ["", "a", "b", "label", "eight__8", "nine____9", "sixteen_______16", "é/中", "long/" * 30]
+
+
+@pytest.fixture(params=["vector", "scalar"], autouse=True)
+def instructions(request):
+    _native.allow_vector_instructions(request.param == "vector")
+    yield
+    _native.allow_vector_instructions(True)
+
+
+def random_schema(rng):
+    types, columns = {}, []
+    for key in rng.sample(KEYS, rng.randint(1, 5)):
+        kind, is_list = rng.choice(["int", "float", "byte"]), rng.random() < 0.25
+        count = rng.choice([1, 1, 1, 3] if kind == "byte" else [1, 1, 3, 60])
+        types[key] = kind, count, is_list
+        for _ in range(rng.choice([0, 1, 1, 2]) if columns else 1):
+            joined = kind == "byte" and rng.random() < 0.3
+            fallback = (
+                RandomExamples(rng, {}, 0).feature(kind, count) if rng.random() < 0.4 else None
+            )
+            variable = joined or rng.random() < 0.4
+            width = 1 if variable and rng.random() < 0.7 else count
+            columns.append(Column(key, kind, is_list, joined, variable, width, fallback))
+    return types, columns
+
+
+def assert_twins_agree(payloads, columns):
+    """Returns how many of the payloads the columns accept."""
+    names = list(dict.fromkeys(column.key for column in columns))
+    readers = [
+        lambda codec, *frames: codec.records(*frames, None),
+        lambda codec, *frames: codec.records(*frames, names),
+        lambda codec, *frames: codec.ColumnParser(columns).parse(*frames),
+    ]
+    for read in readers:
+        bad = read(_native, *framed(payloads))[1]
+        expected_bad = read(portable, *framed(payloads))[1]
+        assert bad == expected_bad, [payloads[row].hex() for row in set(bad) ^ set(expected_bad)]
+        good = framed([payload for row, payload in enumerate(payloads) if row not in bad])
+        assert comparable(read(_native, *good)) == comparable(read(portable, *good))
+    return len(payloads) - len(bad)
+
+
+@pytest.mark.parametrize("quirks", [0, 0.03, 0.25])
+def test_valid_examples_parse_alike(quirks):
+    accepted = 0
+    for seed in range(100):
+        rng = random.Random(seed)
+        types, columns = random_schema(rng)
+        make = RandomExamples(rng, types, quirks)
+        accepted += assert_twins_agree([make() for _ in range(10)], columns)
+    assert accepted > 100
+
+
+def test_mutated_examples_are_accepted_and_refused_alike():
+    accepted = 0
+    for seed in range(300):
+        rng = random.Random(seed)
+        types, columns = random_schema(rng)
+        make = RandomExamples(rng, types, rng.choice([0, 0.1]))
+        accepted += assert_twins_agree([mutate(rng, make()) for _ in range(20)], columns)
+    assert 500 < accepted < 5500
+
+
+def test_varints_of_every_length_decode_at_every_alignment():
+    rng = random.Random(0)
+    parser = _native.ColumnParser([Column("x", "int", variable=True)])
+    for size in range(200):
+        most = rng.choice([7, 14, 21, 28, 29, 35, 64])
+        values = [rng.getrandbits(rng.randint(1, most)) for _ in range(size)]
+        payload = field(1, entry(b"x", field(3, packed(*values))))
+        decoded = parser.parse(*framed([payload]))[0][0][0]
+        assert decoded.view(np.uint64).tolist() == values
+
+
+@pytest.mark.parametrize("tail", [b"\x80", b"\x80" * 10 + b"\x01", b"\xff" * 40 + b"\x01"])
+@pytest.mark.parametrize("lead", [0, 5, 23, 24, 50])
+def test_an_unfinished_or_overlong_varint_is_refused(lead, tail):
+    payload = field(1, entry(b"x", field(3, field(1, bytes(lead) + tail))))
+    assert assert_twins_agree([payload], [Column("x", "int", variable=True)]) == 0
+
+
+@pytest.mark.parametrize(("depth", "accepted"), [(50, 1), (100, 1), (101, 0), (200_000, 0)])
+def test_unknown_groups_nest_up_to_a_limit(depth, accepted):
+    payload = field(1, entry(b"x", field(3, packed(1)))) + tag(9, 3) * depth + tag(9, 4) * depth
+    assert assert_twins_agree([payload], [Column("x", "int")]) == accepted
+
+
+@pytest.mark.parametrize(
+    "key",
+    [b"\xff", b"\xc0\x80", b"\xed\xa0\x80", b"\xf4\x90\x80\x80", b"long ascii start, then \xe4"],
+)
+def test_a_key_that_is_not_utf8_is_refused(key):
+    payload = field(1, entry(b"x", field(3, packed(1))), entry(key, b""))
+    assert assert_twins_agree([payload], [Column("x", "int")]) == 0
+
+
+def test_a_length_beyond_the_payload_is_refused():
+    payloads = [tag(1, 2) + varint(size) for size in (1, 1 << 31, 1 << 32, 1 << 63, -1)]
+    assert assert_twins_agree(payloads, [Column("x", "int", variable=True)]) == 0
+
+
+def test_checksums_agree_at_every_size_and_alignment():
+    data = random.Random(0).randbytes(60_000)
+    for size in [*range(700), 12_287, 12_288, 12_289, 24_700, 59_000]:
+        part = memoryview(data)[size % 9 : size % 9 + size]
+        assert _native.masked_crc(part).to_bytes(4, "little") == checksum(part)
+
+
+def test_frames_match_vectors_that_tensorflow_accepts():
+    data = bytes.fromhex("000000000000000029039807d8ea82a2040000000000000042455204616161617dbfe37f")
+    for codec in (_native, portable):
+        assert codec.split_frames(data).tolist() == [0, 16, 36]
+        assert codec.payloads([data], np.array([[0, 0, 16], [0, 16, 20]])) == ([b"", b"aaaa"], [])
+
+
+def test_damaged_framing_is_judged_alike():
+    rng, bad = random.Random(0), 0
+    for _ in range(500):
+        frames = [frame(rng.randbytes(rng.randrange(30))) for _ in range(4)]
+        data, start = mutate(rng, b"".join(frames)), rng.randrange(100)
+        assert _native.split_frames(data).tolist() == portable.split_frames(data).tolist()
+        assert _native.find_header(data, start) == portable.find_header(data, start)
+        table = np.array([[0, 0, min(len(frames[0]), len(data))]])
+        assert _native.payloads([data], table) == portable.payloads([data], table)
+        assert _native.bad_frames([data], table) == portable.bad_frames([data], table)
+        bad += len(_native.bad_frames([data], table))
+    assert 50 < bad < 450
+
+
+@pytest.mark.parametrize(
+    "row", [(1, 0, 4), (-1, 0, 4), (0, -1, 4), (0, 0, 17), (0, 1 << 62, 1 << 62)]
+)
+def test_a_frame_outside_its_buffer_is_refused(row):
+    with pytest.raises(IndexError):
+        _native.payloads([bytes(16)], np.array([row]))
