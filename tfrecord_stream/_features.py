@@ -66,6 +66,10 @@ class Feature:
         return column_of("", self), self.shape, str(self.dtype), self.key
 
 
+class DeflatedFeature(Feature):
+    """An array whose bytes were compressed with zlib, value by value, as TFDS can store them."""
+
+
 # Pickles then name the public module, which never moves.
 Feature.__module__ = "tfrecord_stream"
 
@@ -100,10 +104,13 @@ def select(features: Features) -> Selection:
 
 
 def column_of(name: str, feature: Feature) -> Column:
+    key = name if feature.key is None else feature.key
+    if isinstance(feature, DeflatedFeature):
+        return Column(key, "byte", variable=True)
     is_joined = feature.type == "byte" and feature.dtype is not None
     elements = math.prod(size for size in feature.shape if size is not None)
     return Column(
-        key=name if feature.key is None else feature.key,
+        key=key,
         type=feature.type,
         sequence=bool(feature.sequence),
         joined=is_joined,

@@ -92,8 +92,9 @@ class _Typed:
             _explain(
                 frames, bad_rows, self._catalog, lambda p: examples.read_cells(p, self._columns)
             )
+        limit = self._catalog.max_record_bytes
         pairs = zip(self._features.items(), parsed, strict=True)
-        return _Columns({name: Shaped(name, feature, column) for (name, feature), column in pairs})
+        return _Columns({name: Shaped(name, spec, column, limit) for (name, spec), column in pairs})
 
 
 def _decode_payloads(catalog: Catalog, frames: Frames) -> Rows:

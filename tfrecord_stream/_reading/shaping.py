@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import zlib
 from collections.abc import Sequence
 from itertools import pairwise
 from typing import Any
@@ -12,14 +13,17 @@ import numpy as np
 from .._arrays import bounds_of
 from .._codec.interface import ParsedColumn
 from .._errors import Fault, FeatureError, RowFaults
-from .._features import Feature
+from .._features import DeflatedFeature, Feature
 from .._ragged import Ragged, VariableArray, VariableList
 
 
 class Shaped:
     """One feature of several records. It raises RowFaults if the dtype cannot hold a value."""
 
-    def __init__(self, name: str, feature: Feature, column: ParsedColumn) -> None:
+    def __init__(self, name: str, feature: Feature, column: ParsedColumn, limit: int) -> None:
+        """`limit` is the most bytes that one record's value may inflate to."""
+        if isinstance(feature, DeflatedFeature):
+            column = _inflated(name, feature, column, limit)
         self._shape = feature.shape
         self._values, self._cells, self._steps = column
         if feature.dtype is not None:
@@ -97,6 +101,32 @@ class Shaped:
                 for row, value in zip(rows.tolist(), stored[lost[firsts]].tolist(), strict=True)
             }
         )
+
+
+def _inflated(name: str, feature: Feature, column: ParsedColumn, limit: int) -> ParsedColumn:
+    """The column as it would be had its values been stored uncompressed."""
+    values, bounds, _ = column
+    assert bounds is not None
+    width, is_variable = _size(feature.shape) * feature.dtype.itemsize, None in feature.shape
+    cells, faults = [], {}
+    for row, (start, stop) in enumerate(pairwise(bounds.tolist())):
+        cell = bytearray()
+        try:
+            for value in values[start:stop]:
+                inflater = zlib.decompressobj()
+                cell += inflater.decompress(value, limit + 1 - len(cell))
+                if len(cell) > limit or not inflater.eof:
+                    raise zlib.error("it is cut short, or larger than max_record_bytes")
+            if len(cell) % width if is_variable else len(cell) != width:
+                raise zlib.error(f"{len(cell):,} bytes do not fit the shape {feature.shape}")
+        except zlib.error as error:
+            remedy = f'Read it with features={{"{name}": tfs.Feature("byte", (None,))}} to see it'
+            faults[row] = Fault(FeatureError, f"{name!r} does not inflate: {error}", remedy)
+        cells.append(cell)
+    if faults:
+        raise RowFaults(faults)
+    joined = np.frombuffer(bytearray().join(cells), np.uint8)
+    return joined, bounds_of([len(cell) for cell in cells]) if is_variable else None, None
 
 
 def _size(shape: Sequence[int | None]) -> int:

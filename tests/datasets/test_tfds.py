@@ -1,0 +1,148 @@
+import json
+import zlib
+
+import numpy as np
+import pytest
+import torch
+
+import tfrecord_stream as tfs
+from tests.data import write
+
+PACKAGE = "tensorflow_datasets.core.features"
+
+
+def node(name, kind, **content):
+    return {"pythonClassName": f"{PACKAGE}.{name}", kind: content}
+
+
+def group(**features):
+    return node("FeaturesDict", "featuresDict", features=features)
+
+
+def tensor(shape, dtype, **more):
+    return node(
+        "Tensor", "tensor", shape={"dimensions": list(map(str, shape))}, dtype=dtype, **more
+    )
+
+
+def sequence(feature, length=-1):
+    return node("Sequence", "sequence", feature=feature, length=str(length))
+
+
+def make(folder, features, records, counts=None, **info):
+    splits = [
+        {"name": name, "shardLengths": [str(counts or len(records))]} for name in ("train", "test")
+    ]
+    for split in splits:
+        write(folder / f"toy-{split['name']}.tfrecord-00000-of-00001", records)
+    (folder / "dataset_info.json").write_text(json.dumps({"name": "toy", "splits": splits, **info}))
+    (folder / "features.json").write_text(json.dumps(features))
+    return folder
+
+
+def test_an_rlds_folder_gives_correctly_shaped_steps(corpus, backend):
+    stream = tfs.tfds(corpus / "octo-models__octo", "train")
+    episodes = list(stream)
+    assert len(stream) == len(episodes) == 25
+    first = episodes[0]
+    assert (first["steps/action"].shape, first["steps/action"].dtype) == ((10, 7), np.float32)
+    assert first["steps/language_embedding"].shape == (10, 512)
+    assert first["steps/is_first"].tolist() == [True] + [False] * 9
+    assert [image[:2] for image in first["steps/observation/image_0"]] == [b"\xff\xd8"] * 10
+    assert first["episode_metadata/episode_id"].dtype == np.int32
+    chosen = ["steps/observation", "steps/action"]
+    batch = next(iter(tfs.tfds(corpus / "octo-models__octo", "val", features=chosen, batch_size=4)))
+    assert len(batch) == 6
+    assert batch["steps/observation/state"].to_padded().shape == (4, 10, 7)
+
+
+def test_a_folder_of_several_splits_is_not_read_as_one(corpus):
+    with pytest.raises(ValueError, match=r"holds the splits train, val.*tfs\.tfds"):
+        tfs.TFRecordStream(corpus / "octo-models__octo/bridge_dataset/1.0.0")
+
+
+def test_every_encoding_is_restored(tmp_path, backend):
+    array = np.arange(6, dtype=np.float64).reshape(2, 3)
+    features = group(
+        label=node("ClassLabel", "classLabel", numClasses="3"),
+        big=tensor([], "uint64"),
+        raw=tensor([2, 3], "float64", encoding="bytes"),
+        packed=sequence(tensor([3], "float64", encoding="zlib")),
+        dynamic=tensor([-1, -1], "float64", encoding="zlib"),
+        maybe=tensor([], "int8", optional=True),
+        pair=sequence(tensor([], "bool"), length=2),
+        objects=sequence(group(box=node("BBoxFeature", "boundingBox"))),
+        nested=sequence(sequence(tensor([], "int32"))),
+        text=node("Translation", "translation", languages=["de", "en"]),
+    )
+    record = {
+        **{"label": 2, "big": -1, "raw": array.tobytes(), "pair": [1, 0], "objects/box": [0.5] * 8},
+        "packed": [zlib.compress(row.tobytes()) for row in array],
+        **{"dynamic/shape": [2, 3], "dynamic/value": zlib.compress(array.tobytes())},
+        **{"nested/ragged_flat_values": [1, 2, 3], "nested/ragged_row_lengths_0": [2, 1]},
+        **{"text/de": b"ja", "text/en": b"yes"},
+    }
+    (read,) = tfs.tfds(make(tmp_path, features, [record]), "test")
+    assert (read["label"], read["big"], read["maybe"]) == (2, (1 << 64) - 1, -128)
+    for value in (
+        read["raw"],
+        read["packed"],
+        read["dynamic/value"].reshape(read["dynamic/shape"]),
+    ):
+        assert (value.dtype, value.tolist()) == (np.float64, array.tolist())
+    assert (read["pair"].tolist(), read["objects/box"].shape) == ([True, False], (2, 4))
+    assert (read["nested/ragged_flat_values"].dtype, read["text/en"]) == (np.int32, b"yes")
+    (batch,) = tfs.tfds(tmp_path, "test", batch_size=2)
+    assert (batch["raw"].dtype, batch["packed"].to_padded().shape) == (torch.float64, (1, 2, 3))
+
+
+def test_the_older_form_of_features_json_is_read(tmp_path):
+    def old(name, content):
+        return {"type": f"{PACKAGE}.{name}", "content": content}
+
+    points = old("Tensor", json.dumps({"shape": [2], "dtype": "float16"}))
+    content = {
+        "image": old("Image", {"shape": [None, None, 3], "dtype": "uint8"}),
+        "points": old("Sequence", {"feature": points, "length": None}),
+    }
+    make(tmp_path, old("FeaturesDict", content), [{"image": b"png", "points": [1.0] * 4}])
+    (read,) = tfs.tfds(tmp_path, "train")
+    assert (read["image"], read["points"].shape, read["points"].dtype) == (
+        b"png",
+        (2, 2),
+        "float16",
+    )
+
+
+def test_a_tensor_that_inflates_beyond_the_limit_is_refused(tmp_path):
+    make(
+        tmp_path,
+        group(x=tensor([-1], "uint8", encoding="zlib")),
+        [{"x": zlib.compress(bytes(10**6))}],
+    )
+    with pytest.raises(tfs.FeatureError, match=r"record 0 .* max_record_bytes"):
+        list(tfs.tfds(tmp_path, "train", max_record_bytes=10**5))
+
+
+def test_counts_come_from_the_metadata_and_are_checked(tmp_path):
+    stream = tfs.tfds(make(tmp_path, group(x=tensor([], "int64")), [{"x": 1}], counts=5), "train")
+    assert len(stream) == 5
+    with pytest.raises(tfs.StaleIndexError, match="counts 5 records, but the file holds 1"):
+        list(stream)
+
+
+def test_mistakes_are_answered_with_the_choices(tmp_path):
+    features = group(x=tensor([], "int64"), odd=node("my.Mesh", "jsonFeature", json="{}"))
+    folder = make(tmp_path / "1.0.0", features, [{"x": 1}])
+    with pytest.raises(ValueError, match="Pass one of these, whole: train, test"):
+        tfs.tfds(folder, "train[:10%]")
+    with pytest.raises(tfs.FeatureError, match="no feature 'y'. Choose from: odd, x"):
+        tfs.tfds(folder, "train", features=["y"])
+    with pytest.raises(tfs.FeatureError, match="'odd' is a Mesh"):
+        tfs.tfds(folder, "train")
+    assert list(tfs.tfds(tmp_path, "train", features=["x"])) == [{"x": 1}]
+    other = make(tmp_path / "2.0.0", features, [{"x": 1}])
+    with pytest.raises(ValueError, match=r"several datasets.*1\.0\.0.*2\.0\.0"):
+        tfs.tfds(tmp_path, "train")
+    with pytest.raises(tfs.TFRecordError, match="array_record files"):
+        tfs.tfds(make(other, features, [], fileFormat="array_record"), "train")

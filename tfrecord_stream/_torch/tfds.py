@@ -1,0 +1,77 @@
+"""`tfds`."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from .._errors import FeatureError, UnfitError
+from .._features import Feature, Features, select
+from .._storage.filesystem import FileSystem
+from .._storage.listing import Path
+from .._storage.paths import expand, normalise
+from .._storage.paths import split as split_path
+from .._storage.remote import shown
+from .._storage.tfds_features import read_features
+from .._storage.tfds_info import INFO_NAME, read_splits
+from .stream import TFRecordStream
+
+
+def tfds(folder: Path, split: str, *, features: Features = None, **options: Any) -> TFRecordStream:
+    """A stream over one split of a TFDS folder, typed from its features.json.
+
+    Nested features are named by their path, as in "steps/action". Images stay encoded.
+
+    Args:
+        folder: The folder that holds dataset_info.json, or one above it that has only one such.
+        split: The name of a split.
+        features: Names to choose, each a feature or a group of them; or typed features of your own.
+        **options: Passed to `TFRecordStream`.
+    """
+    filesystem = FileSystem(options.get("storage_options"))
+    found, splits = _find(normalise(folder).rstrip("/"), filesystem)
+    if not splits.get(split):
+        raise UnfitError(
+            f"{shown(found)} has no shards for the split {split!r}. "
+            f"Pass one of these, whole: {', '.join(name for name in splits if splits[name])}."
+        )
+    selection = select(features)
+    if selection is None or isinstance(selection, tuple):
+        features = _choose(read_features(found, filesystem), selection, found)
+    return TFRecordStream([f"{found}/{name}" for name in splits[split]], features, **options)
+
+
+def _find(folder: str, filesystem: FileSystem) -> tuple[str, dict[str, dict[str, int]]]:
+    if (splits := read_splits(folder, filesystem)) is not None:
+        return folder, splits
+    below = dict.fromkeys(split_path(info.path)[0] for info in expand(folder, filesystem))
+    found = [(each, splits) for each in below if (splits := read_splits(each, filesystem))]
+    if not found:
+        raise FileNotFoundError(
+            f"{shown(folder)} has no {INFO_NAME} written by TFDS. Name the dataset's folder, such "
+            "as mnist/3.0.1, or read the files with TFRecordStream."
+        )
+    if len(found) > 1:
+        listed = ", ".join(shown(each) for each, _ in found)
+        raise UnfitError(f"{shown(folder)} holds several datasets. Name one of these: {listed}.")
+    return found[0]
+
+
+def _choose(
+    known: Mapping[str, Feature | str], names: tuple[str, ...] | None, folder: str
+) -> dict[str, Feature]:
+    chosen = {}
+    for name in names or known:
+        keys = [key for key in known if key == name or key.startswith(f"{name}/")]
+        if not keys:
+            raise FeatureError(
+                f"{shown(folder)} has no feature {name!r}. Choose from: {', '.join(known)}."
+            )
+        for key in keys:
+            if isinstance(feature := known[key], str):
+                raise FeatureError(
+                    f"{shown(folder)}: {key!r} is a {feature}, whose storage is not known here. "
+                    "Pass a list of the other features, or typed features={...}."
+                )
+            chosen[key] = feature
+    return chosen
