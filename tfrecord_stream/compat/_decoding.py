@@ -1,0 +1,52 @@
+"""Decoders for the engine that give records as the original's loaders do."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from .._codec import codec
+from .._errors import Fault, RowFaults
+from .._reading.decoding import Rows, _Listed, make_decoder
+from .._storage.catalog import Catalog
+from .._storage.frames import Frames
+from ._description import Absent, BytesAs, Described, Description, Mismatch
+
+
+class ExampleDecoder:
+    """Gives dicts; with a `sequence_description`, pairs of the context and the feature lists."""
+
+    def __init__(
+        self, description: Described, sequence_description: Described, bytes_as: BytesAs
+    ) -> None:
+        self._features = Description(description, bytes_as)
+        self._lists = None
+        if sequence_description is not None:
+            self._lists = Description(sequence_description, bytes_as)
+        parts = [part.types for part in (self._features, self._lists) if part]
+        names = dict.fromkeys(key for types in parts for key in types if isinstance(key, str))
+        self._names = tuple(names) if all(parts) else None
+
+    def __call__(self, catalog: Catalog, frames: Frames) -> Rows:
+        stored = make_decoder(self._names, catalog, as_stored=True)(frames).records()
+        records: list[Any] = []
+        faults: dict[int, Fault] = {}
+        for row, (features, lists) in enumerate(stored):
+            try:
+                record = self._features.features(features)
+                records.append(
+                    (record, self._lists.feature_lists(lists)) if self._lists else record
+                )
+            except Mismatch as mismatch:
+                faults[row] = mismatch.fault
+            except Absent as absent:
+                whole, _ = codec().records(frames.buffers, frames.table[row : row + 1], None)
+                faults[row] = absent.fault(whole[0][1 if absent.is_list else 0] if whole else ())
+            if faults:  # The first one ends the pass.
+                raise RowFaults(faults)
+        return _Listed(records)
+
+
+def decode_payloads(catalog: Catalog, frames: Frames) -> Rows:
+    """Writable views, each of its own memory."""
+    payloads = make_decoder("raw", catalog)(frames).records()
+    return _Listed([memoryview(bytearray(payload)) for payload in payloads])

@@ -1,0 +1,210 @@
+"""Turns the original's arguments into a pass of the engine."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import itertools
+import math
+import numbers
+import os
+import secrets
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from .._arrays import bounds_of
+from .._order.keyed import Use
+from .._order.layout import Layout, Sources
+from .._reading.checkpoint import Checkpoint
+from .._reading.decoding import Rows
+from .._reading.engine import Engine, Seat
+from .._reading.options import Options, one_of, whole_number
+from .._reading.plan import Plan
+from .._storage.catalog import Catalog
+from .._storage.filesystem import FileSystem
+from .._storage.frames import Frames
+from .._storage.info import Info
+from .._storage.listing import Path
+from .._storage.paths import normalise
+from .._storage.remote import shown
+from .._storage.sniff import Compression
+from ._errors import translated
+
+Decoder = Callable[[Catalog, Frames], Rows]
+ALONE = Seat(rank=0, ranks=1, worker=0, workers=1)
+# Planning a window takes memory for each place in it, whether or not a record fills it.
+_LARGEST_WINDOW = 1 << 22
+
+
+class Split(NamedTuple):
+    data_path: Path
+    index_path: Path | None
+    weight: float = 1.0
+
+
+def splits_of(
+    data_pattern: Path, index_pattern: Path | None, splits: Mapping[Any, float]
+) -> list[Split]:
+    """Those with a weight above 0."""
+
+    def filled(pattern: Path, name: object) -> str:
+        return os.fspath(pattern).format(name)
+
+    return [
+        Split(
+            filled(data_pattern, name),
+            None if index_pattern is None else filled(index_pattern, name),
+            weight,
+        )
+        for name, weight in zip(splits, checked_weights(splits.items()), strict=True)
+        if weight
+    ]
+
+
+def checked_weights(named: Iterable[tuple[object, Any]]) -> list[float]:
+    weights = []
+    for name, given in named:
+        weight = given.item() if hasattr(given, "item") else given
+        if not isinstance(weight, numbers.Real) or not 0 <= float(weight) < math.inf:
+            raise ValueError(
+                f"The ratio of split {name!r} is {given!r}. Use a finite number, 0 or more."
+            )
+        weights.append(float(weight))
+    if not any(weights):
+        raise ValueError("No split has a ratio above 0. Give at least one a positive ratio.")
+    return weights
+
+
+def seed_or_random(seed: int | None) -> int:
+    return secrets.randbits(63) if seed is None else whole_number("seed", seed, -(1 << 63))
+
+
+def describe(path: Path, filesystem: FileSystem) -> Info:
+    """The file of that very name: the original knows no globs."""
+    if not os.fspath(path):
+        raise FileNotFoundError("A path is empty. Name a file, or pass None for no index.")
+    name = normalise(path)
+    info = filesystem.info(name)
+    if info is None:
+        raise FileNotFoundError(f"{shown(name)} does not exist. Check the path.")
+    if info.is_folder:
+        raise IsADirectoryError(f"{shown(name)} is a folder. Name a file in it.")
+    return info
+
+
+@dataclass(frozen=True)
+class Job:
+    """It opens the files anew for each pass, so they may change between passes."""
+
+    splits: list[Split]
+    decode: Decoder
+    compression_type: str | None
+    seed: int
+    infinite: bool = False
+    shuffle_queue_size: int | None = None
+
+    def records(self, seat: Seat = ALONE, epoch: int = 0) -> Iterator[Any]:
+        """This reader's part of a pass."""
+        with translated(self.compression_type):
+            plan = self.plan(needs_counts=seat.ranks > 1 and not self.infinite)
+            layout = self._layout(plan, epoch, seat.ranks * seat.workers)
+            first = self._first_position(plan, layout) if seat == ALONE else 0
+            yield from self._run(plan, layout, seat, first)
+            if first and not self.infinite:
+                yield from itertools.islice(self._run(plan, layout, seat, 0), first)
+
+    def stretch(self, part: int, parts: int) -> Iterator[Any]:
+        """One of `parts` runs of consecutive records, of a single file."""
+        with translated(self.compression_type):
+            plan = self.plan(needs_counts=True)
+            first, end = ((plan.records or 0) * edge // parts for edge in (part, part + 1))
+            records = self._run(plan, self._layout(plan, 0, 1), ALONE, first)
+            yield from itertools.islice(records, end - first)
+
+    def plan(self, needs_counts: bool) -> Plan:
+        """Like the original it scans nothing before the first record, unless it `needs_counts`."""
+        declared: Compression | None = one_of(
+            "compression_type", self.compression_type, None, "gzip", "zlib"
+        )
+        filesystem = FileSystem()
+        infos = [describe(split.data_path, filesystem) for split in self.splits]
+        indexes = [
+            describe(split.index_path, filesystem).path
+            for split in self.splits
+            if split.index_path is not None
+        ]
+        # Offsets cannot be sought in a compressed file, and its count is known only by inflating.
+        uses_indexes = bool(indexes) and not declared
+        catalog = Catalog(
+            infos,
+            filesystem,
+            count=uses_indexes or needs_counts,
+            index=indexes if uses_indexes else None,
+            compression=declared,
+        )
+        options = Options(
+            batch_size=None,
+            shuffle=self._queue_size() > 1,
+            shuffle_buffer=None,
+            seed=self.seed,
+            stop="never" if self.infinite else "all",
+            steps_per_epoch=None,
+            last_batch="smaller",
+            lanes=None,
+            on_error="raise",
+            max_errors=0,
+            # A Python object for every value needs the GIL, so threads would gain little. Without
+            # them, an iterator also goes on in a forked child.
+            threads=0,
+        )
+        sources = Sources([split.weight for split in self.splits], bounds_of([1] * len(infos)))
+        # "raw" keeps a schema file beside the data from changing the types.
+        return Plan(catalog, sources, "raw", options, needs_types=False)
+
+    def _queue_size(self) -> int:
+        return whole_number("shuffle_queue_size", self.shuffle_queue_size or 0, 0)
+
+    def _layout(self, plan: Plan, epoch: int, readers: int) -> Layout:
+        layout = plan.layout(epoch, readers)
+        if not layout.shuffle:
+            return layout
+        # Tiny windows are slow. The engine's default is more memory than a small queue asks for.
+        window = max(self._queue_size(), layout.window // 8, min(layout.window, 256))
+        return dataclasses.replace(layout, window=min(window, _LARGEST_WINDOW))
+
+    def _first_position(self, plan: Plan, layout: Layout) -> int:
+        """With an index the original starts anywhere, which loops that break off early rely on.
+
+        A shuffled order does so by itself. A finite mix must start at its beginning, because its
+        weights hold only until a split ends.
+        """
+        is_finite_mix = len(self.splits) > 1 and not self.infinite
+        if layout.mode != "offsets" or layout.shuffle or is_finite_mix or not plan.records:
+            return 0
+        return layout.key(Use.ROTATION) % plan.records
+
+    def _run(self, plan: Plan, layout: Layout, seat: Seat, position: int) -> Iterator[Any]:
+        start = Checkpoint(layout, layout.epoch, position)
+        decode = functools.partial(self.decode, plan.catalog)
+        engine = Engine(plan, start, seat, decode, stage=None, as_records=False)
+        if seat.worker == 0:
+            _warn_of_repeats(start.deal(plan, seat.ranks).repeats, seat.ranks)
+        try:
+            for item in engine.items(seat.worker):
+                if item.error:
+                    raise item.error
+                if item.data is not None:
+                    yield item.data
+        finally:
+            engine.close()
+
+
+def _warn_of_repeats(repeats: int, ranks: int) -> None:
+    if repeats:
+        warnings.warn(
+            f"This pass repeats {repeats} of the records, so that {ranks} ranks take equal steps. "
+            'For exact results, use tfrecord_stream.TFRecordStream with last_batch="pad".',
+            stacklevel=2,
+        )
