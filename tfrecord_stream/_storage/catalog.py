@@ -12,14 +12,15 @@ from typing import Any, Literal
 import numpy as np
 
 from .._arrays import Ints, bounds_of, ints
-from .._errors import StaleIndexError, UnfitError
-from .cursor import MAX_RECORD_BYTES
+from .._errors import Fault, StaleIndexError, UnfitError
+from .cursor import MAX_RECORD_BYTES, Cursor
 from .descriptors import Descriptors
 from .filesystem import FileSystem
 from .index_file import check_against_data, decode_index, stale
 from .info import Info
 from .parallel import map_parallel, progress_bar, usable_cores
 from .published import IndexPlace, Published, find_published
+from .recount import fit_to_count
 from .remote import is_url, shown
 from .scan import Scan, cached, scan
 from .sniff import Compression, sniff
@@ -34,11 +35,15 @@ class _Strings:
     """Strings in two arrays: reference counts would copy a list's pages in every forked worker."""
 
     def __init__(self, strings: Iterable[str]) -> None:
-        encoded = [os.fsencode(string) for string in strings]
-        self._text, self._bounds = b"".join(encoded), bounds_of([len(each) for each in encoded])
+        self._text = os.fsencode("\0".join([*strings, ""]))
+        ends = np.flatnonzero(np.frombuffer(self._text, dtype=np.uint8) == 0)
+        self._bounds = np.append(0, ends + 1)
 
     def __getitem__(self, index: int) -> str:
-        return os.fsdecode(self._text[self._bounds[index] : self._bounds[index + 1]])
+        return os.fsdecode(self._text[self._bounds[index] : self._bounds[index + 1] - 1])
+
+    def tolist(self) -> list[str]:
+        return os.fsdecode(self._text).split("\0")[:-1]
 
 
 class Catalog:
@@ -70,6 +75,7 @@ class Catalog:
         self._index_paths = _Strings([])
         self._offsets: OrderedDict[int, Ints] = OrderedDict()
         self._offset_bytes = 0
+        self._faults: dict[int, dict[int, Fault]] = {}
         if count:
             with contextlib.closing(Descriptors(filesystem)) as descriptors:
                 self._count(infos, find_published(infos, index, filesystem), count, descriptors)
@@ -82,6 +88,9 @@ class Catalog:
 
     def info(self, file: int) -> Info:
         return Info(self._paths[file], int(self.sizes[file]), int(self._versions[file]))
+
+    def paths(self) -> list[str]:
+        return self._paths.tolist()
 
     def records(self, file: int) -> int:
         assert self.record_bounds is not None
@@ -100,12 +109,17 @@ class Catalog:
         if offsets is None:
             offsets = self._read_index(file, descriptors)
             if offsets is None:
-                offsets = self._scan(file, descriptors).offsets
-            assert offsets is not None
+                offsets, faults = fit_to_count(self._scan(file, descriptors), self.records(file))
+                if faults:
+                    self._faults[file] = faults
             if len(offsets) - 1 != self.records(file):
                 raise self.miscounted(file, f"{len(offsets) - 1:,}")
             self._remember(file, offsets)
         return offsets
+
+    def faults(self, file: int) -> dict[int, Fault]:
+        """By record, the damage that came to light with the file's `offsets`."""
+        return self._faults.get(file, {})
 
     def miscounted(self, file: int, found: str) -> StaleIndexError:
         info = self.info(file)
@@ -121,28 +135,24 @@ class Catalog:
     ) -> None:
         threads = 16 if self.is_remote else min(usable_cores(), 16)
         self._index_paths = _Strings(each.index_path for each in published)
-        agree = [
-            each.compression if self._declared in (None, each.compression) else None
-            for each in published
-        ]
-        self._compressions[:] = [_COMPRESSIONS.index(known) for known in agree]
-        unpublished = [
-            n for n, each in enumerate(published) if each.records is None and not each.index_path
-        ]
-        if count == "auto" and not self._is_cheap(unpublished, descriptors):
+        self._compressions[:] = [_COMPRESSIONS.index(each.compression) for each in published]
+        is_plain = self._compressions == _COMPRESSIONS.index("none")
+        if self._declared:
+            for file in np.flatnonzero(self._compressions).tolist():
+                if published[file].compression != self._declared:
+                    sniff(descriptors, infos[file], self._declared)
+        unknown = [n for n, each in enumerate(published) if each.records is None]
+        if count == "auto" and not self._is_cheap(unknown, descriptors, threads):
             return
         if self._needs_offsets:
-            map_parallel(
-                lambda file: self._require_plain(file, descriptors), range(len(self)), threads
-            )
+            doubtful = np.flatnonzero(~is_plain).tolist()
+            map_parallel(lambda file: self._require_plain(file, descriptors), doubtful, threads)
         counts = ints([each.records or 0 for each in published])
-        # What has no index is scanned when it is first read, unless that means a download.
-        self.has_offsets[:] = [
-            each.compression == "none"
-            and bool(each.index_path or self._needs_offsets or not is_url(info.path))
-            for info, each in zip(infos, published, strict=True)
-        ]
-        unknown = [n for n, each in enumerate(published) if each.records is None]
+        self.has_offsets[:] = is_plain
+        if self.is_remote and not self._needs_offsets:
+            # What has no index is scanned when it is first read, unless that means a download.
+            pairs = zip(infos, published, strict=True)
+            self.has_offsets &= [bool(p.index_path) or not is_url(info.path) for info, p in pairs]
         damage: dict[int, str] = {}
 
         def count_one(file: int) -> None:
@@ -154,6 +164,8 @@ class Catalog:
                 else Scan(len(offsets) - 1, offsets)
             )
             counts[file], self.has_offsets[file] = result.records, is_plain
+            if result.faults and is_plain:
+                self._faults[file] = dict(result.faults)
             if result.offsets is not None:
                 self._remember(file, result.offsets)
             if result.damage:
@@ -163,12 +175,20 @@ class Catalog:
         with progress_bar("Counting records", int(self.sizes[unknown].sum())) as bar:
             map_parallel(count_one, unknown, threads)
         self.record_bounds = bounds_of(counts)
+        # No pass opens a file without records, so none would find that count to be wrong.
+        hollow = np.flatnonzero((counts == 0) & (self.sizes > 0)).tolist()
+        map_parallel(lambda file: self._require_empty(file, descriptors), hollow, threads)
         if damage:
             warnings.warn(
                 f"{len(damage)} of the {len(self)} files have damage that a pass will meet. "
                 f"The first is {damage[min(damage)]}",
                 stacklevel=5,
             )
+
+    def _require_empty(self, file: int, descriptors: Descriptors) -> None:
+        compression, limit = self.compression(file, descriptors), self.max_record_bytes
+        if next(Cursor(descriptors, self.info(file), compression, limit).blocks(1), None):
+            raise self.miscounted(file, "more")
 
     def _require_plain(self, file: int, descriptors: Descriptors) -> None:
         if (compression := self.compression(file, descriptors)) != "none":
@@ -178,16 +198,19 @@ class Catalog:
                 "convert`, or use TFRecordStream(shuffle=True)."
             )
 
-    def _is_cheap(self, files: list[int], descriptors: Descriptors) -> bool:
+    def _is_cheap(self, files: list[int], descriptors: Descriptors, threads: int) -> bool:
+        """Whether these files, which have no published count, can be counted quickly."""
         if self.sizes[files].sum() <= CHEAP_SCAN_BYTES:
             return True
-        costly = 0
-        for file in files:
-            if is_url(self._paths[file]) or self.compression(file, descriptors) != "none":
-                costly += int(self.sizes[file])
-            if costly > CHEAP_SCAN_BYTES:
-                return False
-        return True
+        is_download = {n: is_url(self._paths[n]) and not self._index_paths[n] for n in files}
+        costly = int(self.sizes[[n for n in files if is_download[n]]].sum())
+        # An index says nothing about a compressed file, so the rest are judged by their content.
+        rest = [n for n in files if not is_download[n]]
+        while rest and costly <= CHEAP_SCAN_BYTES:
+            group, rest = rest[:256], rest[256:]
+            kinds = map_parallel(lambda file: self.compression(file, descriptors), group, threads)
+            costly += int(self.sizes[group][[kind != "none" for kind in kinds]].sum())
+        return costly <= CHEAP_SCAN_BYTES
 
     def _read_index(self, file: int, descriptors: Descriptors) -> Ints | None:
         path, info = self._index_paths[file], self.info(file)
@@ -204,7 +227,10 @@ class Catalog:
 
     def _scan(self, file: int, descriptors: Descriptors) -> Scan:
         info, compression = self.info(file), self.compression(file, descriptors)
-        return cached(info, lambda: scan(descriptors, info, compression, self.max_record_bytes))
+        limit = self.max_record_bytes
+        # Only the scan of a compressed file stops at a record above the limit.
+        variant = "" if compression == "none" else f"{compression} {limit}"
+        return cached(info, lambda: scan(descriptors, info, compression, limit), variant)
 
     def _remember(self, file: int, offsets: Ints) -> None:
         if self._offsets.setdefault(file, offsets) is offsets:

@@ -8,14 +8,15 @@ from typing import NamedTuple
 
 from .._arrays import Ints, ints
 from .._codec import codec
-from .._codec.frames import explain_span, frame_size, header
+from .._codec.frames import explain_span, frame_size
 from .._codec.interface import FRAME_OVERHEAD, HEADER_SIZE
-from .._errors import CorruptRecordError, Fault, damage
+from .._errors import CorruptRecordError, Fault, StaleIndexError, damage
 from .descriptors import Descriptors
 from .inflate import Inflater
 from .info import Info
 from .remote import is_url, shown
-from .sniff import Compression
+from .resync import next_frame
+from .sniff import HEAD_SIZE, Compression, detect
 
 MAX_RECORD_BYTES = 1 << 30
 _LARGEST_READ = 1 << 20
@@ -109,20 +110,33 @@ class Cursor:
         if not left:
             self._has_ended = True
         elif size is None or size > left:
-            span = left if size else self._next_frame(rest[:HEADER_SIZE]) - self.offset
+            if not self.offset:
+                self._require_plain()
+            end = self._info.size if size else next_frame(self._fetch, self.offset, self._info.size)
+            span = end - self.offset
             start = self._fetch(self.offset, min(span, HEADER_SIZE))
             return self._pass_over(span, explain_span(start, span, ends_file=True))
         elif size - FRAME_OVERHEAD > self._limit:
             return self._pass_over(size, too_large(size, self._limit))
         elif keep or max(size, typical) < _WORTH_HOPPING or not self._is_local:
-            self._hold(
-                self._fetch(self.offset, max(size + HEADER_SIZE, wanted, self._smallest_read))
-            )
+            wanted = max(size + HEADER_SIZE, wanted, self._smallest_read)
+            # Joining costs a copy: more than reading a local file again, less than a download.
+            kept = b"" if self._is_local else rest
+            self._hold(kept + self._fetch(self.offset + len(kept), wanted - len(kept)))
         elif size == HEADER_SIZE:
             self._hold(self._fetch(self.offset, HEADER_SIZE))
         else:
             return self._pass_over(size, None)
         return None
+
+    def _require_plain(self) -> None:
+        """A published count may have spared the file from being sniffed."""
+        path = shown(self._info.path)
+        if (found := detect(self._fetch(0, HEAD_SIZE), path)) not in (None, "none"):
+            raise StaleIndexError(
+                f"{path} is compressed with {found}, but its published count is for a plain file. "
+                "Run `tfrecord-stream index --force` on it."
+            )
 
     def _inflate(
         self, inflater: Inflater, rest: bytes, size: int | None, wanted: int
@@ -165,27 +179,3 @@ class Cursor:
     def _give_up(self, fault: Fault | None) -> Block | None:
         self._has_ended, self._inflater, self._buffer = True, None, b""
         return self._pass_over(0, fault) if fault else None
-
-    def _next_frame(self, broken: bytes) -> int:
-        """Where the next frame starts after a header that fails its checksum."""
-        # A payload may itself contain frames, so first try the lengths that one bad bit explains.
-        stated = int.from_bytes(broken[:8], "little")
-        flips = (stated ^ 1 << bit for bit in range(64))
-        length = next((each for each in flips if header(each)[8:] == broken[8:]), stated)
-        end = self.offset + length + FRAME_OVERHEAD
-        if any(broken) and end <= self._info.size:
-            whole = self._fetch(end, HEADER_SIZE)
-            if not whole or frame_size(whole) is not None:
-                return end
-        start = self.offset + 1
-        while len(chunk := self._fetch(start, _LARGEST_READ)) >= HEADER_SIZE:
-            found = codec().find_header(chunk, 0)
-            while found >= 0:
-                if (
-                    start + found + (frame_size(chunk[found : found + HEADER_SIZE]) or 0)
-                    <= self._info.size
-                ):
-                    return start + found
-                found = codec().find_header(chunk, found + 1)
-            start += len(chunk) - HEADER_SIZE + 1
-        return self._info.size

@@ -20,11 +20,13 @@ from .._arrays import Ints, equal_runs, ints
 from .._codec import codec
 from .filesystem import FileSystem
 from .info import Info
+from .parallel import map_parallel
 from .remote import is_url
 
 _MOST_OPEN = 64
 # How many files one native call reads from.
 _GROUP = 16
+_REQUESTS_AT_ONCE = 8
 # The kernel cuts longer advice down to about this.
 _LARGEST_ADVICE = 1 << 20
 
@@ -32,8 +34,11 @@ _LARGEST_ADVICE = 1 << 20
 class _Descriptor:
     """Closes when the last reference goes, so eviction cannot disturb a read in progress."""
 
-    def __init__(self, path: str) -> None:
-        self.number = os.open(path, os.O_RDONLY | os.O_CLOEXEC)
+    def __init__(self, info: Info) -> None:
+        try:
+            self.number = os.open(info.path, os.O_RDONLY | os.O_CLOEXEC)
+        except (FileNotFoundError, NotADirectoryError):
+            raise info.vanished() from None
         weakref.finalize(self, os.close, self.number).atexit = False
 
 
@@ -54,10 +59,8 @@ class Descriptors:
         if size <= 0:
             return b""
         if is_url(info.path):
-            data = self._remote.read(info, offset, size)
-            self._remote.require_unchanged(info)
-            return data
-        descriptor, data = self._descriptor(info.path), b""
+            return self._remote.read(info, offset, size, lambda: self._is_closed)
+        descriptor, data = self._descriptor(info), b""
         try:
             while len(data) < size:
                 part = os.pread(descriptor.number, size - len(data), offset + len(data))
@@ -73,24 +76,29 @@ class Descriptors:
 
     def read_into(self, buffer: NDArray[np.uint8], infos: Sequence[Info], ranges: Ints) -> None:
         """Reads rows of (index into `infos`, offset, size, start in `buffer`), sorted by file."""
+
+        def read_one(row: list[int]) -> None:
+            file, offset, size, start = row
+            buffer.data[start : start + size] = self.read(infos[file], offset, size)
+
+        if any(is_url(info.path) for info in infos):
+            map_parallel(read_one, ranges.tolist(), _REQUESTS_AT_ONCE)
+            return
         for group, place in equal_runs(ranges[:, 0] // _GROUP):
             rows, members = ranges[place], infos[group * _GROUP : (group + 1) * _GROUP]
-            if not any(is_url(info.path) for info in members):
-                held = [self._descriptor(info.path) for info in members]
-                numbered = rows.copy()
-                numbered[:, 0] = ints([each.number for each in held])[rows[:, 0] % _GROUP]
-                if codec().read_into(buffer, numbered) < 0:
-                    for info, descriptor in zip(members, held, strict=True):
-                        _require_unchanged(info, descriptor)
-                    continue
-            # This also finds the reason for a failure above.
-            for file, offset, size, start in rows.tolist():
-                buffer.data[start : start + size] = self.read(infos[file], offset, size)
+            held = [self._descriptor(info) for info in members]
+            numbered = rows.copy()
+            numbered[:, 0] = ints([each.number for each in held])[rows[:, 0] % _GROUP]
+            if codec().read_into(buffer, numbered) >= 0:
+                for row in rows.tolist():  # This finds the reason for the failure.
+                    read_one(row)
+            for info, descriptor in zip(members, held, strict=True):
+                _require_unchanged(info, descriptor)
 
     def will_need(self, info: Info, offset: int, size: int) -> None:
         """Has the kernel read a range sequentially, ahead of scattered reads from it."""
         if sys.platform == "linux" and size and not is_url(info.path):
-            descriptor = self._descriptor(info.path)
+            descriptor = self._descriptor(info)
             for start in range(offset, offset + size, _LARGEST_ADVICE):
                 length = min(_LARGEST_ADVICE, offset + size - start)
                 os.posix_fadvise(descriptor.number, start, length, os.POSIX_FADV_WILLNEED)
@@ -100,12 +108,13 @@ class Descriptors:
         self._is_closed = True
         self._open = OrderedDict()
 
-    def _descriptor(self, path: str) -> _Descriptor:
+    def _descriptor(self, info: Info) -> _Descriptor:
+        path = info.path
         with self._lock:
             if found := self._open.pop(path, None):
                 self._open[path] = found
                 return found
-        opened = _Descriptor(path)
+        opened = _Descriptor(info)
         with self._lock:
             pool = self._open
             pool[path] = opened

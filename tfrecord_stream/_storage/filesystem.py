@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import glob
 import os
-import posixpath
 import stat
 from collections.abc import Mapping
 from typing import Any
 
+from .globs import Listing, glob
 from .info import Info
 from .remote import Remote, is_url
 
@@ -32,21 +31,28 @@ class FileSystem:
                     "Restore that file, or remove the link."
                 ) from None
             return None
-        if not stat.S_ISREG(found.st_mode) and not stat.S_ISDIR(found.st_mode):
-            raise OSError(f"{path} is a pipe, socket or device. Copy its data into a file first.")
-        return Info(path, found.st_size, found.st_mtime_ns, stat.S_ISDIR(found.st_mode))
+        if stat.S_ISREG(found.st_mode):
+            return Info(path, found.st_size, found.st_mtime_ns, False)
+        if stat.S_ISDIR(found.st_mode):
+            return Info(path, found.st_size, found.st_mtime_ns, True)
+        raise OSError(f"{path} is a pipe, socket or device. Copy its data into a file first.")
 
-    def glob(self, pattern: str) -> dict[str, Info | None]:
+    def is_folder(self, path: str) -> bool:
+        if not is_url(path):
+            return os.path.isdir(path)
+        found = self.remote.info(path)
+        return found is not None and found.is_folder
+
+    def glob(self, pattern: str) -> Listing:
         """Each match, with its description if the listing came with one."""
-        if is_url(pattern):
-            return self.remote.glob(pattern)
-        return dict.fromkeys(glob.glob(pattern, recursive=True))
+        return glob(pattern, self)
 
-    def children(self, folder: str) -> dict[str, Info | None]:
+    def children(self, folder: str) -> Listing:
         """Like `glob`, for what lies directly in a folder."""
         if is_url(folder):
             return self.remote.children(folder)
-        return dict.fromkeys(posixpath.join(folder, name) for name in os.listdir(folder))
+        inside = folder.rstrip("/") + "/"
+        return {inside + name: None for name in os.listdir(folder)}
 
     def names(self, folder: str) -> set[str] | None:
         """What a folder holds: nothing if it is missing, and None if it cannot be listed."""

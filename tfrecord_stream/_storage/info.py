@@ -23,3 +23,9 @@ class Info(NamedTuple):
             f"({change if size != self.size else 'it was written to'}). Let the writer finish, "
             "run `tfrecord-stream index` if the file has an index, and create the dataset again."
         )
+
+    def vanished(self) -> StaleIndexError:
+        return StaleIndexError(
+            f"{self.path} was moved or removed after the dataset was created. Put it back, or "
+            "create the dataset again."
+        )

@@ -14,7 +14,8 @@ from typing import Any, TypeAlias
 from .._errors import UnfitError
 from .filesystem import FileSystem
 from .info import Info
-from .paths import expand, normalise, split
+from .parallel import map_parallel
+from .paths import expand, forms_of, normalise, split
 from .remote import is_url, shown
 from .tfds_info import read_splits
 
@@ -33,7 +34,9 @@ def list_sources(files: Files, filesystem: FileSystem) -> tuple[list[list[Info]]
     weighted = [(name, float(weight)) for name, weight in weighted if weight]
     if not weighted:
         raise ValueError("No source has a weight above 0. Give at least one a positive weight.")
-    sources = [_list_source(name, filesystem) for name, _ in weighted]
+    sources = []
+    for name, _ in weighted:  # A comprehension would shift the warnings' stack level.
+        sources.append(_list_source(name, filesystem))
     path, times = Counter(info.path for infos in sources for info in infos).most_common(1)[0]
     if times > 1:
         warnings.warn(
@@ -53,9 +56,10 @@ def _list_source(source: Any, filesystem: FileSystem) -> list[Info]:
         raise TypeError(f"{wrong[0]!r} is not a path. Name files, folders, globs or URLs.")
     if isinstance(source, set | frozenset):  # Each rank would see another order.
         specs.sort(key=os.fsdecode)
+    threads = 16 if is_url(os.fsdecode(specs[0])) else 1
+    expanded = map_parallel(lambda spec: expand(spec, filesystem), specs, threads)
     infos = []
-    for spec in specs:
-        found = expand(spec, filesystem)
+    for spec, found in zip(specs, expanded, strict=True):
         if len(found) > 1:
             _check_splits(normalise(spec), found, filesystem)
         infos += found
@@ -64,22 +68,25 @@ def _list_source(source: Any, filesystem: FileSystem) -> list[Info]:
 
 def _check_splits(spec: str, found: list[Info], filesystem: FileSystem) -> None:
     """Training on a folder's validation split by accident gives no other sign."""
-    folders = list(dict.fromkeys(split(info.path)[0] for info in found))
-    if found[0].path.startswith(spec.rstrip("/") + "/"):
-        for folder in folders:
-            splits = read_splits(folder, filesystem) or {}
-            if len(splits) > 1:
-                raise UnfitError(
-                    f"{shown(folder)} holds the splits {', '.join(splits)}. "
-                    f"Choose one: tfs.tfds({shown(folder)!r}, {next(iter(splits))!r})."
-                )
-    # Names differ only in their digits, so even 100,000 of them have few forms.
-    no_digits = str.maketrans("0123456789", " " * 10)
-    shared = len(os.path.commonpath(folders).split("/")) + is_url(spec)
-    forms = {info.path.split("/", shared)[-1].translate(no_digits) for info in found}
-    names = {tuple(_SPLIT.findall(form.lower())) for form in forms} - {()}
+    paths = [info.path for info in found]
+    folders = list(dict.fromkeys([path.rpartition("/")[0] or "/" for path in paths]))
+    is_folder = paths[0].startswith(spec.rstrip("/") + "/")
+    tfds_splits = {folder: read_splits(folder, filesystem) or {} for folder in folders}
+    for folder, splits in tfds_splits.items():
+        if is_folder and len(splits) > 1:
+            raise UnfitError(
+                f"{shown(folder)} holds the splits {', '.join(splits)}. "
+                f"Choose one: tfs.tfds({shown(folder)!r}, {next(iter(splits))!r})."
+            )
+    shared = len(os.path.commonpath(folders).rstrip("/").split("/")) + is_url(spec)
+    forms = (form.split("/", shared)[-1].lower() for form in forms_of(paths))
+    names = {"/".join(_SPLIT.findall(form)) for form in forms} - {""}
+    if any(tfds_splits.values()):
+        chosen = {split(path)[1] for path in paths}
+        every = (pair for splits in tfds_splits.values() for pair in splits.items())
+        names = {name for name, shards in every if not chosen.isdisjoint(shards)} or names
     if len(names) > 1:
-        listed = ", ".join(sorted({"/".join(name) for name in names}))
+        listed = ", ".join(sorted(names))
         warnings.warn(
             f"{shown(spec)} seems to hold several splits ({listed}), which are read as one. "
             "Name one split with a glob, or pass a list of globs if you mean them all.",

@@ -18,6 +18,7 @@ from .sniff import Compression
 MANIFEST_NAME = "manifest.json"
 _FORMAT = "tfrecord-stream manifest"
 _VERSION = 1
+_COMPRESSIONS: dict[str, Compression] = {"none": "none", "gzip": "gzip", "zlib": "zlib"}
 
 
 class Entry(NamedTuple):
@@ -35,7 +36,7 @@ def read_manifest(folder: str, filesystem: FileSystem) -> dict[str, Entry]:
     if text is None:
         return {}
     try:
-        document = json.loads(text)
+        document = json.loads(text, object_hook=_entry_if_valid)
         if document["format"] != _FORMAT:
             raise ValueError("another format")
         if document["version"] != _VERSION:
@@ -43,7 +44,11 @@ def read_manifest(folder: str, filesystem: FileSystem) -> dict[str, Entry]:
                 f"{shown(path)} has version {document['version']}, and this release reads version "
                 f"{_VERSION}. Upgrade tfrecord-stream."
             )
-        return {name: _entry(fields) for name, fields in document["files"].items()}
+        entries: dict[str, Entry] = document["files"]
+        for name, entry in entries.items():
+            if type(entry) is not Entry:
+                raise ValueError(f"the entry of {name} is {entry}")
+        return entries
     except (ValueError, KeyError, TypeError, AttributeError) as error:
         raise StaleIndexError(
             f"{shown(path)} is not a valid manifest ({type(error).__name__}: {error}). "
@@ -70,12 +75,17 @@ def encode_manifest(entries: Mapping[str, Entry | None]) -> bytes:
     return f'{{"format": "{_FORMAT}", "version": {_VERSION}, "files": {{\n{lines}\n}}}}\n'.encode()
 
 
-def _entry(fields: dict[str, Any]) -> Entry:
-    entry = Entry(fields["bytes"], fields["records"], fields["compression"], fields["stamp"])
-    are_whole = type(entry.bytes) is int and type(entry.records) is int
-    if not are_whole or entry.records < 0 or entry.compression not in ("none", "gzip", "zlib"):
-        raise ValueError(f"the entry {fields}")
-    return entry
+def _entry_if_valid(fields: dict[str, Any]) -> Entry | dict[str, Any]:
+    """Converts each entry as it is parsed, so that its dict need not be kept."""
+    try:
+        size, records = fields["bytes"], fields["records"]
+        compression = _COMPRESSIONS[fields["compression"]]
+    except (KeyError, TypeError):
+        return fields
+    # No compression fits more records into a byte, and a wild count must not become an array.
+    if type(size) is int and type(records) is int and 0 <= records <= 128 * size:
+        return Entry(size, records, compression, fields.get("stamp", 0))
+    return fields
 
 
 @contextlib.contextmanager

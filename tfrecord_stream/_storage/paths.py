@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import os
-import posixpath
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from urllib.parse import unquote
 
 from .filesystem import FileSystem
+from .globs import Listing, has_wildcard, identity, is_private
 from .info import Info
 from .parallel import map_parallel
 from .remote import is_http, is_url, shown
@@ -19,9 +19,14 @@ _METADATA_SUFFIXES = (
     *(".json", ".txt", ".md", ".csv", ".tsv", ".yaml", ".yml", ".pbtxt"),
     *(".crc", ".md5", ".sha1", ".sha256", ".log", ".lock"),
 )
-_METADATA_NAMES = frozenset({"readme", "license", "licence", "notice", "md5sums", "sha256sums"})
-_SHARDED = re.compile(r"(.*)@([1-9]\d*|\*)(\.[^/@]*)?", re.DOTALL)
-_DIGITS = re.compile(r"(\d+)")
+_METADATA_NAMES = frozenset(
+    {"readme", "license", "licence", "notice", "md5sums", "sha256sums", "thumbs.db", "desktop.ini"}
+)
+_SHARDED = re.compile(r"(.*)@([1-9][0-9]*|\*)(\.[^/@]*)?", re.DOTALL)
+_DIGITS = re.compile(r"([0-9]+)")
+_DIGITS_TO_ZERO = bytes.maketrans(b"123456789", b"0" * 9)
+# More than any dataset has, so a larger N in name@N is a mistake.
+_MOST_SHARDS = 10_000_000
 
 
 def normalise(path: str | os.PathLike[str]) -> str:
@@ -29,12 +34,21 @@ def normalise(path: str | os.PathLike[str]) -> str:
     text = os.fsdecode(path)
     if text.startswith("file://"):
         text = unquote(text.removeprefix("file://"))
-    return text if is_url(text) else os.path.abspath(os.path.expanduser(text))
+    if is_url(text):
+        return text
+    # After a link, ".." leads to the parent of its target, which abspath does not know.
+    before, dots, after = (os.path.expanduser(text) + "/").rpartition("/../")
+    if dots and os.path.realpath(before + dots) != os.path.realpath(os.path.abspath(before + dots)):
+        return os.path.abspath(f"{os.path.realpath(before + dots)}/{after}")
+    return os.path.abspath(before + dots + after)
 
 
 def split(path: str) -> tuple[str, str]:
     """The folder and the name."""
-    folder, _, name = (path.partition("?")[0] if is_http(path) else path).rpartition("/")
+    if path[:1] == "h" and is_http(path):
+        folder, _, name = path.partition("?")[0].rpartition("/")
+        return folder, unquote(name)
+    folder, _, name = path.rpartition("/")
     return folder or "/", name
 
 
@@ -43,18 +57,15 @@ def expand(spec: str | os.PathLike[str], filesystem: FileSystem) -> list[Info]:
     if not os.fspath(spec):
         raise FileNotFoundError("The path is empty. Name a file, a folder or a glob.")
     path = normalise(spec)
-    sharded = _SHARDED.fullmatch(path)
-    is_glob = any(sign in shown(path) for sign in "*?[")
-    found = None if is_url(path) and (sharded or is_glob) else filesystem.info(path)
+    found = describe_literal(path, filesystem)
     if found and not found.is_folder:
         return [found]
     if found:
-        files = list(_walk(filesystem.children(path), filesystem, {_identity(path)}))
-    elif sharded and sharded[2] != "*":
-        return _shards(sharded[1], int(sharded[2]), sharded[3] or "", filesystem)
-    elif sharded or is_glob:
-        pattern = f"{sharded[1]}-*-of-*{sharded[3] or ''}" if sharded else _glob_of(spec, path)
-        files = list({info.path: info for info in _matches(pattern, filesystem)}.values())
+        files = _walk(_public_children(path, filesystem), filesystem, {identity(path)})
+    elif sharded := _SHARDED.fullmatch(path):
+        return _shards(sharded[1], sharded[2], sharded[3] or "", filesystem)
+    elif has_wildcard(os.fsdecode(spec)):
+        files = _walk(filesystem.glob(path), filesystem, set())
     else:
         raise FileNotFoundError(f"{shown(path)} does not exist. Check the path.")
     if not files:
@@ -62,7 +73,18 @@ def expand(spec: str | os.PathLike[str], filesystem: FileSystem) -> list[Info]:
             f"No data file {'is in' if found else 'matches'} {shown(path)}. Check the path; "
             "hidden, _*, index and metadata files are left out unless named in full."
         )
-    return sorted(files, key=lambda info: natural_key(info.path))
+    is_aligned = len(forms_of(files)) == 1  # Then the plain order is the natural one.
+    return [files[path] for path in sorted(files, key=None if is_aligned else natural_key)]
+
+
+def describe_literal(path: str, filesystem: FileSystem) -> Info | None:
+    """What exists under this very name, which may also be a pattern."""
+    if not is_url(path) or not (has_wildcard(path) or _SHARDED.fullmatch(path)):
+        return filesystem.info(path)
+    try:
+        return None if "*" in path else filesystem.info(path)
+    except PermissionError:  # Buckets answer 403 for what is not there.
+        return None
 
 
 def natural_key(path: str) -> tuple[str, str]:
@@ -72,73 +94,75 @@ def natural_key(path: str) -> tuple[str, str]:
     return "".join(parts), path
 
 
+def forms_of(paths: Iterable[str]) -> set[str]:
+    """The paths with every digit made 0. Even 100,000 shards have few forms."""
+    joined = os.fsencode("\0".join(paths)).translate(_DIGITS_TO_ZERO)
+    return set(map(os.fsdecode, set(joined.split(b"\0"))))
+
+
 def shard_name(base: str, index: int, count: int, suffix: str = "") -> str:
     width = max(5, len(str(count)))
-    return f"{base}-{index:0{width}}-of-{count:0{width}}{suffix}"
+    return f"{base}-{str(index).zfill(width)}-of-{str(count).zfill(width)}{suffix}"
 
 
 def describe_all(paths: Iterable[str], filesystem: FileSystem) -> list[Info | None]:
     listed = list(paths)
     if listed and is_url(listed[0]):
         return map_parallel(filesystem.info, listed, threads=16)
-    return [filesystem.info(path) for path in listed]
+    return list(map(filesystem.info, listed))
 
 
-def _glob_of(spec: str | os.PathLike[str], path: str) -> str:
-    """The pattern, with any brackets in the working folder's own name made literal."""
-    if is_url(path) or os.path.isabs(os.path.expanduser(spec)):
-        return path
-    here = re.sub(r"([*?[])", r"[\1]", os.getcwd())
-    return os.path.normpath(os.path.join(here, spec))
-
-
-def _shards(base: str, count: int, suffix: str, filesystem: FileSystem) -> list[Info]:
+def _shards(base: str, number: str, suffix: str, filesystem: FileSystem) -> list[Info]:
+    spec = f"{shown(base)}@{number}{suffix}"
+    count = _shard_count(base, suffix, filesystem) if number == "*" else int(number)
+    if count > _MOST_SHARDS:
+        raise FileNotFoundError(f"{spec} does not exist. Check the path.")
     paths = [shard_name(base, index, count, suffix) for index in range(count)]
     found = describe_all(paths, filesystem)
     missing = [path for path, info in zip(paths, found, strict=True) if info is None]
     if missing:
         raise FileNotFoundError(
-            f"{len(missing)} of the {count} shards of {shown(base)}@{count}{suffix} are missing, "
+            f"{len(missing)} of the {count} shards of {spec} are missing, "
             f"such as {shown(missing[0])}. Copy them, or name the ones you have with a glob."
         )
     return [info for info in found if info]
 
 
-def _matches(pattern: str, filesystem: FileSystem) -> Iterator[Info]:
-    # Only the parts that a wildcard chose can be hidden or private.
-    fixed = re.split(r"[*?[]", pattern, maxsplit=1)[0]
-    depth = fixed.count("/") + (posixpath.basename(fixed)[:1] in ("_", "."))
-    listing = {
-        path: info
-        for path, info in filesystem.glob(pattern).items()
-        if not any(part.startswith(("_", ".")) for part in path.split("/")[depth:])
-    }
-    return _walk(listing, filesystem, set(), are_names_checked=True)
+def _shard_count(base: str, suffix: str, filesystem: FileSystem) -> int:
+    folder, name = split(base)
+    shard = re.compile(rf"{re.escape(name)}-[0-9]{{5,}}-of-([0-9]{{5,}}){re.escape(suffix)}")
+    matches = (shard.fullmatch(split(path)[1]) for path in filesystem.glob(f"{folder}/{name}-*"))
+    counts = sorted({int(match[1]) for match in matches if match} - {0})
+    if len(counts) != 1:
+        found = f"sets of {' and '.join(map(str, counts))} shards" if counts else "no shard"
+        raise FileNotFoundError(
+            f"{shown(base)}@*{suffix} matches {found}. Check the path, or write N in place of *."
+        )
+    return counts[0]
 
 
-def _walk(
-    listing: dict[str, Info | None],
-    filesystem: FileSystem,
-    seen: set[str],
-    are_names_checked: bool = False,
-) -> Iterator[Info]:
-    wanted = {}
-    for path, info in listing.items():
-        name = path.rstrip("/").rpartition("/")[2].lower()
-        is_private = not are_names_checked and name.startswith(("_", "."))
-        if not (is_private or name.endswith(_METADATA_SUFFIXES) or name in _METADATA_NAMES):
-            wanted[path] = info
-    undescribed = [path for path, info in wanted.items() if info is None]
-    wanted.update(zip(undescribed, describe_all(undescribed, filesystem), strict=True))
-    for path, info in sorted(wanted.items()):
+def _public_children(folder: str, filesystem: FileSystem) -> Listing:
+    start = len(folder.rstrip("/")) + 1
+    children = filesystem.children(folder).items()
+    return {path: info for path, info in children if not is_private(path[start:])}
+
+
+def _walk(listing: Listing, filesystem: FileSystem, seen: set[str]) -> dict[str, Info]:
+    """The data files in a listing and in its folders."""
+    undescribed = [path for path, info in listing.items() if not info and not _is_metadata(path)]
+    described = [info for info in listing.values() if info and not _is_metadata(info.path)]
+    for path, info in zip(undescribed, describe_all(undescribed, filesystem), strict=True):
         if info is None:
             raise FileNotFoundError(f"{shown(path)} was listed but is gone. Try again.")
-        if not info.is_folder:
-            yield info
-        elif (identity := _identity(path)) not in seen:  # Links may form a loop.
-            seen.add(identity)
-            yield from _walk(filesystem.children(path), filesystem, seen)
+        described.append(info)
+    files = {info.path: info for info in described if not info.is_folder}
+    for folder in sorted(info.path for info in described if info.is_folder):
+        if (real := identity(folder)) not in seen:  # Links may form a loop.
+            seen.add(real)
+            files.update(_walk(_public_children(folder, filesystem), filesystem, seen))
+    return files
 
 
-def _identity(folder: str) -> str:
-    return folder.rstrip("/") if is_url(folder) else os.path.realpath(folder)
+def _is_metadata(path: str) -> bool:
+    name = path.rpartition("/")[2].lower()
+    return name in _METADATA_NAMES or ("." in name and name.endswith(_METADATA_SUFFIXES))

@@ -2,19 +2,24 @@
 
 from __future__ import annotations
 
+import contextlib
+import itertools
+import operator
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple, TypeAlias
 
+from .descriptors import Descriptors
 from .filesystem import FileSystem
+from .globs import has_wildcard
 from .index_file import INDEX_FOLDER, stale
 from .info import Info
 from .listing import Path
 from .manifest import MANIFEST_NAME, Entry, read_manifest
-from .paths import INDEX_SUFFIXES, natural_key, normalise, split
-from .remote import shown
-from .sniff import Compression
+from .paths import INDEX_SUFFIXES, describe_literal, natural_key, normalise, split
+from .remote import is_http, shown
+from .sniff import Compression, sniff
 from .tfds_info import INFO_NAME, read_splits
 
 IndexPlace: TypeAlias = Path | Sequence[Path] | None
@@ -27,31 +32,51 @@ class Published(NamedTuple):
     index_path: str = ""
 
 
+_NOTHING = Published()
+
+
 def find_published(infos: list[Info], place: IndexPlace, filesystem: FileSystem) -> list[Published]:
     """What is published of each file. An index file is only located here, not read."""
     finder = _Finder(filesystem)
     if place is None:
-        return [finder.beside(info) for info in infos]
+        return [each for group in _by_folder(infos) for each in finder.beside(*group)]
     if not isinstance(place, str | os.PathLike):
         found = _paired([normalise(path) for path in place], infos, "the list passed as index")
-    elif "{" in (pattern := normalise(place)):
+    elif "{}" in (pattern := normalise(place)):
         found = [finder.by_pattern(info, pattern) for info in infos]
-    elif (described := filesystem.info(pattern)) and described.is_folder:
-        found = [finder.in_folder(info, pattern.rstrip("/")) for info in infos]
     else:
-        matches = [pattern] if described else sorted(filesystem.glob(pattern), key=natural_key)
-        found = _by_name(matches, infos) or _paired(matches, infos, shown(pattern))
+        pattern = pattern.removesuffix(f"/{MANIFEST_NAME}")
+        described = describe_literal(pattern, filesystem)
+        # A web server may hide a folder and still serve what is in it.
+        is_hidden = not described and is_http(pattern) and not has_wildcard(pattern)
+        if is_hidden or (described and described.is_folder):
+            names = [split(info.path)[1] for info in infos]
+            found = finder.in_folder(pattern.rstrip("/"), names, infos)
+        else:
+            matches = [pattern] if described else sorted(filesystem.glob(pattern), key=natural_key)
+            found = _by_name(matches, infos) or _paired(matches, infos, shown(pattern))
     for info, published in zip(infos, found, strict=True):
-        if published == Published():
+        if published is _NOTHING:
             raise FileNotFoundError(
-                f"index={place!r} has no index for {shown(info.path)}. Write one with "
+                f"index={shown(str(place))!r} has no index for {shown(info.path)}. Write one with "
                 "`tfrecord-stream index FILES --out FOLDER`, or leave the argument out."
             )
     return found
 
 
+def _by_folder(infos: list[Info]) -> Iterator[tuple[str, list[str], list[Info]]]:
+    """Each run of files that share a folder: the folder, their names and their descriptions."""
+    start = 0
+    places = map(split, [info.path for info in infos])
+    for folder, run in itertools.groupby(places, key=operator.itemgetter(0)):
+        names = [name for _, name in run]
+        yield folder, names, infos[start : start + len(names)]
+        start += len(names)
+
+
 def _stems(name: str) -> list[str]:
-    return list(dict.fromkeys([name, _DATA_SUFFIX.sub("", name)]))
+    suffix = _DATA_SUFFIX.search(name)
+    return [name, name[: suffix.start()]] if suffix else [name]
 
 
 def _index_names(name: str) -> list[str]:
@@ -81,36 +106,53 @@ class _Finder:
     def __init__(self, filesystem: FileSystem) -> None:
         self._filesystem = filesystem
         self._listings: dict[str, set[str] | None] = {}
+        self._indexed: dict[str, bool] = {}
         self._manifests: dict[str, dict[str, Entry]] = {}
         self._tfds_counts: dict[str, dict[str, int]] = {}
 
-    def beside(self, info: Info) -> Published:
-        folder, name = split(info.path)
-        if self._may_hold(folder, INDEX_FOLDER):
-            ours = self.in_folder(info, f"{folder}/{INDEX_FOLDER}")
-            if ours != Published():
-                return ours
+    def beside(self, folder: str, names: list[str], infos: list[Info]) -> list[Published]:
+        ours = self.in_folder(f"{folder}/{INDEX_FOLDER}", names, infos)
+        return [
+            self._foreign(folder, name) if found is _NOTHING else found
+            for name, found in zip(names, ours, strict=True)
+        ]
+
+    def _foreign(self, folder: str, name: str) -> Published:
+        """What other tools left beside a file."""
         if folder not in self._tfds_counts:
             is_tfds = self._may_hold(folder, INFO_NAME)
             splits = (read_splits(folder, self._filesystem) if is_tfds else None) or {}
             self._tfds_counts[folder] = {k: n for each in splits.values() for k, n in each.items()}
         records = self._tfds_counts[folder].get(name)
-        index_path = self._first(folder, _index_names(name))
+        index_path = self._first(folder, _index_names(name)) if self._has_indexes(folder) else ""
         return Published(records, None if records is None else "none", index_path)
 
-    def in_folder(self, info: Info, folder: str) -> Published:
-        name = split(info.path)[1]
+    def in_folder(self, folder: str, names: list[str], infos: list[Info]) -> list[Published]:
         if folder not in self._manifests:
             is_there = self._may_hold(folder, MANIFEST_NAME)
             self._manifests[folder] = read_manifest(folder, self._filesystem) if is_there else {}
-        entry = self._manifests[folder].get(name)
-        if entry is None:
-            return Published(index_path=self._first(folder, _index_names(name)))
-        if entry.bytes != info.size:
-            cause = f"the file had {entry.bytes:,} bytes when it was indexed, and has {info.size:,}"
-            raise stale(f"{folder}/{MANIFEST_NAME}", info, cause)
-        has_index = entry.compression == "none" and self._may_hold(folder, f"{name}.idx")
-        return Published(entry.records, entry.compression, f"{folder}/{name}.idx" * has_index)
+        manifest, listing = self._manifests[folder], self._names(folder)
+        if listing is not None and not listing:
+            return [_NOTHING] * len(names)
+        found = []
+        for name, info in zip(names, infos, strict=True):
+            if (entry := manifest.get(name)) is None:
+                path = self._first(folder, _index_names(name), is_expected=bool(manifest))
+                found.append(Published(index_path=path) if path else _NOTHING)
+                continue
+            size, records, compression, _ = entry
+            if size != info.size:
+                raise self._resized(folder, info, size)
+            has_index = compression == "none" and (listing is None or f"{name}.idx" in listing)
+            path = f"{folder}/{name}.idx" if has_index else ""
+            found.append(Published(records, compression, path))
+        return found
+
+    def _resized(self, folder: str, info: Info, size: int) -> Exception:
+        with contextlib.closing(Descriptors(self._filesystem)) as descriptors:
+            sniff(descriptors, info)  # Such as a Git LFS pointer, which no new index would mend.
+        cause = f"the file had {size:,} bytes when it was indexed, and has {info.size:,}"
+        return stale(f"{folder}/{MANIFEST_NAME}", info, cause)
 
     def by_pattern(self, info: Info, pattern: str) -> Published:
         name = split(info.path)[1]
@@ -118,22 +160,31 @@ class _Finder:
             folder, index_name = split(pattern.replace("{}", stem))
             if found := self._first(folder, [index_name], is_expected=True):
                 return Published(index_path=found)
-        return Published()
+        return _NOTHING
 
-    def _may_hold(self, folder: str, name: str) -> bool:
+    def _names(self, folder: str) -> set[str] | None:
         if folder not in self._listings:
             self._listings[folder] = self._filesystem.names(folder)
-        names = self._listings[folder]
+        return self._listings[folder]
+
+    def _has_indexes(self, folder: str) -> bool:
+        if folder not in self._indexed:
+            names = self._names(folder)
+            self._indexed[folder] = names is None or any(n.endswith(INDEX_SUFFIXES) for n in names)
+        return self._indexed[folder]
+
+    def _may_hold(self, folder: str, name: str) -> bool:
+        names = self._names(folder)
         return names is None or name in names
 
     def _first(self, folder: str, names: list[str], is_expected: bool = False) -> str:
+        listing = self._names(folder)
         for name in names:
-            is_possible = self._may_hold(folder, name)
-            if is_possible and (self._listings[folder] is not None or self._exists(folder, name)):
+            if self._exists(folder, name) if listing is None else name in listing:
                 return f"{folder}/{name}"
-        if self._listings[folder] is None and not is_expected:
+        if listing is None and not is_expected:
             # A web server cannot be listed. After one file without an index, stop asking.
-            self._listings[folder] = {INDEX_FOLDER}
+            self._listings[folder] = set()
         return ""
 
     def _exists(self, folder: str, name: str) -> bool:

@@ -16,6 +16,7 @@ from .catalog import Catalog
 from .cursor import Block, Cursor, too_large
 from .descriptors import Descriptors
 from .frames import BUFFER, FILE, OFFSET, RECORD, SIZE, START, Frames
+from .recount import lost_in
 
 # Reading this much that is not needed costs less than another request.
 _LOCAL_GAP = 2 << 10
@@ -47,7 +48,7 @@ class Reader:
         if missing := first + count - max(first, cursor.record):
             if not (fault := cursor.last_fault):
                 raise self.catalog.miscounted(file, f"{cursor.record:,}")
-            fault = fault._replace(cause=f"it lies beyond damage ({fault.cause})")
+            fault = lost_in(fault)
             nothing = np.zeros(missing + 1, dtype=np.int64)
             blocks.append(Block(b"", nothing, first + count - missing, cursor.offset, fault))
         if first + count < self.catalog.records(file):
@@ -77,13 +78,18 @@ class Reader:
         files = bounds.searchsorted(ids[order], side="right") - 1
         records = ids[order] - bounds[files]
         starts, ends, owners = np.empty((3, len(ids)), dtype=np.int64)
-        infos = []
+        infos, faults = [], {}
         for owner, (file, rows) in enumerate(equal_runs(files)):
             offsets, wanted = catalog.offsets(file, self.descriptors), records[rows]
             starts[rows], ends[rows], owners[rows] = offsets[wanted], offsets[1:][wanted], owner
             infos.append(catalog.info(file))
-        faults = {}
-        for row in np.flatnonzero(ends - starts - FRAME_OVERHEAD > catalog.max_record_bytes):
+            if known := catalog.faults(file):  # A damaged stretch may be huge, and is not read.
+                for row, record in enumerate(wanted.tolist(), rows.start):
+                    if record in known:
+                        faults[file, record], ends[row] = known[record], starts[row]
+        for row in np.flatnonzero(
+            ends - starts - FRAME_OVERHEAD > catalog.max_record_bytes
+        ).tolist():
             file, start, end = int(files[row]), int(starts[row]), int(ends[row])
             faults[file, int(records[row])] = self._explain_oversized(file, start, end - start)
             ends[row] = start
@@ -113,16 +119,22 @@ class Reader:
 
     def _run_by_offsets(self, file: int, first: int, count: int) -> list[Block]:
         bounds = self.catalog.offsets(file, self.descriptors)[first : first + count + 1]
-        start, size = int(bounds[0]), int(bounds[-1] - bounds[0])
-        limit = self.catalog.max_record_bytes + FRAME_OVERHEAD
-        if size <= limit or np.diff(bounds).max() <= limit:
-            buffer = self.descriptors.read(self.catalog.info(file), start, size)
-            return [Block(buffer, bounds - start, first, start)]
-        if count == 1:
-            return [
-                Block(b"", ints([0, 0]), first, start, self._explain_oversized(file, start, size))
-            ]
-        return [block for n in range(count) for block in self._run_by_offsets(file, first + n, 1)]
+        is_unread = np.diff(bounds) - FRAME_OVERHEAD > self.catalog.max_record_bytes
+        known = self.catalog.faults(file)
+        is_unread[[n - first for n in known if first <= n < first + count]] = True
+        blocks = []
+        for is_faulty, rows in equal_runs(is_unread.astype(np.int64)):
+            if not is_faulty:
+                part = bounds[rows.start : rows.stop + 1]
+                start, size = int(part[0]), int(part[-1] - part[0])
+                buffer = self.descriptors.read(self.catalog.info(file), start, size)
+                blocks.append(Block(buffer, part - start, first + rows.start, start))
+                continue
+            for row in range(rows.start, rows.stop):
+                start, end = bounds[row : row + 2].tolist()
+                fault = known.get(first + row) or self._explain_oversized(file, start, end - start)
+                blocks.append(Block(b"", ints([0, 0]), first + row, start, fault))
+        return blocks
 
     def _explain_oversized(self, file: int, offset: int, size: int) -> Fault:
         info = self.catalog.info(file)

@@ -1,33 +1,33 @@
-"""URLs through fsspec, with bounded retries and a client for each process."""
+"""URLs through fsspec, with bounded retries that continue at the last good offset."""
 
 from __future__ import annotations
 
+import datetime
 import hashlib
-import os
-import posixpath
 import re
-import threading
 import time
 from collections.abc import Callable, Mapping
+from concurrent.futures import CancelledError
 from typing import Any, TypeVar
 
 from .._errors import TFRecordError
+from .clients import client_for
+from .failures import classify
 from .info import Info
+from .transfer import transfer
 
 _T = TypeVar("_T")
 _URL = re.compile(r"([A-Za-z][A-Za-z0-9+]+)://")
-_EXTRAS = {"s3": "s3", "s3a": "s3", "gs": "gcs", "gcs": "gcs", "http": "http", "https": "http"}
-_VERSION_FIELDS = ("ETag", "etag", "generation", "mtime", "LastModified", "Last-Modified")
+# Google's etag also changes with an object's metadata, so its generation comes first.
+_VERSION_FIELDS = ("generation", "ETag", "etag", "mtime", "LastModified", "Last-Modified")
+# The version of a file whose server gives none.
+NO_VERSION = 0
 # The pauses before each further attempt, in seconds.
-RETRY_PAUSES = (0.05, 0.2, 0.5, 1.0, 2.0, 4.0, 8.0)
-# A failed request is repeated from its start, so this bounds what a dropped connection costs.
-_LARGEST_REQUEST = 16 << 20
-_SMALLEST_REQUEST = 64 << 10
-
-# A child process keeps its parent's clients but never uses them: closing one would disturb the
-# parent's connections.
-_clients: dict[tuple[int, str, str], Any] = {}
-_locks: dict[int, threading.Lock] = {}
+RETRY_PAUSES = (0.05, 0.2, 0.5, 1.0, 2.0, 4.0, 8.0, 15.0)
+_LARGEST_REQUEST = 64 << 20
+_SMALLEST_REQUEST = 16 << 10
+# Each read from a server without ranges starts at the file's first byte.
+_LARGEST_WITHOUT_RANGES = 16 << 20
 
 
 def is_url(path: str) -> bool:
@@ -48,160 +48,162 @@ class Remote:
         self._options = dict(options or {})
 
     def info(self, url: str) -> Info | None:
-        client = self._client(url)
+        client = client_for(url, self._options)
+        if is_http(url) and url.endswith("/") and "?" not in url:
+            return Info(url, 0, 0, is_folder=True)
         try:
             found = _retry(url, lambda: client.info(url))
         except FileNotFoundError:
             return None
-        if is_http(url) and url.endswith("/"):
+        if is_http(url) and found.get("url", "").endswith("/") and "?" not in url:  # Redirected.
             return Info(url, 0, 0, is_folder=True)
         described = _describe(url, found)
         if described is None:
             raise TFRecordError(
-                f"{shown(url)}: the server does not say how large the file is. "
-                "Download it, or use a server that sends Content-Length."
+                f"{shown(url)}: the server does not say how large the file is. Download it, or "
+                "use a server that sends Content-Length and no Content-Encoding."
             )
         return described
 
-    def glob(self, pattern: str) -> dict[str, Info | None]:
-        client = self._client(pattern)
-        try:
-            return _listing(pattern, _retry(pattern, lambda: client.glob(pattern, detail=True)))
-        except FileNotFoundError:
-            return {}
-
     def children(self, folder: str) -> dict[str, Info | None]:
-        client = self._client(folder)
-        entries = _retry(folder, lambda: client.ls(folder, detail=True))
-        listing = _listing(folder, {entry["name"]: entry for entry in entries})
-        inside = folder.rstrip("/") + "/"
-        return {
-            url: info for url, info in listing.items() if url.startswith(inside) and url != inside
-        }
+        client, inside = client_for(folder, self._options), folder.rstrip("/") + "/"
+        entries = _retry(folder, lambda: client.ls(inside, detail=True))
+        # Clients list names in their own spelling, most of them without the protocol.
+        listed = client._strip_protocol(inside).rstrip("/") + "/"
+        children = {}
+        for entry in entries:
+            name = entry["name"].removeprefix(listed).removeprefix("./").rstrip("/")
+            # An index page also links to its own sort orders, and to other places.
+            is_link = is_http(folder) and re.search("[?#:]", name)
+            if entry["name"].startswith(listed) and name and "/" not in name and not is_link:
+                children[inside + name] = _describe(inside + name, entry)
+        return children
 
     def names(self, folder: str) -> set[str] | None:
         if is_http(folder):
             return None
         try:
-            return {posixpath.basename(url.rstrip("/")) for url in self.children(folder)}
+            return {url.rpartition("/")[2] for url in self.children(folder)}
         except FileNotFoundError:
             return set()
         except PermissionError:
             return None
 
     def read_if_present(self, url: str) -> bytes | None:
-        client = self._client(url)
+        client = client_for(url, self._options)
         try:
             return bytes(_retry(url, lambda: client.cat_file(url)))
         except (FileNotFoundError, PermissionError):  # Buckets answer 403 for what is not there.
             return None
 
-    def read(self, info: Info, offset: int, size: int) -> bytes:
-        """Exactly `size` bytes. After a failure it goes on from the last good offset."""
-        client, parts, end = self._client(info.path), [], offset + size
-        limit = _LARGEST_REQUEST
-
-        def fetch() -> bytes:
-            nonlocal limit
-            wanted = min(limit, end - offset)
-            # Asking for less after each failure gets through a link that drops long transfers.
-            limit = max(wanted // 4, _SMALLEST_REQUEST)
-            data: bytes = client.cat_file(info.path, start=offset, end=offset + wanted)
-            if len(data) == info.size > wanted:
-                data = _cut_from_whole(info, data, offset, end)
-            elif not 0 < len(data) <= wanted:
-                raise ConnectionError(f"asked for {wanted:,} bytes and got {len(data):,}")
-            limit = min(2 * wanted, _LARGEST_REQUEST)
-            return data
-
-        while offset < end:
-            try:
-                parts.append(_retry(info.path, fetch))
-            except OSError:
-                self.require_unchanged(info)
-                raise
-            offset += len(parts[-1])
-        return b"".join(parts)
+    def read(
+        self, info: Info, offset: int, size: int, is_cancelled: Callable[[], bool] = lambda: False
+    ) -> bytes:
+        """Exactly `size` bytes, all from the version of the file that `info` describes."""
+        download = _Download(client_for(info.path, self._options), info, offset, size, is_cancelled)
+        try:
+            while download.offset < offset + size:
+                _retry(info.path, download.advance, is_cancelled)
+        except ConnectionError:
+            raise
+        except OSError:
+            self.require_unchanged(info)  # It may have shrunk or gone, which says more.
+            raise
+        if not download.is_checked:
+            self.require_unchanged(info)
+        return b"".join(download.parts)
 
     def require_unchanged(self, info: Info) -> None:
-        now = self.info(info.path) or Info(info.path, 0, 0)
-        info._replace(path=shown(info.path)).require_unchanged(now.size, now.version)
-
-    def _client(self, url: str) -> Any:
-        protocol = url.partition("://")[0]
-        key = (os.getpid(), protocol, repr(sorted(self._options.items())))
-        with _locks.setdefault(os.getpid(), threading.Lock()):
-            if key not in _clients:
-                _clients[key] = _connect(protocol, self._options)
-            return _clients[key]
+        known, now = info._replace(path=shown(info.path)), self.info(info.path)
+        if now is None:
+            raise known.vanished()
+        known.require_unchanged(now.size, now.version)
 
 
-def _connect(protocol: str, options: dict[str, Any]) -> Any:
-    try:
-        import fsspec
+class _Download:
+    """Collects a range from as many requests as it takes."""
 
-        fresh = {"use_listings_cache": False, "skip_instance_cache": True}
-        return fsspec.filesystem(protocol, **{**fresh, **options})
-    except ImportError as error:
-        extra = _EXTRAS.get(protocol)
-        package = f"'tfrecord-stream[{extra}]'" if extra else "fsspec and its plug-in"
-        raise ImportError(
-            f"Reading {protocol}:// needs: pip install {package} ({error})"
-        ) from error
+    def __init__(
+        self, client: Any, info: Info, offset: int, size: int, is_cancelled: Callable[[], bool]
+    ) -> None:
+        self._client, self._info, self._is_cancelled = client, info, is_cancelled
+        self.offset, self._end = offset, offset + size
+        self.parts: list[bytes] = []
+        # Whether every reply said which version it is from.
+        self.is_checked = True
+        self._limit, self._unwanted = _LARGEST_REQUEST, 0
+
+    def advance(self) -> None:
+        """Gets at least one more byte, or raises."""
+        start, wanted = self.offset, min(self._limit, self._end - self.offset)
+        # Asking for less after a failure gets through a link that drops long transfers.
+        self._limit = max(wanted // 4, _SMALLEST_REQUEST)
+        try:
+            transfer(self._client, self._info.path, start, start + wanted, self)
+        except Exception:
+            if self.offset == start:
+                raise
+        if self.offset == start:
+            raise ConnectionError(f"asked for {wanted:,} bytes and got none")
+        self._limit = min(2 * wanted, _LARGEST_REQUEST)
+
+    def begin(self, start: int | None, described: Mapping[str, Any]) -> None:
+        known = self._info._replace(path=shown(self._info.path))
+        size, version = described.get("size"), _version(described)
+        if size is None or (version == NO_VERSION) != (known.version == NO_VERSION):
+            self.is_checked = False
+        else:
+            known.require_unchanged(size, version)
+        if start is None and known.size > _LARGEST_WITHOUT_RANGES:
+            raise TFRecordError(
+                f"{known.path}: the server ignores Range requests, so every read would fetch the "
+                "whole file. Download it, or use a server that supports them."
+            )
+        self._unwanted = self.offset - (start or 0)
+        if self._unwanted < 0:
+            raise ConnectionError(f"asked for byte {self.offset:,} and got byte {start:,}")
+
+    def take(self, chunk: bytes) -> bool:
+        part = chunk[self._unwanted : self._unwanted + self._end - self.offset]
+        is_surplus = len(chunk) > self._unwanted + len(part)
+        self._unwanted = max(0, self._unwanted - len(chunk))
+        self.parts.append(part)
+        self.offset += len(part)
+        return not is_surplus and not self._is_cancelled()
 
 
-def _retry(url: str, attempt: Callable[[], _T]) -> _T:
+def _retry(
+    url: str, attempt: Callable[[], _T], is_cancelled: Callable[[], bool] = lambda: False
+) -> _T:
     pauses = iter(RETRY_PAUSES)
-    while True:
+    while not is_cancelled():
         try:
             return attempt()
+        except TFRecordError:
+            raise
         except Exception as error:
-            # fsspec's HTTP client reports any failed look-up as a missing file, with the real
-            # failure as its cause.
-            is_disguised = is_http(url) and isinstance(error, FileNotFoundError)
-            cause = (error.__cause__ or error) if is_disguised else error
-            status = getattr(cause, "status", None)
-            if isinstance(cause, TFRecordError):
-                raise
-            if isinstance(cause, FileNotFoundError) or status in (404, 410):
-                raise FileNotFoundError(f"{shown(url)} does not exist. Check the URL.") from error
-            if isinstance(cause, PermissionError) or status in (401, 403) or _lacks_login(cause):
-                raise PermissionError(
-                    f"{shown(url)}: access is denied ({_summary(cause)}). "
-                    "Check your credentials, or pass them in storage_options."
-                ) from error
-            is_final = isinstance(cause, TypeError | ValueError) or status in (400, 405, 416)
-            if is_final or (pause := next(pauses, None)) is None:
-                raise OSError(
-                    f"{shown(url)} cannot be read ({_summary(cause)}). "
-                    "Check the server, the network and storage_options."
-                ) from error
-            time.sleep(pause)
-
-
-def _lacks_login(error: BaseException) -> bool:
-    return type(error).__name__.endswith("CredentialsError")
-
-
-def _summary(error: BaseException) -> str:
-    status = getattr(error, "status", None)
-    return f"HTTP status {status}" if status else f"{type(error).__name__}: {error}"
-
-
-def _cut_from_whole(info: Info, data: bytes, offset: int, end: int) -> bytes:
-    if info.size > _LARGEST_REQUEST:
-        raise TFRecordError(
-            f"{shown(info.path)}: the server ignores Range requests, so every read would fetch the "
-            "whole file. Download it, or use a server that supports them."
-        )
-    return data[offset:end]
-
-
-def _listing(asked: str, entries: Mapping[str, Mapping[str, Any]]) -> dict[str, Info | None]:
-    # Object stores leave the protocol out of the names that they return.
-    prefix = asked.partition("://")[0] + "://"
-    urls = {name if is_url(name) else prefix + name: entry for name, entry in entries.items()}
-    return {url: _describe(url, entry) for url, entry in urls.items()}
+            # The error is not chained, as its text may hold the URL's signature.
+            kind, summary = classify(error, is_http(url))
+        if kind == "missing":
+            raise FileNotFoundError(f"{shown(url)} does not exist. Check the URL.")
+        if kind == "denied":
+            raise PermissionError(
+                f"{shown(url)}: access is denied ({summary}). "
+                "Check your credentials, or pass them in storage_options."
+            )
+        if kind == "refused":
+            raise OSError(
+                f"{shown(url)} cannot be read ({summary}). Check the URL and storage_options."
+            )
+        if (pause := next(pauses, None)) is None:
+            raise ConnectionError(
+                f"{shown(url)} cannot be read after {len(RETRY_PAUSES) + 1} attempts ({summary}). "
+                "Check the server, the network and storage_options."
+            )
+        for _ in range(20):
+            if not is_cancelled():
+                time.sleep(pause / 20)
+    raise CancelledError
 
 
 def _describe(url: str, entry: Mapping[str, Any]) -> Info | None:
@@ -209,6 +211,14 @@ def _describe(url: str, entry: Mapping[str, Any]) -> Info | None:
         return Info(url, 0, 0, is_folder=True)
     if entry.get("size") is None:
         return None
-    tag = next((str(entry[name]).strip('"') for name in _VERSION_FIELDS if entry.get(name)), "")
-    version = int.from_bytes(hashlib.sha256(tag.encode()).digest()[:7], "little")
-    return Info(url, int(entry["size"]), version)
+    return Info(url, int(entry["size"]), _version(entry))
+
+
+def _version(entry: Mapping[str, Any]) -> int:
+    tag = next((entry[name] for name in _VERSION_FIELDS if entry.get(name)), None)
+    if tag is None:
+        return NO_VERSION
+    if isinstance(tag, datetime.datetime):  # A listing has milliseconds, and a header has not.
+        tag = int(tag.timestamp())
+    text = str(tag).removeprefix("W/").strip('"')
+    return int.from_bytes(hashlib.sha256(text.encode()).digest()[:7], "little")

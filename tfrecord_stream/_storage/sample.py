@@ -55,9 +55,9 @@ def typical_frame_size(catalog: Catalog, files: slice) -> int:
 
 def fingerprint(catalog: Catalog) -> dict[str, int | str]:
     """Tells datasets apart, but not a dataset from its copy in another place."""
-    names, content = hashlib.sha256(), hashlib.sha256(catalog.sizes.astype("<i8").tobytes())
-    for file in range(len(catalog)):
-        names.update(split(catalog.info(file).path)[1].encode(errors="replace") + b"/")
+    joined = "".join([split(path)[1] + "/" for path in catalog.paths()])
+    names = hashlib.sha256(joined.encode(errors="replace"))
+    content = hashlib.sha256(catalog.sizes.astype("<i8").tobytes())
     with contextlib.closing(Descriptors(catalog.filesystem)) as descriptors:
         for info in map(catalog.info, spread(len(catalog), 8)):
             for offset in (0, max(0, info.size - 256)):

@@ -2,20 +2,23 @@
 
 from __future__ import annotations
 
+import contextlib
 import re
 import zlib
 from typing import Literal, TypeAlias
 
 from .._codec.frames import frame_size
+from .._codec.interface import HEADER_SIZE
 from .._errors import TFRecordError
 from .descriptors import Descriptors
 from .info import Info
 from .remote import shown
+from .resync import repaired_length
 
 Compression: TypeAlias = Literal["none", "gzip", "zlib"]
 WINDOW_BITS = {"gzip": 31, "zlib": 15}
 
-_HEAD_SIZE = 4096
+HEAD_SIZE = 4096
 _UNPACK = "Unpack it first"
 _FOREIGN = [
     (rb"version https://git-lfs", "a Git LFS pointer", "Run `git lfs pull` to get the data"),
@@ -41,8 +44,8 @@ _FOREIGN = [
 
 def sniff(descriptors: Descriptors, info: Info, declared: Compression | None = None) -> Compression:
     """A file that looks like nothing known counts as plain: its first record is damaged."""
-    head = descriptors.read(info, 0, _HEAD_SIZE)
-    found = _detect(head, shown(info.path))
+    head = descriptors.read(info, 0, HEAD_SIZE)
+    found = detect(head, shown(info.path))
     if found and declared and found != declared:
         raise TFRecordError(
             f'{shown(info.path)}: the compression is "{found}", not "{declared}" as declared. '
@@ -51,25 +54,28 @@ def sniff(descriptors: Descriptors, info: Info, declared: Compression | None = N
     return found or (declared if head else None) or "none"
 
 
-def _detect(head: bytes, path: str) -> Compression | None:
+def detect(head: bytes, path: str) -> Compression | None:
+    """Raises for a file of another format."""
     # The checksum comes first: a record's length can spell any magic number.
     if frame_size(head) is not None:
         return "none"
     is_zlib = len(head) >= 2 and head[0] & 0x8F == 8 and (head[0] << 8 | head[1]) % 31 == 0
     kind: Compression | None = "gzip" if head[:2] == b"\x1f\x8b" else "zlib" if is_zlib else None
+    content = b""
     if kind:
-        try:
+        with contextlib.suppress(zlib.error):
             content = zlib.decompressobj(WINDOW_BITS[kind]).decompress(head, 512)
-        except zlib.error:
-            # A damaged length that happens to look compressed is followed by zeros.
-            if head[2:8].count(0) >= 5 and head[2] != 8:
-                return None
-        else:
-            if frame_size(content) is None:
-                _refuse_foreign(content, f"{path}, once inflated,")
+        if frame_size(content) is not None:
             return kind
+    if len(head) >= HEADER_SIZE and repaired_length(head) is not None:
+        return "none"
+    if content.startswith(b"\x1f\x8b\x08"):
+        raise TFRecordError(f"{path}, once inflated, is compressed with gzip again. {_UNPACK}.")
+    _refuse_foreign(content, f"{path}, once inflated,")
     _refuse_foreign(head, path)
-    return kind
+    # A damaged length that happens to look compressed is followed by zeros.
+    is_length = not content and len(head) > 8 and not any(head[3:8]) and head[2] != 8
+    return None if is_length else kind
 
 
 def _refuse_foreign(head: bytes, name: str) -> None:
