@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -19,6 +19,7 @@ from .iterator import Parts, StreamIterator
 from .progress import Progress
 from .stream import TFRecordStream
 
+_Begin = Callable[[], tuple[Iterator[Any], Deal] | None]
 _REFUSED = {
     "batch_size": "Pass batch_size to the TFRecordStream",
     "drop_last": 'Pass last_batch="drop" to the TFRecordStream',
@@ -62,13 +63,13 @@ class StreamLoader(DataLoader[Any]):
         self._feed = _Feed(self._parts)
         self._inner: DataLoader[Any] | None = None
         self._epoch_writes_seen = 0
-        self._is_next_pass_empty = False
+        # Lightning restores no loader from an end-of-epoch checkpoint, but tells the sampler.
+        self.sampler.set_epoch = self._progress.catch_up  # type: ignore[attr-defined]
 
     def set_epoch(self, epoch: int) -> None:
         """Chooses the next pass. A position that was just loaded for this epoch is kept."""
         self._epoch_writes_seen = self._parts.passes.epoch_writes
-        has_rest = self._progress.set_epoch(whole_number("epoch", epoch, 0), *self._readers())
-        self._is_next_pass_empty = not has_rest
+        self._progress.set_epoch(whole_number("epoch", epoch, 0))
 
     def state_dict(self) -> dict[str, Any]:
         """The place after the last delivered item: small JSON, the same on every rank."""
@@ -78,7 +79,7 @@ class StreamLoader(DataLoader[Any]):
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         """Makes the next pass go on from there, with any number of workers and ranks."""
         self._progress.load(self._parts.states.decode(state_dict, self._readers()[0]))
-        self._epoch_writes_seen, self._is_next_pass_empty = self._parts.passes.epoch_writes, False
+        self._epoch_writes_seen = self._parts.passes.epoch_writes
 
     def __len__(self) -> int:
         return len(self.dataset)  # type: ignore[arg-type]
@@ -90,13 +91,12 @@ class StreamLoader(DataLoader[Any]):
         return {**self.__dict__, "_inner": None}
 
     def __iter__(self) -> Iterator[Any]:  # type: ignore[override]
+        return _Pass(self._begin, self._progress)
+
+    def _begin(self) -> tuple[Iterator[Any], Deal] | None:
         self._follow_stream()
-        if self._is_next_pass_empty:
-            self._is_next_pass_empty = False
-            return iter(())
-        readers = self._readers()
-        start, deal = self._progress.begin(*readers)
-        return _Pass(self._steps(start), self._progress, deal, readers)
+        begun = self._progress.begin(*self._readers())
+        return begun and (self._steps(begun[0]), begun[1])
 
     def _readers(self) -> tuple[int, int]:
         return self._parts.ranks.find()[1], self.num_workers
@@ -151,26 +151,29 @@ class _Feed(IterableDataset[Any]):
 
 
 class _Pass:
-    def __init__(
-        self, steps: Iterator[Any], progress: Progress, deal: Deal, readers: tuple[int, int]
-    ) -> None:
-        self._steps: Iterator[Any] | None = steps
-        self._progress, self._deal, self._readers = progress, deal, readers
+    def __init__(self, begin: _Begin, progress: Progress) -> None:
+        self._begin: _Begin | None = begin
+        self._progress, self._running = progress, begin()
 
     def __iter__(self) -> _Pass:
         return self
 
     def __next__(self) -> Any:
+        begin, self._begin = self._begin, None
+        if begin and self._running and self._progress.is_between_passes:
+            self._running = None
+            self._running = begin()  # A setter came after `iter`, but before the first item.
         # After an error the pass is over, but not complete: the state stays at the failed step.
-        steps, self._steps = self._steps, None
-        if steps is None:
+        running, self._running = self._running, None
+        if running is None:
             raise StopIteration
+        steps, deal = running
         for step, is_empty, value in steps:
             if not is_empty:
-                self._steps = steps
-                self._progress.deliver(self._deal, step, *self._readers)
+                self._running = running
+                self._progress.deliver(deal, step)
                 return value
-        self._progress.finish(self._deal, *self._readers)
+        self._progress.finish(deal)
         raise StopIteration
 
 

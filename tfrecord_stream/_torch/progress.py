@@ -10,14 +10,12 @@ from .._reading.plan import Plan
 
 
 class Progress:
-    """`ranks` and `workers` are passed to each call, because they may be known only late."""
-
     def __init__(self, plan: Plan) -> None:
         self._plan = plan
         self._epoch = 0
-        # None stands for a fresh start of `_epoch`, whose lanes are still open.
+        # None stands for a fresh start of `_epoch`, whose ranks and workers may be unknown yet.
         self._start: Checkpoint | None = None
-        self._was_loaded = self._follows_whole_pass = False
+        self._was_loaded = self._follows_whole_pass = self._is_next_pass_empty = False
         # The pass under way: what it deals, and how many of its steps were delivered.
         self._deal: Deal | None = None
         self._steps = 0
@@ -25,57 +23,76 @@ class Progress:
     def here(self, ranks: int, workers: int) -> Checkpoint:
         """The place after the last delivered item."""
         start = self._start or Checkpoint.at_epoch(self._plan, self._epoch, ranks, workers)
-        if not (self._deal and self._steps):
-            return dataclasses.replace(start, follows_whole_pass=self._follows_whole_pass)
-        return Checkpoint(
-            start.layout, start.epoch, self._deal.position(self._steps), start.step + self._steps
-        )
+        return self._after_delivered(start)
 
-    def begin(self, ranks: int, workers: int) -> tuple[Checkpoint, Deal]:
+    def begin(self, ranks: int, workers: int) -> tuple[Checkpoint, Deal] | None:
+        """Starts a pass. None if a loaded state has the epoch that was set behind it."""
+        if self._is_next_pass_empty:
+            self._is_next_pass_empty = False
+            return None
         if self._steps:
-            self._move_on(ranks, workers)
+            self._move_on()
         self._start = self.here(ranks, workers)
         self._deal = self._start.deal(self._plan, ranks)
         return self._start, self._deal
 
-    def deliver(self, deal: Deal, step: int, ranks: int, workers: int) -> None:
+    @property
+    def is_between_passes(self) -> bool:
+        return self._deal is None
+
+    def deliver(self, deal: Deal, step: int) -> None:
         if deal is self._deal:  # Not a pass that was replaced meanwhile.
             self._steps, self._was_loaded = step + 1, False
             if self._steps == deal.steps:
-                self.finish(deal, ranks, workers)
+                self.finish(deal)
 
-    def finish(self, deal: Deal, ranks: int, workers: int) -> None:
+    def finish(self, deal: Deal) -> None:
         if deal is self._deal:
-            self._move_on(ranks, workers)
+            self._move_on()
             self._follows_whole_pass = True
 
     def load(self, checkpoint: Checkpoint) -> None:
         self._reset(checkpoint.epoch, checkpoint)
         self._was_loaded, self._follows_whole_pass = True, checkpoint.follows_whole_pass
 
-    def set_epoch(self, epoch: int, ranks: int, workers: int) -> bool:
-        """False if the loaded state has that very epoch behind it, so that nothing is left."""
-        if self._was_loaded and epoch == self._epoch:
-            return True
-        if self._was_loaded and self._follows_whole_pass and epoch == self._epoch - 1:
-            return False
+    def set_epoch(self, epoch: int) -> None:
+        is_behind = self._follows_whole_pass and epoch == self._epoch - 1
+        if self._was_loaded and (epoch == self._epoch or is_behind):
+            self._is_next_pass_empty = is_behind
+            return
         if self._plan.options.steps_per_epoch and self._start:
             # One endless order runs through all the epochs, so it goes on where it can.
             if epoch == self._epoch + 1 and (self._steps or self._start.step):
-                self._move_on(ranks, workers)
+                self._move_on()
             if epoch == self._epoch and not self._steps:
-                return True
+                return
         self._reset(epoch, None)
-        return True
 
-    def _move_on(self, ranks: int, workers: int) -> None:
+    def catch_up(self, epoch: int) -> None:
+        """Like `set_epoch`, but it never goes back, or restarts an endless stream in use."""
         options = self._plan.options
-        if options.stop != "never":
+        is_running = bool(self._steps or (self._start and self._start.position))
+        has_epochs = options.stop != "never" or options.steps_per_epoch
+        if epoch > self._epoch and (has_epochs or not is_running):
+            self.set_epoch(epoch)
+
+    def _after_delivered(self, start: Checkpoint) -> Checkpoint:
+        if not (self._deal and self._steps):
+            return dataclasses.replace(start, follows_whole_pass=self._follows_whole_pass)
+        position = self._deal.position(self._steps)
+        return Checkpoint(start.layout, start.epoch, position, start.step + self._steps)
+
+    def _move_on(self) -> None:
+        options = self._plan.options
+        if options.stop != "never" or not self._start:
             self._reset(self._epoch + 1, None)
             return
-        here, epoch = self.here(ranks, workers), self._epoch + bool(options.steps_per_epoch)
+        here, epoch = (
+            self._after_delivered(self._start),
+            self._epoch + bool(options.steps_per_epoch),
+        )
         self._reset(epoch, Checkpoint(here.layout, epoch, here.position))
 
     def _reset(self, epoch: int, start: Checkpoint | None) -> None:
         self._epoch, self._start, self._deal, self._steps = epoch, start, None, 0
-        self._was_loaded = self._follows_whole_pass = False
+        self._was_loaded = self._follows_whole_pass = self._is_next_pass_empty = False
