@@ -83,3 +83,9 @@ def flip(path, offset, bit=0):
     data = bytearray(Path(path).read_bytes())
     data[offset] ^= 1 << bit
     Path(path).write_bytes(data)
+
+
+def mixture(folder, compression="none"):
+    """Two weighted sources of uneven shards, one of them empty, with the ids 0 to 82."""
+    first = shards(folder, [23, 0, 1, 30], compression, name="a")
+    return {tuple(first): 3, tuple(shards(folder, [9, 20], compression, name="b", first=54)): 1}

@@ -76,11 +76,11 @@ def test_every_encoding_is_restored(tmp_path, backend):
         text=node("Translation", "translation", languages=["de", "en"]),
     )
     record = {
-        **{"label": 2, "big": -1, "raw": array.tobytes(), "pair": [1, 0], "objects/box": [0.5] * 8},
+        "label": 2, "big": -1, "raw": array.tobytes(), "pair": [1, 0], "objects/box": [0.5] * 8,
         "packed": [zlib.compress(row.tobytes()) for row in array],
-        **{"dynamic/shape": [2, 3], "dynamic/value": zlib.compress(array.tobytes())},
-        **{"nested/ragged_flat_values": [1, 2, 3], "nested/ragged_row_lengths_0": [2, 1]},
-        **{"text/de": b"ja", "text/en": b"yes"},
+        "dynamic/shape": [2, 3], "dynamic/value": zlib.compress(array.tobytes()),
+        "nested/ragged_flat_values": [1, 2, 3], "nested/ragged_row_lengths_0": [2, 1],
+        "text/de": b"ja", "text/en": b"yes",
     }
     (read,) = tfs.tfds(make(tmp_path, features, [record]), "test")
     assert (read["label"], read["big"], read["maybe"]) == (2, (1 << 64) - 1, -128)
@@ -136,7 +136,7 @@ def test_mistakes_are_answered_with_the_choices(tmp_path):
     folder = make(tmp_path / "1.0.0", features, [{"x": 1}])
     with pytest.raises(ValueError, match="Pass one of these, whole: train, test"):
         tfs.tfds(folder, "train[:10%]")
-    with pytest.raises(tfs.FeatureError, match="no feature 'y'. Choose from: odd, x"):
+    with pytest.raises(tfs.FeatureError, match=r"no feature 'y'. Choose from: odd, x"):
         tfs.tfds(folder, "train", features=["y"])
     with pytest.raises(tfs.FeatureError, match="'odd' is a Mesh"):
         tfs.tfds(folder, "train")

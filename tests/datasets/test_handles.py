@@ -1,0 +1,228 @@
+"""Datasets hold no live handle: they pickle, fork and leak nothing."""
+
+import copy
+import gc
+import multiprocessing
+import os
+import pickle
+import signal
+import subprocess
+import sys
+import threading
+from itertools import islice
+
+import psutil
+import pytest
+from torch.utils.data import DataLoader, IterableDataset
+
+import tfrecord_stream as tfs
+from tests.data import ID, ids, mixture, shards, write
+from tests.processes import python
+
+
+def test_workers_fork_from_a_parent_that_is_reading(tmp_path):
+    stream = tfs.TFRecordStream(shards(tmp_path, [2000] * 3), ID, batch_size=10)
+    running = iter(stream)
+    head = ids(islice(running, 3))
+    assert ids(DataLoader(stream, batch_size=None, num_workers=8)) == list(range(6000))
+    assert head + ids(running) == list(range(6000))
+
+
+def test_forking_beside_busy_threads_never_deadlocks(tmp_path):
+    files, stop = shards(tmp_path, [300] * 4, "gzip"), threading.Event()
+    busy = tfs.TFRecordStream(files, ID, batch_size=10, shuffle=True, stop="never", threads=3)
+    reader = threading.Thread(target=lambda: any(stop.is_set() for _ in busy))
+    reader.start()
+    try:
+        for _ in range(15):
+            loader = DataLoader(busy, batch_size=None, num_workers=2, timeout=30)
+            assert len(ids(islice(loader, 4))) == 40
+    finally:
+        stop.set()
+        reader.join()
+
+
+def test_an_iterator_goes_on_in_a_forked_child(tmp_path):
+    running = iter(tfs.TFRecordStream(shards(tmp_path, [50]), ID, batch_size=5))
+    next(running)
+    context = multiprocessing.get_context("fork")
+    results = context.SimpleQueue()
+    child = context.Process(target=lambda: results.put(ids(running)))
+    child.start()
+    assert results.get() == ids(running) == list(range(5, 50))
+    child.join()
+
+
+class AllOf(IterableDataset):
+    """Lets one set of workers, which are slow to spawn, serve several streams."""
+
+    def __init__(self, streams):
+        self.streams = streams
+
+    def __iter__(self):
+        return ((n, batch) for n, stream in enumerate(self.streams) for batch in stream)
+
+
+@pytest.mark.parametrize(("method", "workers"), [("spawn", 8), ("spawn", 1), ("forkserver", 3)])
+def test_every_start_method_gives_the_order_of_fork(tmp_path, method, workers):
+    streams = [
+        tfs.TFRecordStream(
+            mixture(tmp_path / f"{kind}{count}", kind), ID, batch_size=4, shuffle=True, count=count
+        )
+        for kind in ("none", "gzip")
+        for count in ("auto", False)
+    ]
+    for stream in streams:
+        next(iter(stream))
+    options = {"batch_size": None, "num_workers": workers, "persistent_workers": True}
+    loaders = [
+        DataLoader(AllOf(streams), multiprocessing_context=m, **options) for m in (method, "fork")
+    ]
+    for epoch in range(2):
+        for stream in streams:
+            stream.set_epoch(epoch)
+        found, forked = ([(n, batch["id"].tolist()) for n, batch in loader] for loader in loaders)
+        assert found == forked
+        pairs = sorted((n, each) for n, batch in found for each in batch)
+        assert pairs == [(n, each) for n in range(4) for each in range(83)]
+
+
+def pickled(value):
+    return pickle.loads(pickle.dumps(value))
+
+
+@pytest.mark.parametrize("duplicate", [pickled, copy.deepcopy])
+@pytest.mark.parametrize("count", ["auto", False])
+def test_a_copy_of_an_iterator_continues_at_the_same_record(tmp_path, duplicate, count):
+    stream = tfs.TFRecordStream(mixture(tmp_path, "gzip"), ID, shuffle=True, count=count)
+    running = iter(stream)
+    head = ids(islice(running, 17))
+    twin, rest = duplicate(running), ids(running)
+    assert (len(rest), ids(twin)) == (66, rest)
+    other = duplicate(stream)
+    stream.set_epoch(1)
+    other.set_epoch(0)
+    assert ids(other) == head + rest != ids(stream)
+
+
+def test_two_streams_on_one_file_are_independent(tmp_path):
+    (path,) = shards(tmp_path, [30], "gzip")
+    ahead, behind = (iter(tfs.TFRecordStream(path, ID)) for _ in range(2))
+    next(ahead)
+    assert [(a["id"], b["id"]) for a, b in zip(ahead, behind, strict=False)] == [
+        (n + 1, n) for n in range(29)
+    ]
+
+
+def test_no_thread_or_file_is_held_outside_a_pass(tmp_path):
+    def held():
+        files = [each.path for each in psutil.Process().open_files() if str(tmp_path) in each.path]
+        return files, [each for each in threading.enumerate() if each.name == "tfrecord_stream"]
+
+    gc.collect()
+    stream = tfs.TFRecordStream(mixture(tmp_path), ID, shuffle=True, stop="never")
+    running = iter(stream)
+    assert held() == ([], [])
+    next(running)
+    assert all(held())
+    gc.disable()
+    try:
+        del running
+        assert held() == ([], [])
+    finally:
+        gc.enable()
+
+
+def test_resources_stay_flat_over_thousands_of_passes_and_abandoned_iterators(tmp_path):
+    def usage():
+        gc.collect()
+        process = psutil.Process()
+        return process.num_fds(), threading.active_count(), process.memory_info().rss / 2**20
+
+    def work(rounds):
+        for _ in range(rounds):
+            assert len(list(loader)) == 2
+            next(iter(loader))
+
+    files = shards(tmp_path, [5]) + shards(tmp_path, [3], "gzip", name="packed")
+    loader = tfs.StreamLoader(tfs.TFRecordStream(files, ID, batch_size=4, shuffle=True))
+    work(100)
+    before = usage()
+    work(1000)
+    after = usage()
+    assert after[:2] <= before[:2]
+    assert after[2] - before[2] < 8
+
+
+def test_kept_batches_cost_no_descriptors(tmp_path):
+    features = {f"f{n}": tfs.Feature("int", key="id") for n in range(40)}
+    stream = tfs.TFRecordStream(shards(tmp_path, [200]), features, batch_size=2)
+    before = psutil.Process().num_fds()
+    kept = list(DataLoader(stream, batch_size=None, num_workers=2))
+    assert (len(kept), psutil.Process().num_fds() - before < 20) == (100, True)
+
+
+def test_5000_weighted_files_need_few_descriptors_and_little_memory(tmp_path):
+    for n in range(5000):
+        write(tmp_path / f"{n}", [{"id": 30 * n + k} for k in range(30)], ["none", "gzip"][n % 2])
+    result = python(
+        """
+        import resource, sys, psutil, torch, tfrecord_stream as tfs
+        resource.setrlimit(resource.RLIMIT_NOFILE, (256, 256))
+        before = peak = psutil.Process().memory_info().rss
+        files = {f"{sys.argv[1]}/{n}": 1 + n % 3 for n in range(5000)}
+        found = []
+        for batch in tfs.TFRecordStream(files, {"id": "int"}, batch_size=1000, shuffle=True):
+            found += batch["id"].tolist()
+            peak = max(peak, psutil.Process().memory_info().rss)
+        assert sorted(found) == list(range(150_000))
+        print((peak - before) / 2**20)
+        """,
+        tmp_path,
+    )
+    assert float(result.stdout) < 250
+
+
+ENDLESS_JOB = """
+import sys, tfrecord_stream as tfs
+stream = tfs.TFRecordStream(sys.argv[1], {"id": "int"}, batch_size=4, shuffle=True, stop="never")
+for step, batch in enumerate(tfs.StreamLoader(stream, num_workers=int(sys.argv[2]))):
+    if step == 20:
+        print("running", flush=True)
+"""
+
+
+@pytest.mark.parametrize(("workers", "victim"), [(0, "Ctrl-C"), (2, "Ctrl-C"), (2, "worker")])
+def test_ctrl_c_or_a_killed_worker_ends_the_job_and_leaves_no_process(tmp_path, workers, victim):
+    shards(tmp_path, [500, 500], "gzip")
+    command = [sys.executable, "-c", ENDLESS_JOB, tmp_path, str(workers)]
+    with subprocess.Popen(
+        command,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+        start_new_session=True,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    ) as job:
+        try:
+            assert job.stdout.readline() == "running\n"
+            children = psutil.Process(job.pid).children(recursive=True)
+            if victim == "worker":
+                children[0].kill()
+            else:
+                os.killpg(job.pid, signal.SIGINT)
+            errors = job.communicate(timeout=60)[1]
+        finally:
+            job.kill()
+    assert ("KeyboardInterrupt" if victim == "Ctrl-C" else "DataLoader worker") in errors
+    assert (len(children), psutil.wait_procs(children, timeout=10)[1]) == (workers, [])
+
+
+def test_the_interpreter_exits_quietly_with_an_iterator_running(tmp_path):
+    shards(tmp_path, [5000], "gzip")
+    source = """
+        import sys, tfrecord_stream as tfs
+        running = iter(tfs.TFRecordStream(sys.argv[1], "raw", stop="never", shuffle=True))
+        next(running)
+        """
+    assert python(source, tmp_path).stderr == ""

@@ -1,0 +1,60 @@
+import pickle
+
+import pytest
+from torch.utils.data import DataLoader, DistributedSampler
+
+import tfrecord_stream as tfs
+from tests.data import ID, flip, ids, shards
+
+
+def test_records_come_by_number_across_shards(tmp_path, backend):
+    dataset = tfs.IndexedDataset(shards(tmp_path, [3, 0, 200, 1]), ID)
+    assert (len(dataset), dataset[3], dataset[-1]) == (204, {"id": 3}, {"id": 203})
+    assert ids(dataset.__getitems__([203, 0, 7, 7, 8, 150])) == [203, 0, 7, 7, 8, 150]
+    assert ids(dataset) == list(range(204))
+    with pytest.raises(IndexError, match="no record 204: the dataset has 204"):
+        dataset[204]
+
+
+@pytest.mark.parametrize(("method", "workers"), [("fork", 8), ("spawn", 2)])
+def test_workers_read_a_dataset_that_the_parent_has_used(tmp_path, method, workers):
+    dataset = tfs.IndexedDataset(shards(tmp_path, [5] * 100), ID)
+    assert pickle.loads(pickle.dumps(dataset))[9] == dataset[9]
+    loader = DataLoader(
+        dataset, 100, shuffle=True, num_workers=workers, multiprocessing_context=method
+    )
+    found = ids(loader)
+    assert found != sorted(found) == list(range(500))
+
+
+def test_a_distributed_sampler_splits_it(tmp_path):
+    dataset = tfs.IndexedDataset(shards(tmp_path, [7, 5]), ID)
+    loaders = [
+        DataLoader(dataset, 4, sampler=DistributedSampler(dataset, 2, rank)) for rank in (0, 1)
+    ]
+    assert sorted(ids(loaders[0]) + ids(loaders[1])) == list(range(12))
+
+
+def test_transforms_and_subclasses_apply_to_batched_reads(tmp_path):
+    class Negated(tfs.IndexedDataset):
+        def __getitem__(self, index):
+            return -super().__getitem__(index)
+
+    dataset = Negated(shards(tmp_path, [3]), ID, transform=lambda record: record["id"] * 2)
+    assert next(iter(DataLoader(dataset, 3))).tolist() == [0, -2, -4]
+
+
+def test_compressed_files_are_refused_with_the_remedy(tmp_path):
+    with pytest.raises(tfs.TFRecordError, match=r"compressed with gzip.*tfrecord-stream convert"):
+        tfs.IndexedDataset(shards(tmp_path, [3], "gzip"))
+
+
+def test_damage_is_found_in_the_record_that_has_it(tmp_path):
+    files = shards(tmp_path, [3])
+    flip(files[0], -6)
+    dataset = tfs.IndexedDataset(files, ID)
+    assert dataset[1] == {"id": 1}
+    with pytest.raises(
+        tfs.CorruptRecordError, match=r"part-00000, record 2 .* Copy the file again\.$"
+    ):
+        dataset[2]

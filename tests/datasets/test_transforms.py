@@ -1,0 +1,162 @@
+import threading
+
+import numpy as np
+import pytest
+import torch
+from torch.utils.data import DataLoader, IterableDataset
+
+import tfrecord_stream as tfs
+from tests.data import ID, example, ids, mixture, shards, write
+
+
+def add_noise(record, rng):
+    return {**record, "noise": rng.integers(1 << 60)}
+
+
+class AddBatchNoise(torch.nn.Module):
+    def forward(self, batch, rng):
+        return {**batch, "batch_noise": torch.tensor([rng.integers(1 << 60)])}
+
+
+def noise(items, key="noise"):
+    return [each for item in items for each in item[key].reshape(-1).tolist()]
+
+
+def test_rng_is_keyed_on_seed_epoch_and_position_alone(tmp_path):
+    def read(workers=0, epoch=0, **options):
+        options = {"batch_size": 4, "batch_transform": AddBatchNoise(), **options}
+        stream = tfs.TFRecordStream(files, ID, transform=add_noise, **options)
+        stream.set_epoch(epoch)
+        return list(tfs.StreamLoader(stream, num_workers=workers))
+
+    files = shards(tmp_path, [20])
+    first = read()
+    assert (
+        noise(first) == noise(read(workers=3)) == noise(read(batch_size=None, batch_transform=None))
+    )
+    assert noise(first, "batch_noise") == noise(read(workers=3), "batch_noise")
+    everything = first + read(epoch=1) + read(seed=1)
+    assert len(set(noise(everything) + noise(everything, "batch_noise"))) == 75
+
+
+def test_transforms_run_in_order_on_the_iterating_thread(tmp_path):
+    calls = []
+
+    def note(record):
+        calls.append((int(record["id"]), threading.get_ident()))
+        return record["id"], np.float32(1)
+
+    stream = tfs.TFRecordStream(mixture(tmp_path), ID, batch_size=5, transform=note, threads=4)
+    delivered = [n for labels, _ in stream for n in labels.tolist()]
+    assert calls == [(n, threading.get_ident()) for n in delivered]
+
+
+def test_a_transform_can_type_what_has_no_types(tmp_path):
+    stream = tfs.TFRecordStream(
+        write(tmp_path / "data", [b"ab", b"c"]), "raw", batch_size=2, transform=len
+    )
+    assert next(iter(stream)).tolist() == [2, 1]
+
+
+def test_the_mask_outlives_a_batch_transform(tmp_path):
+    def read(transform):
+        options = {"batch_size": 4, "last_batch": "pad", "batch_transform": transform}
+        return next(iter(tfs.TFRecordStream(files, ID, **options)))
+
+    files = shards(tmp_path, [3])
+    assert read(lambda batch: {"x": batch["id"]})[tfs.VALID].tolist() == [True, True, True, False]
+    with pytest.raises(TypeError, match="returns a dict"):
+        read(lambda batch: (batch["id"],))
+
+
+VARIABLE = {
+    "boxes": tfs.Feature("float", (None, 2)),
+    "words": tfs.Feature("byte", (None,)),
+    "steps": tfs.Feature("int", (None,), sequence=True),
+    "wide": tfs.Feature("int", (2, None)),
+}
+
+
+@pytest.fixture
+def variable_file(tmp_path):
+    first = example(
+        {"boxes": [1.0, 2.0], "words": [b"a", b"b"], "wide": [1, 2]}, {"steps": [[1], [2, 3]]}
+    )
+    return write(tmp_path / "data", [first, example({"boxes": [3.0] * 4}, {"steps": [[4]]})])
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+@pytest.mark.parametrize("batcher", ["stream", "transform", "DataLoader"])
+def test_ragged_survives_workers_and_any_collation(variable_file, workers, batcher):
+    stream = tfs.TFRecordStream(
+        variable_file,
+        VARIABLE,
+        batch_size=None if batcher == "DataLoader" else 2,
+        transform=dict if batcher == "transform" else None,
+    )
+    (batch,) = DataLoader(
+        stream, batch_size=2 if batcher == "DataLoader" else None, num_workers=workers
+    )
+    assert (type(batch), set(map(type, batch.values()))) == (dict, {tfs.Ragged})
+    assert batch["boxes"].to_padded().tolist() == [[[1, 2], [0, 0]], [[3, 3], [3, 3]]]
+    assert (list(batch["words"]), batch["words"].lengths.tolist()) == ([[b"a", b"b"], []], [2, 0])
+    assert batch["steps"].to_padded(-1).tolist() == [[[1, -1], [2, 3]], [[4, -1], [-1, -1]]]
+    assert batch["wide"].to_padded().tolist() == [[[1], [2]], [[0], [0]]]
+
+
+def test_batching_ragged_batches_again_says_what_to_pass(variable_file):
+    with pytest.raises(ValueError, match="batch_size=None"):
+        list(DataLoader(tfs.TFRecordStream(variable_file, VARIABLE, batch_size=2)))
+
+
+def test_dataloader_pins_every_tensor_of_a_ragged(variable_file, monkeypatch):
+    # Real pinning needs an accelerator, so this stands in for the copy that it makes.
+    monkeypatch.setattr(torch.Tensor, "pin_memory", lambda tensor, *_: tensor + 100)
+    (batch,) = tfs.TFRecordStream(variable_file, VARIABLE, batch_size=2)
+    pinned = torch.utils.data._utils.pin_memory.pin_memory(batch)
+    assert pinned["steps"].values.values.tolist() == [101, 102, 103, 104]
+    assert (pinned["words"].values, pinned["words"].offsets.tolist()) == (
+        [b"a", b"b"],
+        [100, 102, 102],
+    )
+    assert batch["steps"].to("meta").values.offsets.device.type == "meta"
+
+
+def of_every_kind(batch):
+    image = torch.arange(2 * 3 * 200 * 200.0).reshape(2, 3, 200, 200)
+    return {
+        "image": image.contiguous(memory_format=torch.channels_last),
+        "strided": image[:, :, ::50, 1],
+        "expanded": torch.ones(1).expand(3),
+        "nested": {"flag": torch.tensor(True), "nothing": torch.empty(0, 3), "text": "a"},
+        "half": torch.ones(2, dtype=torch.bfloat16),
+        "strings": [bytes([n]) * 100_000 for n in range(4)],
+    }
+
+
+@pytest.mark.parametrize("has_shared_memory", [True, False])
+def test_any_batch_crosses_from_a_worker_unchanged(tmp_path, monkeypatch, has_shared_memory):
+    def full(*_):
+        raise RuntimeError("No space left on device")
+
+    if not has_shared_memory:
+        monkeypatch.setattr(torch.UntypedStorage, "_new_shared", full)
+    stream = tfs.TFRecordStream(
+        shards(tmp_path, [2]), ID, batch_size=2, batch_transform=of_every_kind
+    )
+    (batch,), expected = DataLoader(stream, batch_size=None, num_workers=1), of_every_kind(None)
+    assert batch.pop("strings") == expected.pop("strings")
+    assert batch["nested"].pop("text") == expected["nested"].pop("text")
+    torch.testing.assert_close(batch, expected, rtol=0, atol=0)
+    assert batch["image"].is_contiguous(memory_format=torch.channels_last)
+
+
+def test_a_wrapper_in_a_worker_sees_a_dict_of_tensors(tmp_path):
+    class Doubled(IterableDataset):
+        def __iter__(self):
+            for batch in stream:
+                batch["id"] = batch["id"].mul(2)
+                yield batch
+
+    stream = tfs.TFRecordStream(shards(tmp_path, [4]), ID, batch_size=2)
+    assert ids(DataLoader(Doubled(), batch_size=None, num_workers=2)) == [0, 2, 4, 6]
