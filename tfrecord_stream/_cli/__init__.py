@@ -6,7 +6,11 @@ import click
 
 from .. import __version__
 from .common import Commands
+from .convert import convert
+from .head import head
 from .index import index
+from .inspect import inspect
+from .verify import verify
 
 
 @click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"]})
@@ -18,5 +22,5 @@ def main() -> None:
     """
 
 
-for _command in (index,):
+for _command in (index, inspect, head, verify, convert):
     main.add_command(_command)

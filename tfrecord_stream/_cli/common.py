@@ -2,17 +2,22 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
+import os
+import signal
+import threading
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import click
 
+from .._convert.job import abridged
 from .._errors import TFRecordError
 from .._storage.filesystem import FileSystem
 from .._storage.info import Info
-from .._storage.paths import expand
+from .._storage.paths import _METADATA_NAMES, _METADATA_SUFFIXES, expand
 
 files_argument = click.argument("files", nargs=-1, required=True, type=click.Path(readable=False))
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, for scripts.")
@@ -22,7 +27,7 @@ class Commands(click.Group):
     """Turns what a user can get wrong into a message without a traceback."""
 
     def invoke(self, ctx: click.Context) -> Any:
-        with warnings.catch_warnings():
+        with warnings.catch_warnings(), _unwinding_when_terminated():
             warnings.showwarning = lambda message, *_, **__: complain(f"Warning: {message}")
             try:
                 return super().invoke(ctx)
@@ -32,15 +37,47 @@ class Commands(click.Group):
                 raise click.ClickException(printable(describe(error))) from None
 
 
+@contextlib.contextmanager
+def _unwinding_when_terminated() -> Iterator[None]:
+    """A scheduler's SIGTERM would otherwise leave unfinished shards on the disk."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+
+    def interrupt(*_: object) -> None:
+        raise KeyboardInterrupt
+
+    previous = signal.signal(signal.SIGTERM, interrupt)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, previous)
+
+
 def describe(error: Exception) -> str:
     if isinstance(error, OSError) and error.strerror:
         return f"{error.filename}: {error.strerror}." if error.filename else error.strerror
     return str(error)
 
 
-def list_files(specs: Iterable[str], filesystem: FileSystem) -> list[Info]:
+def data_specs(specs: Sequence[str]) -> list[str]:
+    """Makes `data/*` mean the same whether the shell expands it or this package does."""
+    names = {spec: os.path.basename(spec).lower() for spec in specs}
+    others = {
+        spec
+        for spec, name in names.items()
+        if name.startswith("_") or name.endswith(_METADATA_SUFFIXES) or name in _METADATA_NAMES
+    }
+    if not others or len(others) == len(names):
+        return list(names)
+    complain(f"Left out as not data: {abridged(sorted(others))}")
+    return [spec for spec in names if spec not in others]
+
+
+def list_files(specs: Sequence[str], filesystem: FileSystem) -> list[Info]:
     """Each file once, in the order given."""
-    return list({info.path: info for spec in specs for info in expand(spec, filesystem)}.values())
+    found = (info for spec in data_specs(specs) for info in expand(spec, filesystem))
+    return list({info.path: info for info in found}.values())
 
 
 def printable(text: str) -> str:
@@ -70,3 +107,7 @@ def size_text(size: float) -> str:
             break
         size /= 1000
     return f"{size:,.0f} B" if unit == "B" else f"{size:,.1f} {unit}"
+
+
+def one_line(text: str) -> str:
+    return printable(text).replace("\n", "\\n")

@@ -21,6 +21,16 @@ class _Known(NamedTuple):
     is_ever_absent: bool = False
 
 
+class ShapeRefusal(Refusal):
+    """The feature `key` could be stored if it were flat."""
+
+    def __init__(self, key: str, problem: str) -> None:
+        super().__init__(
+            f"{key!r} {problem}. Store it flattened, with its shape as another feature"
+        )
+        self.key, self.place = key, ""
+
+
 class SchemaBuilder:
     def __init__(self) -> None:
         # By key, and by whether it names a feature list.
@@ -68,23 +78,19 @@ def _merge(key: str, known: _Known, form: Form | None) -> _Known:
     shape, dtype = tuple(size or None for size in form.shape), form.dtype
     if known.type is not None:
         if known.type == form.type == "int":
-            dtype = np.promote_types(known.dtype, form.dtype).str
+            dtype = np.result_type(known.dtype, form.dtype).str
         elif (known.type, known.dtype) != (form.type, form.dtype):
             raise Refusal(
                 f"{key!r} holds {_name(form.dtype)}, but it held {_name(known.dtype)} before. "
                 "Convert it to one type in all records"
             )
         if len(known.shape) != len(shape):
-            raise Refusal(
-                f"{key!r} has the shape {form.shape}, but it had {known.shape} before. "
-                "Give it the same number of axes in all records"
-            )
+            raise ShapeRefusal(key, f"has the shape {form.shape}, but it had {known.shape} before")
         shape = tuple(a if a == b else None for a, b in zip(known.shape, shape, strict=True))
     if shape.count(None) > 1:
         earlier = f", after {known.shape}" if known.type else ""
-        raise Refusal(
-            f"{key!r} has the shape {form.shape}{earlier}, and only one axis may vary or be "
-            "empty. Store it flattened, with its shape as another feature"
+        raise ShapeRefusal(
+            key, f"has the shape {form.shape}{earlier}, and only one axis may vary or be empty"
         )
     merged = _Known(form.type, dtype, shape, known.is_ever_absent)
     if known.type is None:

@@ -26,7 +26,7 @@ _SUFFIXES = r"(\.(tfrecords?|tfrec|tfr|gz|zlib|idx|index|tfindex))*"
 
 class _Shard(NamedTuple):
     data: PendingFile
-    index: PendingFile | None
+    offsets: PendingFile | None
     records: int
 
 
@@ -100,8 +100,8 @@ class ShardSet:
                 os.path.basename(path),
                 shard.data.publish(path, overwrite=self._overwrite),
             )
-            if shard.index:
-                shard.index.publish(f"{indexes}/{name}.idx", overwrite=True)
+            if shard.offsets:
+                shard.offsets.publish(f"{indexes}/{name}.idx", overwrite=True)
             entries[name] = Entry(
                 found.st_size, shard.records, self._compression, found.st_mtime_ns
             )
@@ -112,8 +112,8 @@ class ShardSet:
         self._file.discard()
         for shard in self._finished:
             shard.data.discard()
-            if shard.index:
-                shard.index.discard()
+            if shard.offsets:
+                shard.offsets.discard()
 
     def _replaceable(self) -> list[str]:
         old = existing_files(self._prefix)

@@ -1,0 +1,210 @@
+"""`tfrecord-stream inspect`."""
+
+from __future__ import annotations
+
+import contextlib
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import click
+
+from .._codec import codec
+from .._codec.inference import Observed, Survey
+from .._convert.checked import plain_catalog, read_checked
+from .._errors import StaleIndexError
+from .._storage.catalog import Catalog
+from .._storage.descriptors import Descriptors
+from .._storage.filesystem import FileSystem
+from .._storage.frames import Frames
+from .._storage.indexing import NO_LIMIT, threads_for
+from .._storage.info import Info
+from .._storage.parallel import map_parallel, progress_bar
+from .._storage.remote import shown
+from .._storage.sample import sample_frames
+from .common import (
+    complain,
+    counted,
+    files_argument,
+    json_option,
+    list_files,
+    one_line,
+    say,
+    say_json,
+    size_text,
+)
+from .features import described, features_block, schema_of, type_text
+
+_MOST_FILES_LISTED = 10
+
+
+@click.command(short_help="Describe files and their features.")
+@files_argument
+@click.option(
+    "--all", "reads_all", is_flag=True, help="Read every record, not the first of a few files."
+)
+@json_option
+def inspect(files: tuple[str, ...], reads_all: bool, as_json: bool) -> None:
+    """Print the size, record count and compression of FILES, and the features that they hold.
+
+    It ends with a features={...} block to paste into TFRecordStream. Shapes and presence come
+    from a sample, unless you pass --all.
+
+    \b
+    Example:
+      tfrecord-stream inspect 'data/train-*'
+    """
+    filesystem = FileSystem()
+    report = _report(list_files(files, filesystem), filesystem, reads_all)
+    if as_json:
+        say_json(report)
+    else:
+        say("\n".join([*_files_text(report), "", *_features_text(report)]))
+
+
+def _report(infos: list[Info], filesystem: FileSystem, reads_all: bool) -> dict[str, Any]:
+    catalog = plain_catalog(infos, filesystem)
+    try:
+        if not reads_all:
+            catalog = Catalog(infos, filesystem, max_record_bytes=NO_LIMIT)
+    except StaleIndexError as error:
+        complain(f"Warning: {error}")
+    numbers = range(len(infos))
+    counts = [None if catalog.record_bounds is None else catalog.records(n) for n in numbers]
+    survey, unread = Survey(), Counter[str]()
+    with contextlib.closing(Descriptors(filesystem)) as descriptors:
+        compressions = map_parallel(
+            lambda file: catalog.compression(file, descriptors), numbers, threads_for(infos)
+        )
+        if reads_all:
+            parts = _everything(catalog, descriptors, counts)
+        else:
+            parts = iter([sample_frames(catalog, records_per_file=256, files=16)])
+        for frames in parts:
+            _add(frames, survey, unread)
+    if unread["damaged"]:
+        complain(f"Warning: {counted(unread['damaged'], 'damaged record')}. Run `verify`.")
+    schema = schema_of(infos, filesystem)
+    block = survey.features_block() if survey.features() else None
+    return {
+        "files": [
+            {"path": shown(info.path), "bytes": info.size, "records": count, "compression": kind}
+            for info, count, kind in zip(infos, counts, compressions, strict=True)
+        ],
+        "bytes": int(catalog.sizes.sum()),
+        "records": None if None in counts else sum(count or 0 for count in counts),
+        "sampled": {
+            "examples": survey.records,
+            "other": unread["other"],
+            "damaged": unread["damaged"],
+        },
+        "features": [_feature(observed, schema) for observed in survey.features()],
+        "schema": described(schema),
+        "python": features_block(schema) if schema else block or 'features="raw"',
+    }
+
+
+def _everything(
+    catalog: Catalog, descriptors: Descriptors, counts: list[int | None]
+) -> Iterator[Frames]:
+    """Fills in `counts` on the way."""
+    with progress_bar("Reading", int(catalog.sizes.sum())) as bar:
+        for file in range(len(catalog)):
+            records = 0
+            for block, frames, _ in read_checked(catalog, file, descriptors, bar):
+                records += block.records
+                yield frames
+            counts[file] = records
+
+
+def _add(frames: Frames, survey: Survey, unread: Counter[str]) -> None:
+    records, bad_rows = codec().records(frames.buffers, frames.table, None)
+    if bad_rows:
+        damaged = len(codec().bad_frames(frames.buffers, frames.table))
+        unread.update(damaged=damaged, other=len(bad_rows) - damaged)
+        good = frames.table[sorted(set(range(len(frames))) - set(bad_rows))]
+        records = codec().records(frames.buffers, good, None)[0]
+    for record in records:
+        survey.add(record)
+
+
+def _feature(observed: Observed, schema: dict[str, Any] | None) -> dict[str, Any]:
+    declared = [
+        type_text(feature)
+        for name, feature in (schema or {}).items()
+        if (feature.key or name, feature.sequence) == (observed.key, observed.sequence)
+    ]
+    return {
+        "name": observed.key,
+        "types": sorted(observed.types),
+        "sequence": observed.sequence,
+        "min_values": min(observed.lengths, default=0),
+        "max_values": max(observed.lengths, default=0),
+        "present": observed.present,
+        "read_as": declared[0] if declared else None,
+    }
+
+
+def _files_text(report: dict[str, Any]) -> list[str]:
+    files, records = report["files"], report["records"]
+    kinds = Counter(file["compression"] for file in files)
+    compression = ", ".join(
+        kind if len(kinds) == 1 else f"{kind} in {number:,}" for kind, number in kinds.items()
+    )
+    count = "not counted (run `index`, or pass --all)" if records is None else f"{records:,}"
+    average = f", {size_text(report['bytes'] / records)} a record" if records else ""
+    rows = [
+        (f["path"], size_text(f["bytes"]), _number(f["records"]), f["compression"])
+        for f in files[:_MOST_FILES_LISTED]
+    ]
+    return [
+        f"Files:        {len(files):,}",
+        f"Records:      {count}",
+        f"Size:         {size_text(report['bytes'])}{average}",
+        f"Compression:  {compression}",
+        "",
+        *_table(("file", "size", "records", "compression"), rows),
+        *[f"and {len(files) - len(rows):,} more"] * (len(files) > len(rows)),
+    ]
+
+
+def _features_text(report: dict[str, Any]) -> list[str]:
+    examples, others = report["sampled"]["examples"], report["sampled"]["other"]
+    lines = []
+    if others:
+        verb = "is" if others == 1 else "are"
+        lines += [f"{counted(others, 'record')} of those read {verb} no Example.", ""]
+    if not examples and not others:
+        return ["There is no record to look at."]
+    if report["features"]:
+        extent = "all" if examples == report["records"] else "a sample of"
+        headings = ["feature", "type", "shape", "present", *["read as"] * bool(report["schema"])]
+        rows = [_feature_row(each, examples)[: len(headings)] for each in report["features"]]
+        lines += [f"In {extent} {counted(examples, 'record')}:", *_table(headings, rows), ""]
+    if report["schema"]:
+        lines.append("The schema file makes this the default:")
+    return [*lines, report["python"]]
+
+
+def _feature_row(feature: dict[str, Any], records: int) -> tuple[str, ...]:
+    least, most = feature["min_values"], feature["max_values"]
+    sizes = [f"{least} to {most}" if least < most else str(most)] * ((least, most) != (1, 1))
+    shape = ["steps"] * feature["sequence"] + sizes
+    present = feature["present"]
+    return (
+        feature["name"],
+        ", ".join(feature["types"]) or "-",
+        f"({', '.join(shape)}{',' * (len(shape) == 1)})",
+        "always" if present == records else f"{present:,} of {records:,}",
+        feature["read_as"] or "-",
+    )
+
+
+def _number(number: int | None) -> str:
+    return "-" if number is None else f"{number:,}"
+
+
+def _table(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> list[str]:
+    cells = [[one_line(cell) for cell in row] for row in (headings, *rows)]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]

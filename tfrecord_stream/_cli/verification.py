@@ -1,0 +1,142 @@
+"""Checks data files, and what their indexes and manifests say of them."""
+
+from __future__ import annotations
+
+import contextlib
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from .._arrays import Ints, ints
+from .._convert.checked import plain_catalog, read_checked
+from .._errors import TFRecordError
+from .._storage.catalog import Catalog
+from .._storage.descriptors import Descriptors
+from .._storage.filesystem import FileSystem
+from .._storage.frames import RECORD
+from .._storage.index_file import decode_index, stale
+from .._storage.indexing import index_folder, threads_for
+from .._storage.info import Info
+from .._storage.manifest import MANIFEST_NAME, Entry, read_manifest
+from .._storage.parallel import map_parallel, progress_bar
+from .._storage.paths import split
+from .._storage.published import Published, find_published
+from .._storage.remote import shown
+from .common import describe
+
+
+class Finding(NamedTuple):
+    kind: Literal["file", "record", "index"]
+    message: str
+    record: int | None = None
+    offset: int | None = None
+
+
+@dataclass
+class Verdict:
+    info: Info
+    published: Published = field(default_factory=Published)
+    # The intact ones.
+    records: int = 0
+    faults: list[Finding] = field(default_factory=list)
+
+
+def verify_files(infos: list[Info], filesystem: FileSystem, index: str | None) -> list[Verdict]:
+    """`index` is a folder that `tfrecord-stream index --out` wrote."""
+    verdicts, catalog = _look_up(infos, filesystem, index), plain_catalog(infos, filesystem)
+
+    def check(file: int) -> None:
+        verdict = verdicts[file]
+        try:
+            count, offsets = _check_records(verdict, catalog, file, descriptors, bar)
+            compression = catalog.compression(file, descriptors)
+        except (TFRecordError, OSError) as error:
+            verdict.faults.append(Finding("file", describe(error)))
+            return
+        try:
+            if verdict.published.index_path and compression == "none":
+                _check_index(verdict, offsets, filesystem)
+        except (TFRecordError, OSError) as error:
+            verdict.faults.append(Finding("index", describe(error)))
+        if cause := _disagreement(verdict.published, count, compression):
+            place = f"{index}/{MANIFEST_NAME}" if index else ""
+            verdict.faults.append(Finding("index", str(stale(place, verdict.info, cause))))
+
+    with (
+        contextlib.closing(Descriptors(filesystem)) as descriptors,
+        progress_bar("Verifying", int(catalog.sizes.sum())) as bar,
+    ):
+        map_parallel(check, range(len(infos)), threads_for(infos))
+    return verdicts
+
+
+def _look_up(infos: list[Info], filesystem: FileSystem, index: str | None) -> list[Verdict]:
+    """Finds what readers would use. They stop at the first stale entry, so those are set aside."""
+    verdicts = [Verdict(info) for info in infos]
+    folders: dict[str, list[Verdict]] = {}
+    for verdict in verdicts:
+        folders.setdefault(index or index_folder(verdict.info.path), []).append(verdict)
+    for folder, members in folders.items():
+        try:
+            entries = read_manifest(folder, filesystem)
+            for each in members:
+                entry = entries.get(split(each.info.path)[1])
+                if cause := _unfit(entry, each.info, is_expected=bool(index and entries)):
+                    error = stale(f"{folder}/{MANIFEST_NAME}", each.info, cause)
+                    each.faults.append(Finding("index", str(error)))
+            if fit := [each for each in members if not each.faults]:
+                found = find_published([each.info for each in fit], index, filesystem)
+                for each, published in zip(fit, found, strict=True):
+                    each.published = published
+        except (TFRecordError, OSError) as error:
+            members[0].faults.append(Finding("index", describe(error)))
+    return verdicts
+
+
+def _unfit(entry: Entry | None, info: Info, is_expected: bool) -> str | None:
+    if entry and entry.bytes != info.size:
+        return f"it gives the size as {entry.bytes:,} bytes, not {info.size:,}"
+    return "it has no entry for the file" if is_expected and not entry else None
+
+
+def _check_records(
+    verdict: Verdict, catalog: Catalog, file: int, descriptors: Descriptors, bar: Any
+) -> tuple[int | None, Ints | None]:
+    """The count and the offsets, unless damage to the framing hides them."""
+    path, starts, count, is_framed = shown(verdict.info.path), [], 0, True
+    for block, frames, faults in read_checked(catalog, file, descriptors, bar):
+        count += block.records
+        verdict.records += block.records - len(faults)
+        is_framed = is_framed and not block.fault
+        if verdict.published.index_path:
+            starts.append(block.bounds[:-1] + block.offset)
+        for row, fault in faults.items():
+            record, offset = frames.table[row, RECORD:].tolist()
+            message = str(fault.at(path, record, offset))
+            verdict.faults.append(Finding("record", message, record, offset))
+    if not is_framed:
+        return None, None
+    return count, np.concatenate([*starts, ints([verdict.info.size])])
+
+
+def _check_index(verdict: Verdict, real: Ints | None, filesystem: FileSystem) -> None:
+    path, info = verdict.published.index_path, verdict.info
+    text = filesystem.read_if_present(path)
+    if text is None:
+        raise stale(path, info, "it does not exist")
+    listed = decode_index(text, path, info)
+    if real is not None and not np.array_equal(listed, real):
+        # Both end with the file's size, so they differ before the shorter one ends.
+        shared = min(len(listed), len(real))
+        end = int(np.flatnonzero(listed[:shared] != real[:shared])[0])
+        cause = f"record {end - 1} ends at byte {real[end]:,}, not at {listed[end]:,}"
+        raise stale(path, info, cause)
+
+
+def _disagreement(published: Published, count: int | None, compression: str) -> str | None:
+    if published.compression not in (None, compression):
+        return f'it gives the compression as "{published.compression}", not "{compression}"'
+    if count is not None and published.records not in (None, count):
+        return f"it counts {published.records:,} records, but the file holds {count:,}"
+    return None

@@ -1,0 +1,1 @@
+"""HDF5 files, folders of images and other TFRecords, as shards. Nothing here imports torch."""

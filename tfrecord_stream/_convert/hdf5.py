@@ -1,0 +1,108 @@
+"""An HDF5 file as shards, bit for bit. Importing this needs h5py."""
+
+from __future__ import annotations
+
+import functools
+import os
+import warnings
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+import h5py
+import numpy as np
+
+from .._errors import UnfitError
+from .._writing.forms import ShapeRefusal
+from .hdf5_choice import find_tables
+from .hdf5_layouts import Table
+from .hdf5_values import member, place_of
+from .job import Destination, Part, Record, Written, write_parts
+
+
+def convert_hdf5(
+    path: str,
+    destination: Destination,
+    layout: str | None,
+    group: str | None,
+    datasets: Sequence[str],
+) -> list[Written]:
+    try:
+        file = h5py.File(path, "r")
+    except OSError as error:
+        raise UnfitError(
+            f"{path} cannot be opened as HDF5 ({error}). Let its writer finish, or copy it again."
+        ) from None
+    with file:
+        root = member(file, group or "/")
+        if not isinstance(root, h5py.Group):
+            raise UnfitError(f"{place_of(root)} is a dataset. Pass it as --dataset, not --group.")
+        tables = find_tables(root, layout, datasets)
+        stem = root.name.strip("/") or os.path.splitext(os.path.basename(path))[0]
+        names = [
+            "_".join(filter(None, [destination.name, table.split])) or stem for table in tables
+        ]
+        return _write(tables, names, destination)
+
+
+def _write(tables: list[Table], names: list[str], destination: Destination) -> list[Written]:
+    # Shapes that vary in several axes nearly always show it in the first records, so starting
+    # again then is cheaper than looking at every record twice.
+    flat: set[str] = set()
+    while True:
+        parts = [
+            Part(name, table.size, functools.partial(_records, table, flat))
+            for name, table in zip(names, tables, strict=True)
+        ]
+        try:
+            written = write_parts(parts, destination)
+            break
+        except ShapeRefusal as refusal:
+            if refusal.key in flat:
+                raise UnfitError(f"{refusal.place}: {refusal}.") from None
+            flat.add(refusal.key)
+    for key in sorted(flat):
+        warnings.warn(
+            f"{key!r} varies in more than one axis, so it is stored flat. Restore it with "
+            f"record[{key!r}].reshape(record[{key + '/shape'!r}].tolist()).",
+            stacklevel=3,
+        )
+    return written
+
+
+def _records(table: Table, flat: set[str]) -> Iterator[Record]:
+    for place, values in table.read():
+        features: dict[str, Any] = {}
+        sequences: dict[str, Any] = {}
+        for key, value in _storable(values, flat):
+            if key in features or key in sequences:
+                raise UnfitError(f"{place}: two values would be called {key!r}. Rename one.")
+            (sequences if type(value) is list else features)[key] = value
+        yield place, features, sequences or None
+
+
+def _storable(values: Iterable[tuple[str, Any]], flat: set[str]) -> Iterator[tuple[str, Any]]:
+    """A list among the results holds the steps of a feature list."""
+    for key, value in values:
+        if isinstance(value, h5py.Empty):
+            continue
+        dtype = getattr(value, "dtype", None)
+        if dtype is not None and dtype.names:
+            yield from _storable(((f"{key}/{name}", value[name]) for name in dtype.names), flat)
+        elif dtype is not None and dtype.kind == "V":  # Opaque bytes.
+            yield from _storable([(key, np.asarray(value)[..., None].view(np.uint8))], flat)
+        elif dtype is not None and dtype.kind == "O" and _is_ragged(value):
+            yield key, value.ravel().tolist()
+            if value.ndim > 1:
+                yield f"{key}/shape", np.array(value.shape, np.int64)
+        elif key in flat:
+            array = np.asarray(value, object if dtype is None else None)
+            yield key, array.ravel()
+            yield f"{key}/shape", np.array(array.shape, np.int64)
+        else:
+            yield key, value
+
+
+def _is_ragged(array: Any) -> bool:
+    if array.size:
+        return isinstance(array.flat[0], np.ndarray)
+    return h5py.check_vlen_dtype(array.dtype) not in (None, str, bytes)

@@ -1,0 +1,202 @@
+"""The three ways in which HDF5 files hold records. Each gives the values of a record by name."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import h5py
+import numpy as np
+
+from .._arrays import Ints, ints
+from .._errors import UnfitError
+from .._storage.paths import natural_key
+from .hdf5_values import datasets_in, member, nodes_in, place_of, read, rows_of
+from .job import abridged
+
+NAME_KEY = "group_name"
+# HDF5 ties dimension scales to datasets with these.
+_BOOKKEEPING = {"CLASS", "NAME", "DIMENSION_LIST", "DIMENSION_LABELS", "REFERENCE_LIST"}
+_FUEL_FIELDS = {"split", "source", "start", "stop", "available"}
+
+
+class Table(NamedTuple):
+    # Fuel's name for it.
+    split: str | None
+    size: int
+    # Each record's place in the file, and its values.
+    read: Callable[[], Iterator[tuple[str, Iterable[tuple[str, Any]]]]]
+
+
+def is_fuel(root: Any) -> bool:
+    return (
+        "split" in root.attrs and set(root.attrs.get_id("split").dtype.names or ()) >= _FUEL_FIELDS
+    )
+
+
+def by_group(root: Any, wanted: Sequence[str]) -> list[Table]:
+    names = sorted(root, key=natural_key)
+    if groups := [name for name in names if isinstance(member(root, name), h5py.Group)]:
+        numbered = [name for name in groups if any(map(str.isdigit, name))]
+        groups = numbered if 2 * len(numbered) > len(groups) else groups
+        _warn_left_out(root, sorted(set(names) - set(groups)))
+        names = groups
+    _warn_of_attributes([root])
+    # The position of a record tells its name only if the names count up from 0.
+    keeps_names = any(
+        name != str(n) and name != f"{n:0{len(name)}}" for n, name in enumerate(names)
+    )
+    where = place_of(root).rstrip("/")
+
+    def records() -> Iterator[tuple[str, Iterable[tuple[str, Any]]]]:
+        unseen = set(wanted)
+        for name in names:
+            values = [
+                (key, get()) for key, get in _contents(root[name]) if not wanted or key in wanted
+            ]
+            unseen.difference_update(key for key, _ in values)
+            yield f"{where}/{name}", values + [(NAME_KEY, name)] * keeps_names
+        if unseen:
+            raise UnfitError(f"{place_of(root)}: no group has {min(unseen)!r}. Check --dataset.")
+
+    return [Table(None, len(names), records)]
+
+
+def by_row(root: Any, wanted: Sequence[str]) -> list[Table]:
+    """For datasets that are known to have one length."""
+    datasets = chosen_datasets(root, wanted)
+    _warn_of_attributes([root, *datasets.values()])
+    rows = range(len(next(iter(datasets.values()))))
+    columns = {name: functools.partial(rows_of, each, rows) for name, each in datasets.items()}
+    return [_table(root, None, len(rows), columns)]
+
+
+def by_split(root: Any, wanted: Sequence[str]) -> list[Table]:
+    splits: dict[str, dict[str, range | Ints]] = {}
+    entries = root.attrs["split"]
+    sources = {_text(entry["source"]) for entry in entries}
+    if unknown := sorted(set(wanted) - sources):
+        raise UnfitError(
+            f"{place_of(root)} has no source {unknown[0]!r}. "
+            f"Pass --dataset with some of: {', '.join(sorted(sources))}."
+        )
+    for entry in entries:
+        source = _text(entry["source"])
+        if entry["available"] and (not wanted or source in wanted):
+            splits.setdefault(_text(entry["split"]), {})[source] = _fuel_rows(root, source, entry)
+    used = {root.file[e["indices"]].name for e in entries if _has_indices(e)}
+    unused = [
+        name
+        for name, each in datasets_in(root).items()
+        if name not in sources and each.name not in used and not each.is_scale
+    ]
+    _warn_left_out(root, [] if wanted else unused)
+    tables = []
+    for split, selections in splits.items():
+        sizes = {source: len(rows) for source, rows in selections.items()}
+        if len(set(sizes.values())) > 1:
+            raise UnfitError(
+                f"{place_of(root)}: the sources of the split {split!r} differ in length ({sizes}). "
+                "Name those of one length with --dataset."
+            )
+        columns = {
+            source: functools.partial(_fuel_column, root[source], rows)
+            for source, rows in selections.items()
+        }
+        tables.append(_table(root, split, max(sizes.values()), columns))
+    return tables
+
+
+def chosen_datasets(root: Any, wanted: Sequence[str]) -> dict[str, Any]:
+    if not wanted:
+        return datasets_in(root)
+    chosen = {name.strip("/"): member(root, name) for name in wanted}
+    for node in chosen.values():
+        if not isinstance(node, h5py.Dataset):
+            raise UnfitError(f"{place_of(node)} is a group. Pass it as --group, not --dataset.")
+    return chosen
+
+
+def _table(root: Any, split: str | None, size: int, columns: dict[str, Any]) -> Table:
+    where = root.file.filename + (f", split {split}" if split else "")
+
+    def records() -> Iterator[tuple[str, Iterable[tuple[str, Any]]]]:
+        for number, row in enumerate(zip(*(column() for column in columns.values()), strict=True)):
+            yield f"{where}, row {number}", zip(columns, row, strict=True)
+
+    return Table(split, size, records)
+
+
+def _contents(record: Any) -> Iterator[tuple[str, Callable[[], Any]]]:
+    """A record's datasets and attributes, unread. A dataset by itself is called "data"."""
+    is_group = isinstance(record, h5py.Group)
+    nodes = itertools.chain([("", record)], nodes_in(record)) if is_group else [("data", record)]
+    for name, node in nodes:
+        if isinstance(node, h5py.Dataset):
+            yield name, functools.partial(read, node)
+        for attribute in _attributes(node):
+            yield (
+                f"{name}.{attribute}" if name else attribute,
+                functools.partial(node.attrs.get, attribute),
+            )
+
+
+def _attributes(node: Any) -> list[str]:
+    return [name for name in node.attrs if name not in _BOOKKEEPING] if len(node.attrs) else []
+
+
+def _has_indices(entry: Any) -> bool:
+    return "indices" in entry.dtype.names and bool(entry["indices"])
+
+
+def _fuel_rows(root: Any, source: str, entry: Any) -> range | Ints:
+    rows: range | Ints
+    if _has_indices(entry):
+        rows = ints(read(root.file[entry["indices"]]))
+        low, high = int(rows.min(initial=0)), int(rows.max(initial=-1)) + 1
+    else:
+        low, high = int(entry["start"]), int(entry["stop"])
+        rows = range(low, high)
+    length = len(member(root, source))
+    if not 0 <= low <= high <= length:
+        raise UnfitError(
+            f"{place_of(root)}: the split {_text(entry['split'])!r} takes rows {low:,} to "
+            f"{high:,} of {source!r}, which has {length:,}. Correct the attribute 'split', or pass "
+            "--layout rows."
+        )
+    return rows
+
+
+def _fuel_column(dataset: Any, rows: range | Ints) -> Iterator[Any]:
+    """Fuel flattens examples of different shapes, and attaches the shapes as a dimension scale."""
+    shapes = dict(dataset.dims[0].items()).get("shapes")
+    if shapes is None:
+        yield from rows_of(dataset, rows)
+        return
+    for row, value, shape in zip(rows, rows_of(dataset, rows), rows_of(shapes, rows), strict=True):
+        if value.size != np.prod(shape, dtype=np.int64):
+            raise UnfitError(
+                f"{place_of(dataset)}, row {row}: {value.size:,} values do not fill the shape "
+                f"{shape.tolist()}. Correct {shapes.name}, or pass --layout rows."
+            )
+        yield value.reshape(shape)
+
+
+def _text(value: bytes | str) -> str:
+    return value.decode(errors="replace") if isinstance(value, bytes) else value
+
+
+def _warn_left_out(root: Any, names: Sequence[str]) -> None:
+    if names:
+        warnings.warn(f"{place_of(root)}: left out, as no record: {abridged(names)}", stacklevel=3)
+
+
+def _warn_of_attributes(nodes: Sequence[Any]) -> None:
+    if names := [f"{name} of {node.name}" for node in nodes for name in _attributes(node)]:
+        warnings.warn(
+            f"{nodes[0].file.filename}: left out, as attributes of no record: {abridged(names)}",
+            stacklevel=3,
+        )

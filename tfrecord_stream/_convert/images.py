@@ -1,0 +1,122 @@
+"""A folder of class folders of images, in the ImageNet layout. No image is encoded again."""
+
+from __future__ import annotations
+
+import glob
+import itertools
+import os
+import re
+import warnings
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+
+from .._errors import UnfitError
+from .._storage.atomic import write_atomically
+from .._storage.parallel import map_parallel
+from .job import Destination, Part, Record, Written, abridged, write_parts
+
+_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".gif", ".webp", ".tif", ".tiff", ".ppm", ".pgm")
+_MAGIC = re.compile(rb"(?s)\xff\xd8|\x89PNG|BM|GIF8|RIFF....WEBP|II[*+]\0|MM\0[*+]|P[1-6]")
+_SPLITS = {"train", "training", "val", "valid", "validation", "dev", "eval", "test", "testing"}
+_CLASSES_SUFFIX = ".classes.txt"
+# Shuffled reads are slow on disks and network folders, unless several are under way.
+_READERS, _READ_AHEAD = 8, 64
+
+
+def holds_images(folder: str) -> bool:
+    """Judged by the first files, since a whole tree can take minutes to list."""
+    paths = list(itertools.islice(_files(folder), 1000))
+    return bool(paths) and 4 * sum(map(_is_image, paths)) > len(paths)
+
+
+def convert_images(folder: str, destination: Destination, seed: int) -> list[Written]:
+    classes = [each.name for each in _children(folder) if each.is_dir()]
+    _check_classes(folder, classes, destination)
+    images: list[tuple[int, str]] = []
+    others = [each.path for each in _children(folder) if not each.is_dir()]
+    for number, name in enumerate(classes):
+        inside = os.path.join(folder, name, "")
+        for path in _files(inside):
+            if _is_image(path):
+                images.append((number, path.removeprefix(inside)))
+            else:
+                others.append(path)
+    if not images:
+        raise UnfitError(
+            f"{folder} has no class folder with images. Arrange it as {folder}/CLASS/IMAGE."
+        )
+    if others:
+        warnings.warn(f"Left out, as no image in a class folder: {abridged(others)}", stacklevel=2)
+
+    def load(image: int) -> Record:
+        number, name = images[image]
+        path = os.path.join(folder, classes[number], name)
+        data = Path(path).read_bytes()
+        if not _MAGIC.match(data):
+            cause = f"starts with {data[:12]!r}, as no image does" if data else "is empty"
+            raise UnfitError(f"{path} {cause}. Replace it, or remove it.")
+        features = {
+            "image/encoded": data,
+            "image/class/label": number + 1,
+            "image/class/text": os.fsencode(classes[number]),
+            "image/filename": os.fsencode(name),
+        }
+        return path, features, None
+
+    def read() -> Iterator[Record]:
+        order = np.random.default_rng(seed).permutation(len(images))
+        for start in range(0, len(order), _READ_AHEAD):
+            yield from map_parallel(load, order[start : start + _READ_AHEAD].tolist(), _READERS)
+
+    part = Part(destination.name or os.path.basename(folder), len(images), read)
+    written = write_parts([part], destination)
+    _write_classes(written[0].prefix + _CLASSES_SUFFIX, classes)
+    return written
+
+
+def _check_classes(folder: str, classes: list[str], destination: Destination) -> None:
+    if classes and {name.lower() for name in classes} <= _SPLITS:
+        raise UnfitError(
+            f"{folder} holds {abridged(classes)}, which are splits and not classes. "
+            f"Convert each by itself, starting with {os.path.join(folder, classes[0])}."
+        )
+    if Path(folder).resolve() in Path(destination.folder).resolve().parents:
+        raise UnfitError(
+            f"{destination.folder} lies in {folder}, where it would count as a class. "
+            "Choose a folder outside."
+        )
+
+
+def _write_classes(path: str, classes: list[str]) -> None:
+    text = os.fsencode("".join(f"{name}\n" for name in classes))
+    write_atomically(path, text)
+    for other in sorted(glob.glob(f"{glob.escape(os.path.dirname(path))}/*{_CLASSES_SUFFIX}")):
+        if Path(other).read_bytes() != text:
+            warnings.warn(
+                f"{path} and {other} list different classes, so their labels disagree. If they "
+                "are splits of one dataset, add an empty folder for each missing class, and "
+                "convert again.",
+                stacklevel=3,
+            )
+
+
+def _is_image(path: str) -> bool:
+    return path.lower().endswith(_SUFFIXES)
+
+
+def _children(folder: str) -> list[os.DirEntry[str]]:
+    """Sorted as torchvision's ImageFolder sorts, so that classes keep their numbers."""
+    with os.scandir(folder) as entries:
+        visible = [each for each in entries if each.name[0] != "." and each.name != "__MACOSX"]
+    return sorted(visible, key=lambda each: each.name)
+
+
+def _files(folder: str, above: tuple[str, ...] = ()) -> Iterator[str]:
+    if (identity := os.path.realpath(folder)) not in above:  # Links may form a loop.
+        for each in _children(folder):
+            if each.is_dir():
+                yield from _files(each.path, (*above, identity))
+            else:
+                yield each.path

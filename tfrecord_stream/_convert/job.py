@@ -1,0 +1,94 @@
+"""What every conversion shares: where its shards go, and what it reports."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, TypeAlias
+
+from .._codec.frames import frame
+from .._errors import UnfitError
+from .._features import Feature
+from .._storage.parallel import progress_bar
+from .._storage.sniff import Compression
+from .._writing.encoder import Refusal, encode_example
+from .._writing.forms import SchemaBuilder, ShapeRefusal
+from .._writing.shard_set import ShardSet, existing_files
+
+# Where a record came from, its features, and its feature lists.
+Record: TypeAlias = tuple[str, dict[str, Any], dict[str, Any] | None]
+
+
+@dataclass(frozen=True)
+class Destination:
+    folder: str
+    # Replaces the name that a source suggests.
+    name: str | None
+    max_bytes: int | None
+    max_records: int | None
+    compression: Compression
+    overwrite: bool
+
+    def prefix(self, name: str) -> str:
+        # Globs and folders leave out names that start with these.
+        return os.path.join(self.folder, name.replace("/", "_").lstrip("._") or "data")
+
+    def open(self, name: str) -> ShardSet:
+        prefix = self.prefix(name)
+        if not self.overwrite and (old := existing_files(prefix)):
+            raise FileExistsError(f"{old[0]} exists. Pass another --name, or --overwrite.")
+        return ShardSet(prefix, self.max_bytes, self.max_records, self.compression, self.overwrite)
+
+
+class Part(NamedTuple):
+    """The records of one set of shards."""
+
+    name: str
+    size: int
+    read: Callable[[], Iterable[Record]]
+
+
+class Written(NamedTuple):
+    prefix: str
+    paths: list[str]
+    records: int
+    features: Mapping[str, Feature] | None
+
+
+def write_parts(parts: Sequence[Part], destination: Destination) -> list[Written]:
+    """Publishes no part until all are written. A ShapeRefusal is left for the caller."""
+    sets: list[ShardSet] = []
+    schemas = [SchemaBuilder() for _ in parts]
+    try:
+        for part in parts:
+            sets.append(destination.open(part.name))
+        with progress_bar("Converting", sum(part.size for part in parts), " records") as bar:
+            for part, shards, schema in zip(parts, sets, schemas, strict=True):
+                for place, features, sequences in part.read():
+                    try:
+                        encoded = encode_example(features, sequences, has_schema=True)
+                        schema.add(encoded)
+                    except ShapeRefusal as refusal:
+                        refusal.place = place
+                        raise
+                    except Refusal as refusal:
+                        raise UnfitError(
+                            f"{place}: {refusal}, or leave it out by naming the others with "
+                            "--dataset."
+                        ) from None
+                    shards.add(frame(encoded.payload))
+                    bar.update()
+        described = [schema.features() for schema in schemas]
+        return [
+            Written(destination.prefix(part.name), shards.publish(features), part.size, features)
+            for part, shards, features in zip(parts, sets, described, strict=True)
+        ]
+    finally:
+        for shards in sets:
+            shards.discard()
+
+
+def abridged(names: Sequence[str], most: int = 5) -> str:
+    more = len(names) - most
+    return ", ".join(names[:most]) + (f" and {more:,} more" if more > 0 else "")

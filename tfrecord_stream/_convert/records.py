@@ -1,0 +1,61 @@
+"""TFRecords into other shards. Payloads are checked and copied, never parsed."""
+
+from __future__ import annotations
+
+import contextlib
+import re
+import warnings
+from collections.abc import Sequence
+
+from .._errors import FeatureError, UnfitError
+from .._reading.decoding import locate
+from .._storage.descriptors import Descriptors
+from .._storage.filesystem import FileSystem
+from .._storage.listing import list_sources
+from .._storage.parallel import progress_bar
+from .._storage.paths import split
+from .._storage.schema import find_schema
+from .._storage.tfds_info import read_splits
+from .checked import plain_catalog, read_checked
+from .job import Destination, Written
+
+_ENDING = re.compile(r"([-_.]\d+(-of-\d+)?)?(\.(tfrecords?|tfrec|tfr|records?|gz|zlib))*\Z")
+
+
+def convert_records(specs: Sequence[str], destination: Destination) -> list[Written]:
+    filesystem = FileSystem()
+    try:
+        (infos,), _ = list_sources(specs, filesystem)
+    except UnfitError as error:  # A TFDS folder of several splits.
+        raise UnfitError(f"{_cause(error)}. Name the shards of one split with a glob.") from None
+    try:
+        features = find_schema([info.path for info in infos], filesystem)
+    except FeatureError as error:
+        raise FeatureError(
+            f"{_cause(error)}. Convert only files that share a valid schema."
+        ) from None
+    if read_splits(split(infos[0].path)[0], filesystem):
+        warnings.warn(
+            "TFDS's metadata does not describe the new shards. Read them with features={...}.",
+            stacklevel=2,
+        )
+    stems = {_ENDING.sub("", split(info.path)[1]) for info in infos}
+    name = destination.name or (stems.pop() if len(stems) == 1 else "data")
+    catalog, records = plain_catalog(infos, filesystem), 0
+    with contextlib.ExitStack() as stack:
+        shards = destination.open(name)
+        stack.callback(shards.discard)
+        descriptors = stack.enter_context(contextlib.closing(Descriptors(filesystem)))
+        bar = stack.enter_context(progress_bar("Converting", int(catalog.sizes.sum())))
+        for file in range(len(catalog)):
+            for block, frames, faults in read_checked(catalog, file, descriptors, bar):
+                for row, fault in faults.items():
+                    raise locate(fault, frames, row, catalog)
+                shards.add_many(block.buffer, block.bounds)
+                records += block.records
+        return [Written(destination.prefix(name), shards.publish(features), records, features)]
+
+
+def _cause(error: Exception) -> str:
+    """The message without its remedy, which speaks to Python code."""
+    return str(error).rpartition(". ")[0] or str(error)
