@@ -77,3 +77,8 @@ def test_an_option_that_does_not_fit_is_refused(tmp_path, option, value):
         "convert", *data.shards(tmp_path, [1]), tmp_path / "out", option, value
     )
     assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.parametrize("counts", [[1], [1, 1]])
+def test_a_forgotten_out_folder_is_noticed(tmp_path, counts):
+    assert "the folder to write into" in refusal("convert", *data.shards(tmp_path, counts))

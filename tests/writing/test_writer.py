@@ -140,3 +140,17 @@ def test_overwriting_removes_an_index_that_the_size_would_not_expose(tmp_path):
     with tfs.TFRecordWriter(path, overwrite=True) as writer:
         writer.write(bytes(48))
     assert list(tfs.TFRecordStream(path, "raw")) == [bytes(48)]
+
+
+@WRITERS
+def test_a_forked_child_can_neither_write_nor_spoil_its_parents_file(tmp_path, kind):
+    with kind(tmp_path / "a") as writer:
+        writer.write({"id": 0})
+        if not (child := os.fork()):
+            try:
+                writer.write({"id": 9})
+            finally:
+                os._exit(7 if "another process" in str(sys.exc_info()[1]) else 1)
+        assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == 7
+        writer.write({"id": 1})
+    assert data.ids(tfs.TFRecordStream(tmp_path, data.ID)) == [0, 1]

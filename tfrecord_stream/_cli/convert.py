@@ -29,14 +29,14 @@ def _parse_size(_: click.Context, __: click.Parameter, text: str | None) -> int 
 
 
 @click.command(short_help="Make shards from HDF5, folders of images or TFRecords.")
-@click.argument("source", nargs=-1, required=True, type=click.Path(readable=False))
-@click.argument("out_folder", type=click.Path(file_okay=False))
+@click.argument("paths", metavar="SOURCE... OUT_FOLDER", nargs=-1, type=click.Path(readable=False))
 @click.option("--name", help="The start of the shards' names. The default follows from SOURCE.")
 @click.option(
     "--shard-size",
     metavar="SIZE",
     callback=_parse_size,
-    help="The most bytes in a shard, before compression.  [default: 256MiB]",
+    help="The most bytes in a shard, before compression.  "
+    "[default: 256MiB, unless --shard-records is given]",
 )
 @click.option(
     "--shard-records", metavar="N", type=click.IntRange(1), help="The most records in a shard."
@@ -63,8 +63,7 @@ def _parse_size(_: click.Context, __: click.Parameter, text: str | None) -> int 
 )
 @json_option
 def convert(
-    source: tuple[str, ...],
-    out_folder: str,
+    paths: tuple[str, ...],
     name: str | None,
     shard_size: int | None,
     shard_records: int | None,
@@ -90,6 +89,9 @@ def convert(
       tfrecord-stream convert imagenet/train shards/
       tfrecord-stream convert 'parts/*.gz' shards/ --shard-size 100MB
     """
+    if len(paths) < 2 or os.path.isfile(paths[-1]):
+        raise click.UsageError("Name the source, and then the folder to write into.")
+    *source, out_folder = paths
     if name is not None and (not name or name[0] in "._" or re.search(r"[/*?[]", name)):
         raise click.BadParameter(
             f"{name!r} must not start with . or _, or contain / * ? or [.", param_hint="--name"

@@ -139,6 +139,8 @@ def _values_text(values: Values | None) -> str:
     else:
         kind, shape, size = str(values.dtype), list(values.shape), values.size
         shown_values = list(map(str, values.ravel()[:_MOST_NUMBERS]))
+    while len(shown_values) > 1 and len(", ".join(shown_values)) > _MOST_CHARACTERS:
+        shown_values.pop()
     label = kind if shape == [1] else f"{kind}{shape}"
     return f"{label:12} {', '.join(shown_values + ['...'] * (size > len(shown_values)))}".rstrip()
 

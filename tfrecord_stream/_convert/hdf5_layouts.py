@@ -49,7 +49,7 @@ def by_group(root: Any, wanted: Sequence[str]) -> list[Table]:
     keeps_names = any(
         name != str(n) and name != f"{n:0{len(name)}}" for n, name in enumerate(names)
     )
-    where = place_of(root).rstrip("/")
+    where = f"{root.file.filename}, {root.name.rstrip('/')}"
 
     def records() -> Iterator[tuple[str, Iterable[tuple[str, Any]]]]:
         unseen = set(wanted)
@@ -107,6 +107,8 @@ def by_split(root: Any, wanted: Sequence[str]) -> list[Table]:
             for source, rows in selections.items()
         }
         tables.append(_table(root, split, max(sizes.values()), columns))
+    if not tables:
+        raise UnfitError(f"{place_of(root)}: no split has these sources. Pass --layout rows.")
     return tables
 
 

@@ -18,7 +18,7 @@ _MOST_ROWS = 4096
 
 
 def place_of(node: Any) -> str:
-    return f"{node.file.filename}, {node.name}"
+    return f"{node.file.filename}, {node.name}".removesuffix(", /")
 
 
 def member(group: Any, name: str) -> Any:

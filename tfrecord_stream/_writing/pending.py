@@ -71,12 +71,14 @@ class PendingFile:
         self._remove = weakref.finalize(self, _remove, self._file, self._temporary, self._owner)
 
     def write(self, data: bytes) -> None:
+        self._require_owner()
         self._buffer += data
         if len(self._buffer) >= _BUFFER_BYTES:
             self._flush(is_last=False)
 
     def finish(self, *, is_durable: bool = True) -> None:
         """Ends the content, and frees the descriptor."""
+        self._require_owner()
         self._flush(is_last=True)
         try:
             if is_durable:
@@ -102,12 +104,14 @@ class PendingFile:
     def discard(self) -> None:
         self._remove()
 
-    def _flush(self, is_last: bool) -> None:
+    def _require_owner(self) -> None:
         if os.getpid() != self._owner:
             raise RuntimeError(
                 f"The writer of {self._path} belongs to another process. "
                 "Give each process its own writer and its own name."
             )
+
+    def _flush(self, is_last: bool) -> None:
         data: bytes | bytearray = self._buffer
         self._buffer = bytearray()
         if self._deflater:
