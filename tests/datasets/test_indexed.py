@@ -1,7 +1,7 @@
 import pickle
 
 import pytest
-from torch.utils.data import DataLoader, DistributedSampler
+from torch.utils.data import DataLoader, DistributedSampler, Subset, default_collate
 
 import tfrecord_stream as tfs
 from tests.data import ID, flip, ids, shards
@@ -58,3 +58,17 @@ def test_damage_is_found_in_the_record_that_has_it(tmp_path):
         tfs.CorruptRecordError, match=r"part-00000, record 2 .* Copy the file again\.$"
     ):
         dataset[2]
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_a_collate_function_of_the_users_sees_and_changes_real_records(tmp_path, workers):
+    def collate(records):
+        records[0]["id"] += 100
+        records.sort(key=lambda record: -record["id"])
+        return default_collate(records)
+
+    dataset = tfs.IndexedDataset(shards(tmp_path, [3]), ID)
+    assert ids(DataLoader(dataset, 3, num_workers=workers, collate_fn=collate)) == [100, 2, 1]
+    (records,) = DataLoader(dataset, 3, num_workers=workers, collate_fn=lambda same: same)
+    assert records == [{"id": 0}, {"id": 1}, {"id": 2}]
+    assert ids(DataLoader(Subset(dataset, [2, 0]), 3, num_workers=workers)) == [2, 0]

@@ -76,11 +76,18 @@ def test_every_encoding_is_restored(tmp_path, backend):
         text=node("Translation", "translation", languages=["de", "en"]),
     )
     record = {
-        "label": 2, "big": -1, "raw": array.tobytes(), "pair": [1, 0], "objects/box": [0.5] * 8,
+        "label": 2,
+        "big": -1,
+        "raw": array.tobytes(),
+        "pair": [1, 0],
+        "objects/box": [0.5] * 8,
         "packed": [zlib.compress(row.tobytes()) for row in array],
-        "dynamic/shape": [2, 3], "dynamic/value": zlib.compress(array.tobytes()),
-        "nested/ragged_flat_values": [1, 2, 3], "nested/ragged_row_lengths_0": [2, 1],
-        "text/de": b"ja", "text/en": b"yes",
+        "dynamic/shape": [2, 3],
+        "dynamic/value": zlib.compress(array.tobytes()),
+        "nested/ragged_flat_values": [1, 2, 3],
+        "nested/ragged_row_lengths_0": [2, 1],
+        "text/de": b"ja",
+        "text/en": b"yes",
     }
     (read,) = tfs.tfds(make(tmp_path, features, [record]), "test")
     assert (read["label"], read["big"], read["maybe"]) == (2, (1 << 64) - 1, -128)

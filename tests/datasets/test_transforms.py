@@ -1,3 +1,5 @@
+import multiprocessing
+import sys
 import threading
 
 import numpy as np
@@ -160,3 +162,31 @@ def test_a_wrapper_in_a_worker_sees_a_dict_of_tensors(tmp_path):
 
     stream = tfs.TFRecordStream(shards(tmp_path, [4]), ID, batch_size=2)
     assert ids(DataLoader(Doubled(), batch_size=None, num_workers=2)) == [0, 2, 4, 6]
+
+
+def large(batch):
+    return {"id": batch["id"].repeat(50_000)}
+
+
+@pytest.mark.parametrize("kept_every", [1, 3, 11])
+def test_a_view_of_a_large_batch_outlives_the_reuse_of_shared_memory(tmp_path, kept_every):
+    stream = tfs.TFRecordStream(shards(tmp_path, [60]), ID, batch_size=1, batch_transform=large)
+    loader = tfs.StreamLoader(stream, num_workers=1)
+    kept = [batch["id"][-5:] for step, batch in enumerate(loader) if step % kept_every == 0]
+    assert [view.tolist() for view in kept] == [[n] * 5 for n in range(0, 60, kept_every)]
+
+
+def test_a_forked_child_keeps_a_batch_that_its_parent_has_dropped(tmp_path):
+    stream = tfs.TFRecordStream(shards(tmp_path, [30]), ID, batch_size=1, batch_transform=large)
+    passing = iter(tfs.StreamLoader(stream, num_workers=1))
+    context, held = multiprocessing.get_context("fork"), [next(passing)["id"]]
+    has_finished = context.Event()
+    child = context.Process(
+        target=lambda: sys.exit(has_finished.wait() and held[0].numpy().any().item())
+    )
+    child.start()
+    held.clear()
+    assert sum(1 for _ in passing) == 29
+    has_finished.set()
+    child.join()
+    assert child.exitcode == 0

@@ -68,5 +68,8 @@ class Codec(Protocol):
 
     def ColumnParser(self, columns: Sequence[Column], /) -> Parser: ...
 
+    def allocate(self, size: int, /) -> NDArray[np.uint8]:
+        """An uninitialised buffer, in memory that was used before if there is any."""
+
     def read_into(self, buffer: NDArray[np.uint8], ranges: Ints, /) -> int:
         """Reads rows of (descriptor, offset, size, start in buffer). Gives a failed row, or -1."""

@@ -73,6 +73,10 @@ class ColumnParser:
         return parsed, []
 
 
+def allocate(size: int) -> NDArray[np.uint8]:
+    return np.empty(size, dtype=np.uint8)
+
+
 def read_into(buffer: NDArray[np.uint8], ranges: Ints) -> int:
     for row, (descriptor, offset, size, start) in enumerate(ranges.tolist()):
         rest = _view(buffer)[start : start + size]

@@ -55,6 +55,13 @@ class Assembler:
     def assemble(
         self, fetch: Callable[[], Frames], steps: Ints, firsts: Ints, sizes: Ints
     ) -> list[Item]:
+        if not self._first_frames and not sizes.all():  # Lanes without counts have ended.
+            full = sizes > 0
+            items = (
+                self.assemble(fetch, steps[full], firsts[full], sizes[full]) if full.any() else []
+            )
+            items += [Item(step, None) for step in steps[~full].tolist()]
+            return sorted(items, key=lambda item: item.step)
         frames, bounds = fetch(), bounds_of(sizes).tolist()
         spans = [range(a, a + n) for a, n in zip(firsts.tolist(), sizes.tolist(), strict=True)]
         if not self._stage and sizes.min() >= (self._size or 1 if self._pads else 1):

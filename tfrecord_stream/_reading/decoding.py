@@ -54,7 +54,7 @@ def frame_fault(frames: Frames, row: int, catalog: Catalog) -> Fault | None:
     return explain_span(frame[:HEADER_SIZE], len(frame), ends_file) or explain_payload(frame)
 
 
-class _Listed:
+class Listed:
     def __init__(self, rows: list[Any]) -> None:
         self._rows = rows
 
@@ -101,7 +101,7 @@ def _decode_payloads(catalog: Catalog, frames: Frames) -> Rows:
     payloads, bad_rows = codec().payloads(frames.buffers, frames.table)
     if bad_rows:
         _explain(frames, bad_rows, catalog, bytes)
-    return _Listed(payloads)
+    return Listed(payloads)
 
 
 def _decode_untyped(
@@ -111,7 +111,7 @@ def _decode_untyped(
     if bad_rows:
         _explain(frames, bad_rows, catalog, lambda payload: examples.read_record(payload, names))
     if as_stored:
-        return _Listed(stored)
+        return Listed(stored)
     records = [_flatten(record) for record in stored]
     faults = {}
     for row, (record, (features, lists)) in enumerate(zip(records, stored, strict=True)):
@@ -125,7 +125,7 @@ def _decode_untyped(
             faults[row] = _missing(next(n for n in names if n not in record), frames, row)
     if faults:
         raise RowFaults(faults)
-    return _Listed(records)
+    return Listed(records)
 
 
 def _flatten(record: StoredRecord) -> dict[str, Any]:

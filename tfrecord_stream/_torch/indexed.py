@@ -20,6 +20,7 @@ from .._storage.cursor import MAX_RECORD_BYTES
 from .._storage.listing import Files
 from .._storage.published import IndexPlace
 from .._storage.reader import Reader
+from .records import LazyRecords
 
 
 class IndexedDataset(Dataset[Any]):
@@ -57,11 +58,14 @@ class IndexedDataset(Dataset[Any]):
     def __getitem__(self, index: int) -> Any:
         return self._records(ints([operator.index(index)]))[0]
 
-    def __getitems__(self, indices: Sequence[int]) -> list[Any]:
+    def __getitems__(self, indices: Sequence[int]) -> Sequence[Any]:
         """The records at these indices, read and parsed in one native call."""
         if type(self).__getitem__ is not IndexedDataset.__getitem__:
             return [self[index] for index in indices]  # A subclass's own work must not be skipped.
-        return self._records(np.fromiter(map(operator.index, indices), np.int64))
+        wanted = np.fromiter(map(operator.index, indices), np.int64)
+        if len(wanted) and self._transform is None and isinstance(self._selection, dict):
+            return LazyRecords.of(self._rows(wanted), len(wanted))
+        return self._records(wanted)
 
     def _records(self, indices: Ints) -> list[Any]:
         if not len(indices):

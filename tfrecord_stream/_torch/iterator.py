@@ -32,8 +32,6 @@ class Parts:
     ranks: Ranks
     finisher: Finisher
     stage: RowStage | None = None
-    # Untyped records come as the pair of their features and their feature lists.
-    as_stored: bool = False
     passes: Passes = field(default_factory=Passes)
 
     def __post_init__(self) -> None:
@@ -126,7 +124,7 @@ class StreamIterator:
 
     def _run(self) -> None:
         parts, plan, seat = self._parts, self._parts.plan, self._seat
-        decode = make_decoder(plan.selection, plan.catalog, as_stored=parts.as_stored)
+        decode = make_decoder(plan.selection, plan.catalog)
         engine = Engine(plan, self._start, seat, decode, parts.stage, parts.finisher.needs_records)
         self._running = os.getpid(), engine.items(self._step), weakref.finalize(self, engine.close)
         repeats = self._start.deal(plan, seat.ranks).repeats

@@ -52,9 +52,6 @@ class TFRecordStream(IterableDataset[Any]):
         max_record_bytes: A larger record is refused before it is read.
     """
 
-    # Whether each pass moves on to the next epoch unasked.
-    _advances_itself = False
-
     def __init__(
         self,
         files: Files,
@@ -138,7 +135,7 @@ class TFRecordStream(IterableDataset[Any]):
         parts, passes, options = self._parts, self._parts.passes, self._parts.plan.options
         seat = parts.ranks.seat()
         number, epoch = passes.join(), passes.epoch
-        if options.steps_per_epoch or self._advances_itself:
+        if options.steps_per_epoch:
             epoch += passes.since_epoch_was_set(number)
         elif options.shuffle and not seat.worker and passes.is_first_repeat():
             warnings.warn(

@@ -14,6 +14,7 @@ import torch
 from numpy.typing import NDArray
 
 from .._ragged import Ragged
+from . import segments
 
 # A smaller block goes through the pipe, which is cheaper than setting up shared memory.
 _WORTH_SHARING = 256 << 10
@@ -86,8 +87,11 @@ def _is_dense(array: NDArray[Any]) -> bool:
 def _pack(batch: Any) -> tuple[Any, ...]:
     packer = _Packer()
     description = packer.describe(batch)
-    block = _allocate(packer.size)
-    memory = _memory_of(block)
+    # This runs on the queue's thread, where an error would drop the batch and hang the loader. So
+    # when shared memory is full, as it often is in a container, the pipe serves.
+    segment = segments.take(packer.size) if packer.size >= _WORTH_SHARING else None
+    block = bytearray(packer.size) if segment is None else segment
+    memory = memoryview(block) if isinstance(block, bytearray) else segments.contents(block).data
     for start, array in packer.arrays:
         strides = None if array.flags.c_contiguous else array.strides
         np.ndarray(array.shape, array.dtype, memory, start, strides)[...] = array
@@ -98,22 +102,9 @@ def _pack(batch: Any) -> tuple[Any, ...]:
     return _unpack, (block, description)
 
 
-def _allocate(size: int) -> torch.Tensor | bytearray:
-    if size >= _WORTH_SHARING:
-        # This runs on the queue's thread, where an error would drop the batch and hang the loader.
-        # So when shared memory is full, as it often is in a container, the pipe serves.
-        with contextlib.suppress(RuntimeError):
-            storage = torch.UntypedStorage._new_shared(size)  # type: ignore[no-untyped-call]
-            return torch.empty(0, dtype=torch.uint8).set_(storage)
-    return bytearray(size)
-
-
-def _memory_of(block: torch.Tensor | bytearray) -> memoryview:
-    return memoryview(block) if isinstance(block, bytearray) else block.numpy().data
-
-
 def _unpack(block: torch.Tensor | bytearray, description: tuple[Any, ...]) -> Any:
-    return _rebuild(_memory_of(block), description)
+    memory = memoryview(block) if isinstance(block, bytearray) else segments.receive(block).data
+    return _rebuild(memory, description)
 
 
 def _rebuild(memory: memoryview, description: tuple[Any, ...]) -> Any:

@@ -6,7 +6,7 @@ from typing import Any
 
 from .._codec import codec
 from .._errors import Fault, RowFaults
-from .._reading.decoding import Rows, _Listed, make_decoder
+from .._reading.decoding import Listed, Rows, make_decoder
 from .._storage.catalog import Catalog
 from .._storage.frames import Frames
 from ._description import Absent, BytesAs, Described, Description, Mismatch
@@ -43,10 +43,10 @@ class ExampleDecoder:
                 faults[row] = absent.fault(whole[0][1 if absent.is_list else 0] if whole else ())
             if faults:  # The first one ends the pass.
                 raise RowFaults(faults)
-        return _Listed(records)
+        return Listed(records)
 
 
 def decode_payloads(catalog: Catalog, frames: Frames) -> Rows:
     """Writable views, each of its own memory."""
     payloads = make_decoder("raw", catalog)(frames).records()
-    return _Listed([memoryview(bytearray(payload)) for payload in payloads])
+    return Listed([memoryview(bytearray(payload)) for payload in payloads])

@@ -155,6 +155,12 @@ PYBIND11_MODULE(_native, module) {
   });
   module.def("payloads", payloads);
   module.def("records", records);
+  module.def("allocate", [](size_t size) {
+    Values values;
+    values.room<uint8_t>(size);
+    values.grow(size);
+    return take_array<uint8_t>(values);
+  });
   module.def("read_into", read_into);
   py::class_<ColumnParser>(module, "ColumnParser")
       .def(py::init(&make_parser))

@@ -115,7 +115,7 @@ template <typename T>
 py::array take_array(Values& values) {
   const size_t count = values.size() / sizeof(T);
   void* data = values.release();
-  const py::capsule owner(data, [](void* owned) { std::free(owned); });
+  const py::capsule owner(data, memory::release);
   return py::array_t<T>(count, static_cast<T*>(data), owner);
 }
 

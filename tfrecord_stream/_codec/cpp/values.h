@@ -2,11 +2,10 @@
 #pragma once
 
 #include <algorithm>
-#include <cstdlib>
-#include <new>
 #include <utility>
 
 #include "bytes.h"
+#include "memory.h"
 
 namespace tfs {
 
@@ -21,7 +20,7 @@ class Values {
       : data_(std::exchange(other.data_, nullptr)),
         size_(std::exchange(other.size_, 0)),
         capacity_(std::exchange(other.capacity_, 0)) {}
-  ~Values() { std::free(data_); }
+  ~Values() { memory::release(data_); }
 
   // Where the next `count` values go. `grow` then keeps them.
   template <typename T>
@@ -47,7 +46,7 @@ class Values {
   size_t size() const { return size_; }  // In bytes.
   const uint8_t* data() const { return data_; }
 
-  // The caller frees the result, which is never null.
+  // The caller passes the result, which is never null, to memory::release.
   void* release() {
     room<uint8_t>(0);
     size_ = capacity_ = 0;
@@ -56,11 +55,10 @@ class Values {
 
  private:
   __attribute__((noinline)) void reserve(size_t more) {
-    const size_t capacity = std::max(size_ + more + 64, 2 * capacity_);
-    void* grown = std::realloc(data_, capacity);
-    if (!grown) throw std::bad_alloc();
-    data_ = static_cast<uint8_t*>(grown);
-    capacity_ = capacity;
+    uint8_t* grown = memory::acquire(std::max(size_ + more + 64, 2 * capacity_));
+    if (size_) std::memcpy(grown, data_, size_);
+    memory::release(std::exchange(data_, grown));
+    capacity_ = memory::capacity(data_);
   }
 
   uint8_t* data_ = nullptr;
