@@ -19,7 +19,7 @@ from .filesystem import FileSystem
 from .index_file import check_against_data, decode_index, stale
 from .info import Info
 from .parallel import map_parallel, progress_bar, usable_cores
-from .published import IndexPlace, Published, find_published
+from .published import IndexPlace, Published, find_abridged, in_full
 from .recount import fit_to_count
 from .remote import is_url, shown
 from .scan import Scan, cached, scan
@@ -63,7 +63,7 @@ class Catalog:
         """`needs_offsets` is for random access: it refuses compression, and keeps all offsets."""
         self.filesystem, self.max_record_bytes = filesystem, max_record_bytes
         self.sizes = ints([info.size for info in infos])
-        self.is_remote = any(is_url(info.path) for info in infos)
+        self.is_remote = any(is_url(info.path) for info in infos if info.path[0] != "/")
         # The number of records before each file, and in all. None without counts.
         self.record_bounds: Ints | None = None
         self.has_offsets = np.zeros(len(infos), dtype=bool)
@@ -78,7 +78,7 @@ class Catalog:
         self._faults: dict[int, dict[int, Fault]] = {}
         if count:
             with contextlib.closing(Descriptors(filesystem)) as descriptors:
-                self._count(infos, find_published(infos, index, filesystem), count, descriptors)
+                self._count(infos, find_abridged(infos, index, filesystem), count, descriptors)
 
     def __len__(self) -> int:
         return len(self.sizes)
@@ -124,7 +124,7 @@ class Catalog:
     def miscounted(self, file: int, found: str) -> StaleIndexError:
         info = self.info(file)
         cause = f"it counts {self.records(file):,} records, but the file holds {found}"
-        return stale(self._index_paths[file], info, cause)
+        return stale(self._index_path(file), info, cause)
 
     def _count(
         self,
@@ -212,8 +212,11 @@ class Catalog:
             costly += int(self.sizes[group][[kind != "none" for kind in kinds]].sum())
         return costly <= CHEAP_SCAN_BYTES
 
+    def _index_path(self, file: int) -> str:
+        return in_full(self._index_paths[file], self._paths[file])
+
     def _read_index(self, file: int, descriptors: Descriptors) -> Ints | None:
-        path, info = self._index_paths[file], self.info(file)
+        path, info = self._index_path(file), self.info(file)
         if not path:
             return None
         text = self.filesystem.read_if_present(path)

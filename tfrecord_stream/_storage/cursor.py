@@ -14,13 +14,13 @@ from .._errors import CorruptRecordError, Fault, StaleIndexError, damage
 from .descriptors import Descriptors
 from .inflate import Inflater
 from .info import Info
+from .readahead import share_of_budget
 from .remote import is_url, shown
 from .resync import next_frame
 from .sniff import HEAD_SIZE, Compression, detect
 
 MAX_RECORD_BYTES = 1 << 30
 _LARGEST_READ = 1 << 20
-_REMOTE_READ = 8 << 20
 # Above this, passing a record by its header is cheaper than reading it.
 _WORTH_HOPPING = 16 << 10
 
@@ -67,7 +67,7 @@ class Cursor:
         self._is_local = not is_url(info.path)
         self._smallest_read = 2048
         if not self._is_local:
-            self._smallest_read = max(16 << 10, min(_REMOTE_READ, 8 * _REMOTE_READ // neighbours))
+            self._smallest_read = share_of_budget(neighbours)
         self._inflater = None
         if compression != "none":
             self._inflater = Inflater(

@@ -20,7 +20,7 @@ class FileSystem:
 
     def info(self, path: str) -> Info | None:
         """None if nothing is there."""
-        if is_url(path):
+        if path[:1] != "/" and is_url(path):
             return self.remote.info(path)
         try:
             found = os.stat(path)
@@ -52,7 +52,8 @@ class FileSystem:
         if is_url(folder):
             return self.remote.children(folder)
         inside = folder.rstrip("/") + "/"
-        return {inside + name: None for name in os.listdir(folder)}
+        # In order, every later step over many files finds them next to each other in memory.
+        return {inside + name: None for name in sorted(os.listdir(folder))}
 
     def names(self, folder: str) -> set[str] | None:
         """What a folder holds: nothing if it is missing, and None if it cannot be listed."""

@@ -17,6 +17,7 @@ from .remote import is_http, is_url
 
 Listing: TypeAlias = dict[str, Info | None]
 _WILDCARD = re.compile(r"[*?[]")
+_PRIVATE = re.compile(r"[_.]|lost\+found\Z")
 
 
 class Tree(Protocol):
@@ -31,7 +32,11 @@ def has_wildcard(path: str) -> bool:
 
 
 def is_private(name: str) -> bool:
-    return name.startswith(("_", ".")) or name == "lost+found"
+    return _PRIVATE.match(name) is not None
+
+
+def public_children(folder: str, tree: Tree) -> Listing:
+    return _choose(tree.children(folder), folder.rstrip("/"), "*")
 
 
 def identity(folder: str) -> str:
@@ -84,12 +89,9 @@ def _may_be_folder(path: str, tree: Tree) -> bool:
 
 
 def _choose(listing: Listing, folder: str, part: str) -> Listing:
-    start, takes_private = len(folder) + 1, is_private(part)
-    is_quoted = is_http(folder)
-    matches = re.compile(fnmatch.translate(unquote(part) if is_quoted else part)).match
-    return {
-        path: info
-        for path, info in listing.items()
-        if matches(name := unquote(path[start:]) if is_quoted else path[start:])
-        and (takes_private or not is_private(name))
-    }
+    start, is_quoted = len(folder) + 1, is_http(folder)
+    pattern = fnmatch.translate(unquote(part) if is_quoted else part)
+    matches = re.compile(pattern if is_private(part) else f"(?!{_PRIVATE.pattern}){pattern}").match
+    if is_quoted:
+        return {path: info for path, info in listing.items() if matches(unquote(path[start:]))}
+    return {path: info for path, info in listing.items() if matches(path, start)}

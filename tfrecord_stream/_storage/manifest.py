@@ -7,7 +7,7 @@ import fcntl
 import json
 import os
 from collections.abc import Iterator, Mapping
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 from .._errors import StaleIndexError, TFRecordError
 from .atomic import write_atomically
@@ -29,14 +29,24 @@ class Entry(NamedTuple):
     stamp: int
 
 
+# An Entry as a plain tuple, which the garbage collector need not track.
+Row: TypeAlias = tuple[int, int, Compression, int]
+
+
 def read_manifest(folder: str, filesystem: FileSystem) -> dict[str, Entry]:
     """The entries by file name; none if the folder has no manifest."""
+    return {name: Entry(*row) for name, row in read_rows(folder, filesystem).items()}
+
+
+def read_rows(folder: str, filesystem: FileSystem) -> dict[str, Row]:
     path = f"{folder}/{MANIFEST_NAME}"
-    text = filesystem.read_if_present(path)
-    if text is None:
+    content = filesystem.read_if_present(path)
+    if content is None:
         return {}
     try:
-        document = json.loads(text, object_hook=_entry_if_valid)
+        text = content.decode(json.detect_encoding(content))
+        del content
+        document = json.loads(text, object_hook=_row_if_valid)
         if document["format"] != _FORMAT:
             raise ValueError("another format")
         if document["version"] != _VERSION:
@@ -44,11 +54,11 @@ def read_manifest(folder: str, filesystem: FileSystem) -> dict[str, Entry]:
                 f"{shown(path)} has version {document['version']}, and this release reads version "
                 f"{_VERSION}. Upgrade tfrecord-stream."
             )
-        entries: dict[str, Entry] = document["files"]
-        for name, entry in entries.items():
-            if type(entry) is not Entry:
-                raise ValueError(f"the entry of {name} is {entry}")
-        return entries
+        rows: dict[str, Row] = document["files"]
+        for name, row in rows.items():
+            if type(row) is not tuple:
+                raise ValueError(f"the entry of {name} is {row}")
+        return rows
     except (ValueError, KeyError, TypeError, AttributeError) as error:
         raise StaleIndexError(
             f"{shown(path)} is not a valid manifest ({type(error).__name__}: {error}). "
@@ -75,7 +85,7 @@ def encode_manifest(entries: Mapping[str, Entry | None]) -> bytes:
     return f'{{"format": "{_FORMAT}", "version": {_VERSION}, "files": {{\n{lines}\n}}}}\n'.encode()
 
 
-def _entry_if_valid(fields: dict[str, Any]) -> Entry | dict[str, Any]:
+def _row_if_valid(fields: dict[str, Any]) -> Row | dict[str, Any]:
     """Converts each entry as it is parsed, so that its dict need not be kept."""
     try:
         size, records = fields["bytes"], fields["records"]
@@ -84,7 +94,7 @@ def _entry_if_valid(fields: dict[str, Any]) -> Entry | dict[str, Any]:
         return fields
     # No compression fits more records into a byte, and a wild count must not become an array.
     if type(size) is int and type(records) is int and 0 <= records <= 128 * size:
-        return Entry(size, records, compression, fields.get("stamp", 0))
+        return size, records, compression, fields.get("stamp", 0)
     return fields
 
 

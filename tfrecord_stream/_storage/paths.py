@@ -8,10 +8,10 @@ from collections.abc import Iterable
 from urllib.parse import unquote
 
 from .filesystem import FileSystem
-from .globs import Listing, has_wildcard, identity, is_private
+from .globs import Listing, has_wildcard, identity, public_children
 from .info import Info
 from .parallel import map_parallel
-from .remote import is_http, is_url, shown
+from .remote import is_http, is_url, may_mean_absent, shown
 
 INDEX_SUFFIXES = (".idx", ".index", ".tfindex")
 _METADATA_SUFFIXES = (
@@ -61,7 +61,7 @@ def expand(spec: str | os.PathLike[str], filesystem: FileSystem) -> list[Info]:
     if found and not found.is_folder:
         return [found]
     if found:
-        files = _walk(_public_children(path, filesystem), filesystem, {identity(path)})
+        files = _walk(public_children(path, filesystem), filesystem, {identity(path)})
     elif sharded := _SHARDED.fullmatch(path):
         return _shards(sharded[1], sharded[2], sharded[3] or "", filesystem)
     elif has_wildcard(os.fsdecode(spec)):
@@ -74,7 +74,7 @@ def expand(spec: str | os.PathLike[str], filesystem: FileSystem) -> list[Info]:
             "hidden, _*, index and metadata files are left out unless named in full."
         )
     is_aligned = len(forms_of(files)) == 1  # Then the plain order is the natural one.
-    return [files[path] for path in sorted(files, key=None if is_aligned else natural_key)]
+    return list(map(files.__getitem__, sorted(files, key=None if is_aligned else natural_key)))
 
 
 def describe_literal(path: str, filesystem: FileSystem) -> Info | None:
@@ -83,8 +83,10 @@ def describe_literal(path: str, filesystem: FileSystem) -> Info | None:
         return filesystem.info(path)
     try:
         return None if "*" in path else filesystem.info(path)
-    except PermissionError:  # Buckets answer 403 for what is not there.
-        return None
+    except OSError as error:
+        if may_mean_absent(path, error):
+            return None
+        raise
 
 
 def natural_key(path: str) -> tuple[str, str]:
@@ -141,12 +143,6 @@ def _shard_count(base: str, suffix: str, filesystem: FileSystem) -> int:
     return counts[0]
 
 
-def _public_children(folder: str, filesystem: FileSystem) -> Listing:
-    start = len(folder.rstrip("/")) + 1
-    children = filesystem.children(folder).items()
-    return {path: info for path, info in children if not is_private(path[start:])}
-
-
 def _walk(listing: Listing, filesystem: FileSystem, seen: set[str]) -> dict[str, Info]:
     """The data files in a listing and in its folders."""
     undescribed = [path for path, info in listing.items() if not info and not _is_metadata(path)]
@@ -159,7 +155,7 @@ def _walk(listing: Listing, filesystem: FileSystem, seen: set[str]) -> dict[str,
     for folder in sorted(info.path for info in described if info.is_folder):
         if (real := identity(folder)) not in seen:  # Links may form a loop.
             seen.add(real)
-            files.update(_walk(_public_children(folder, filesystem), filesystem, seen))
+            files.update(_walk(public_children(folder, filesystem), filesystem, seen))
     return files
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import itertools
 import operator
 import os
@@ -16,9 +17,9 @@ from .globs import has_wildcard
 from .index_file import INDEX_FOLDER, stale
 from .info import Info
 from .listing import Path
-from .manifest import MANIFEST_NAME, Entry, read_manifest
+from .manifest import MANIFEST_NAME, Row, read_rows
 from .paths import INDEX_SUFFIXES, describe_literal, natural_key, normalise, split
-from .remote import is_http, shown
+from .remote import is_http, may_mean_absent, shown
 from .sniff import Compression, sniff
 from .tfds_info import INFO_NAME, read_splits
 
@@ -37,6 +38,16 @@ _NOTHING = Published()
 
 def find_published(infos: list[Info], place: IndexPlace, filesystem: FileSystem) -> list[Published]:
     """What is published of each file. An index file is only located here, not read."""
+    pairs = zip(infos, find_abridged(infos, place, filesystem), strict=True)
+    return [each._replace(index_path=in_full(each.index_path, info.path)) for info, each in pairs]
+
+
+def in_full(index_path: str, data_path: str) -> str:
+    return f"{index_path}{split(data_path)[1]}.idx" if index_path.endswith("/") else index_path
+
+
+def find_abridged(infos: list[Info], place: IndexPlace, filesystem: FileSystem) -> list[Published]:
+    """Like `find_published`, but index paths need `in_full`, so that files can share one value."""
     finder = _Finder(filesystem)
     if place is None:
         return [each for group in _by_folder(infos) for each in finder.beside(*group)]
@@ -106,8 +117,9 @@ class _Finder:
     def __init__(self, filesystem: FileSystem) -> None:
         self._filesystem = filesystem
         self._listings: dict[str, set[str] | None] = {}
+        self._shared = functools.cache(Published)
         self._indexed: dict[str, bool] = {}
-        self._manifests: dict[str, dict[str, Entry]] = {}
+        self._manifests: dict[str, dict[str, Row]] = {}
         self._tfds_counts: dict[str, dict[str, int]] = {}
 
     def beside(self, folder: str, names: list[str], infos: list[Info]) -> list[Published]:
@@ -125,16 +137,16 @@ class _Finder:
             self._tfds_counts[folder] = {k: n for each in splits.values() for k, n in each.items()}
         records = self._tfds_counts[folder].get(name)
         index_path = self._first(folder, _index_names(name)) if self._has_indexes(folder) else ""
-        return Published(records, None if records is None else "none", index_path)
+        return self._shared(records, None if records is None else "none", index_path)
 
     def in_folder(self, folder: str, names: list[str], infos: list[Info]) -> list[Published]:
         if folder not in self._manifests:
             is_there = self._may_hold(folder, MANIFEST_NAME)
-            self._manifests[folder] = read_manifest(folder, self._filesystem) if is_there else {}
+            self._manifests[folder] = read_rows(folder, self._filesystem) if is_there else {}
         manifest, listing = self._manifests[folder], self._names(folder)
         if listing is not None and not listing:
             return [_NOTHING] * len(names)
-        found = []
+        found, inside = [], f"{folder}/"
         for name, info in zip(names, infos, strict=True):
             if (entry := manifest.get(name)) is None:
                 path = self._first(folder, _index_names(name), is_expected=bool(manifest))
@@ -144,8 +156,7 @@ class _Finder:
             if size != info.size:
                 raise self._resized(folder, info, size)
             has_index = compression == "none" and (listing is None or f"{name}.idx" in listing)
-            path = f"{folder}/{name}.idx" if has_index else ""
-            found.append(Published(records, compression, path))
+            found.append(self._shared(records, compression, inside if has_index else ""))
         return found
 
     def _resized(self, folder: str, info: Info, size: int) -> Exception:
@@ -190,5 +201,7 @@ class _Finder:
     def _exists(self, folder: str, name: str) -> bool:
         try:
             return self._filesystem.info(f"{folder}/{name}") is not None
-        except PermissionError:
-            return False
+        except OSError as error:
+            if isinstance(error, PermissionError) or may_mean_absent(folder, error):
+                return False
+            raise

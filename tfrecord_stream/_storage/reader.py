@@ -16,6 +16,7 @@ from .catalog import Catalog
 from .cursor import Block, Cursor, too_large
 from .descriptors import Descriptors
 from .frames import BUFFER, FILE, OFFSET, RECORD, SIZE, START, Frames
+from .readahead import ReadAhead
 from .recount import lost_in
 
 # Reading this much that is not needed costs less than another request.
@@ -31,6 +32,8 @@ class Reader:
         self.catalog = catalog
         self.descriptors = Descriptors(catalog.filesystem)
         self._tracks = tracks
+        source = ReadAhead(self.descriptors, tracks) if catalog.is_remote else self.descriptors
+        self._read_run = source.read
         # The cursors that stopped inside a file, by file and next record.
         self._parked: OrderedDict[int, list[Cursor]] = OrderedDict()
         self._parked_count = 0
@@ -127,7 +130,7 @@ class Reader:
             if not is_faulty:
                 part = bounds[rows.start : rows.stop + 1]
                 start, size = int(part[0]), int(part[-1] - part[0])
-                buffer = self.descriptors.read(self.catalog.info(file), start, size)
+                buffer = self._read_run(self.catalog.info(file), start, size)
                 blocks.append(Block(buffer, part - start, first + rows.start, start))
                 continue
             for row in range(rows.start, rows.stop):

@@ -43,6 +43,12 @@ def shown(path: str) -> str:
     return re.sub(r"//[^/]*@", "//", path.partition("?")[0], count=1) if is_http(path) else path
 
 
+def may_mean_absent(url: str, error: OSError) -> bool:
+    """Buckets answer 403 for what is not there, and any 4xx for a URL that lacks a signature."""
+    is_refusal = is_http(url) and not isinstance(error, ConnectionError)
+    return is_refusal or (is_url(url) and isinstance(error, FileNotFoundError | PermissionError))
+
+
 class Remote:
     def __init__(self, options: Mapping[str, Any] | None) -> None:
         self._options = dict(options or {})
@@ -93,8 +99,10 @@ class Remote:
         client = client_for(url, self._options)
         try:
             return bytes(_retry(url, lambda: client.cat_file(url)))
-        except (FileNotFoundError, PermissionError):  # Buckets answer 403 for what is not there.
-            return None
+        except OSError as error:
+            if may_mean_absent(url, error):
+                return None
+            raise
 
     def read(
         self, info: Info, offset: int, size: int, is_cancelled: Callable[[], bool] = lambda: False
@@ -126,7 +134,7 @@ class _Download:
     def __init__(
         self, client: Any, info: Info, offset: int, size: int, is_cancelled: Callable[[], bool]
     ) -> None:
-        self._client, self._info, self._is_cancelled = client, info, is_cancelled
+        self._client, self._info, self.is_cancelled = client, info, is_cancelled
         self.offset, self._end = offset, offset + size
         self.parts: list[bytes] = []
         # Whether every reply said which version it is from.
@@ -169,7 +177,7 @@ class _Download:
         self._unwanted = max(0, self._unwanted - len(chunk))
         self.parts.append(part)
         self.offset += len(part)
-        return not is_surplus and not self._is_cancelled()
+        return not is_surplus
 
 
 def _retry(

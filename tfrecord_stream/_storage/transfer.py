@@ -6,6 +6,7 @@ version of the file it is from. It also discards what had arrived when a connect
 
 from __future__ import annotations
 
+import concurrent.futures
 import re
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Any, Protocol
@@ -14,6 +15,7 @@ from .clients import HTTP_PROTOCOLS, S3_PROTOCOLS
 
 _CONTENT_RANGE = re.compile(r"bytes (\d+)-\d+/(\d+|\*)")
 _CHUNK = 1 << 20
+_POLL_SECONDS = 0.1
 
 
 class Receiver(Protocol):
@@ -25,17 +27,28 @@ class Receiver(Protocol):
     def take(self, chunk: bytes) -> bool:
         """Whether more is wanted."""
 
+    def is_cancelled(self) -> bool: ...
+
 
 def transfer(client: Any, url: str, start: int, end: int, receiver: Receiver) -> None:
-    from fsspec.asyn import sync
+    import asyncio  # It is slow to import, and local files have no use for it.
 
     protocol = url.partition("://")[0]
-    if protocol in HTTP_PROTOCOLS + S3_PROTOCOLS:
-        request = _from_http if protocol in HTTP_PROTOCOLS else _from_s3
-        sync(client.loop, request, client, url, f"bytes={start}-{end - 1}", receiver)
-    else:
+    if protocol not in HTTP_PROTOCOLS + S3_PROTOCOLS:
         receiver.begin(start, {})
         receiver.take(client.cat_file(url, start=start, end=end))
+        return
+    request = _from_http if protocol in HTTP_PROTOCOLS else _from_s3
+    running = asyncio.run_coroutine_threadsafe(
+        request(client, url, f"bytes={start}-{end - 1}", receiver), client.loop
+    )
+    try:
+        # A stalled server must not hold up an iterator that is being closed.
+        while not running.done() and not receiver.is_cancelled():
+            concurrent.futures.wait([running], _POLL_SECONDS)
+    finally:
+        running.cancel()
+    running.result()
 
 
 async def _from_http(client: Any, url: str, span: str, receiver: Receiver) -> None:
