@@ -1,0 +1,157 @@
+"""Servers on the loopback interface that fail on request."""
+
+import contextlib
+import hashlib
+import http.client
+import re
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+from typing import NamedTuple
+from urllib.parse import quote, unquote
+
+
+class Request(NamedTuple):
+    method: str
+    path: str
+    # The first byte asked for, or None without a range.
+    start: int | None
+    # The client's port, which tells connections apart.
+    port: int
+
+
+class Server(ThreadingHTTPServer):
+    """`fault(request)` may give a status, "drop", "stall", or ("cut" or "stall", bytes)."""
+
+    request_queue_size = 128
+
+    def __init__(self):
+        super().__init__(("127.0.0.1", 0), _Handler)
+        self.endpoint = f"http://127.0.0.1:{self.server_port}"
+        self.requests, self.sent, self.fault = [], 0, lambda request: None
+        self.lock, self.is_stopped = threading.Lock(), threading.Event()
+        threading.Thread(target=self.serve_forever, args=(0.005,), daemon=True).start()
+
+    def stop(self):
+        self.is_stopped.set()
+        self.shutdown()
+        self.server_close()
+
+    def forget(self):
+        self.requests, self.sent = [], 0
+
+    def reads(self):
+        return [request for request in self.requests if request.start is not None]
+
+    def fail_reads(self, *faults):
+        """The next requests for ranges meet these faults, one each."""
+        left = list(faults)
+        self.fault = lambda request: left.pop(0) if request.start is not None and left else None
+
+
+class _Handler(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+
+    def handle(self):
+        with contextlib.suppress(ConnectionError):
+            super().handle()
+
+    def log_message(self, *_):
+        pass
+
+    def do_GET(self):
+        server, span = self.server, re.match(r"bytes=(\d+)", self.headers.get("Range", ""))
+        request = Request(self.command, self.path, span and int(span[1]), self.client_address[1])
+        with server.lock:
+            server.requests.append(request)
+            fault = server.fault(request)
+        if fault not in ("drop", "stall"):
+            is_status = isinstance(fault, int)
+            status, headers, body = (fault, {}, b"") if is_status else server.answer(self)
+            self.send_response_only(status)
+            for name, value in {"Content-Length": len(body), **headers}.items():
+                if value is not None:
+                    self.send_header(name, value)
+            self.end_headers()
+            fault, size = fault if isinstance(fault, tuple) else (None, None)
+            if self.command == "GET":
+                with server.lock:
+                    server.sent += len(body[:size])
+                self.wfile.write(body[:size])
+        if fault == "stall":
+            server.is_stopped.wait()
+        self.close_connection = self.close_connection or fault is not None
+
+    do_HEAD = do_GET
+
+
+class WebServer(Server):
+    """Serves a folder, with index pages."""
+
+    has_ranges = has_tags = has_lengths = has_listings = True
+
+    def __init__(self, folder):
+        super().__init__()
+        self.folder, self.root, self.options = Path(folder), self.endpoint, {}
+
+    def put(self, name, data):
+        (self.folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (self.folder / name).write_bytes(data)
+        return f"{self.root}/{quote(name)}"
+
+    def remove(self, name):
+        (self.folder / name).unlink()
+
+    def answer(self, handler):
+        asked = handler.path.partition("?")[0]
+        path = self.folder / unquote(asked).lstrip("/")
+        if path.is_dir() and self.has_listings:
+            if not asked.endswith("/"):
+                return 301, {"Location": asked + "/"}, b""
+            links = ["?C=N;O=D", "../", "/", "mailto:me", "#top"]
+            links += [quote(each.name) + "/" * each.is_dir() for each in path.iterdir()]
+            page = "".join(f'<a href="{link}">x</a>\n' for link in links)
+            return 200, {"Content-Type": "text/html"}, f"<html>{page}</html>".encode()
+        if not path.is_file():
+            return 404, {}, b""
+        data = path.read_bytes()
+        headers = {"ETag": hashlib.md5(data[:4096]).hexdigest()} if self.has_tags else {}
+        if not self.has_lengths:
+            headers |= {"Content-Length": None, "Connection": "close"}
+        span = re.match(r"bytes=(\d+)-(\d+)", handler.headers.get("Range", ""))
+        if not span or not self.has_ranges:
+            return 200, headers, data
+        start, end = int(span[1]), min(int(span[2]) + 1, len(data))
+        if start >= len(data):
+            return 416, {}, b""
+        headers["Content-Range"] = f"bytes {start}-{end - 1}/{len(data)}"
+        return 206, headers, data[start:end]
+
+
+class BucketProxy(Server):
+    """Stands between a client and one bucket of an S3 server."""
+
+    def __init__(self, port, client):
+        super().__init__()
+        self._port, self._client = port, client
+        self.options = {"endpoint_url": self.endpoint, "key": "dummy", "secret": "dummy"}
+
+    def start_afresh(self, bucket):
+        self._client.create_bucket(Bucket=bucket)
+        self._bucket, self.root, self.fault = bucket, f"s3://{bucket}", lambda request: None
+        self.forget()
+
+    def put(self, name, data):
+        self._client.put_object(Bucket=self._bucket, Key=name, Body=data)
+        return f"{self.root}/{name}"
+
+    def remove(self, name):
+        self._client.delete_object(Bucket=self._bucket, Key=name)
+
+    def answer(self, handler):
+        with contextlib.closing(http.client.HTTPConnection("127.0.0.1", self._port)) as upstream:
+            upstream.request(handler.command, handler.path, headers=dict(handler.headers))
+            reply = upstream.getresponse()
+            headers = {name: value for name, value in reply.getheaders() if name != "Connection"}
+            return reply.status, headers, reply.read()
