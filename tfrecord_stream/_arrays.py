@@ -40,6 +40,9 @@ def equal_runs(values: Ints) -> Iterator[tuple[int, slice]]:
 
 def groups(values: Ints) -> Iterator[tuple[int, Ints]]:
     """Each distinct value in ascending order, with the indices that hold it."""
+    if len(values) and (values == values[0]).all():
+        yield int(values[0]), np.arange(len(values), dtype=np.int64)
+        return
     order = np.argsort(values, kind="stable")
     for value, place in equal_runs(values[order]):
         yield value, order[place]

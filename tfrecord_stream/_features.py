@@ -87,6 +87,7 @@ def select(features: Features) -> Selection:
                 f'features={features!r} is not "raw". For one name, pass [{features!r}].'
             )
         return "raw"
+    features = features if isinstance(features, Mapping) else tuple(features)
     if not features:
         raise ValueError("features is empty. Name at least one, or pass None to read them all.")
     if wrong := [name for name in features if not isinstance(name, str) or name == VALID]:
@@ -154,7 +155,7 @@ def _encode_default(feature: Feature, elements: int) -> bytes:
             values = _spread(np.asarray(feature.default), feature, elements)
             if values.dtype.kind not in "biuf" or (values != np.rint(values)).any():
                 raise ValueError("it is not a whole number")
-            message.int64_list.value.extend(values.astype(np.int64).tolist())
+            message.int64_list.value.extend(map(int, values.tolist()))
         elif feature.type == "float":
             values = _spread(np.asarray(feature.default, np.float32), feature, elements)
             message.float_list.value.extend(values.tolist())

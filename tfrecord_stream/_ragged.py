@@ -86,8 +86,19 @@ class VariableArray(np.ndarray[Any, Any]):
     # How many leading dimensions are ragged in a batch.
     depth = 1
 
+    def __array_finalize__(self, source: Any) -> None:
+        if getattr(source, "depth", 1) > 1:
+            self.depth = source.depth
+
     def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
-        return array[()] if array.ndim == 0 else array.view(VariableArray)
+        """Elementwise results stay variable. Anything reduced is an ordinary value."""
+        if context and array.shape == self.shape:
+            return super().__array_wrap__(array)
+        return np.asarray(array)[()]
+
+    def __getitem__(self, index: Any) -> Any:
+        """An ordinary array: code that cuts or pads to one length expects a dense batch."""
+        return np.asarray(self)[index]
 
 
 class VariableList(list[Any]):

@@ -37,7 +37,7 @@ std::vector<uint32_t> digest(const ColumnParser& parser, const std::vector<Bytes
   for (size_t index = 0; parsed.bad_rows.empty() && index < parsed.columns.size(); ++index) {
     const Values& values = parsed.columns[index].values;
     const ColumnSpec& spec = parser.specs()[index];
-    if (spec.kind == kBytes && !spec.is_joined) {
+    if (spec.holds_strings()) {
       for (size_t at = 0; at < values.size(); at += sizeof(Bytes)) {
         sums.push_back(crc32c(load<Bytes>(values.data() + at)));
       }
@@ -69,8 +69,12 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   std::memcpy(frame.data() + 8, &sums[0], 4);
   std::copy(data, data + size, frame.begin() + kHeaderSize);
   std::memcpy(frame.data() + kHeaderSize + size, &sums[1], 4);
-  frames.assign(2, {frame.data(), frame.data() + frame.size()});
-  if (!is_intact(frames[0])) std::abort();
+  // The input before this one comes first, so that this one meets a predicted layout.
+  static std::vector<uint8_t> previous = frame;
+  const std::vector<uint8_t> first = std::exchange(previous, frame);
+  frames.assign(3, {frame.data(), frame.data() + frame.size()});
+  frames[0] = {first.data(), first.data() + first.size()};
+  if (!is_intact(frames[1])) std::abort();
   parse_records(frames, std::nullopt);
   parse_records(frames, KeyTable({"a"}));
   for (size_t turn = 0; turn < 3; ++turn) {

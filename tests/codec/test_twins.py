@@ -5,7 +5,7 @@ import random
 import numpy as np
 import pytest
 
-from tests.data import checksum, frame
+from tests.data import checksum, example, frame
 from tfrecord_stream._codec import _native, portable
 from tfrecord_stream._codec.interface import Column
 
@@ -72,8 +72,23 @@ def test_mutated_examples_are_accepted_and_refused_alike():
         rng = random.Random(seed)
         types, columns = random_schema(rng)
         make = RandomExamples(rng, types, rng.choice([0, 0.1]))
-        accepted += assert_twins_agree([mutate(rng, make()) for _ in range(20)], columns)
-    assert 500 < accepted < 5500
+        accepted += assert_twins_agree([make(), *(mutate(rng, make()) for _ in range(20))], columns)
+    assert 800 < accepted < 5500
+
+
+@pytest.mark.parametrize("size", [*range(34), 106, 107, 108, 130])
+def test_a_predicted_layout_notices_any_changed_byte(size):
+    key, other = ("k" * 200)[:size], "z"
+    record = {key: 300, other: 1.5, "unwanted": -1, "words": [b"a"]}
+    columns = [Column(key, "int", fallback=field(3, packed(7))), Column(other, "float")]
+    columns.append(Column("words", "byte", variable=True))
+    usual, payloads = example(record), []
+    for at in range(len(usual)):
+        for change in (1, 0x80):
+            changed = usual[:at] + bytes([usual[at] ^ change]) + usual[at + 1 :]
+            payloads += [usual] * 3 + [changed]
+    payloads += [example({**record, key: -1 >> n << n if n % 2 else (1 << n) - 1}) for n in range(64)]
+    assert assert_twins_agree(payloads, columns) > len(payloads) * 3 // 4
 
 
 def test_varints_of_every_length_decode_at_every_alignment():

@@ -60,6 +60,7 @@ class RandomExamples:
 
     def __init__(self, rng, types, quirks):
         self.rng, self.types, self.quirks = rng, types, quirks
+        self.shuffles = rng.random() < 0.3
 
     def quirk(self):
         return self.rng.random() < self.quirks
@@ -115,7 +116,8 @@ class RandomExamples:
     def __call__(self):
         keys = [key for key in self.types if not self.quirk()]
         keys += [key for key in self.types if self.quirk()]
-        self.rng.shuffle(keys)
+        if self.shuffles or self.quirk():
+            self.rng.shuffle(keys)
         maps = {False: [], True: []}
         for key in keys:
             kind, count, is_list = self.types[key]
@@ -128,7 +130,7 @@ class RandomExamples:
             maps[is_list].append(self.entry(key, value))
         cut = self.rng.randrange(len(keys) + 1) if self.quirk() else 0
         start = field(1, *maps[False][:cut]) if cut else b""
-        return start + self.unknown() + field(1, *maps[False][cut:]) + field(2, *maps[True])
+        return start + self.unknown() + field(1, *maps[False][cut:]) + (field(2, *maps[True]) if maps[True] or self.quirk() else b"")
 
 
 def mutate(rng, payload):

@@ -9,6 +9,7 @@ from torch.utils.data import DataLoader
 import tfrecord_stream as tfs
 from tests.data import ID, batches, flip, ids, mixture, shards
 from tfrecord_stream._reading import engine
+from tfrecord_stream._storage.reader import Reader
 
 SHUFFLED = {"batch_size": 4, "shuffle": True, "shuffle_buffer": 10}
 
@@ -281,3 +282,52 @@ def test_a_setter_between_iter_and_the_first_batch_takes_effect(tmp_path, worker
     passing = iter(made)
     made.set_epoch(1)
     assert batches(passing) == second != first
+
+
+def test_the_streams_epoch_may_be_set_after_iter_as_lightnings_hooks_do(tmp_path):
+    files = mixture(tmp_path)
+    made, expected = loader(files), loader(files)
+    passing = iter(made)
+    made.dataset.set_epoch(2)
+    expected.set_epoch(2)
+    assert batches(islice(passing, 5)) == batches(islice(expected, 5))
+    made.dataset.set_epoch(7)
+    assert made.state_dict() == expected.state_dict()
+    assert (made.state_dict()["epoch"], made.state_dict()["position"]) == (2, 20)
+
+
+def test_a_look_at_a_batch_in_mid_pass_spoils_neither_the_pass_nor_the_state(tmp_path):
+    files = mixture(tmp_path)
+    made, plain, found = loader(files), loader(files), []
+    for step, batch in enumerate(made):
+        found += ids([batch])
+        assert step != 6 or made.state_dict() == state_after(loader(files), 7)
+        if step == 3:
+            next(iter(made))
+    assert (found, ids(made)) == (ids(plain), ids(plain))
+    persistent = tfs.StreamLoader(made.dataset, num_workers=1, persistent_workers=True)
+    with pytest.raises(RuntimeError, match="second StreamLoader"):
+        for _ in persistent:
+            next(iter(persistent))
+
+
+def test_persistent_workers_learn_of_ranks_that_came_later(tmp_path, monkeypatch):
+    stream = tfs.TFRecordStream(shards(tmp_path, [8]), ID, batch_size=2)
+    made = tfs.StreamLoader(stream, num_workers=2, persistent_workers=True)
+    next(iter(made))
+    monkeypatch.setenv("RANK", "1")
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    assert batches(made) == [[2, 3], [6, 7]]
+
+
+def test_later_passes_of_an_uncounted_endless_stream_do_not_read_its_past_again(
+    tmp_path, monkeypatch
+):
+    options = {"stop": "never", "steps_per_epoch": 100, "count": False, "threads": 0}
+    made, opened = loader(shards(tmp_path, [21] * 100, "gzip"), **options), []
+    for _ in range(4):
+        list(made)
+    blocks = Reader.blocks
+    monkeypatch.setattr(Reader, "blocks", lambda *a, **k: opened.append(a[1]) or blocks(*a, **k))
+    next(iter(made))
+    assert 0 < len(set(opened)) < 30

@@ -1,17 +1,20 @@
 """Splitting, mixing and epochs on one rank."""
 
 import itertools
+import multiprocessing
 import random
+import resource
 import warnings
 from itertools import islice
 
 import numpy as np
+import psutil
 import pytest
 import torch
 from torch.utils.data import ChainDataset, DataLoader
 
 import tfrecord_stream as tfs
-from tests.data import ID, batches, ids, mixture, shards
+from tests.data import ID, batches, flip, ids, mixture, shards, write
 
 
 def stock(stream, workers=0, **options):
@@ -288,3 +291,73 @@ def test_single_class_files_mix(tmp_path):
     windowed = ids(tfs.TFRecordStream(files, ID, batch_size=64, shuffle=True, shuffle_buffer=640))
     assert classes_in_a_batch(globally) == pytest.approx(ideal, rel=0.02)
     assert classes_in_a_batch(windowed) > 0.95 * ideal
+
+
+def test_a_late_worker_keeps_the_epoch_that_its_pass_began_with(tmp_path):
+    stream = tfs.TFRecordStream(mixture(tmp_path), ID, batch_size=4, shuffle=True)
+    may_start = multiprocessing.Event()
+    passing = iter(stock(stream, 2, worker_init_fn=lambda worker: worker and may_start.wait()))
+    first = ids([next(passing)])
+    stream.set_epoch(1)
+    may_start.set()
+    assert sorted(first + ids(passing)) == list(range(83))
+
+
+def test_one_damaged_record_does_not_end_an_endless_stream_but_only_damage_does(tmp_path):
+    good, bad = shards(tmp_path, [3, 1])
+    flip(bad, -1)
+    stream = tfs.TFRecordStream([good, bad], ID, stop="never", on_error="skip", max_errors=2)
+    with pytest.warns(UserWarning, match="Skipped") as caught:
+        assert ids(islice(stream, 31)) == [0, 1, 2] * 10 + [0]
+        assert (len(caught), stream.skipped) == (1, 10)
+        with pytest.raises(tfs.CorruptRecordError, match="max_errors"):
+            next(iter(tfs.TFRecordStream(bad, ID, stop="never", on_error="skip")))
+
+
+@pytest.mark.parametrize("shuffle", [True, "global"])
+def test_large_records_keep_their_bytes_while_memory_is_reused(tmp_path, backend, shuffle):
+    def value(n):
+        return bytes([n]) * (20_000 + 997 * n)
+
+    records = [
+        {"id": n, "large": value(n), "more": [b"x" * 3000 * (n % 3), b"y"]} for n in range(90)
+    ]
+    files = [write(tmp_path / f"{k}", records[k::3]) for k in range(3)]
+    features = {
+        **ID,
+        "large": "byte",
+        "more": tfs.Feature("byte", 2),
+        "again": tfs.Feature("byte", key="large"),
+    }
+    stream, kept = tfs.TFRecordStream(files, features, batch_size=2, shuffle=shuffle), {}
+    for epoch in range(4):
+        stream.set_epoch(epoch)
+        for batch in stream:
+            for row, n in enumerate(batch["id"].tolist()):
+                assert batch["large"][row] == batch["again"][row] == value(n)
+                assert hash(batch["large"][row]) == hash(value(n))
+                assert batch["more"][row] == records[n]["more"]
+                if n % 7 == epoch:
+                    kept[n] = memoryview(batch["large"][row])
+    assert all(view == value(n) for n, view in kept.items()) and len(kept) > 40
+
+
+def test_damage_in_a_large_record_is_placed_and_can_be_skipped(tmp_path, backend):
+    files = shards(tmp_path, [6], padding=50_000)
+    flip(files[0], 120_000)
+    with pytest.raises(tfs.CorruptRecordError, match=r"record 2 at byte 100,.*checksum"):
+        list(tfs.TFRecordStream(files, ID, batch_size=2))
+    with pytest.warns(UserWarning, match="Skipped"):
+        assert ids(tfs.TFRecordStream(files, ID, batch_size=2, on_error="skip")) == [0, 1, 3, 4, 5]
+
+
+def test_large_records_from_hundreds_of_files_need_few_descriptors(tmp_path):
+    files, process = shards(tmp_path, [1] * 400, padding=40_000), psutil.Process()
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (process.num_fds() + 200, hard))
+    try:
+        found = ids(tfs.TFRecordStream(files, ID, batch_size=50, shuffle="global", threads=8))
+        found += ids(tfs.TFRecordStream(files, ID, batch_size=400, shuffle=True))
+    finally:
+        resource.setrlimit(resource.RLIMIT_NOFILE, (soft, hard))
+    assert sorted(found) == sorted([*range(400)] * 2)

@@ -3,6 +3,7 @@ import sys
 import threading
 
 import numpy as np
+import psutil
 import pytest
 import torch
 from torch.utils.data import DataLoader, IterableDataset
@@ -190,3 +191,40 @@ def test_a_forked_child_keeps_a_batch_that_its_parent_has_dropped(tmp_path):
     has_finished.set()
     child.join()
     assert child.exitcode == 0
+
+
+def test_small_tensors_that_are_kept_hold_no_shared_memory(tmp_path):
+    def with_image(batch):
+        return {**batch, "image": torch.ones(100_000)}
+
+    stream = tfs.TFRecordStream(
+        shards(tmp_path, [60]), ID, batch_size=1, batch_transform=with_image
+    )
+    before = psutil.Process().num_fds()
+    kept = [batch["id"] for batch in tfs.StreamLoader(stream, num_workers=1)]
+    assert (torch.cat(kept).tolist(), psutil.Process().num_fds() - before < 20) == (
+        [*range(60)],
+        True,
+    )
+
+
+def test_stopiteration_from_a_transform_is_not_the_end_of_the_data(tmp_path):
+    stream = tfs.TFRecordStream(shards(tmp_path, [3]), ID, transform=lambda _: next(iter(())))
+    with pytest.raises(RuntimeError, match="transform raised StopIteration"):
+        list(stream)
+
+
+def test_a_transform_decides_between_ragged_and_dense_whatever_the_data(tmp_path):
+    def read(transform, shape=(None,)):
+        features = {"x": tfs.Feature("int", shape)}
+        return list(
+            tfs.TFRecordStream(path, features, batch_size=2, transform=lambda r: transform(r["x"]))
+        )
+
+    path = write(tmp_path / "data", [{"x": [1] * size} for size in (6, 8, 2, 6, 6, 2)])
+    dense = read(lambda x: x[:4] if len(x) >= 4 else np.pad(x, (0, 4 - len(x))))
+    assert [batch.sum(1).tolist() for batch in dense] == [[4, 4], [2, 4], [4, 2]]
+    assert read(lambda x: x + 1, (2, None))[1].to_padded()[0].tolist() == [[2, 0, 0]] * 2
+    assert read(lambda x: x.sum())[0].tolist() == [6, 8]
+    with pytest.raises(ValueError, match=r"different shapes.*batch_transform"):
+        read(lambda x: x[:4])

@@ -52,3 +52,14 @@ def test_another_batch_size_is_refused_with_the_remedy(tmp_path):
     other.load_state_dict(running.state_dict())
     with pytest.raises(ValueError, match=r"batch_size=4.*batch_size=5.*tfs\.StreamLoader"):
         list(other)
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+def test_a_state_from_the_end_of_an_epoch_leads_into_the_next(tmp_path, workers):
+    files = mixture(tmp_path)
+    running, resumed = make(files, workers), make(files, workers)
+    first = batches(running)
+    resumed.load_state_dict(running.state_dict())
+    for each in (running, resumed):
+        each.dataset.set_epoch(1)
+    assert batches(resumed) == batches(running) != first

@@ -46,6 +46,9 @@ class Column(NamedTuple):
 class Parser(Protocol):
     def parse(self, buffers: list[Buffer], table: Ints) -> tuple[list[ParsedColumn], list[int]]: ...
 
+    def parse_files(self, ranges: Ints) -> tuple[list[ParsedColumn], list[int]]:
+        """Like `parse`, for rows of (descriptor, offset, size). A failed read is a bad row."""
+
 
 class Codec(Protocol):
     def masked_crc(self, data: Buffer, /) -> int:

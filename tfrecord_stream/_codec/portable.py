@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import struct
 from collections.abc import Callable, Iterator, Sequence
 from typing import TypeVar
@@ -16,6 +17,8 @@ from . import examples
 from .interface import FRAME_OVERHEAD, HEADER_SIZE, Buffer, Column, ParsedColumn, StoredRecord
 
 _T = TypeVar("_T")
+# Long stretches of zeros are the usual damage, and hold no header.
+_POSSIBLE_HEADER = re.compile(rb"(?s)(?=.{12})(?!\0{12})")
 _HEADER = struct.Struct("<QI")
 
 
@@ -36,7 +39,7 @@ def split_frames(data: Buffer) -> Ints:
 
 def find_header(data: Buffer, start: int) -> int:
     view = _view(data)
-    offsets = range(start, len(view) - HEADER_SIZE + 1)
+    offsets = (match.start() for match in _POSSIBLE_HEADER.finditer(view, start))
     return next((offset for offset in offsets if _length_at(view, offset) is not None), -1)
 
 
@@ -71,6 +74,13 @@ class ColumnParser:
             step_bounds = bounds_of([len(row[index]) for row in rows]) if column.sequence else None
             parsed.append((examples.join_cells(column, cells), value_bounds, step_bounds))
         return parsed, []
+
+    def parse_files(self, ranges: Ints) -> tuple[list[ParsedColumn], list[int]]:
+        bounds = bounds_of(ranges[:, 2])
+        buffer = np.zeros(bounds[-1], dtype=np.uint8)
+        for row in np.column_stack([ranges, bounds[:-1]]):
+            read_into(buffer, row[None])  # Whatever is not read stays zero, and fails a checksum.
+        return self.parse([buffer], np.column_stack([0 * bounds[1:], bounds[:-1], ranges[:, 2]]))
 
 
 def allocate(size: int) -> NDArray[np.uint8]:

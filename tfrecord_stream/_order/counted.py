@@ -198,7 +198,7 @@ class _Line:
     def runs(self, begin: int, end: int) -> Iterator[tuple[int, int]]:
         while begin < end:
             at = (begin + self._rotation) % self._size
-            file = int(self._bounds.searchsorted(at, side="right")) - 1
+            file = int(self._bounds.searchsorted(at, "right")) - 1
             count = min(end - begin, int(self._bounds[file + 1]) - at)
             yield int(self._firsts[file]) + at - int(self._bounds[file]), count
             begin += count

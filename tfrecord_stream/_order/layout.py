@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from fractions import Fraction
 from typing import Literal, TypeAlias
 
+import numpy as np
+
 from .._arrays import Ints
 from .keyed import Use, derive
 
@@ -40,9 +42,11 @@ class Layout:
 
     def locate(self, positions: Ints) -> tuple[Ints, Ints]:
         """The lane of each position, and its place in that lane."""
-        runs, within = divmod(positions, self.run)
-        rounds, lanes = divmod(runs, self.lanes)
-        return lanes, rounds * self.run + within
+        if self.lanes == 1:
+            return np.zeros_like(positions), positions
+        runs = positions // self.run  # NumPy's divmod is several times slower.
+        rounds = runs // self.lanes
+        return runs - rounds * self.lanes, positions + (rounds - runs) * self.run
 
 
 class Sources:

@@ -33,7 +33,7 @@ class Sampler:
         parts = [np.empty(0, dtype=np.int64)]
         while count and len(live := np.flatnonzero(self.taken < self.sizes)):
             parts.append(self._draw_some(live, count))
-            self.taken += np.bincount(parts[-1], minlength=len(self.taken))
+            self.taken[live] += len(parts[-1]) if len(live) == 1 else np.bincount(parts[-1], minlength=len(self.taken))[live]
             count -= len(parts[-1])
         return np.concatenate(parts)
 

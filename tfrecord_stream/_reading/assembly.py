@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,9 +14,11 @@ from .._errors import RowFaults, TFRecordError
 from .._order.keyed import Use, draws
 from .._order.layout import Layout
 from .._storage.frames import Frames
-from .decoding import Decode, locate
+from .._storage.scattered import Scattered
+from .decoding import Decode, Rows, TypedDecoder, locate
 from .plan import Plan
 from .stage import RowStage
+from .supply import Fetch
 
 
 class Item(NamedTuple):
@@ -42,7 +44,7 @@ class Assembler:
         decode: Decode,
         stage: RowStage | None,
         as_records: bool,
-        first_frames: Callable[[], Frames] | None,
+        first_frames: Callable[[], Iterator[Frames]] | None,
     ) -> None:
         """`first_frames` offers records for a step that has none. Without it, it stays empty."""
         self._plan, self._decode, self._stage, self._as_records = plan, decode, stage, as_records
@@ -52,9 +54,7 @@ class Assembler:
         self._spare: Frames | None = None
         self._spare_lock = threading.Lock()
 
-    def assemble(
-        self, fetch: Callable[[], Frames], steps: Ints, firsts: Ints, sizes: Ints
-    ) -> list[Item]:
+    def assemble(self, fetch: Fetch, steps: Ints, firsts: Ints, sizes: Ints) -> list[Item]:
         if not self._first_frames and not sizes.all():  # Lanes without counts have ended.
             full = sizes > 0
             items = (
@@ -62,18 +62,16 @@ class Assembler:
             )
             items += [Item(step, None) for step in steps[~full].tolist()]
             return sorted(items, key=lambda item: item.step)
-        frames, bounds = fetch(), bounds_of(sizes).tolist()
+        fetched, bounds = fetch(), bounds_of(sizes).tolist()
         spans = [range(a, a + n) for a, n in zip(firsts.tolist(), sizes.tolist(), strict=True)]
-        if not self._stage and sizes.min() >= (self._size or 1 if self._pads else 1):
-            try:
-                built = zip(steps.tolist(), self._split(frames, bounds), spans, strict=True)
-            except RowFaults:
-                pass
-            else:
-                return [
-                    Item(step, data, span, np.ones(len(span), bool) if self._pads else None)
-                    for step, data, span in built
-                ]
+        is_regular = not self._stage and sizes.min() >= (self._size or 1 if self._pads else 1)
+        if is_regular and (rows := self._all_rows(fetched)):
+            built = zip(steps.tolist(), self._split(rows, bounds), spans, strict=True)
+            return [
+                Item(step, data, span, np.ones(len(span), bool) if self._pads else None)
+                for step, data, span in built
+            ]
+        frames = fetched.frames()
         items = []
         for index, (step, span) in enumerate(zip(steps.tolist(), spans, strict=True)):
             items.append(
@@ -83,8 +81,21 @@ class Assembler:
                 break
         return items
 
-    def _split(self, frames: Frames, bounds: list[int]) -> list[Any]:
-        rows = self._decode(frames)
+    def _all_rows(self, fetched: Frames | Scattered) -> Rows | None:
+        """None if any row fails."""
+        try:
+            if (
+                self._plan.has_large_records
+                and isinstance(fetched, Scattered)
+                and isinstance(self._decode, TypedDecoder)
+                and (rows := fetched.lend(self._decode.from_files))
+            ):
+                return rows
+            return self._decode(fetched.frames())
+        except RowFaults:
+            return None
+
+    def _split(self, rows: Rows, bounds: list[int]) -> list[Any]:
         if not self._size:
             return rows.records()
         if not self._as_records:
@@ -94,7 +105,7 @@ class Assembler:
 
     def _build(self, frames: Frames, positions: Ints) -> Any:
         if not self._stage:
-            return self._split(frames, [0, len(frames)])[0]
+            return self._split(self._decode(frames), [0, len(frames)])[0]
         batch = self._decode(frames).batches([0, len(frames)])[0]
         return self._stage._run_rows(batch, draws(self._key, positions))
 
@@ -127,16 +138,16 @@ class Assembler:
         """The first good record of the epoch, which is the same one after a resume."""
         assert self._first_frames
         with self._spare_lock:
+            error = None
+            for frames in self._first_frames() if self._spare is None else ():
+                try:
+                    self._build(frames, ints([0]))
+                except RowFaults as failure:
+                    error = error or locate(failure.faults[0], frames, 0, self._plan.catalog)
+                else:
+                    self._spare = frames.compacted()
+                    break
             if self._spare is None:
-                frames, error = self._first_frames(), None
-                for row in range(len(frames)):
-                    try:
-                        self._build(frames.take(ints([row])), ints([0]))
-                    except RowFaults as failure:
-                        error = error or locate(failure.faults[0], frames, row, self._plan.catalog)
-                    else:
-                        self._spare = frames.take(ints([row])).compacted()
-                        return self._spare
                 assert error
                 raise type(error)(f"No good record was found to fill a step. The first is {error}")
             return self._spare

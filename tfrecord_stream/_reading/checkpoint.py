@@ -118,9 +118,11 @@ class StateFormat:
                 f"The state is of another stream. These differ: {'; '.join(differences)}. Create "
                 "the stream as it was, or start a fresh epoch with set_epoch() instead."
             )
-        if problem := self._count_problem(checkpoint, ranks):
-            if checkpoint.position:
-                raise UnfitError(f"{problem}, or start a fresh epoch with set_epoch() instead.")
+        problem = self._count_problem(checkpoint, ranks)
+        if problem and checkpoint.position:
+            raise UnfitError(f"{problem}, or start a fresh epoch with set_epoch() instead.")
+        has_gained_counts = checkpoint.layout.mode == "none" != self._plan.mode
+        if problem or (has_gained_counts and not checkpoint.position):
             # Nothing of this epoch was delivered, so any order will do.
             layout = self._plan.layout(checkpoint.layout.epoch, checkpoint.layout.lanes)
             return dataclasses.replace(checkpoint, layout=layout)

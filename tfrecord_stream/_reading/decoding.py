@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from itertools import pairwise
 from typing import Any, NoReturn, Protocol
 
+from .._arrays import Ints
 from .._codec import codec, examples
 from .._codec.frames import explain_payload, explain_span
 from .._codec.inference import describe_keys
-from .._codec.interface import HEADER_SIZE, Parser, StoredRecord
+from .._codec.interface import HEADER_SIZE, ParsedColumn, Parser, StoredRecord
 from .._errors import Fault, FeatureError, RowFaults, TFRecordError
 from .._features import Feature, Selection, column_of
 from .._storage.catalog import Catalog
@@ -35,7 +36,7 @@ def make_decoder(selection: Selection, catalog: Catalog, *, as_stored: bool = Fa
     if selection == "raw":
         return functools.partial(_decode_payloads, catalog)
     if isinstance(selection, dict):
-        return _Typed(selection, catalog)
+        return TypedDecoder(selection, catalog)
     return functools.partial(_decode_untyped, catalog, selection, as_stored)
 
 
@@ -70,17 +71,18 @@ class _Columns:
         self._columns = columns
 
     def records(self) -> list[Any]:
-        names = list(self._columns)
-        rows = zip(*(column.records() for column in self._columns.values()), strict=True)
-        return [dict(zip(names, row, strict=True)) for row in rows]
+        return self._dicts(column.records() for column in self._columns.values())
 
     def batches(self, bounds: list[int]) -> list[Any]:
-        whole = [(name, column.batched()) for name, column in self._columns.items()]
-        parts = (slice(start, stop) for start, stop in pairwise(bounds))
-        return [{name: column[rows] for name, column in whole} for rows in parts]
+        parts = [slice(start, stop) for start, stop in pairwise(bounds)]
+        return self._dicts(map(each.batched().__getitem__, parts) for each in self._columns.values())
+
+    def _dicts(self, columns: Iterable[Iterable[Any]]) -> list[Any]:
+        names = list(self._columns)
+        return [dict(zip(names, row, strict=True)) for row in zip(*columns, strict=True)]
 
 
-class _Typed:
+class TypedDecoder:
     def __init__(self, features: dict[str, Feature], catalog: Catalog) -> None:
         self._features, self._catalog = features, catalog
         self._columns = [column_of(name, feature) for name, feature in features.items()]
@@ -92,6 +94,14 @@ class _Typed:
             _explain(
                 frames, bad_rows, self._catalog, lambda p: examples.read_cells(p, self._columns)
             )
+        return self._shape(parsed)
+
+    def from_files(self, ranges: Ints) -> Rows | None:
+        """Reads rows of (descriptor, offset, size) while it parses. None if one is bad."""
+        parsed, bad_rows = self._parser.parse_files(ranges)
+        return None if bad_rows else self._shape(parsed)
+
+    def _shape(self, parsed: list[ParsedColumn]) -> Rows:
         limit = self._catalog.max_record_bytes
         pairs = zip(self._features.items(), parsed, strict=True)
         return _Columns({name: Shaped(name, spec, column, limit) for (name, spec), column in pairs})

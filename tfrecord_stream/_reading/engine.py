@@ -6,12 +6,13 @@ import contextlib
 import functools
 import math
 import os
+import warnings
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
 
-from .._arrays import Ints, bounds_of, ranges
+from .._arrays import Ints, bounds_of, ints, ranges
 from .._errors import UnfitError
 from .._order.counted import CountedOrder
 from .._order.layout import Layout
@@ -24,15 +25,13 @@ from .checkpoint import Checkpoint
 from .decoding import Decode
 from .plan import WINDOW_BYTES, Plan
 from .stage import RowStage
-from .supply import OffsetSupply, Supply, WindowSupply
+from .supply import Fetch, OffsetSupply, Supply, WindowSupply
 from .threads import Pool, run_ahead
 from .windows import CountedLoader, UncountedLoader
 
 # A task holds several steps, up to these limits, so that threads seldom need the GIL.
-_TASK_BYTES = 2 << 20
-_TASK_RECORDS = 4096
-# From this size on, reading each record straight from the page cache beats copying it twice.
-_LARGE_RECORD = 32 << 10
+_TASK_BYTES = 4 << 20
+_TASK_RECORDS = 8192
 _WINDOWS_BUDGET = 4 * WINDOW_BYTES
 _REMOTE_THREADS = 8
 
@@ -68,7 +67,9 @@ class Engine:
         self._ends_by_reading = self._layout.mode == "none" and self._layout.stop != "never"
         # Ranks must stay in step, and "pad" promises a mask in place of a missing batch.
         fills = seat.ranks > 1 or (plan.options.last_batch == "pad" and not self._ends_by_reading)
-        first_frames = functools.partial(_first_frames, plan, start) if fills else None
+        first_frames = (
+            functools.partial(_first_frames, plan, start.layout, seat.ranks) if fills else None
+        )
         self._assembler = Assembler(plan, self._layout, decode, stage, as_records, first_frames)
         self._reader = Reader(
             plan.catalog, len(self._lanes) * (self._layout.tracks + len(plan.sources))
@@ -83,6 +84,13 @@ class Engine:
 
     def items(self, first_step: int) -> Iterator[Item]:
         """One item for each of this worker's steps from `first_step` on."""
+        if self._deal.repeats and not first_step:
+            warnings.warn(
+                f"This pass repeats {self._deal.repeats} of the records, so that "
+                f"{self._seat.ranks} ranks take equal steps. For exact results, use a "
+                'TFRecordStream with a batch_size and last_batch="pad".',
+                stacklevel=2,
+            )
         depth = self._parser_threads and self._parser_threads + (1 if self._has_stage else 2)
         for items in run_ahead(self._tasks(first_step), self._planner, self._parsers, depth):
             items.reverse()
@@ -114,15 +122,13 @@ class Engine:
             yield functools.partial(self._assembler.assemble, fetch, steps, firsts, sizes)
             step, count = end, min(4 * count, most)
 
-    def _shortened(
-        self, fetch: Callable[[], Frames], found: Ints, sizes: Ints
-    ) -> tuple[Callable[[], Frames], Ints]:
+    def _shortened(self, fetch: Fetch, found: Ints, sizes: Ints) -> tuple[Fetch, Ints]:
         """Where lanes without counts have ended: each has a last batch of its own."""
         sizes = np.diff(found.searchsorted(bounds_of(sizes)))
         if self._plan.options.last_batch != "drop":
             return fetch, sizes
         kept = np.where(sizes == self._size, sizes, 0)
-        return lambda: fetch().take(ranges(bounds_of(sizes)[:-1], kept)), kept
+        return lambda: fetch().frames().take(ranges(bounds_of(sizes)[:-1], kept)), kept
 
     def _lanes_served(self, position: int) -> Ints:
         layout, seat = self._layout, self._seat
@@ -146,7 +152,7 @@ class Engine:
             is_direct = layout.shuffle == "global" or (
                 not layout.shuffle and len(plan.sources) == 1
             )
-            is_large = plan.frame_size >= _LARGE_RECORD and not plan.catalog.is_remote
+            is_large = plan.has_large_records and not plan.catalog.is_remote
             is_sparse = self._sharers() > 2 and not plan.catalog.is_remote
             is_crowded = len(self._lanes) > 1 and needed > _WINDOWS_BUDGET
             return is_direct or is_large or is_sparse or is_crowded
@@ -181,19 +187,18 @@ def _window_supply(
     return WindowSupply(layout, CountedLoader(counted, reader, threads), loader)
 
 
-def _first_frames(plan: Plan, start: Checkpoint) -> Frames:
-    """The records that the order starts with."""
-    layout, bounds = start.layout, plan.catalog.record_bounds
-    count = min(max(plan.options.max_errors + 1, 128), 1024)
+def _first_frames(plan: Plan, layout: Layout, ranks: int) -> Iterator[Frames]:
+    """The records that the order starts with, one by one, for as many as the ranks may skip."""
+    bounds, count = plan.catalog.record_bounds, ranks * plan.options.max_errors + 1
     if layout.stop != "never" and plan.records is not None:
         count = min(count, plan.records)
-    positions = np.arange(count, dtype=np.int64)
     with contextlib.closing(Reader(plan.catalog, layout.tracks)) as reader:
         if layout.mode != "none" and plan.mode == "offsets" and bounds is not None:
             supply: Supply = OffsetSupply(CountedOrder(layout, plan.sources, bounds), reader, None)
         else:
             supply = _window_supply(plan, layout, reader, Pool(0), 0)
-        return supply.prepare(positions)[0]()
+        for position in range(count):
+            yield supply.prepare(ints([position]))[0]().frames()
 
 
 def _local_readers(seat: Seat) -> int:

@@ -49,6 +49,11 @@ class Plan:
         sizes = [typical_frame_size(catalog, self.sources.files(source)) for source in sampled]
         self.frame_size = max(64, *sizes)
 
+    @property
+    def has_large_records(self) -> bool:
+        """Whether reading each record straight from the page cache beats holding it in a window."""
+        return self.frame_size >= 32 << 10
+
     def layout(self, epoch: int, readers: int) -> Layout:
         """The order of an epoch that starts afresh, on this many workers of all ranks."""
         options = self.options
@@ -110,8 +115,7 @@ def resolve_features(features: Features, catalog: Catalog, needs_types: bool) ->
     selection = select(features)
     if selection is not None and not isinstance(selection, tuple):
         return selection
-    paths = (catalog.info(file).path for file in range(len(catalog)))
-    schema = find_schema(paths, catalog.filesystem)
+    schema = find_schema(catalog.paths(), catalog.filesystem)
     if schema and (selection is None or set(selection) <= set(schema)):
         return {name: schema[name] for name in selection or schema}
     if needs_types:

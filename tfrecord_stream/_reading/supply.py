@@ -15,6 +15,7 @@ from .._order.counted import CountedLane, CountedOrder, Window
 from .._order.layout import Layout
 from .._storage.frames import Frames
 from .._storage.reader import Reader
+from .._storage.scattered import Scattered
 from .threads import Pool
 from .windows import runs_of
 
@@ -22,11 +23,15 @@ from .windows import runs_of
 _MOST_IDS = 1 << 23
 
 
+# It may run on any thread.
+Fetch = Callable[[], Frames | Scattered]
+
+
 class Supply(Protocol):
     """Positions must be asked for in ascending order, by one thread."""
 
-    def prepare(self, positions: Ints) -> tuple[Callable[[], Frames], Ints | None]:
-        """A thread-safe function that gives the frames; and the rows that have one, if not all."""
+    def prepare(self, positions: Ints) -> tuple[Fetch, Ints | None]:
+        """A function that gives the frames, and the rows that have one, if not all."""
 
     def has_ended(self, lanes: Ints) -> bool:
         """Whether none of these lanes has a record after the ones asked for."""
@@ -36,9 +41,9 @@ def _by_window(layout: Layout, positions: Ints) -> Iterator[tuple[int, int, Ints
     """For each window that is touched: its lane and number, the rows and their places in it."""
     lanes, places = layout.locate(positions)
     for lane, rows in groups(lanes):
-        windows, within = divmod(places[rows], layout.window)
-        for window, part in equal_runs(windows):
-            yield lane, window, rows[part], within[part]
+        own = places if len(rows) == len(places) else places[rows]
+        for window, part in equal_runs(own // layout.window):
+            yield lane, window, rows[part], own[part] - window * layout.window
 
 
 class OffsetSupply:
@@ -50,7 +55,7 @@ class OffsetSupply:
         self._first_lane = order.lane(0)
         self._windows: OrderedDict[int, tuple[CountedLane, int, Ints]] = OrderedDict()
 
-    def prepare(self, positions: Ints) -> tuple[Callable[[], Frames], None]:
+    def prepare(self, positions: Ints) -> tuple[Fetch, None]:
         layout = self._order.layout
         if layout.lanes == 1 and self._first_lane.is_direct:
             ids = self._first_lane.direct_ids(positions)
@@ -58,7 +63,8 @@ class OffsetSupply:
             ids = np.empty_like(positions)
             for lane, window, rows, within in _by_window(layout, positions):
                 ids[rows] = self._ids(lane, window)[within]
-        return functools.partial(self._reader.gather, ids), None
+        reader = self._reader
+        return functools.partial(Scattered, reader.catalog, reader.descriptors, ids), None
 
     def has_ended(self, lanes: Ints) -> bool:
         return False
@@ -91,7 +97,7 @@ class WindowSupply:
         self._coming: dict[int, tuple[int, Future[Frames]]] = {}
         self._ended: set[int] = set()
 
-    def prepare(self, positions: Ints) -> tuple[Callable[[], Frames], Ints | None]:
+    def prepare(self, positions: Ints) -> tuple[Fetch, Ints | None]:
         parts, found = [], [ints([])]
         for lane, window, rows, within in _by_window(self._layout, positions):
             frames = self._window(lane, window)
@@ -121,7 +127,7 @@ class WindowSupply:
             if future is None or number != window:
                 future = self._start(lane, window)
             self._held[lane] = window, future.result()
-            if len(future.result()) == self._layout.window:
+            if self._loader.has_threads and len(future.result()) == self._layout.window:
                 self._coming[lane] = window + 1, self._start(lane, window + 1)
         return self._held[lane][1]
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import threading
 import time
+import traceback
 from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError, Future
@@ -27,6 +28,10 @@ class Pool:
         self._tasks: SimpleQueue[tuple[Callable[[], Any], Future[Any]] | None] = SimpleQueue()
         self._threads: list[threading.Thread] = []
         self._is_stopped = False
+
+    @property
+    def has_threads(self) -> bool:
+        return self._size > 0
 
     def submit(self, task: Callable[[], _T]) -> Future[_T]:
         """Only one thread at a time may submit."""
@@ -65,8 +70,12 @@ class Pool:
             if self._is_stopped:
                 raise CancelledError
             future.set_result(task())
-        except Exception as error:
+        except BaseException as error:  # A future that stayed unset would hang its consumer.
+            # Its frames would hold windows and descriptors until the garbage collector runs.
+            traceback.clear_frames(error.__traceback__)
             future.set_exception(error)
+        finally:
+            del task, future
 
 
 def run_ahead(

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import functools
 import warnings
+from collections.abc import Iterator
 
 import numpy as np
 
 from .._arrays import bounds_of, ranges
 from .._errors import UnfitError
 from .._order.counted import CountedOrder, Window
-from .._order.uncounted import Request, UncountedLane, UncountedOrder
+from .._order.uncounted import Piece, Request, UncountedLane, UncountedOrder
+from .._storage.cursor import Block
 from .._storage.frames import RECORD, Frames
 from .._storage.parallel import map_parallel
 from .._storage.reader import Reader
@@ -27,9 +29,7 @@ class CountedLoader:
         runs = runs_of(self._order, window)
         # A small source that cycles asks for the same runs again and again.
         distinct = {run: index for index, run in enumerate(dict.fromkeys(runs))}
-        read = map_parallel(lambda run: self._reader.run(*run), list(distinct), self._threads)
-        pairs = zip(distinct, read, strict=True)
-        frames = Frames.of_blocks((run[0], block) for run, blocks in pairs for block in blocks)
+        frames = self._reader.runs(list(distinct), self._threads)
         if len(distinct) == len(runs):
             return frames.take(window.order)
         starts = bounds_of([count for _, _, count in distinct])[[distinct[run] for run in runs]]
@@ -40,8 +40,7 @@ class UncountedLoader:
     def __init__(self, order: UncountedOrder, reader: Reader, threads: int) -> None:
         self._order, self._reader, self._threads = order, reader, threads
         self._lanes: dict[int, UncountedLane] = {}
-        # The counts learnt so far, so that resuming an endless stream reads no file twice.
-        self._counts: dict[int, int] = {}
+        self._counts = reader.catalog.learnt_counts
         self._empty_sources: set[int] = set()
 
     def __call__(self, lane: int, number: int) -> Frames:
@@ -64,7 +63,7 @@ class UncountedLoader:
 
     def _read(self, request: Request) -> Frames:
         piece, (first, count) = request.piece, _span(request)
-        blocks = self._reader.blocks(piece.file, first, count)
+        blocks = self._blocks(piece, first, count, keep=True)
         if piece.period == 1:
             return Frames.of_blocks((piece.file, block) for block in blocks)
         parts = []
@@ -83,11 +82,18 @@ class UncountedLoader:
         if piece.file in self._counts:
             end = max(first, min(first + count, self._counts[piece.file]))
         else:
-            blocks = self._reader.blocks(piece.file, first, count, keep=False)
+            blocks = self._blocks(piece, first, count, keep=False)
             end = first + sum(block.records for block in blocks)
-            if first < end < first + count:
-                self._counts[piece.file] = end
         return piece.count_below(end) - request.first
+
+    def _blocks(self, piece: Piece, first: int, count: int, keep: bool) -> Iterator[Block]:
+        end = first
+        for block in self._reader.blocks(piece.file, first, count, keep=keep):
+            end += block.records
+            yield block
+        # A stride may have jumped over the end.
+        if end < first + count and (end > first or piece.period == 1):
+            self._counts[piece.file] = end
 
     def _drop(self, source: int) -> None:
         if source not in self._empty_sources:

@@ -66,6 +66,8 @@ class Catalog:
         self.is_remote = any(is_url(info.path) for info in infos if info.path[0] != "/")
         # The number of records before each file, and in all. None without counts.
         self.record_bounds: Ints | None = None
+        # Without counts: those of the files read to their end, which a later pass can then skip.
+        self.learnt_counts: dict[int, int] = {}
         self.has_offsets = np.zeros(len(infos), dtype=bool)
         self._needs_offsets = needs_offsets
         self._paths = _Strings(info.path for info in infos)
@@ -102,6 +104,10 @@ class Catalog:
             known = sniff(descriptors, self.info(file), self._declared)
             self._compressions[file] = _COMPRESSIONS.index(known)
         return known
+
+    def holds_offsets(self, file: int) -> bool:
+        """Whether `offsets` would answer from memory."""
+        return file in self._offsets
 
     def offsets(self, file: int, descriptors: Descriptors) -> Ints:
         """Where each record starts, and the file's size. Only for a file that `has_offsets`."""

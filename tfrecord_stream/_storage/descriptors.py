@@ -10,8 +10,9 @@ import sys
 import threading
 import weakref
 from collections import OrderedDict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import CancelledError
+from typing import TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,7 +24,9 @@ from .info import Info
 from .parallel import map_parallel
 from .remote import is_url
 
+_T = TypeVar("_T")
 _MOST_OPEN = 64
+_MOST_LENT = 128
 # How many files one native call reads from.
 _GROUP = 16
 _REQUESTS_AT_ONCE = 8
@@ -48,6 +51,8 @@ class Descriptors:
     def __init__(self, filesystem: FileSystem) -> None:
         self._remote = filesystem.remote
         self._open: OrderedDict[str, _Descriptor] = OrderedDict()
+        # These include the ones that were evicted while a thread still reads from them.
+        self._alive: weakref.WeakValueDictionary[str, _Descriptor] = weakref.WeakValueDictionary()
         self._lock = threading.Lock()
         self._is_closed = False
 
@@ -74,17 +79,17 @@ class Descriptors:
             info.require_unchanged(offset + len(data), info.version)
         return data
 
-    def read_into(self, buffer: NDArray[np.uint8], infos: Sequence[Info], ranges: Ints) -> None:
+    def read_into(
+        self, buffer: NDArray[np.uint8], infos: Sequence[Info], ranges: Ints, threads: int = 1
+    ) -> None:
         """Reads rows of (index into `infos`, offset, size, start in `buffer`), sorted by file."""
 
         def read_one(row: list[int]) -> None:
             file, offset, size, start = row
             buffer.data[start : start + size] = self.read(infos[file], offset, size)
 
-        if any(is_url(info.path) for info in infos):
-            map_parallel(read_one, ranges.tolist(), _REQUESTS_AT_ONCE)
-            return
-        for group, place in equal_runs(ranges[:, 0] // _GROUP):
+        def read_group(numbered_place: tuple[int, slice]) -> None:
+            group, place = numbered_place
             rows, members = ranges[place], infos[group * _GROUP : (group + 1) * _GROUP]
             held = [self._descriptor(info) for info in members]
             numbered = rows.copy()
@@ -94,6 +99,24 @@ class Descriptors:
                     read_one(row)
             for info, descriptor in zip(members, held, strict=True):
                 _require_unchanged(info, descriptor)
+
+        if any(is_url(info.path) for info in infos):
+            map_parallel(read_one, ranges.tolist(), _REQUESTS_AT_ONCE)
+        else:
+            groups = list(equal_runs(ranges[:, 0] // _GROUP))
+            map_parallel(read_group, groups, min(threads, _MOST_OPEN // _GROUP))
+
+    def lend(self, infos: Sequence[Info], use: Callable[[list[int]], _T]) -> _T | None:
+        """Calls `use` with a descriptor for each file, unless too many would be open at once."""
+        held = []
+        for info in infos:
+            if len(self._alive) >= _MOST_LENT and info.path not in self._alive:
+                return None
+            held.append(self._descriptor(info))
+        result = use([descriptor.number for descriptor in held])
+        for info, descriptor in zip(infos, held, strict=True):
+            _require_unchanged(info, descriptor)
+        return result
 
     def will_need(self, info: Info, offset: int, size: int) -> None:
         """Has the kernel read a range sequentially, ahead of scattered reads from it."""
@@ -114,10 +137,12 @@ class Descriptors:
             if found := self._open.pop(path, None):
                 self._open[path] = found
                 return found
-        opened = _Descriptor(info)
+        opened = self._alive.get(path) or _Descriptor(info)
         with self._lock:
             pool = self._open
-            pool[path] = opened
+            if self._is_closed:
+                raise CancelledError
+            pool[path] = self._alive[path] = opened
             if len(pool) > _MOST_OPEN:
                 pool.popitem(last=False)
         return opened

@@ -64,6 +64,10 @@ class Frames:
     def __len__(self) -> int:
         return len(self.table)
 
+    def frames(self) -> Frames:
+        """Itself, where `Scattered` would read."""
+        return self
+
     def take(self, rows: Ints | slice) -> Frames:
         table = self.table[rows] if isinstance(rows, slice) else self.table.take(rows, axis=0)
         return Frames(self.buffers, table, self.faults)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import sys
 import threading
+import traceback
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
@@ -76,5 +77,9 @@ def map_parallel(work: Callable[[_T], _R], items: Sequence[_T], threads: int) ->
             helper.join()
     if failures:
         errors = [failures[index] for index in sorted(failures)]
-        raise next((error for error in errors if isinstance(error, KeyboardInterrupt)), errors[0])
+        errors.sort(key=lambda error: not isinstance(error, KeyboardInterrupt))
+        # The other errors' frames would hold their buffers until the garbage collector runs.
+        for error in errors[1:]:
+            traceback.clear_frames(error.__traceback__)
+        raise errors[0]
     return [results[index] for index in range(len(items))]

@@ -1,27 +1,25 @@
-"""Fetches records by number: in runs from the start of a file, or scattered, by their offsets."""
+"""Fetches runs of consecutive records, by their offsets or from the start of a file."""
 
 from __future__ import annotations
 
 import threading
 from collections import OrderedDict
 from collections.abc import Iterator
+from itertools import pairwise
 
 import numpy as np
 
-from .._arrays import Ints, bounds_of, equal_runs, ints
-from .._codec.frames import explain_span
-from .._codec.interface import FRAME_OVERHEAD, HEADER_SIZE
-from .._errors import Fault
+from .._arrays import bounds_of, equal_runs, ints
+from .._codec import codec
+from .._codec.interface import FRAME_OVERHEAD
 from .catalog import Catalog
-from .cursor import Block, Cursor, too_large
+from .cursor import Block, Cursor
 from .descriptors import Descriptors
-from .frames import BUFFER, FILE, OFFSET, RECORD, SIZE, START, Frames
+from .frames import Frames
+from .parallel import map_parallel
 from .readahead import ReadAhead
 from .recount import lost_in
-
-# Reading this much that is not needed costs less than another request.
-_LOCAL_GAP = 2 << 10
-_REMOTE_GAP = 256 << 10
+from .scattered import explain_oversized
 
 
 class Reader:
@@ -32,8 +30,7 @@ class Reader:
         self.catalog = catalog
         self.descriptors = Descriptors(catalog.filesystem)
         self._tracks = tracks
-        source = ReadAhead(self.descriptors, tracks) if catalog.is_remote else self.descriptors
-        self._read_run = source.read
+        self._read_ahead = ReadAhead(self.descriptors, tracks) if catalog.is_remote else None
         # The cursors that stopped inside a file, by file and next record.
         self._parked: OrderedDict[int, list[Cursor]] = OrderedDict()
         self._parked_count = 0
@@ -42,8 +39,28 @@ class Reader:
     def close(self) -> None:
         self.descriptors.close()
 
-    def run(self, file: int, first: int, count: int) -> list[Block]:
-        """Exactly `count` consecutive records of a counted file."""
+    def runs(self, runs: list[tuple[int, int, int]], threads: int) -> Frames:
+        """For each (file, first, count), exactly `count` consecutive records of a counted file."""
+        is_ready = not self.catalog.is_remote and all(map(self.catalog.holds_offsets, [run[0] for run in runs]))
+        found = map_parallel(lambda run: self._run(*run), runs, 1 if is_ready else threads)
+        blocks = [(run[0], block) for run, each in zip(runs, found, strict=True) for block in each]
+        unread = [n for n, (_, block) in enumerate(blocks) if not (block.fault or block.buffer)]
+        if not unread:
+            return Frames.of_blocks(blocks)
+        # Local ranges go into one buffer, whose pages have been used before.
+        unread.sort(key=lambda n: blocks[n][0])
+        spans = ints([(blocks[n][0], blocks[n][1].offset, blocks[n][1].bounds[-1]) for n in unread])
+        files, owners = np.unique(spans[:, 0], return_inverse=True)
+        places = bounds_of(spans[:, 2])
+        buffer = codec().allocate(int(places[-1]))
+        reads = np.column_stack([owners, spans[:, 1:], places[:-1]])
+        self.descriptors.read_into(buffer, list(map(self.catalog.info, files.tolist())), reads, threads)
+        frames = Frames.of_blocks(blocks)
+        for n, (start, end) in zip(unread, pairwise(places.tolist()), strict=True):
+            frames.buffers[n] = buffer[start:end]
+        return frames
+
+    def _run(self, file: int, first: int, count: int) -> list[Block]:
         if self.catalog.has_offsets[file]:
             return self._run_by_offsets(file, first, count)
         cursor = self._cursor(file, first)
@@ -73,77 +90,36 @@ class Reader:
         if cursor.record == first + count:
             self._park(file, cursor)
 
-    def gather(self, ids: Ints) -> Frames:
-        """The records with these ids, from files that have offsets."""
-        catalog, bounds = self.catalog, self.catalog.record_bounds
-        assert bounds is not None
-        order = np.argsort(ids)
-        files = bounds.searchsorted(ids[order], side="right") - 1
-        records = ids[order] - bounds[files]
-        starts, ends, owners = np.empty((3, len(ids)), dtype=np.int64)
-        infos, faults = [], {}
-        for owner, (file, rows) in enumerate(equal_runs(files)):
-            offsets, wanted = catalog.offsets(file, self.descriptors), records[rows]
-            starts[rows], ends[rows], owners[rows] = offsets[wanted], offsets[1:][wanted], owner
-            infos.append(catalog.info(file))
-            if known := catalog.faults(file):  # A damaged stretch may be huge, and is not read.
-                for row, record in enumerate(wanted.tolist(), rows.start):
-                    if record in known:
-                        faults[file, record], ends[row] = known[record], starts[row]
-        for row in np.flatnonzero(
-            ends - starts - FRAME_OVERHEAD > catalog.max_record_bytes
-        ).tolist():
-            file, start, end = int(files[row]), int(starts[row]), int(ends[row])
-            faults[file, int(records[row])] = self._explain_oversized(file, start, end - start)
-            ends[row] = start
-
-        # Neighbours in a file are read together.
-        gap = _REMOTE_GAP if catalog.is_remote else _LOCAL_GAP
-        is_first = np.ones(len(ids), dtype=bool)
-        is_first[1:] = (owners[1:] != owners[:-1]) | (starts[1:] - ends[:-1] > gap)
-        firsts = np.flatnonzero(is_first)
-        sizes = np.append(ends[firsts[1:] - 1], ends[-1:]) - starts[firsts]
-        places = bounds_of(sizes)
-        buffer = np.empty(places[-1], dtype=np.uint8)
-        reads = np.stack([owners[firsts], starts[firsts], sizes, places[:-1]], axis=1)
-        self.descriptors.read_into(buffer, infos, reads)
-
-        table = np.empty((len(ids), 6), dtype=np.int64)
-        table[:, BUFFER] = 0
-        table[order, START] = starts + (places[:-1] - starts[firsts])[np.cumsum(is_first) - 1]
-        table[order, SIZE], table[order, FILE] = ends - starts, files
-        table[order, RECORD], table[order, OFFSET] = records, starts
-        return Frames([buffer], table, faults)
-
     def will_need(self, file: int, first: int, count: int) -> None:
         offsets = self.catalog.offsets(file, self.descriptors)
         start, end = int(offsets[first]), int(offsets[first + count])
         self.descriptors.will_need(self.catalog.info(file), start, end - start)
 
     def _run_by_offsets(self, file: int, first: int, count: int) -> list[Block]:
+        """The blocks of a local dataset come without their bytes, which `runs` reads together."""
         bounds = self.catalog.offsets(file, self.descriptors)[first : first + count + 1]
-        is_unread = np.diff(bounds) - FRAME_OVERHEAD > self.catalog.max_record_bytes
-        known = self.catalog.faults(file)
-        is_unread[[n - first for n in known if first <= n < first + count]] = True
+        known, limit = self.catalog.faults(file), self.catalog.max_record_bytes
+        parts = [(0, slice(0, count))]
+        if known or bounds[-1] - bounds[0] > limit:
+            is_unread = np.diff(bounds) - FRAME_OVERHEAD > limit
+            is_unread[[n - first for n in known if first <= n < first + count]] = True
+            parts = list(equal_runs(is_unread.astype(np.int64)))
         blocks = []
-        for is_faulty, rows in equal_runs(is_unread.astype(np.int64)):
+        for is_faulty, rows in parts:
             if not is_faulty:
                 part = bounds[rows.start : rows.stop + 1]
                 start, size = int(part[0]), int(part[-1] - part[0])
-                buffer = self._read_run(self.catalog.info(file), start, size)
+                remote = self._read_ahead
+                buffer = remote.read(self.catalog.info(file), start, size) if remote else b""
                 blocks.append(Block(buffer, part - start, first + rows.start, start))
                 continue
             for row in range(rows.start, rows.stop):
                 start, end = bounds[row : row + 2].tolist()
-                fault = known.get(first + row) or self._explain_oversized(file, start, end - start)
+                fault = known.get(first + row) or explain_oversized(
+                    self.catalog, self.descriptors, file, start, end - start
+                )
                 blocks.append(Block(b"", ints([0, 0]), first + row, start, fault))
         return blocks
-
-    def _explain_oversized(self, file: int, offset: int, size: int) -> Fault:
-        info = self.catalog.info(file)
-        start = self.descriptors.read(info, offset, HEADER_SIZE)
-        fault = explain_span(start, size, ends_file=offset + size == info.size)
-        return fault or too_large(size, self.catalog.max_record_bytes)
 
     def _cursor(self, file: int, record: int) -> Cursor:
         """A cursor at `record`, or at the end of the file if that comes first."""

@@ -17,10 +17,11 @@ from .._reading.decoding import Decode, Rows, locate, make_decoder
 from .._reading.options import open_catalog
 from .._reading.plan import resolve_features
 from .._storage.cursor import MAX_RECORD_BYTES
+from .._storage.descriptors import Descriptors
 from .._storage.listing import Files
 from .._storage.published import IndexPlace
-from .._storage.reader import Reader
-from .records import LazyRecords
+from .._storage.scattered import Scattered
+from .records import LazyRecords, is_stackable
 
 
 class IndexedDataset(Dataset[Any]):
@@ -46,7 +47,8 @@ class IndexedDataset(Dataset[Any]):
         )
         self._selection = resolve_features(features, self._catalog, needs_types=False)
         self._transform = transform
-        self._opened: tuple[int, Reader, Decode] | None = None
+        self._is_stackable = transform is None and is_stackable(self._selection)
+        self._opened: tuple[int, Descriptors, Decode] | None = None
 
     def __len__(self) -> int:
         assert self._catalog.record_bounds is not None
@@ -63,7 +65,7 @@ class IndexedDataset(Dataset[Any]):
         if type(self).__getitem__ is not IndexedDataset.__getitem__:
             return [self[index] for index in indices]  # A subclass's own work must not be skipped.
         wanted = np.fromiter(map(operator.index, indices), np.int64)
-        if len(wanted) and self._transform is None and isinstance(self._selection, dict):
+        if len(wanted) and self._is_stackable:
             return LazyRecords.of(self._rows(wanted), len(wanted))
         return self._records(wanted)
 
@@ -79,9 +81,9 @@ class IndexedDataset(Dataset[Any]):
             raise IndexError(f"There is no record {outside[0]}: the dataset has {size:,}.")
         if not self._opened or self._opened[0] != os.getpid():
             decode = make_decoder(self._selection, self._catalog)
-            self._opened = os.getpid(), Reader(self._catalog), decode
-        _, reader, decode = self._opened
-        frames = reader.gather(indices % size)
+            self._opened = os.getpid(), Descriptors(self._catalog.filesystem), decode
+        _, descriptors, decode = self._opened
+        frames = Scattered(self._catalog, descriptors, indices % size).frames()
         try:
             return decode(frames)
         except RowFaults as failure:

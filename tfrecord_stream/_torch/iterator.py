@@ -11,10 +11,11 @@ from typing import Any
 
 from torch.utils.data import get_worker_info
 
+from .._codec import backend
 from .._errors import TFRecordError, UnfitError
 from .._reading.assembly import Item
 from .._reading.checkpoint import Checkpoint, StateFormat
-from .._reading.decoding import make_decoder
+from .._reading.decoding import Decode, make_decoder
 from .._reading.engine import Engine, Seat
 from .._reading.plan import Plan
 from .._reading.stage import RowStage
@@ -36,6 +37,16 @@ class Parts:
 
     def __post_init__(self) -> None:
         self.states = StateFormat(self.plan)
+        self._decoders: dict[str, Decode] = {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**self.__dict__, "_decoders": {}}
+
+    def decoder(self) -> Decode:
+        """One for all passes, because it keeps memory for reuse."""
+        if backend() not in self._decoders:
+            self._decoders[backend()] = make_decoder(self.plan.selection, self.plan.catalog)
+        return self._decoders[backend()]
 
 
 class StreamIterator:
@@ -44,7 +55,8 @@ class StreamIterator:
     def __init__(self, parts: Parts, start: Checkpoint, seat: Seat, pass_number: int = 0) -> None:
         start.deal(parts.plan, seat.ranks)  # Refuses a pass that cannot work.
         self._parts, self._start, self._seat, self._pass_number = parts, start, seat, pass_number
-        self._step, self._skipped, self._has_ended = seat.worker, 0, False
+        self._step, self._fruitless_steps, self._has_ended = seat.worker, 0, False
+        self._skipped: set[str] = set()
         self._running: tuple[int, Iterator[Item], weakref.finalize[[], StreamIterator]] | None = (
             None
         )
@@ -64,12 +76,13 @@ class StreamIterator:
     def next_step(self) -> tuple[int, bool, Any]:
         """The step's number, whether it is empty, and else its record or batch."""
         item = self._next_item()
+        try:
+            value = None if item.data is None else self._parts.finisher(item, self._start.layout)
+        except StopIteration as error:  # It would pass for the end of the data.
+            raise RuntimeError("A transform raised StopIteration.") from error
         self._step = item.step + self._seat.workers
-        if item.data is None:
-            return item.step, True, None
-        value = self._parts.finisher(item, self._start.layout)
         is_sent = self._parts.plan.options.batch_size and get_worker_info()
-        return item.step, False, parcel(value) if is_sent else value
+        return item.step, item.data is None, parcel(value) if is_sent else value
 
     def state_dict(self) -> dict[str, Any]:
         """This worker's place, for torchdata's StatefulDataLoader."""
@@ -90,7 +103,8 @@ class StreamIterator:
         self.close()
         self._start, self._has_ended = start, False
         self._step = self._seat.worker + state["steps_taken"] * self._seat.workers
-        self._parts.passes.set_epoch(start.epoch, self._pass_number)
+        if self._parts.plan.options.steps_per_epoch:  # The next pass continues from this one.
+            self._parts.passes.set_epoch(start.epoch, self._pass_number)
 
     def close(self) -> None:
         """Ends the threads and closes the files. Dropping the iterator does the same."""
@@ -112,7 +126,7 @@ class StreamIterator:
             item = next(self._running[1])
             if item.error:
                 raise item.error
-            if item.skipped:
+            if item.skipped or (self._fruitless_steps and item.data is not None):
                 self._report(item)
         except BaseException as error:
             self.close()
@@ -124,26 +138,23 @@ class StreamIterator:
 
     def _run(self) -> None:
         parts, plan, seat = self._parts, self._parts.plan, self._seat
-        decode = make_decoder(plan.selection, plan.catalog)
-        engine = Engine(plan, self._start, seat, decode, parts.stage, parts.finisher.needs_records)
+        as_records = parts.finisher.needs_records
+        engine = Engine(plan, self._start, seat, parts.decoder(), parts.stage, as_records)
         self._running = os.getpid(), engine.items(self._step), weakref.finalize(self, engine.close)
-        repeats = self._start.deal(plan, seat.ranks).repeats
-        if repeats and self._step == 0:
-            warnings.warn(
-                f"This pass repeats {repeats} of the records, so that {seat.ranks} ranks take "
-                'equal steps. For exact results, pass a batch_size and last_batch="pad".',
-                stacklevel=2,
-            )
 
     def _report(self, item: Item) -> None:
         limit = self._parts.plan.options.max_errors
+        # An endless stream meets the same damage in every cycle, which must not end it, unless
+        # damage is all that comes.
+        self._fruitless_steps = self._fruitless_steps + 1 if item.data is None else 0
         for error in item.skipped:
-            if self._skipped == limit:
+            is_new = str(error) not in self._skipped
+            if len(self._skipped) + is_new > limit or self._fruitless_steps > limit:
                 raise _too_many(error, limit)
-            self._skipped += 1
             self._parts.passes.add_skipped(1)
-            cause = str(error).rpartition(". ")[0]
-            warnings.warn(f"Skipped {cause}.", stacklevel=2)
+            if is_new:
+                self._skipped.add(str(error))
+                warnings.warn(f"Skipped {str(error).rpartition('. ')[0]}.", stacklevel=2)
 
 
 def _too_many(error: TFRecordError, limit: int) -> TFRecordError:

@@ -2,24 +2,19 @@
 
 from __future__ import annotations
 
-import json
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
-import numpy as np
 import torch
-from torch.utils.data import DataLoader, IterableDataset
+from torch.utils.data import DataLoader
 
-from .._order.deal import Deal
 from .._order.keyed import Use
 from .._reading.checkpoint import Checkpoint
 from .._reading.options import whole_number
-from .board import Board
-from .iterator import Parts, StreamIterator
-from .progress import Progress
+from .feed import Feed, unchanged
+from .progress import Begun, Progress
 from .stream import TFRecordStream
 
-_Begin = Callable[[], tuple[Iterator[Any], Deal] | None]
 _REFUSED = {
     "batch_size": "Pass batch_size to the TFRecordStream",
     "drop_last": 'Pass last_batch="drop" to the TFRecordStream',
@@ -56,13 +51,13 @@ class StreamLoader(DataLoader[Any]):
             raise ValueError(
                 "StreamLoader resumes by counting batches in order. Drop in_order=False."
             )
-        collate_fn = dataloader_options.pop("collate_fn", None) or _unchanged
+        collate_fn = dataloader_options.pop("collate_fn", None) or unchanged
         super().__init__(stream, batch_size=None, collate_fn=collate_fn, **dataloader_options)
         self._parts = stream._parts
         self._progress = Progress(self._parts.plan)
-        self._feed = _Feed(self._parts)
+        self._feed = Feed(self._parts)
         self._inner: DataLoader[Any] | None = None
-        self._epoch_writes_seen = 0
+        self._epoch_writes_seen = self._passes_started = 0
         # Lightning restores no loader from an end-of-epoch checkpoint, but tells the sampler.
         self.sampler.set_epoch = self._progress.catch_up  # type: ignore[attr-defined]
 
@@ -73,7 +68,8 @@ class StreamLoader(DataLoader[Any]):
 
     def state_dict(self) -> dict[str, Any]:
         """The place after the last delivered item: small JSON, the same on every rank."""
-        self._follow_stream()
+        if not self._progress.is_in_mid_pass:
+            self._follow_stream()
         return self._parts.states.encode(self._progress.here(*self._readers()))
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
@@ -91,12 +87,7 @@ class StreamLoader(DataLoader[Any]):
         return {**self.__dict__, "_inner": None}
 
     def __iter__(self) -> Iterator[Any]:  # type: ignore[override]
-        return _Pass(self._begin, self._progress)
-
-    def _begin(self) -> tuple[Iterator[Any], Deal] | None:
-        self._follow_stream()
-        begun = self._progress.begin(*self._readers())
-        return begun and (self._steps(begun[0]), begun[1])
+        return _Pass(self)
 
     def _readers(self) -> tuple[int, int]:
         return self._parts.ranks.find()[1], self.num_workers
@@ -107,7 +98,8 @@ class StreamLoader(DataLoader[Any]):
             self.set_epoch(self._parts.passes.epoch)
 
     def _steps(self, start: Checkpoint) -> Iterator[Any]:
-        self._feed.post(start, self.collate_fn)
+        self._feed.post(start, self._parts.ranks.find(), self.collate_fn)
+        self._passes_started += 1
         if not self.num_workers and not self.pin_memory:
             return iter(self._feed)
         if self._inner is None or not self.persistent_workers:
@@ -116,66 +108,52 @@ class StreamLoader(DataLoader[Any]):
             self._inner = DataLoader(
                 self._feed,
                 batch_size=None,
-                collate_fn=_unchanged,
+                collate_fn=unchanged,
                 generator=self.generator or torch.Generator().manual_seed(key >> 1),
                 **{name: getattr(self, name) for name in _FORWARDED},
             )
         return iter(self._inner)
 
 
-class _Feed(IterableDataset[Any]):
-    """Yields every step, empty ones too, of the pass that was posted last."""
-
-    def __init__(self, parts: Parts) -> None:
-        self._parts, self._board = parts, Board(128)
-        self._collate_fn: Any = _unchanged
-
-    def post(self, start: Checkpoint, collate_fn: Any) -> None:
-        self._collate_fn = collate_fn
-        cells = self._board.cells
-        cells[:] = np.frombuffer(json.dumps(start.flat()).encode().ljust(cells.nbytes), np.int64)
-
-    def __iter__(self) -> Iterator[tuple[int, bool, Any]]:
-        # A copy now, parsed later: an error in __iter__ itself would kill a persistent worker.
-        return self._run(self._board.cells.tobytes())
-
-    def _run(self, posted: bytes) -> Iterator[tuple[int, bool, Any]]:
-        start = Checkpoint.from_flat(json.loads(posted))
-        iterator = StreamIterator(self._parts, start, self._parts.ranks.seat())
-        while True:
-            try:
-                step, is_empty, value = iterator.next_step()
-            except StopIteration:
-                return
-            yield step, is_empty, None if is_empty else self._collate_fn(value)
-
-
 class _Pass:
-    def __init__(self, begin: _Begin, progress: Progress) -> None:
-        self._begin: _Begin | None = begin
-        self._progress, self._running = progress, begin()
+    def __init__(self, loader: StreamLoader) -> None:
+        self._loader, self._progress = loader, loader._progress
+        self._running: tuple[Iterator[Any], Begun] | None = None
+        self._has_delivered, self._number = False, 0
+        self._begin()
 
     def __iter__(self) -> _Pass:
         return self
 
     def __next__(self) -> Any:
-        begin, self._begin = self._begin, None
-        if begin and self._running and self._progress.is_between_passes:
-            self._running = None
-            self._running = begin()  # A setter came after `iter`, but before the first item.
+        loader, progress = self._loader, self._progress
+        if self._running and not self._has_delivered:
+            # Lightning calls `iter` before the hooks in which an epoch is set.
+            loader._follow_stream()
+            if progress.is_outdated(self._running[1]):
+                self._begin()
         # After an error the pass is over, but not complete: the state stays at the failed step.
         running, self._running = self._running, None
         if running is None:
             raise StopIteration
-        steps, deal = running
+        if loader.persistent_workers and self._number != loader._passes_started:
+            raise RuntimeError(
+                "A later iter(loader) took over this pass's persistent workers. To look at batches "
+                "during a pass, use a second StreamLoader."
+            )
+        steps, begun = running
         for step, is_empty, value in steps:
             if not is_empty:
-                self._running = running
-                self._progress.deliver(deal, step)
+                self._has_delivered = True
+                self._running = None if step + 1 == begun.deal.steps else running
+                progress.deliver(begun, step)
                 return value
-        self._progress.finish(deal)
+        progress.finish(begun)
         raise StopIteration
 
-
-def _unchanged(value: Any) -> Any:
-    return value
+    def _begin(self) -> None:
+        loader, self._running = self._loader, None
+        loader._follow_stream()
+        if begun := self._progress.begin(*loader._readers()):
+            self._running = loader._steps(begun.start), begun
+        self._number = loader._passes_started

@@ -9,7 +9,9 @@ from .board import Board
 MOST_WORKERS = 256
 # How many passes can start at the same time, as in zip(loader, loader).
 _ROWS = 8
-_EPOCH, _EPOCH_WRITES, _PASSES_BEFORE_EPOCH, _COMPLETED, _WARNED, _SKIPPED = range(6)
+# A setting is an epoch, and the number of passes that had started when it was set.
+_SETTING, _EARLIER_SETTING = slice(0, 2), slice(2, 4)
+_EPOCH_WRITES, _COMPLETED, _WARNED, _SKIPPED = range(4, 8)
 _SEATS = _SKIPPED + MOST_WORKERS + 1
 _TOKEN_BITS = 31
 
@@ -21,7 +23,7 @@ class Passes:
 
     @property
     def epoch(self) -> int:
-        return int(self._board.cells[_EPOCH])
+        return int(self._board.cells[_SETTING][0])
 
     @property
     def epoch_writes(self) -> int:
@@ -35,8 +37,10 @@ class Passes:
         """Sets the epoch of the next pass, or of one that has been joined."""
         cells = self._board.cells
         latest = int(cells[_SEATS:].max()) >> _TOKEN_BITS
-        cells[_PASSES_BEFORE_EPOCH] = latest if for_pass is None else for_pass - 1
-        cells[_EPOCH], cells[_COMPLETED] = epoch, False
+        if latest > cells[_SETTING][1]:
+            cells[_EARLIER_SETTING] = cells[_SETTING]
+        cells[_SETTING] = epoch, latest if for_pass is None else for_pass - 1
+        cells[_COMPLETED] = False
         cells[_EPOCH_WRITES] += 1
 
     def join(self) -> int:
@@ -58,9 +62,12 @@ class Passes:
         seats[row, seat] = number << _TOKEN_BITS | token
         return number
 
-    def since_epoch_was_set(self, number: int) -> int:
-        """How many passes came between `set_epoch` and the pass `number`."""
-        return max(0, number - 1 - int(self._board.cells[_PASSES_BEFORE_EPOCH]))
+    def epoch_of(self, number: int, *, advances: bool) -> int:
+        """A pass's epoch: the one set before it began, plus the passes since if it `advances`."""
+        epoch, passes = self._board.cells[_SETTING].tolist()
+        if number <= passes:  # This worker is late, and the others have started without it.
+            epoch, passes = self._board.cells[_EARLIER_SETTING].tolist()
+        return int(epoch + advances * max(0, number - 1 - passes))
 
     def note_completed(self) -> None:
         self._board.cells[_COMPLETED] = True

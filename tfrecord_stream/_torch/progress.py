@@ -3,10 +3,20 @@
 from __future__ import annotations
 
 import dataclasses
+from typing import NamedTuple
 
 from .._order.deal import Deal
 from .._reading.checkpoint import Checkpoint
 from .._reading.plan import Plan
+
+
+class Begun(NamedTuple):
+    """A pass that has been started."""
+
+    start: Checkpoint
+    deal: Deal
+    # How many setter calls came before it.
+    settings: int
 
 
 class Progress:
@@ -18,14 +28,14 @@ class Progress:
         self._was_loaded = self._follows_whole_pass = self._is_next_pass_empty = False
         # The pass under way: what it deals, and how many of its steps were delivered.
         self._deal: Deal | None = None
-        self._steps = 0
+        self._steps = self._settings = 0
 
     def here(self, ranks: int, workers: int) -> Checkpoint:
         """The place after the last delivered item."""
         start = self._start or Checkpoint.at_epoch(self._plan, self._epoch, ranks, workers)
         return self._after_delivered(start)
 
-    def begin(self, ranks: int, workers: int) -> tuple[Checkpoint, Deal] | None:
+    def begin(self, ranks: int, workers: int) -> Begun | None:
         """Starts a pass. None if a loaded state has the epoch that was set behind it."""
         if self._is_next_pass_empty:
             self._is_next_pass_empty = False
@@ -34,24 +44,29 @@ class Progress:
             self._move_on()
         self._start = self.here(ranks, workers)
         self._deal = self._start.deal(self._plan, ranks)
-        return self._start, self._deal
+        return Begun(self._start, self._deal, self._settings)
 
     @property
-    def is_between_passes(self) -> bool:
-        return self._deal is None
+    def is_in_mid_pass(self) -> bool:
+        return bool(self._steps)
 
-    def deliver(self, deal: Deal, step: int) -> None:
-        if deal is self._deal:  # Not a pass that was replaced meanwhile.
-            self._steps, self._was_loaded = step + 1, False
-            if self._steps == deal.steps:
-                self.finish(deal)
+    def is_outdated(self, begun: Begun) -> bool:
+        """Whether a setter has chosen another place since."""
+        return begun.settings != self._settings
 
-    def finish(self, deal: Deal) -> None:
-        if deal is self._deal:
+    def deliver(self, begun: Begun, step: int) -> None:
+        if self._follow(begun):
+            self._steps = step + 1
+            if self._steps == begun.deal.steps:
+                self.finish(begun)
+
+    def finish(self, begun: Begun) -> None:
+        if self._follow(begun):
             self._move_on()
             self._follows_whole_pass = True
 
     def load(self, checkpoint: Checkpoint) -> None:
+        self._settings += 1
         self._reset(checkpoint.epoch, checkpoint)
         self._was_loaded, self._follows_whole_pass = True, checkpoint.follows_whole_pass
 
@@ -63,9 +78,13 @@ class Progress:
         if self._plan.options.steps_per_epoch and self._start:
             # One endless order runs through all the epochs, so it goes on where it can.
             if epoch == self._epoch + 1 and (self._steps or self._start.step):
+                self._settings += 1
                 self._move_on()
             if epoch == self._epoch and not self._steps:
                 return
+        elif epoch == self._epoch and self._start and not (self._steps or self._start.position):
+            return  # The workers that have started on it can go on.
+        self._settings += 1
         self._reset(epoch, None)
 
     def catch_up(self, epoch: int) -> None:
@@ -75,6 +94,16 @@ class Progress:
         has_epochs = options.stop != "never" or options.steps_per_epoch
         if epoch > self._epoch and (has_epochs or not is_running):
             self.set_epoch(epoch)
+
+    def _follow(self, begun: Begun) -> bool:
+        """Of two passes at once, the state follows the one that delivered last."""
+        if self.is_outdated(begun):
+            return False
+        if begun.deal is not self._deal:
+            self._reset(begun.start.epoch, begun.start)
+            self._deal = begun.deal
+        self._was_loaded = False
+        return True
 
     def _after_delivered(self, start: Checkpoint) -> Checkpoint:
         if not (self._deal and self._steps):

@@ -9,9 +9,20 @@ from typing import Any
 from torch.utils.data import get_worker_info
 from torch.utils.data._utils.collate import collate, default_collate_fn_map
 
+from .._features import Selection
 from .._reading.decoding import Rows
 from .tensors import to_tensors
 from .transport import parcel
+
+
+def is_stackable(selection: Selection) -> bool:
+    """Whether each feature is one array of a fixed shape, or one byte string."""
+    return isinstance(selection, dict) and not any(
+        each.sequence
+        or None in each.shape
+        or (each.type == "byte" and each.dtype is None and each.shape)
+        for each in selection.values()
+    )
 
 
 class LazyRecords(UserList[Any]):
@@ -43,8 +54,8 @@ class LazyRecords(UserList[Any]):
             return _StandIn()
         return self.data[index]
 
-    def __copy__(self) -> list[Any]:
-        return self.data[:]
+    def __copy__(self) -> LazyRecords:
+        return LazyRecords(self.data)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return list, (self.data,)

@@ -134,10 +134,9 @@ class TFRecordStream(IterableDataset[Any]):
     def __iter__(self) -> Iterator[Any]:
         parts, passes, options = self._parts, self._parts.passes, self._parts.plan.options
         seat = parts.ranks.seat()
-        number, epoch = passes.join(), passes.epoch
-        if options.steps_per_epoch:
-            epoch += passes.since_epoch_was_set(number)
-        elif options.shuffle and not seat.worker and passes.is_first_repeat():
+        number, advances = passes.join(), bool(options.steps_per_epoch)
+        epoch = passes.epoch_of(number, advances=advances)
+        if options.shuffle and not (advances or seat.worker) and passes.is_first_repeat():
             warnings.warn(
                 f"This pass repeats the shuffled order of epoch {epoch}. Call "
                 "stream.set_epoch(epoch) before each pass, or use tfs.StreamLoader, which does.",

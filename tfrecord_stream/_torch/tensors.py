@@ -18,11 +18,8 @@ def to_tensors(batch: Any) -> Any:
     """Without a copy."""
     if not isinstance(batch, dict):
         return batch
-    from_numpy = torch.from_numpy
-    return {
-        name: from_numpy(column) if type(column) is np.ndarray else _ragged_tensors(column)
-        for name, column in batch.items()
-    }
+    is_dense = set(map(type, batch.values())) == {np.ndarray}
+    return dict(zip(batch, map(torch.from_numpy if is_dense else _tensors, batch.values()), strict=True))
 
 
 def collate(records: Sequence[Any]) -> Any:
@@ -30,13 +27,20 @@ def collate(records: Sequence[Any]) -> Any:
     first = records[0]
     if type(first) is dict:
         return {name: collate([record[name] for record in records]) for name in first}
+    if type(first) is np.ndarray and len(shapes := {np.shape(each) for each in records}) > 1:
+        raise ValueError(
+            f"The transform returned arrays of different shapes, such as {shapes.pop()} and "
+            f"{shapes.pop()}. Give them one shape, or work on a Ragged in batch_transform."
+        )
     leaf = first
     while type(leaf) is list and leaf:
         leaf = leaf[0]
     return list(records) if isinstance(leaf, bytes) else default_collate(list(records))
 
 
-def _ragged_tensors(column: Any) -> Any:
+def _tensors(column: Any) -> Any:
+    if isinstance(column, np.ndarray):
+        return torch.from_numpy(column)
     return column._map(torch.from_numpy) if isinstance(column, Ragged) else column
 
 
@@ -44,7 +48,9 @@ def _ragged(rows: Sequence[Any], depth: int) -> Ragged:
     offsets = bounds_of([len(row) for row in rows])
     if depth == 1 and isinstance(rows[0], np.ndarray):
         return Ragged(np.concatenate([np.asarray(row) for row in rows]), offsets)
-    inner = [each for row in rows for each in row]
+    inner = [
+        each for row in rows for each in (np.asarray(row) if isinstance(row, np.ndarray) else row)
+    ]
     if depth > 1:
         return Ragged(_ragged(inner, depth - 1), offsets)
     is_nested = bool(inner) and isinstance(inner[0], VariableArray | VariableList)
@@ -52,7 +58,11 @@ def _ragged(rows: Sequence[Any], depth: int) -> Ragged:
 
 
 def _collate_variable(rows: Sequence[Any], *, collate_fn_map: Any = None) -> Any:
-    return _ragged_tensors(_ragged(rows, getattr(rows[0], "depth", 1)))
+    if any(
+        type(row) is np.ndarray for row in rows
+    ):  # A transform padded the others to this length.
+        return default_collate([np.asarray(row) for row in rows])
+    return _tensors(_ragged(rows, getattr(rows[0], "depth", 1)))
 
 
 def _refuse_batches(rows: Sequence[Any], *, collate_fn_map: Any = None) -> Any:

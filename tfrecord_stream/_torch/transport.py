@@ -111,7 +111,10 @@ def _rebuild(memory: memoryview, description: tuple[Any, ...]) -> Any:
     kind, *details = description
     if kind == _ARRAY:
         shape, dtype, start, strides = details
-        return torch.from_numpy(np.ndarray(shape, dtype, memory, start, strides))
+        array = np.ndarray(shape, dtype, memory, start, strides)
+        # Labels that are kept must not hold on to their images' shared memory.
+        is_minor = len(memory) >= _WORTH_SHARING and 8 * array.nbytes < len(memory)
+        return torch.from_numpy(array.copy(order="K") if is_minor else array)
     if kind == _DICT:
         return {name: _rebuild(memory, each) for name, each in details[0]}
     if kind == _RAGGED:

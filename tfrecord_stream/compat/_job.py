@@ -9,7 +9,6 @@ import math
 import numbers
 import os
 import secrets
-import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -189,8 +188,6 @@ class Job:
         start = Checkpoint(layout, layout.epoch, position)
         decode = functools.partial(self.decode, plan.catalog)
         engine = Engine(plan, start, seat, decode, stage=None, as_records=False)
-        if seat.worker == 0:
-            _warn_of_repeats(start.deal(plan, seat.ranks).repeats, seat.ranks)
         try:
             for item in engine.items(seat.worker):
                 if item.error:
@@ -199,12 +196,3 @@ class Job:
                     yield item.data
         finally:
             engine.close()
-
-
-def _warn_of_repeats(repeats: int, ranks: int) -> None:
-    if repeats:
-        warnings.warn(
-            f"This pass repeats {repeats} of the records, so that {ranks} ranks take equal steps. "
-            'For exact results, use tfrecord_stream.TFRecordStream with last_batch="pad".',
-            stacklevel=2,
-        )

@@ -1,6 +1,9 @@
 // The module `_native`. It only converts and releases the GIL; interface.py documents the functions.
 #include <pybind11/stl.h>
 
+#include <functional>
+
+#include "bytes_objects.h"
 #include "columns.h"
 #include "convert.h"
 #include "cpu.h"
@@ -12,7 +15,12 @@
 namespace tfs::python {
 namespace {
 
-ColumnParser make_parser(const py::iterable& columns) {
+struct Parser {
+  ColumnParser core;
+  BytesPool pool;
+};
+
+Parser make_parser(const py::iterable& columns) {
   std::vector<ColumnSpec> specs;
   for (const py::handle column : columns) {
     const auto type = column.attr("type").cast<std::string>();
@@ -22,7 +30,7 @@ ColumnParser make_parser(const py::iterable& columns) {
                      column.attr("variable").cast<bool>(), column.attr("width").cast<size_t>(),
                      column.attr("fallback").cast<std::optional<std::string>>()});
   }
-  return ColumnParser(std::move(specs));
+  return {ColumnParser(std::move(specs)), {}};
 }
 
 py::object column_values(const ColumnSpec& spec, Values& values, BytesMaker& maker) {
@@ -32,14 +40,13 @@ py::object column_values(const ColumnSpec& spec, Values& values, BytesMaker& mak
   return maker.list(reinterpret_cast<const Bytes*>(values.data()), values.size() / sizeof(Bytes));
 }
 
-py::tuple parse_columns(const ColumnParser& parser, const py::list& buffers, const Table& table) {
-  const Frames frames(buffers, table);
+template <typename Source>
+py::tuple parse_columns(const ColumnParser& parser, Source& source, BytesMaker& maker) {
   ParsedColumns parsed = [&] {
     const WithoutGil released;
-    return parser.parse(frames.all);
+    return parser.parse(source);
   }();
   py::list columns;
-  BytesMaker maker;
   for (size_t index = 0; parsed.bad_rows.empty() && index < parsed.columns.size(); ++index) {
     const ColumnSpec& spec = parser.specs()[index];
     Column& column = parsed.columns[index];
@@ -51,6 +58,31 @@ py::tuple parse_columns(const ColumnParser& parser, const py::list& buffers, con
   }
   maker.finish();
   return py::make_tuple(columns, parsed.bad_rows);
+}
+
+py::tuple parse_memory(Parser& parser, const py::list& buffers, const Table& table) {
+  const Frames frames(buffers, table);
+  BytesMaker maker(&parser.pool);
+  return parse_columns(parser.core, frames.all, maker);
+}
+
+py::tuple parse_files(Parser& parser, const Table& table) {
+  if (table.ndim() != 2 || table.shape(1) != 3) throw py::value_error("a table needs 3 columns");
+  const std::vector<ColumnSpec>& specs = parser.core.specs();
+  const bool has_strings =
+      std::any_of(specs.begin(), specs.end(), std::mem_fn(&ColumnSpec::holds_strings));
+  BytesMaker maker(&parser.pool);
+  const auto cells = table.unchecked<2>();
+  std::vector<Range> ranges;
+  for (py::ssize_t row = 0; row < cells.shape(0); ++row) {
+    const int64_t size = cells(row, 2);
+    if (size < 0) throw py::index_error("a range has a negative size");
+    const bool is_long = has_strings && static_cast<size_t>(size) >= BytesPool::kShortest;
+    ranges.push_back(
+        {static_cast<int>(cells(row, 0)), cells(row, 1), size, is_long ? maker.home(size) : nullptr});
+  }
+  FileFrames frames(std::move(ranges));
+  return parse_columns(parser.core, frames, maker);
 }
 
 py::object cell_values(const ParsedRecords& parsed, size_t index, BytesMaker& maker) {
@@ -162,7 +194,8 @@ PYBIND11_MODULE(_native, module) {
     return take_array<uint8_t>(values);
   });
   module.def("read_into", read_into);
-  py::class_<ColumnParser>(module, "ColumnParser")
+  py::class_<Parser>(module, "ColumnParser")
       .def(py::init(&make_parser))
-      .def("parse", parse_columns);
+      .def("parse", parse_memory)
+      .def("parse_files", parse_files);
 }

@@ -49,11 +49,6 @@ bool append_row(const ColumnSpec& spec, const Stored& stored, Column& column) {
   return is_valid;
 }
 
-// The first four bytes of a Feature that holds one packed run of `size` bytes.
-constexpr uint32_t packed_prefix(Kind kind, uint32_t size) {
-  return wire::tag(kind, wire::kDelimited) | (size + 2) << 8 | 0x0a << 16 | size << 24;
-}
-
 // Reserves what fixed columns will need, but no more than the frames could hold.
 void prepare(const ColumnSpec& spec, size_t rows, size_t frame_bytes, Column& column) {
   if (spec.is_variable) column.value_bounds.push<int64_t>(0);
@@ -64,6 +59,22 @@ void prepare(const ColumnSpec& spec, size_t rows, size_t frame_bytes, Column& co
   const size_t width = std::min(spec.width, frame_bytes / rows + 1);
   column.values.room<uint8_t>((rows * width + std::min(extra, frame_bytes)) * unit_size(spec));
 }
+
+class FramesInMemory final : public FrameSource {
+ public:
+  explicit FramesInMemory(const std::vector<Bytes>& frames) : frames_(frames) {
+    rows = frames.size();
+    for (const Bytes frame : frames) bytes += frame.size();
+  }
+
+  Bytes frame(size_t row) override {
+    prefetch(frames_, row + 2);
+    return frames_[row];
+  }
+
+ private:
+  const std::vector<Bytes>& frames_;
+};
 
 }  // namespace
 
@@ -128,22 +139,90 @@ bool ColumnParser::parse_row(Bytes payload, std::vector<Stored>& slot_list, Colu
   return true;
 }
 
-ParsedColumns ColumnParser::parse(const std::vector<Bytes>& frames) const {
-  size_t frame_bytes = 0;
-  for (const Bytes frame : frames) frame_bytes += frame.size();
-  ParsedColumns parsed;
-  parsed.columns.resize(specs_.size());
-  for (size_t column = 0; column < specs_.size(); ++column) {
-    prepare(specs_[column], frames.size(), frame_bytes, parsed.columns[column]);
-  }
-  std::vector<Stored> slots(slot_count_);
-  for (size_t row = 0; row < frames.size(); ++row) {
-    prefetch(frames, row + 2);
-    if (!is_intact(frames[row]) ||
-        !parse_row(payload_of(frames[row]), slots, parsed.columns.data())) {
-      parsed.bad_rows.push_back(static_cast<int64_t>(row));
+void ColumnParser::learn(Bytes payload, Prediction& prediction, Stored* slots,
+                         Column* columns) const {
+  std::vector<Pattern::Target> targets(slot_count_);
+  std::vector<int> readers(slot_count_), times_seen(slot_count_);
+  std::vector<bool> is_filled(slot_count_);
+  for (const auto* links : {&single_ints_, &single_floats_, &others_}) {
+    for (const Link link : *links) {
+      const bool is_single = links != &others_ && !readers[link.slot];
+      ++readers[link.slot];
+      targets[link.slot] = {is_single ? &columns[link.column].values : nullptr,
+                            is_single ? specs_[link.column].kind : kNone, &slots[link.slot]};
     }
   }
+  prediction.pattern.clear();
+  const bool is_plain = for_each_entry(payload, [&](bool is_list, Bytes key, const Stored& stored) {
+    const int index = keys_.find(key);
+    if (is_list || stored.is_whole_entry || (index >= 0 && times_seen[2 * index]++)) return false;
+    const Pattern::Target target = index < 0 ? Pattern::Target{} : targets[2 * index];
+    if (prediction.pattern.add(key, stored.bytes, target)) is_filled[2 * index] = true;
+    return true;
+  });
+  if (!is_plain) prediction.pattern.clear();
+  prediction.rest.clear();
+  for (const auto* links : {&single_ints_, &single_floats_, &others_}) {
+    for (const Link link : *links) {
+      if (!is_filled[link.slot]) prediction.rest.push_back(link);
+    }
+  }
+}
+
+bool ColumnParser::parse_predicted(Bytes payload, size_t rows_left, Prediction& prediction,
+                                   std::vector<Stored>& slots, Column* columns) const {
+  constexpr int kMostCredit = 32, kCostOfMiss = 3, kRowsOfRest = 512;
+  if (prediction.credit > 0) {
+    for (const Link link : prediction.rest) slots[link.slot].bytes = {};
+    if (prediction.pattern.match(payload, rows_left)) {
+      prediction.credit = std::min(prediction.credit + 1, kMostCredit);
+      return std::all_of(prediction.rest.begin(), prediction.rest.end(), [&](const Link link) {
+        return append_row(specs_[link.column], slots[link.slot], columns[link.column]);
+      });
+    }
+    prediction.pattern.pause();
+    if ((prediction.credit -= kCostOfMiss) <= 0) prediction.credit = -kRowsOfRest;
+  }
+  if (!parse_row(payload, slots, columns)) return false;
+  if (prediction.credit <= 0 && prediction.credit++ == 0) {
+    learn(payload, prediction, slots.data(), columns);
+    prediction.credit = kMostCredit / 2;
+  }
+  return true;
+}
+
+ParsedColumns ColumnParser::parse(const std::vector<Bytes>& frames) const {
+  FramesInMemory source(frames);
+  return parse(source);
+}
+
+ParsedColumns ColumnParser::parse(FrameSource& source) const {
+  ParsedColumns parsed;
+  parsed.columns.resize(specs_.size());
+  // The columns whose strings must be saved, each with the size of what has been.
+  std::vector<std::pair<Values*, size_t>> saved;
+  for (size_t column = 0; column < specs_.size(); ++column) {
+    prepare(specs_[column], source.rows, source.bytes, parsed.columns[column]);
+    if (source.is_fleeting && specs_[column].holds_strings()) {
+      saved.emplace_back(&parsed.columns[column].values, 0);
+    }
+  }
+  std::vector<Stored> slots(slot_count_);
+  Prediction prediction;
+  for (size_t row = 0; row < source.rows; ++row) {
+    const Bytes frame = source.frame(row);
+    if (!is_intact(frame) || !parse_predicted(payload_of(frame), source.rows - row, prediction,
+                                              slots, parsed.columns.data())) {
+      parsed.bad_rows.push_back(static_cast<int64_t>(row));
+    }
+    for (auto& [values, size] : saved) {
+      for (; size < values->size(); size += sizeof(Bytes)) {
+        Bytes& string = *reinterpret_cast<Bytes*>(values->data() + size);
+        string = source.keep(row, string);
+      }
+    }
+  }
+  prediction.pattern.pause();
   return parsed;
 }
 

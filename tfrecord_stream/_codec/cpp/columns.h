@@ -7,6 +7,7 @@
 
 #include "example.h"
 #include "key_table.h"
+#include "pattern.h"
 
 namespace tfs {
 
@@ -18,6 +19,8 @@ struct ColumnSpec {
   bool is_variable = false;
   size_t width = 1;
   std::optional<std::string> fallback;  // A serialised Feature.
+
+  bool holds_strings() const { return kind == kBytes && !is_joined; }
 };
 
 struct Column {
@@ -31,6 +34,21 @@ struct ParsedColumns {
   std::vector<int64_t> bad_rows;
 };
 
+// Gives the parser one frame after another.
+class FrameSource {
+ public:
+  size_t rows = 0;
+  size_t bytes = 0;
+  // Whether a frame is gone when the next is asked for, so that its byte strings need `keep`.
+  bool is_fleeting = false;
+
+  virtual Bytes frame(size_t row) = 0;
+  virtual Bytes keep(size_t, Bytes string) { return string; }
+
+ protected:
+  ~FrameSource() = default;
+};
+
 // Immutable, so any number of threads may parse at once.
 class ColumnParser {
  public:
@@ -38,6 +56,7 @@ class ColumnParser {
 
   // Byte strings in the result point into the frames or into this parser.
   ParsedColumns parse(const std::vector<Bytes>& frames) const;
+  ParsedColumns parse(FrameSource& source) const;
 
   const std::vector<ColumnSpec>& specs() const { return specs_; }
 
@@ -48,6 +67,16 @@ class ColumnParser {
     uint32_t slot;
   };
 
+  // What one call has learnt of its records' layout.
+  struct Prediction {
+    Pattern pattern;
+    std::vector<Link> rest;  // The columns that the pattern does not fill itself.
+    int credit = 0;          // Falls with each miss. Below 0, it counts rows until the next try.
+  };
+
+  bool parse_predicted(Bytes payload, size_t rows_left, Prediction& prediction,
+                       std::vector<Stored>& slots, Column* columns) const;
+  void learn(Bytes payload, Prediction& prediction, Stored* slots, Column* columns) const;
   bool parse_row(Bytes payload, std::vector<Stored>& slots, Column* columns) const;
 
   std::vector<ColumnSpec> specs_;

@@ -83,34 +83,6 @@ class Frames {
   std::deque<View> views_;
 };
 
-// Makes bytes objects. Long ones stay unfilled until `finish` copies them without the GIL.
-class BytesMaker {
- public:
-  py::list list(const Bytes* strings, size_t count) {
-    py::list made(count);
-    for (size_t index = 0; index < count; ++index) {
-      const Bytes string = strings[index];
-      const bool is_long = string.size() >= 2048;
-      const char* now = is_long ? nullptr : reinterpret_cast<const char*>(string.begin);
-      PyObject* object = PyBytes_FromStringAndSize(now, string.size());
-      if (!object) throw py::error_already_set();
-      PyList_SET_ITEM(made.ptr(), index, object);
-      if (is_long) unfilled_.emplace_back(py::reinterpret_borrow<py::object>(object), string);
-    }
-    return made;
-  }
-
-  void finish() {
-    const WithoutGil released(!unfilled_.empty());
-    for (const auto& [object, string] : unfilled_) {
-      std::memcpy(PyBytes_AS_STRING(object.ptr()), string.begin, string.size());
-    }
-  }
-
- private:
-  std::vector<std::pair<py::object, Bytes>> unfilled_;
-};
-
 template <typename T>
 py::array take_array(Values& values) {
   const size_t count = values.size() / sizeof(T);

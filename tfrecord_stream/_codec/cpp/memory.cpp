@@ -30,12 +30,6 @@ std::atomic<uint8_t*> kept[32];
 std::atomic<size_t> kept_bytes{0};
 std::atomic<size_t> next_evicted{0};
 
-// Sizes come in eight steps to each doubling, so that similar requests share blocks.
-size_t rounded(size_t size) {
-  const size_t step = size_t{1} << (60 - __builtin_clzll(size));
-  return (size + step - 1) / step * step;
-}
-
 uint8_t* with_header(void* start, size_t size) {
   *static_cast<size_t*>(start) = size - kHeader;
   return static_cast<uint8_t*>(start) + kHeader;

@@ -7,6 +7,12 @@
 
 namespace tfs::memory {
 
+// Up to one of eight steps in each doubling, so that similar sizes share blocks. For 8 or more.
+inline size_t rounded(size_t size) {
+  const size_t step = size_t{1} << (60 - __builtin_clzll(size));
+  return (size + step - 1) / step * step;
+}
+
 // At least `size` uninitialised bytes, aligned to 16. Throws std::bad_alloc.
 uint8_t* acquire(size_t size);
 

@@ -39,8 +39,7 @@ class _Dataset(IterableDataset[Any]):
 
     def __iter__(self) -> Iterator[Any]:
         seat, passes = self._ranks.seat(), self._passes
-        number = passes.join()
-        records = self._job().records(seat, passes.epoch + passes.since_epoch_was_set(number))
+        records = self._job().records(seat, passes.epoch_of(passes.join(), advances=True))
         return records if self.transform is None else map(self.transform, records)
 
     def _splits(self) -> list[Split]:

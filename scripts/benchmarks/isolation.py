@@ -1,0 +1,86 @@
+"""Runs a measurement in a process of its own, so that no library disturbs another."""
+
+from __future__ import annotations
+
+import importlib
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+import warnings
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import psutil
+
+_MARK = "result "
+
+
+class Isolated:
+    """A function's result, or each one of a generator in turn. Values travel as JSON."""
+
+    def __init__(self, function: Callable[..., Any], *arguments: Any) -> None:
+        self._call = json.dumps([function.__module__, function.__name__, arguments])
+
+    def __enter__(self) -> Isolated:
+        self._errors = tempfile.TemporaryFile("w+")
+        self._process = subprocess.Popen(
+            [sys.executable, "-m", __spec__.name, self._call],
+            env={"TF_CPP_MIN_LOG_LEVEL": "3", **os.environ},
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=self._errors,
+            text=True,
+        )
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._process.communicate()
+        self._errors.close()
+
+    def next(self) -> Any:
+        assert self._process.stdin and self._process.stdout
+        print(file=self._process.stdin, flush=True)
+        for line in self._process.stdout:
+            if line.startswith(_MARK):
+                self._wait_until_idle()
+                return json.loads(line.removeprefix(_MARK))
+        self._errors.seek(0)
+        raise RuntimeError(f"{self._call} failed:\n{self._errors.read()[-3000:]}")
+
+    def _wait_until_idle(self) -> None:
+        """Its prefetching must not run into the next measurement."""
+        process, before = psutil.Process(self._process.pid), -1.0
+        while True:
+            family = [process, *process.children(recursive=True)]
+            now = sum(sum(each.cpu_times()[:2]) for each in family)
+            if now - before < 0.015:
+                return
+            before = now
+            time.sleep(0.1)
+
+
+def isolated(function: Callable[..., Any], *arguments: Any) -> Any:
+    with Isolated(function, *arguments) as running:
+        return running.next()
+
+
+def print_table(header: list[str], rows: list[list[str]]) -> None:
+    for row in [header, ["---"] * len(header), *rows]:
+        print("| " + " | ".join(row) + " |")
+    print(flush=True)
+
+
+def _results() -> Iterator[Any]:
+    module, name, arguments = json.loads(sys.argv[1])
+    result = getattr(importlib.import_module(module), name)(*arguments)
+    yield from result if isinstance(result, Iterator) else [result]
+
+
+if __name__ == "__main__":
+    warnings.simplefilter("ignore")
+    results = _results()
+    while sys.stdin.readline():
+        print(_MARK + json.dumps(next(results)), flush=True)

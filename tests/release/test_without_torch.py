@@ -1,0 +1,65 @@
+"""The layers below the datasets. scripts/check-installs runs this where torch is not installed."""
+
+import contextlib
+import json
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+import tfrecord_stream as tfs
+from tfrecord_stream._reading.checkpoint import Checkpoint, StateFormat
+from tfrecord_stream._reading.decoding import make_decoder
+from tfrecord_stream._reading.engine import Engine, Seat
+from tfrecord_stream._reading.options import Options, open_catalog
+from tfrecord_stream._reading.plan import Plan
+
+from .stored import STATES, STORED, arguments
+
+
+def read(files, state=None, count="auto", **given):
+    """Batches of NumPy values, from the engine alone."""
+    unset = dict.fromkeys(["shuffle_buffer", "steps_per_epoch", "lanes", "threads"])
+    defaults = {
+        "seed": 0,
+        "stop": "all",
+        "last_batch": "smaller",
+        "on_error": "raise",
+        "max_errors": 0,
+    }
+    options = Options(**{**unset, **defaults, **given})
+    catalog, sources = open_catalog(files, count, None, "auto", None, 1 << 20)
+    plan = Plan(catalog, sources, None, options, needs_types=True)
+    start = StateFormat(plan).decode(state, 1) if state else Checkpoint.at_epoch(plan, 0, 1, 0)
+    decode = make_decoder(plan.selection, catalog)
+    with contextlib.closing(Engine(plan, start, Seat(0, 1, 0, 1), decode, None, False)) as engine:
+        return [item.data for item in engine.items(0) if item.data]
+
+
+@pytest.mark.parametrize("name", STATES)
+def test_the_order_is_the_same_on_this_python_and_numpy(name, backend):
+    saved = json.loads((STORED / "states.json").read_text())[name]
+    files, options = arguments(name)
+    found = [n for batch in read(files, saved["state"], **options) for n in batch["id"].tolist()]
+    assert found == saved["following"]
+
+
+@pytest.mark.parametrize("compression", ["none", "gzip", "zlib"])
+def test_what_is_written_passes_the_cli_and_comes_back(tmp_path, backend, compression):
+    with tfs.ShardWriter(tmp_path / "train", max_records=4, compression=compression) as writer:
+        for n in range(10):
+            writer.write({"id": n, "row": np.arange(n, dtype=np.float64)})
+    for command in (["index", "--force"], ["verify"], ["head"], ["inspect", "--json"]):
+        whole = [sys.executable, "-m", "tfrecord_stream", *command, tmp_path]
+        output = subprocess.run(whole, check=True, capture_output=True).stdout
+    assert json.loads(output)["records"] == 10
+    (batch,) = read(tmp_path, batch_size=10, shuffle=False)
+    assert batch["row"].to_padded().sum(axis=1).tolist() == [sum(range(n)) for n in range(10)]
+
+
+def test_importing_the_package_does_not_import_torch():
+    source = (
+        "import sys, tfrecord_stream as t; t.ShardWriter, t.Feature; print('torch' in sys.modules)"
+    )
+    assert subprocess.check_output([sys.executable, "-c", source], text=True) == "False\n"
