@@ -34,7 +34,7 @@ def _rate(sizes: Iterator[int], seconds: float, batches: int) -> float:
 
 
 def _cold_rate(work: Workload, reader: str, setting: int) -> float:
-    """One pass, with the creation of the loader, after the files were dropped from the page cache."""
+    """One pass, with the creation of the loader, after the files have left the page cache."""
     for path in work.files:
         with open(path, "rb") as file:
             os.fsync(file.fileno())

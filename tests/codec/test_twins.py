@@ -87,7 +87,9 @@ def test_a_predicted_layout_notices_any_changed_byte(size):
         for change in (1, 0x80):
             changed = usual[:at] + bytes([usual[at] ^ change]) + usual[at + 1 :]
             payloads += [usual] * 3 + [changed]
-    payloads += [example({**record, key: -1 >> n << n if n % 2 else (1 << n) - 1}) for n in range(64)]
+    payloads += [
+        example({**record, key: -1 >> n << n if n % 2 else (1 << n) - 1}) for n in range(64)
+    ]
     assert assert_twins_agree(payloads, columns) > len(payloads) * 3 // 4
 
 

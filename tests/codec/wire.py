@@ -130,7 +130,12 @@ class RandomExamples:
             maps[is_list].append(self.entry(key, value))
         cut = self.rng.randrange(len(keys) + 1) if self.quirk() else 0
         start = field(1, *maps[False][:cut]) if cut else b""
-        return start + self.unknown() + field(1, *maps[False][cut:]) + (field(2, *maps[True]) if maps[True] or self.quirk() else b"")
+        return (
+            start
+            + self.unknown()
+            + field(1, *maps[False][cut:])
+            + (field(2, *maps[True]) if maps[True] or self.quirk() else b"")
+        )
 
 
 def mutate(rng, payload):

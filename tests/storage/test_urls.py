@@ -234,6 +234,8 @@ def test_dropping_the_iterator_ends_its_requests(web, monkeypatch, fault):
     monkeypatch.setattr(clients, "_clients", {})
     monkeypatch.setattr(remote, "RETRY_PAUSES", (0.01,) * 10_000)
     monkeypatch.setattr("tfrecord_stream._reading.plan._UNSHUFFLED_BYTES", 1)
+    # The first task lies within the first file, and the next ones reach the second.
+    monkeypatch.setattr("tfrecord_stream._reading.engine._TASK_RECORDS", 2048)
     before = set(threading.enumerate())
     stream = stream_of(web, [web.put("a", frame(b"x") * 300), web.put("b", DATA)], count=False)
     has_failed = threading.Event()

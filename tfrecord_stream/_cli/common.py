@@ -17,7 +17,7 @@ from .._convert.job import abridged
 from .._errors import TFRecordError
 from .._storage.filesystem import FileSystem
 from .._storage.info import Info
-from .._storage.paths import _METADATA_NAMES, _METADATA_SUFFIXES, expand
+from .._storage.paths import expand, is_metadata
 
 files_argument = click.argument("files", nargs=-1, required=True, type=click.Path(readable=False))
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, for scripts.")
@@ -62,12 +62,8 @@ def describe(error: Exception) -> str:
 
 def data_specs(specs: Sequence[str]) -> list[str]:
     """Makes `data/*` mean the same whether the shell expands it or this package does."""
-    names = {spec: os.path.basename(spec).lower() for spec in specs}
-    others = {
-        spec
-        for spec, name in names.items()
-        if name.startswith("_") or name.endswith(_METADATA_SUFFIXES) or name in _METADATA_NAMES
-    }
+    names = {spec: os.path.basename(spec) for spec in specs}
+    others = {spec for spec, name in names.items() if name.startswith("_") or is_metadata(name)}
     if not others or len(others) == len(names):
         return list(names)
     complain(f"Left out as not data: {abridged(sorted(others))}")

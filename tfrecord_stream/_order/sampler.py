@@ -32,9 +32,12 @@ class Sampler:
         """The sources of the next `count` records, or of all that are left."""
         parts = [np.empty(0, dtype=np.int64)]
         while count and len(live := np.flatnonzero(self.taken < self.sizes)):
-            parts.append(self._draw_some(live, count))
-            self.taken[live] += len(parts[-1]) if len(live) == 1 else np.bincount(parts[-1], minlength=len(self.taken))[live]
-            count -= len(parts[-1])
+            parts.append(drawn := self._draw_some(live, count))
+            if len(live) == 1:
+                self.taken[live] += len(drawn)
+            else:
+                self.taken += np.bincount(drawn, minlength=len(self.taken))
+            count -= len(drawn)
         return np.concatenate(parts)
 
     def seek(self, position: int) -> None:

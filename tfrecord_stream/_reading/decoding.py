@@ -75,7 +75,9 @@ class _Columns:
 
     def batches(self, bounds: list[int]) -> list[Any]:
         parts = [slice(start, stop) for start, stop in pairwise(bounds)]
-        return self._dicts(map(each.batched().__getitem__, parts) for each in self._columns.values())
+        return self._dicts(
+            map(each.batched().__getitem__, parts) for each in self._columns.values()
+        )
 
     def _dicts(self, columns: Iterable[Iterable[Any]]) -> list[Any]:
         names = list(self._columns)

@@ -145,8 +145,8 @@ def _shard_count(base: str, suffix: str, filesystem: FileSystem) -> int:
 
 def _walk(listing: Listing, filesystem: FileSystem, seen: set[str]) -> dict[str, Info]:
     """The data files in a listing and in its folders."""
-    undescribed = [path for path, info in listing.items() if not info and not _is_metadata(path)]
-    described = [info for info in listing.values() if info and not _is_metadata(info.path)]
+    undescribed = [path for path, info in listing.items() if not info and not is_metadata(path)]
+    described = [info for info in listing.values() if info and not is_metadata(info.path)]
     for path, info in zip(undescribed, describe_all(undescribed, filesystem), strict=True):
         if info is None:
             raise FileNotFoundError(f"{shown(path)} was listed but is gone. Try again.")
@@ -159,6 +159,6 @@ def _walk(listing: Listing, filesystem: FileSystem, seen: set[str]) -> dict[str,
     return files
 
 
-def _is_metadata(path: str) -> bool:
+def is_metadata(path: str) -> bool:
     name = path.rpartition("/")[2].lower()
     return name in _METADATA_NAMES or ("." in name and name.endswith(_METADATA_SUFFIXES))

@@ -41,7 +41,9 @@ class Reader:
 
     def runs(self, runs: list[tuple[int, int, int]], threads: int) -> Frames:
         """For each (file, first, count), exactly `count` consecutive records of a counted file."""
-        is_ready = not self.catalog.is_remote and all(map(self.catalog.holds_offsets, [run[0] for run in runs]))
+        is_ready = not self.catalog.is_remote and all(
+            map(self.catalog.holds_offsets, [run[0] for run in runs])
+        )
         found = map_parallel(lambda run: self._run(*run), runs, 1 if is_ready else threads)
         blocks = [(run[0], block) for run, each in zip(runs, found, strict=True) for block in each]
         unread = [n for n, (_, block) in enumerate(blocks) if not (block.fault or block.buffer)]
@@ -54,7 +56,9 @@ class Reader:
         places = bounds_of(spans[:, 2])
         buffer = codec().allocate(int(places[-1]))
         reads = np.column_stack([owners, spans[:, 1:], places[:-1]])
-        self.descriptors.read_into(buffer, list(map(self.catalog.info, files.tolist())), reads, threads)
+        self.descriptors.read_into(
+            buffer, list(map(self.catalog.info, files.tolist())), reads, threads
+        )
         frames = Frames.of_blocks(blocks)
         for n, (start, end) in zip(unread, pairwise(places.tolist()), strict=True):
             frames.buffers[n] = buffer[start:end]

@@ -19,7 +19,9 @@ def to_tensors(batch: Any) -> Any:
     if not isinstance(batch, dict):
         return batch
     is_dense = set(map(type, batch.values())) == {np.ndarray}
-    return dict(zip(batch, map(torch.from_numpy if is_dense else _tensors, batch.values()), strict=True))
+    return dict(
+        zip(batch, map(torch.from_numpy if is_dense else _tensors, batch.values()), strict=True)
+    )
 
 
 def collate(records: Sequence[Any]) -> Any:
