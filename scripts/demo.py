@@ -78,8 +78,8 @@ def show_images() -> None:
     report(map(summarise_batch, loader), 32 * len(loader))
     images = next(iter(loader))["image"]
     sheet = images.reshape(4, 8, 3, 224, 224).permute(0, 3, 1, 4, 2).reshape(4 * 224, 8 * 224, 3)
-    Image.fromarray(sheet.numpy()).save(OUT / "contact-sheet.jpg", quality=90)
-    print(f"One batch is in {OUT / 'contact-sheet.jpg'}")
+    Image.fromarray(sheet.numpy()).save(OUT / "contact-sheet.png")
+    print(f"One batch is in {OUT / 'contact-sheet.png'}")
 
 
 def show_files(files: list[str]) -> None:
