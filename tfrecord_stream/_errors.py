@@ -56,3 +56,8 @@ class RowFaults(Exception):
 
 def damage(cause: str) -> Fault:
     return Fault(CorruptRecordError, cause, 'Copy the file again, or pass on_error="skip"')
+
+
+def without_remedy(error: Exception) -> str:
+    """The message without its last sentence, for a caller that knows a better remedy."""
+    return str(error).rpartition(". ")[0] or str(error)

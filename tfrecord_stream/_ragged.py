@@ -38,6 +38,11 @@ class Ragged:
         shape = (len(self), longest, *values.shape[1:])
         if isinstance(values, np.ndarray):
             padded, columns = np.full(shape, fill, values.dtype), np.arange(longest)
+        elif not values.dtype.is_signed and values.element_size() > 1:
+            # torch cannot assign to a part of such a tensor.
+            return (
+                Ragged(values.to(self.offsets.dtype), self.offsets).to_padded(fill).to(values.dtype)
+            )
         else:
             padded = values.new_full(shape, fill)
             columns = self.offsets.new_ones(longest).cumsum(0) - 1
@@ -45,8 +50,11 @@ class Ragged:
         return padded
 
     def to(self, device: Any, *, non_blocking: bool = False) -> Ragged:
-        """A copy on another device."""
-        return self._map(lambda tensor: tensor.to(device, non_blocking=non_blocking))
+        """A copy on another device. A dtype in its place converts only the values."""
+        values, place = self.values, self.offsets.new_empty(0).to(device).device
+        if not isinstance(values, list):
+            values = values.to(device, non_blocking=non_blocking)
+        return Ragged(values, self.offsets.to(place, non_blocking=non_blocking))
 
     def pin_memory(self) -> Ragged:
         """A copy in pinned memory. DataLoader calls this."""
@@ -103,6 +111,13 @@ class VariableArray(np.ndarray[Any, Any]):
 
 class VariableList(list[Any]):
     """Like VariableArray, for byte strings and for steps of different lengths."""
+
+    # An empty step, which shows the type of the steps even where there are none.
+    blank: Any = None
+
+
+class StringList(list[Any]):
+    """One record's byte strings in a fixed shape. The type keeps them from being transposed."""
 
 
 def _inner_sizes(values: list[Any]) -> list[int]:

@@ -1,9 +1,11 @@
 """What holds for all commands."""
 
+import json
 import os
 import shutil
 import subprocess
 import sys
+import termios
 
 import pytest
 
@@ -83,3 +85,25 @@ def test_every_public_file_passes_through_every_command(tmp_path, corpus):
         assert list(tfs.TFRecordStream(made["files"], "raw")) == list(
             tfs.TFRecordStream(path, "raw")
         )
+
+
+@pytest.mark.parametrize("command", ["index", "verify", "convert"])
+def test_progress_goes_to_a_terminal_on_stderr(tmp_path, command):
+    # Bars wait half a second before they show.
+    source = """if True:
+        from tfrecord_stream._cli import main
+        from tfrecord_stream._storage.parallel import _Bar
+        _Bar.__init__ = lambda *a, start=_Bar.__init__, **k: start(*a, **{**k, "delay": 0})
+        main()"""
+    arguments = [
+        *data.shards(tmp_path, [5]),
+        *[tmp_path / "out"] * (command == "convert"),
+        "--json",
+    ]
+    screen, terminal = os.openpty()
+    termios.tcsetwinsize(terminal, (24, 80))
+    with open(screen, "rb", 0) as shown, open(terminal, "wb") as stderr:
+        whole = [sys.executable, "-c", source, command, *arguments]
+        assert json.loads(subprocess.check_output(whole, stderr=stderr))
+        os.write(terminal, b"end")
+        assert b"0%|" in shown.read(4096)

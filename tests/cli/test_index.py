@@ -122,7 +122,7 @@ def test_an_interrupted_run_keeps_what_it_finished(tmp_path, monkeypatch):
 
     with monkeypatch.context() as patch:
         patch.setattr(indexing, "scan", interrupt)
-        patch.setattr(indexing, "usable_cores", lambda: 1)
+        patch.setattr(indexing, "threads_for", lambda _: 1)
         assert "Aborted" in refusal("index", tmp_path)
     assert statuses(tmp_path) == ["current", "current", "indexed"]
 

@@ -165,3 +165,33 @@ def test_damaged_framing_is_judged_alike():
 def test_a_frame_outside_its_buffer_is_refused(row):
     with pytest.raises(IndexError):
         _native.payloads([bytes(16)], np.array([row]))
+
+
+def test_frames_that_are_read_from_files_parse_alike(tmp_path):
+    rng = random.Random(0)
+    columns = [Column("a", "byte", variable=True), Column("b", "byte", variable=True)]
+    columns += [columns[0], Column("n", "int")]
+
+    def strings():
+        return [
+            rng.randbytes(rng.choice([0, 9, 40_000, 300_000])) for _ in range(rng.randint(1, 2))
+        ]
+
+    frames = [frame(example({"a": strings(), "b": strings(), "n": n})) for n in range(30)]
+    (tmp_path / "data").write_bytes(b"".join(frames))
+    sizes = np.array([len(each) for each in frames])
+    parsers = [codec.ColumnParser(columns) for codec in (_native, portable)]
+    with open(tmp_path / "data", "rb") as file:
+        ranges = np.column_stack([0 * sizes + file.fileno(), sizes.cumsum() - sizes, sizes])
+        for _ in range(10):  # Each call may reuse the memory of the last.
+            rows = ranges[rng.sample(range(30), 8)]
+            native, expected = (comparable(each.parse_files(rows)) for each in parsers)
+            assert native == expected
+        ranges[[3, 7, 29], [0, 1, 2]] += [10_000, 1, 1]
+        assert [each.parse_files(ranges)[1] for each in parsers] == [[3, 7, 29]] * 2
+        for codec in (_native, portable):
+            buffer, reads = codec.allocate(20), [[file.fileno(), 5, 20, 0]]
+            assert codec.read_into(buffer, np.array(reads)) == -1
+            assert buffer.tobytes() == frames[0][5:25]
+            reads.append([file.fileno(), sizes.sum() - 1, 2, 0])
+            assert codec.read_into(buffer, np.array(reads)) == 1

@@ -246,3 +246,11 @@ def test_errors_keep_both_types_through_a_worker(make_file, description, flipped
         next(batches)
     assert isinstance(error.value, ours)
     assert list(batches) == []
+
+
+def test_stopiteration_from_a_transform_is_not_the_end_of_the_data(tmp_path):
+    dataset = TFRecordDataset(
+        data.shards(tmp_path, [3])[0], None, transform=lambda _: next(iter(()))
+    )
+    with pytest.raises(RuntimeError, match="transform raised StopIteration"):
+        list(dataset)

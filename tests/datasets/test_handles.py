@@ -16,7 +16,7 @@ import pytest
 from torch.utils.data import DataLoader, IterableDataset
 
 import tfrecord_stream as tfs
-from tests.data import ID, ids, mixture, shards, write
+from tests.data import ID, flip, ids, mixture, shards, write
 from tests.processes import python
 
 
@@ -85,6 +85,33 @@ def test_every_start_method_gives_the_order_of_fork(tmp_path, method, workers):
         assert found == forked
         pairs = sorted((n, each) for n, batch in found for each in batch)
         assert pairs == [(n, each) for n in range(4) for each in range(83)]
+
+
+class Outcomes(AllOf):
+    def __iter__(self):
+        for n, stream in enumerate(self.streams):
+            try:
+                yield n, ids(islice(stream, 30))
+            except tfs.TFRecordError as error:
+                yield n, error
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_spawned_workers_pass_empty_shards_and_report_damage(tmp_path):
+    empty, full = shards(tmp_path, [0, 3])
+    damaged = shards(tmp_path, [8], name="damaged")
+    flip(damaged[0], -1)
+    streams = [
+        tfs.TFRecordStream({empty: 1, full: 1}, ID, stop="never", count=False),
+        tfs.TFRecordStream(empty, ID, stop="never", count=False),
+        tfs.TFRecordStream(damaged, ID),
+    ]
+    options = {"batch_size": None, "num_workers": 2, "multiprocessing_context": "spawn"}
+    outcomes = list(DataLoader(Outcomes(streams), **options))
+    flowing, nothing, (whole, broken) = ([o for n, o in outcomes if n == k] for k in range(3))
+    assert [len(each) for each in flowing] == [30, 30] and {*flowing[0], *flowing[1]} == {0, 1, 2}
+    assert all("No source holds a record" in str(each) for each in nothing)
+    assert (whole, type(broken)) == ([0, 2, 4, 6], tfs.CorruptRecordError)
 
 
 def pickled(value):

@@ -1,4 +1,5 @@
 import json
+import multiprocessing
 import random
 import shutil
 from itertools import chain, islice
@@ -196,7 +197,8 @@ def test_an_error_leaves_the_state_at_the_failed_batch(tmp_path):
     passing = iter(made)
     with pytest.raises(tfs.CorruptRecordError, match="record 19"):
         list(passing)
-    assert next(passing, None) is None
+    with pytest.warns(UserWarning, match="An error ended this pass early"):
+        assert next(passing, None) is None
     assert (made.state_dict()["epoch"], made.state_dict()["position"]) == (0, 16)
 
 
@@ -331,3 +333,24 @@ def test_later_passes_of_an_uncounted_endless_stream_do_not_read_its_past_again(
     monkeypatch.setattr(Reader, "blocks", lambda *a, **k: opened.append(a[1]) or blocks(*a, **k))
     next(iter(made))
     assert 0 < len(set(opened)) < 30
+
+
+def test_a_late_worker_is_not_drawn_into_a_later_pass(tmp_path):
+    may_start = multiprocessing.Event()
+    made = tfs.StreamLoader(
+        loader(mixture(tmp_path)).dataset,
+        num_workers=2,
+        worker_init_fn=lambda worker: worker and may_start.wait(),
+    )
+    passing = iter(made)
+    head = ids([next(passing)])
+    later = iter(made)
+    may_start.set()
+    assert sorted(head + ids(passing)) == sorted(ids(later)) == list(range(83))
+
+
+def test_a_state_that_misses_another_loaders_progress_warns(tmp_path):
+    made = loader(mixture(tmp_path))
+    next(iter(DataLoader(made.dataset, batch_size=None, num_workers=1)))
+    with pytest.warns(UserWarning, match="accelerator.prepare"):
+        made.state_dict()

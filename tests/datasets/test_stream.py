@@ -78,10 +78,12 @@ def test_an_empty_source_is_dropped_with_a_warning(tmp_path, count):
 @pytest.mark.parametrize("count", ["auto", False])
 @pytest.mark.parametrize("compression", ["none", "gzip"])
 @pytest.mark.filterwarnings("ignore:.*holds no record")
-def test_an_endless_stream_of_nothing_is_an_error(tmp_path, compression, count):
+@pytest.mark.parametrize("workers", [0, 8])
+def test_an_endless_stream_of_nothing_is_an_error(tmp_path, compression, count, workers):
     files = dict.fromkeys(shards(tmp_path, [0, 0], compression), 1)
     with pytest.raises(tfs.TFRecordError, match="No source holds a record"):
-        next(iter(tfs.TFRecordStream(files, ID, stop="never", count=count, lanes=3)))
+        stream = tfs.TFRecordStream(files, ID, stop="never", count=count, lanes=3)
+        next(iter(stock(stream, workers)))
 
 
 @pytest.mark.parametrize("count", ["auto", False])
@@ -361,3 +363,33 @@ def test_large_records_from_hundreds_of_files_need_few_descriptors(tmp_path):
     finally:
         resource.setrlimit(resource.RLIMIT_NOFILE, (soft, hard))
     assert sorted(found) == sorted([*range(400)] * 2)
+
+
+def test_more_workers_under_the_same_seed_agree_on_the_epoch(tmp_path):
+    def wait_for_the_other(worker):
+        assert worker or has_begun.wait(60)
+
+    def announce(batch):
+        has_begun.set()
+        return batch
+
+    has_begun = multiprocessing.Event()
+    stream = tfs.TFRecordStream(
+        mixture(tmp_path), ID, batch_size=4, shuffle=True, batch_transform=announce
+    )
+    ids(stock(stream, 1, generator=torch.Generator().manual_seed(0)))
+    has_begun.clear()
+    stream.set_epoch(1)
+    seeded = torch.Generator().manual_seed(0)
+    again = stock(stream, 2, generator=seeded, worker_init_fn=wait_for_the_other)
+    assert sorted(ids(again)) == list(range(83))
+
+
+def test_ctrl_c_is_not_swallowed_by_reading_ahead(tmp_path, monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("tfrecord_stream._storage.reader.Reader.will_need", interrupt)
+    stream = tfs.TFRecordStream(shards(tmp_path, [3], padding=40_000), ID, shuffle=True, threads=0)
+    with pytest.raises(KeyboardInterrupt):
+        list(stream)

@@ -228,3 +228,83 @@ def test_a_transform_decides_between_ragged_and_dense_whatever_the_data(tmp_path
     assert read(lambda x: x.sum())[0].tolist() == [6, 8]
     with pytest.raises(ValueError, match=r"different shapes.*batch_transform"):
         read(lambda x: x[:4])
+
+
+def test_the_batch_whose_transform_was_interrupted_comes_again(tmp_path):
+    def interrupt_once(batch):
+        if pending:
+            raise pending.pop()
+        return batch
+
+    pending, files = [KeyboardInterrupt], shards(tmp_path, [9])
+    passing = iter(tfs.TFRecordStream(files, ID, batch_size=2, batch_transform=interrupt_once))
+    with pytest.raises(KeyboardInterrupt):
+        next(passing)
+    assert ids(passing) == list(range(9))
+
+
+def test_byte_strings_of_a_fixed_shape_are_never_transposed(tmp_path):
+    rows = [[b"a0", b"b0"], [b"a1", b"b1"]]
+    source = write(tmp_path / "data", [{"x": row} for row in rows]), {"x": tfs.Feature("byte", 2)}
+    loaders = [
+        tfs.TFRecordStream(*source, batch_size=2),
+        tfs.TFRecordStream(*source, batch_size=2, transform=dict),
+        DataLoader(tfs.TFRecordStream(*source), batch_size=2),
+        DataLoader(tfs.IndexedDataset(*source), batch_size=2),
+        DataLoader(tfs.IndexedDataset(*source, transform=dict), batch_size=2),
+    ]
+    assert [list(each) for each in loaders] == [[{"x": rows}]] * len(loaders)
+    for kind in (tuple, list):
+        pair = tfs.TFRecordStream(
+            *source, batch_size=2, transform=lambda r, kind=kind: kind([r["x"][0], r["x"][:], 1])
+        )
+        firsts, strings, ones = next(iter(pair))
+        assert (firsts, strings, ones.tolist()) == ([b"a0", b"a1"], rows, [1, 1])
+
+
+@pytest.mark.parametrize("shape", [(None,), (None, 2), (2, None)])
+def test_a_batch_of_sequences_without_steps_keeps_its_type(tmp_path, shape):
+    source = (
+        write(tmp_path / "data", [{"id": 1}]),
+        {"x": tfs.Feature("float", shape, sequence=True)},
+    )
+    (native,) = tfs.TFRecordStream(*source, batch_size=1)
+    (collated,) = DataLoader(tfs.TFRecordStream(*source), batch_size=1)
+    torch.testing.assert_close(collated["x"].to_padded(), native["x"].to_padded())
+
+
+def test_cutting_only_some_rows_is_explained_and_take_stays_ragged(tmp_path):
+    def read(cut):
+        features = {"x": tfs.Feature("int", (None,))}
+        return list(tfs.TFRecordStream(path, features, batch_size=2, transform=cut))
+
+    path = write(tmp_path / "data", [{"x": [1] * size} for size in (2, 6)])
+    with pytest.raises(ValueError, match="different shapes"):
+        read(lambda r: r["x"][:4] if len(r["x"]) > 4 else r["x"])
+    assert read(lambda r: r["x"].take(np.arange(len(r["x"]))[:4]))[0].lengths.tolist() == [2, 4]
+
+
+@pytest.mark.parametrize(
+    "dtype", [torch.bool, torch.uint8, torch.uint16, torch.uint32, torch.uint64]
+)
+def test_unsigned_rows_can_be_padded(dtype):
+    padded = tfs.Ragged(torch.ones(3, dtype=dtype), torch.tensor([0, 1, 3])).to_padded()
+    assert (padded.dtype, padded.tolist()) == (dtype, [[1, 0], [1, 1]])
+
+
+def test_converting_a_ragged_leaves_its_offsets_whole():
+    converted = tfs.Ragged(torch.ones(2002), torch.tensor([0, 1001, 2002])).to(torch.bfloat16)
+    assert (converted.values.dtype, converted.lengths.tolist()) == (torch.bfloat16, [1001, 1001])
+
+
+def test_padding_raw_batches_is_refused_at_once(tmp_path):
+    with pytest.raises(ValueError, match="raw batches are lists"):
+        tfs.TFRecordStream(shards(tmp_path, [3]), "raw", batch_size=2, last_batch="pad")
+
+
+@pytest.mark.filterwarnings("ignore:.*pin_memory")
+@pytest.mark.parametrize("workers", [0, 1])
+def test_a_loader_that_is_asked_to_pin_gives_the_same_batches(variable_file, workers):
+    stream = tfs.TFRecordStream(variable_file, VARIABLE, batch_size=1)
+    pinned = tfs.StreamLoader(stream, num_workers=workers, pin_memory=True)
+    assert [batch["boxes"].lengths.tolist() for batch in pinned] == [[1], [2]]

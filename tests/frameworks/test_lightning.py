@@ -103,6 +103,20 @@ def test_two_ranks_resume_from_rank_zeros_state(folder):
     assert sorted(ranks[0]["validated"] + ranks[1]["validated"]) == sorted(list(range(7)) * 3)
 
 
+def test_an_endless_stream_that_lightning_did_not_restore_warns(folder):
+    def run(epochs, **options):
+        stream = tfs.TFRecordStream(folder / "train", ID, batch_size=4, stop="never")
+        trainer = lightning.Trainer(
+            default_root_dir=folder, logger=False, max_epochs=epochs, limit_train_batches=2
+        )
+        trainer.fit(Model(), tfs.StreamLoader(stream), **options)
+        return trainer.checkpoint_callback.best_model_path
+
+    saved = run(1)
+    with pytest.warns(UserWarning, match="starts afresh in epoch 1.*steps_per_epoch"):
+        run(2, ckpt_path=saved)
+
+
 if __name__ == "__main__":
     data, ddp = Path(sys.argv[1]), {"devices": 2, "strategy": "ddp"}
     first = fit(data, 1, saving={"every_n_train_steps": 4}, **ddp)

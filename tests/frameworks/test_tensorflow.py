@@ -9,11 +9,16 @@ def test_values_equal_tensorflows_and_it_reads_our_files(tmp_path):
     assert result.stdout.splitlines() == ["none 300 equal", "gzip 300 equal", "zlib 300 equal"]
 
 
-def test_tensorflow_can_be_imported_afterwards():
+def test_tensorflow_can_be_imported_afterwards(tmp_path):
     source = """
         from tfrecord_stream.compat import example_pb2
         import tfrecord_stream._codec.portable, tensorflow as tf
         ours = example_pb2.Example(features={"feature": {"a": {"int64_list": {"value": [3]}}}})
         print(tf.train.Example.FromString(ours.SerializeToString()).features.feature["a"].int64_list)
+        import os, sys, tfrecord_stream.compat as tfrecord
+        with tf.io.TFRecordWriter(sys.argv[1]) as writer:
+            writer.write(ours.SerializeToString())
+        for os.environ["TFRECORD_STREAM_BACKEND"] in ("native", "python"):
+            print(next(tfrecord.tfrecord_loader(sys.argv[1], None))["a"])
         """
-    assert python(source).stdout.strip() == "value: 3"
+    assert python(source, tmp_path / "data").stdout.split() == ["value:", "3", "[3]", "[3]"]

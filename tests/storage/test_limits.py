@@ -37,8 +37,8 @@ UNDER_A_CAP = """
             for count in (True, False):
                 try:
                     list(stream_type(path, "raw", count=count, threads=0))
-                except tfs.CorruptRecordError as error:
-                    errors.append(str(error))
+                except tfs.TFRecordError as error:
+                    errors.append(repr(error))
     print(json.dumps(errors))
 """
 
@@ -53,6 +53,7 @@ def test_huge_claims_are_refused_under_a_memory_cap(tmp_path):
         "packed claim": (gzip.compress(header(1 << 29) + b"x"), "the file ends 13 bytes into"),
         "bomb": (gzip.compress(header(2 << 30)) + zeros * 129, "the limit is 1,073,741,824"),
         "zeros": (gzip.compress(frame(b"a")) + zeros * 129, "length fails its checksum"),
+        "foreign": (b"PAR1\x00\x00\x00\x00" + bytes(200), "a Parquet file"),
         "sparse": (header(2 << 30), "the limit is 1,073,741,824"),
     }
     for name, (content, _) in cases.items():
@@ -62,6 +63,7 @@ def test_huge_claims_are_refused_under_a_memory_cap(tmp_path):
     expected = [message for _, message in cases.values() for _ in range(2)] * 2
     for error, message in zip(errors, expected, strict=True):
         assert message in error
+        assert error.startswith("TFRecordError" if "Parquet" in message else "CorruptRecordError")
 
 
 @pytest.mark.parametrize(

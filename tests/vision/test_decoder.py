@@ -87,13 +87,13 @@ def test_a_batch_without_encoded_images_is_refused(batch, message):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"size": 0}, "size is 0"),
+        ({"size": 0}, "size must be at least 1"),
         ({"size": (224, 224)}, "whole number"),
-        ({"resize": 200}, "224 or more"),
-        ({"max_pixels": 0}, "max_pixels is 0"),
+        ({"resize": 200}, "resize must be at least 224"),
+        ({"max_pixels": 0}, "max_pixels must be at least 1"),
         ({"train": True, "resize": 256}, "evaluation only"),
     ],
 )
 def test_bad_arguments_are_refused(options, message):
-    with pytest.raises(ValueError, match=message):
+    with pytest.raises(TypeError if message == "whole number" else ValueError, match=message):
         ImageDecoder(**{"train": False, **options})

@@ -176,5 +176,5 @@ def test_a_failed_overwrite_keeps_the_old_set(tmp_path):
 
 @pytest.mark.parametrize("limit", [0, -1, 1.5, "1GB", True])
 def test_a_limit_must_be_a_positive_whole_number(tmp_path, limit):
-    with pytest.raises(ValueError, match="max_bytes is"):
+    with pytest.raises(ValueError if type(limit) is int else TypeError, match="max_bytes must be"):
         tfs.ShardWriter(tmp_path / "a", max_bytes=limit)

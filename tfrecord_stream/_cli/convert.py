@@ -12,7 +12,7 @@ from .._convert.images import convert_images
 from .._convert.job import Destination, Written
 from .._convert.records import convert_records
 from .._convert.sources import classify
-from .._writing.pending import checked_compression, local_path
+from .._writing.arguments import checked_compression, local_path
 from .._writing.shard_set import DEFAULT_SHARD_BYTES
 from .common import counted, data_specs, json_option, say, say_json, size_text
 from .features import described, type_text

@@ -13,8 +13,8 @@ import numpy as np
 
 from .._codec import codec
 from .._codec.interface import HEADER_SIZE, Values
-from .._convert.checked import plain_catalog, read_checked
 from .._features import Feature
+from .._reading.checked import plain_catalog, read_checked
 from .._reading.decoding import locate
 from .._storage.descriptors import Descriptors
 from .._storage.filesystem import FileSystem

@@ -11,15 +11,15 @@ import click
 
 from .._codec import codec
 from .._codec.inference import Observed, Survey
-from .._convert.checked import plain_catalog, read_checked
 from .._errors import StaleIndexError
+from .._reading.checked import plain_catalog, read_checked
 from .._storage.catalog import Catalog
 from .._storage.descriptors import Descriptors
 from .._storage.filesystem import FileSystem
 from .._storage.frames import Frames
-from .._storage.indexing import NO_LIMIT, threads_for
+from .._storage.indexing import NO_LIMIT
 from .._storage.info import Info
-from .._storage.parallel import map_parallel, progress_bar
+from .._storage.parallel import map_parallel, progress_bar, threads_for
 from .._storage.remote import shown
 from .._storage.sample import sample_frames
 from .common import (

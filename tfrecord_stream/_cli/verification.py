@@ -9,17 +9,17 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from .._arrays import Ints, ints
-from .._convert.checked import plain_catalog, read_checked
 from .._errors import TFRecordError
+from .._reading.checked import plain_catalog, read_checked
 from .._storage.catalog import Catalog
 from .._storage.descriptors import Descriptors
 from .._storage.filesystem import FileSystem
 from .._storage.frames import RECORD
 from .._storage.index_file import decode_index, stale
-from .._storage.indexing import index_folder, threads_for
+from .._storage.indexing import index_folder
 from .._storage.info import Info
 from .._storage.manifest import MANIFEST_NAME, Entry, read_manifest
-from .._storage.parallel import map_parallel, progress_bar
+from .._storage.parallel import map_parallel, progress_bar, threads_for
 from .._storage.paths import split
 from .._storage.published import Published, find_published
 from .._storage.remote import shown

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 import sys
 from collections import Counter
 
@@ -10,7 +9,7 @@ import click
 
 from .._storage.filesystem import FileSystem
 from .._storage.info import Info
-from .._storage.paths import normalise, split
+from .._storage.paths import SHARD_NAME, normalise, split
 from .._storage.published import Published
 from .._storage.remote import shown
 from .common import (
@@ -25,8 +24,6 @@ from .common import (
     size_text,
 )
 from .verification import Verdict, verify_files
-
-_SHARD = re.compile(r"(.*)-\d{5,}-of-(\d{5,})(\.[^/]*)?", re.DOTALL)
 
 
 @click.command(short_help="Check every checksum and index.")
@@ -95,5 +92,5 @@ def _warn_of_missing_shards(infos: list[Info], filesystem: FileSystem) -> None:
 
 
 def _set_of(name: str) -> tuple[str, int, str | None] | None:
-    match = _SHARD.fullmatch(name)
+    match = SHARD_NAME.fullmatch(name)
     return (match[1], int(match[2]), match[3]) if match else None

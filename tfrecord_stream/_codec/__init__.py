@@ -10,12 +10,12 @@ from typing import Literal, cast
 
 from .interface import Codec
 
-_VARIABLE = "TFRECORD_STREAM_BACKEND"
+BACKEND_VARIABLE = "TFRECORD_STREAM_BACKEND"
 
 
 def backend() -> Literal["native", "python"]:
     """Which parser is in use. The variable TFRECORD_STREAM_BACKEND forces one."""
-    return _choose(os.environ.get(_VARIABLE, ""))
+    return _choose(os.environ.get(BACKEND_VARIABLE, ""))
 
 
 def codec() -> Codec:
@@ -33,17 +33,19 @@ def _choose(forced: str) -> Literal["native", "python"]:
     if forced == "python":
         return "python"
     if forced not in ("", "native"):
-        raise ValueError(f'{_VARIABLE} is {forced!r}. Set it to "native" or "python", or unset it.')
+        raise ValueError(
+            f'{BACKEND_VARIABLE} is {forced!r}. Set it to "native" or "python", or unset it.'
+        )
     try:
         _load("native")
     except ImportError as error:
         problem = f"tfrecord_stream's native reader is not available ({error})"
         remedy = "Install a C++17 compiler, then reinstall tfrecord-stream with --no-cache-dir"
         if forced:
-            raise ImportError(f"{problem}, but {_VARIABLE} demands it. {remedy}.") from error
+            raise ImportError(f"{problem}, but {BACKEND_VARIABLE} demands it. {remedy}.") from error
         warnings.warn(
             f"{problem}, so the much slower Python reader is used. {remedy}, or set "
-            f"{_VARIABLE}=python to accept this.",
+            f"{BACKEND_VARIABLE}=python to accept this.",
             RuntimeWarning,
             stacklevel=2,
         )

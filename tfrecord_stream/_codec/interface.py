@@ -2,7 +2,7 @@
 
 Functions that read records take `buffers` and a `table`, whose first three columns give the buffer,
 start and size of one frame a row. They verify both checksums, and return a result with a list of
-bad rows. If any row is bad the result is empty; `explain` says what is wrong with the row.
+bad rows. If any row is bad the result is empty, and the caller finds out what is wrong with it.
 """
 
 from __future__ import annotations

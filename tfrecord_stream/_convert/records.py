@@ -7,19 +7,19 @@ import re
 import warnings
 from collections.abc import Sequence
 
-from .._errors import FeatureError, UnfitError
+from .._errors import FeatureError, UnfitError, without_remedy
+from .._reading.checked import plain_catalog, read_checked
 from .._reading.decoding import locate
 from .._storage.descriptors import Descriptors
 from .._storage.filesystem import FileSystem
 from .._storage.listing import list_sources
 from .._storage.parallel import progress_bar
-from .._storage.paths import split
+from .._storage.paths import DATA_SUFFIX, split
 from .._storage.schema import find_schema
 from .._storage.tfds_info import read_splits
-from .checked import plain_catalog, read_checked
 from .job import Destination, Written
 
-_ENDING = re.compile(r"([-_.]\d+(-of-\d+)?)?(\.(tfrecords?|tfrec|tfr|records?|gz|zlib))*\Z")
+_ENDING = re.compile(rf"([-_.]\d+(-of-\d+)?)?(\.({DATA_SUFFIX}|gz|zlib))*\Z")
 
 
 def convert_records(specs: Sequence[str], destination: Destination) -> list[Written]:
@@ -27,12 +27,14 @@ def convert_records(specs: Sequence[str], destination: Destination) -> list[Writ
     try:
         (infos,), _ = list_sources(specs, filesystem)
     except UnfitError as error:  # A TFDS folder of several splits.
-        raise UnfitError(f"{_cause(error)}. Name the shards of one split with a glob.") from None
+        raise UnfitError(
+            f"{without_remedy(error)}. Name the shards of one split with a glob."
+        ) from None
     try:
         features = find_schema([info.path for info in infos], filesystem)
     except FeatureError as error:
         raise FeatureError(
-            f"{_cause(error)}. Convert only files that share a valid schema."
+            f"{without_remedy(error)}. Convert only files that share a valid schema."
         ) from None
     if read_splits(split(infos[0].path)[0], filesystem):
         warnings.warn(
@@ -54,8 +56,3 @@ def convert_records(specs: Sequence[str], destination: Destination) -> list[Writ
                 shards.add_many(block.buffer, block.bounds)
                 records += block.records
         return [Written(destination.prefix(name), shards.publish(features), records, features)]
-
-
-def _cause(error: Exception) -> str:
-    """The message without its remedy, which speaks to Python code."""
-    return str(error).rpartition(". ")[0] or str(error)

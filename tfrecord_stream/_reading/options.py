@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import numbers
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
 from .._arrays import bounds_of
+from .._checks import one_of, whole_number
 from .._order.layout import LastBatch, Shuffle, Sources, Stop
 from .._storage.catalog import Catalog
 from .._storage.filesystem import FileSystem
@@ -51,20 +51,6 @@ class Options:
             raise ValueError('steps_per_epoch needs an endless stream. Pass stop="never" too.')
         if self.last_batch == "pad" and not self.batch_size:
             raise ValueError('last_batch="pad" needs batches. Pass batch_size to the stream.')
-
-
-def whole_number(name: str, value: Any, least: int) -> int:
-    if isinstance(value, bool) or not isinstance(value, numbers.Integral):
-        raise TypeError(f"{name} must be a whole number, not {value!r}.")
-    if not least <= int(value) < 1 << 64:
-        raise ValueError(f"{name} must be at least {least} and fit 64 bits, not {value}.")
-    return int(value)
-
-
-def one_of(name: str, value: Any, *choices: Any) -> Any:
-    if value not in choices:
-        raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}.")
-    return choices[choices.index(value)]
 
 
 def open_catalog(

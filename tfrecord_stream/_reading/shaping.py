@@ -14,7 +14,7 @@ from .._arrays import bounds_of
 from .._codec.interface import ParsedColumn
 from .._errors import Fault, FeatureError, RowFaults
 from .._features import DeflatedFeature, Feature
-from .._ragged import Ragged, VariableArray, VariableList
+from .._ragged import Ragged, StringList, VariableArray, VariableList
 
 
 class Shaped:
@@ -50,14 +50,18 @@ class Shaped:
             cells = [self._variable(self._values[a:b]) for a, b in pairwise(self._cells.tolist())]
         elif self._steps is None:
             rows = self.batched()
-            return (
-                list(rows) if isinstance(rows, list) or rows.ndim == 1 else [r.copy() for r in rows]
-            )
+            if not self._shape:
+                return list(rows)
+            return list(map(StringList if isinstance(rows, list) else np.copy, rows))
         else:
             cells = _reshape(self._values, self._shape)
         if self._steps is None:
             return cells
-        return [_marked(cells[a:b]) for a, b in pairwise(self._steps.tolist())]
+        rows = [_marked(cells[a:b]) for a, b in pairwise(self._steps.tolist())]
+        for row in rows:
+            if self._cells is not None and not row:
+                row.blank = self._variable(self._values[:0])
+        return rows
 
     def _variable(self, values: Any) -> Any:
         length = len(values) // _size(self._shape)

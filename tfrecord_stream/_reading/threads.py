@@ -38,6 +38,8 @@ class Pool:
         future: Future[_T] = Future()
         if not self._size:
             self._run(task, future)
+            if isinstance(error := future.exception(), KeyboardInterrupt | SystemExit):
+                raise error  # Nobody may ever ask for the result.
             return future
         self._tasks.put((task, future))
         if self._is_stopped:  # The threads may be gone, so nothing must wait for this task.

@@ -18,7 +18,7 @@ from .descriptors import Descriptors
 from .filesystem import FileSystem
 from .index_file import check_against_data, decode_index, stale
 from .info import Info
-from .parallel import map_parallel, progress_bar, usable_cores
+from .parallel import map_parallel, progress_bar, threads_for
 from .published import IndexPlace, Published, find_abridged, in_full
 from .recount import fit_to_count
 from .remote import is_url, shown
@@ -139,7 +139,7 @@ class Catalog:
         count: bool | Literal["auto"],
         descriptors: Descriptors,
     ) -> None:
-        threads = 16 if self.is_remote else min(usable_cores(), 16)
+        threads = threads_for(infos)
         self._index_paths = _Strings(each.index_path for each in published)
         self._compressions[:] = [_COMPRESSIONS.index(each.compression) for each in published]
         is_plain = self._compressions == _COMPRESSIONS.index("none")

@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from .._arrays import Ints, ints
 from .._codec import codec
 from .._codec.frames import explain_span, frame_size
 from .._codec.interface import FRAME_OVERHEAD, HEADER_SIZE
 from .._errors import CorruptRecordError, Fault, StaleIndexError, damage
-from .descriptors import Descriptors
 from .inflate import Inflater
 from .info import Info
 from .readahead import share_of_budget
@@ -50,12 +49,16 @@ def too_large(size: int, limit: int) -> Fault:
     )
 
 
+class ByteSource(Protocol):
+    def read(self, info: Info, offset: int, size: int) -> bytes: ...
+
+
 class Cursor:
     """Holds no descriptor. Not thread-safe. Payload checksums are left to the codec."""
 
     def __init__(
         self,
-        descriptors: Descriptors,
+        source: ByteSource,
         info: Info,
         compression: Compression,
         max_record_bytes: int = MAX_RECORD_BYTES,
@@ -63,7 +66,7 @@ class Cursor:
     ) -> None:
         """`neighbours` is how many cursors share the memory for reading ahead."""
         self._info, self._limit = info, max_record_bytes
-        self._fetch = functools.partial(descriptors.read, info)
+        self._fetch = functools.partial(source.read, info)
         self._is_local = not is_url(info.path)
         self._smallest_read = 2048
         if not self._is_local:

@@ -27,9 +27,8 @@ class Frames:
     def of_blocks(cls, blocks: Iterable[tuple[int, Block]]) -> Frames:
         """The frames of each block, which comes with the number of its file."""
         listed = list(blocks)
-        table = np.empty((sum(block.records for _, block in listed), 6), dtype=np.int64)
         if not listed:
-            return cls([], table, {})
+            return cls([], np.empty((0, 6), dtype=np.int64), {})
         counts = ints([block.records for _, block in listed])
         firsts = np.cumsum(counts) - counts
         starts = np.concatenate([block.bounds[:-1] for _, block in listed])

@@ -14,7 +14,7 @@ from .filesystem import FileSystem
 from .index_file import INDEX_FOLDER, encode_index
 from .info import Info
 from .manifest import MANIFEST_NAME, Entry, read_manifest, update_manifest
-from .parallel import map_parallel, progress_bar, usable_cores
+from .parallel import map_parallel, progress_bar, threads_for
 from .paths import split
 from .remote import is_url, shown
 from .scan import scan
@@ -35,11 +35,6 @@ class Outcome(NamedTuple):
 
 def index_folder(data_path: str) -> str:
     return f"{split(data_path)[0].rstrip('/')}/{INDEX_FOLDER}"
-
-
-def threads_for(infos: list[Info]) -> int:
-    """How many of these files to read at once."""
-    return 16 if any(is_url(info.path) for info in infos) else min(usable_cores(), 16)
 
 
 def index_files(

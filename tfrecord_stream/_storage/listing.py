@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import math
-import numbers
 import os
 import re
 import warnings
@@ -11,6 +9,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 from typing import Any, TypeAlias
 
+from .._checks import checked_weights
 from .._errors import UnfitError
 from .filesystem import FileSystem
 from .info import Info
@@ -28,12 +27,8 @@ _SPLIT = re.compile(r"(?<![a-z])(train|val|eval|dev|test)(?:ing|id|idation)?(?![
 def list_sources(files: Files, filesystem: FileSystem) -> tuple[list[list[Info]], list[float]]:
     """The files and the weight of each source. Sources of weight 0 are not even looked at."""
     weighted = list(files.items()) if isinstance(files, Mapping) else [(files, 1.0)]
-    for name, weight in weighted:
-        if not isinstance(weight, numbers.Real) or not 0 <= float(weight) < math.inf:
-            raise ValueError(f"The weight of {name} is {weight!r}. Use a finite number, 0 or more.")
-    weighted = [(name, float(weight)) for name, weight in weighted if weight]
-    if not weighted:
-        raise ValueError("No source has a weight above 0. Give at least one a positive weight.")
+    pairs = zip(weighted, checked_weights(weighted), strict=True)
+    weighted = [(name, weight) for (name, _), weight in pairs if weight]
     sources = []
     for name, _ in weighted:  # A comprehension would shift the warnings' stack level.
         sources.append(_list_source(name, filesystem))

@@ -11,6 +11,9 @@ from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
 from tqdm import tqdm
 
+from .info import Info
+from .remote import is_url
+
 _T = TypeVar("_T")
 _R = TypeVar("_R")
 
@@ -38,6 +41,11 @@ def usable_cores() -> int:
     except (OSError, ValueError):
         return cores
     return max(1, min(cores, -(-quota // period)))
+
+
+def threads_for(infos: list[Info]) -> int:
+    """How many of these files to read at once."""
+    return 16 if any(is_url(info.path) for info in infos) else min(usable_cores(), 16)
 
 
 def progress_bar(description: str, total: int | None, unit: str = "B", delay: float = 0.5) -> Any:

@@ -14,6 +14,9 @@ from .parallel import map_parallel
 from .remote import is_http, is_url, may_mean_absent, shown
 
 INDEX_SUFFIXES = (".idx", ".index", ".tfindex")
+# Regular expressions for a data file's suffix, and for the name of a shard: prefix, count, suffix.
+DATA_SUFFIX = "tfrecords?|tfrec|tfr|records?"
+SHARD_NAME = re.compile(r"(.*)-[0-9]{5,}-of-([0-9]{5,})(\.[^/]*)?", re.DOTALL)
 _METADATA_SUFFIXES = (
     *INDEX_SUFFIXES,
     *(".json", ".txt", ".md", ".csv", ".tsv", ".yaml", ".yml", ".pbtxt"),
@@ -132,9 +135,9 @@ def _shards(base: str, number: str, suffix: str, filesystem: FileSystem) -> list
 
 def _shard_count(base: str, suffix: str, filesystem: FileSystem) -> int:
     folder, name = split(base)
-    shard = re.compile(rf"{re.escape(name)}-[0-9]{{5,}}-of-([0-9]{{5,}}){re.escape(suffix)}")
-    matches = (shard.fullmatch(split(path)[1]) for path in filesystem.glob(f"{folder}/{name}-*"))
-    counts = sorted({int(match[1]) for match in matches if match} - {0})
+    names = (split(path)[1] for path in filesystem.glob(f"{folder}/{name}-*"))
+    shards = filter(None, map(SHARD_NAME.fullmatch, names))
+    counts = sorted({int(s[2]) for s in shards if (s[1], s[3] or "") == (name, suffix)} - {0})
     if len(counts) != 1:
         found = f"sets of {' and '.join(map(str, counts))} shards" if counts else "no shard"
         raise FileNotFoundError(

@@ -18,13 +18,13 @@ from .index_file import INDEX_FOLDER, stale
 from .info import Info
 from .listing import Path
 from .manifest import MANIFEST_NAME, Row, read_rows
-from .paths import INDEX_SUFFIXES, describe_literal, natural_key, normalise, split
+from .paths import DATA_SUFFIX, INDEX_SUFFIXES, describe_literal, natural_key, normalise, split
 from .remote import is_http, may_mean_absent, shown
 from .sniff import Compression, sniff
 from .tfds_info import INFO_NAME, read_splits
 
 IndexPlace: TypeAlias = Path | Sequence[Path] | None
-_DATA_SUFFIX = re.compile(r"\.(tfrecords?|tfrec|tfr|records?)\Z")
+_DATA_SUFFIX = re.compile(rf"\.({DATA_SUFFIX})\Z")
 
 
 class Published(NamedTuple):

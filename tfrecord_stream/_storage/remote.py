@@ -104,9 +104,7 @@ class Remote:
                 return None
             raise
 
-    def read(
-        self, info: Info, offset: int, size: int, is_cancelled: Callable[[], bool] = lambda: False
-    ) -> bytes:
+    def read(self, info: Info, offset: int, size: int, is_cancelled: Callable[[], bool]) -> bytes:
         """Exactly `size` bytes, all from the version of the file that `info` describes."""
         download = _Download(client_for(info.path, self._options), info, offset, size, is_cancelled)
         try:

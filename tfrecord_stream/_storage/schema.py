@@ -3,24 +3,23 @@
 from __future__ import annotations
 
 import json
-import re
 from collections.abc import Iterable, Mapping
 
 from .._errors import FeatureError
 from .._features import Feature
 from .filesystem import FileSystem
-from .paths import split
+from .paths import SHARD_NAME, split
 from .remote import shown
 
 _FORMAT = "tfrecord-stream schema"
 _VERSION = 1
-_SHARD_PART = re.compile(r"-\d{5,}-of-\d{5,}(\.[^/]*)?\Z")
 
 
 def schema_path(data_path: str) -> str:
     """data/train-00000-of-00008 -> data/train.schema.json, which the glob train-* does not meet."""
     folder, name = split(data_path)
-    return f"{folder}/{_SHARD_PART.sub('', name)}.schema.json"
+    shard = SHARD_NAME.fullmatch(name)
+    return f"{folder}/{shard[1] if shard else name}.schema.json"
 
 
 def encode_schema(features: Mapping[str, Feature]) -> bytes:

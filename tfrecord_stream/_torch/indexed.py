@@ -27,7 +27,7 @@ from .records import LazyRecords, is_stackable
 class IndexedDataset(Dataset[Any]):
     """Random access to the records of uncompressed files, for samplers.
 
-    The arguments mean what they do in `TFRecordStream`.
+    The arguments mean what they do in `TFRecordStream`, but a transform gets no `rng`.
     """
 
     def __init__(

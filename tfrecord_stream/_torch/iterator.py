@@ -12,7 +12,7 @@ from typing import Any
 from torch.utils.data import get_worker_info
 
 from .._codec import backend
-from .._errors import TFRecordError, UnfitError
+from .._errors import TFRecordError, UnfitError, without_remedy
 from .._reading.assembly import Item
 from .._reading.checkpoint import Checkpoint, StateFormat
 from .._reading.decoding import Decode, make_decoder
@@ -78,8 +78,9 @@ class StreamIterator:
         item = self._next_item()
         try:
             value = None if item.data is None else self._parts.finisher(item, self._start.layout)
-        except StopIteration as error:  # It would pass for the end of the data.
-            raise RuntimeError("A transform raised StopIteration.") from error
+        except KeyboardInterrupt:
+            self.close()  # The pass can go on, from this step.
+            raise
         self._step = item.step + self._seat.workers
         is_sent = self._parts.plan.options.batch_size and get_worker_info()
         return item.step, item.data is None, parcel(value) if is_sent else value
@@ -151,15 +152,14 @@ class StreamIterator:
             is_new = str(error) not in self._skipped
             if len(self._skipped) + is_new > limit or self._fruitless_steps > limit:
                 raise _too_many(error, limit)
-            self._parts.passes.add_skipped(1)
+            self._parts.passes.note_skipped()
             if is_new:
                 self._skipped.add(str(error))
-                warnings.warn(f"Skipped {str(error).rpartition('. ')[0]}.", stacklevel=2)
+                warnings.warn(f"Skipped {without_remedy(error)}.", stacklevel=2)
 
 
 def _too_many(error: TFRecordError, limit: int) -> TFRecordError:
-    cause = str(error).rpartition(". ")[0]
     return type(error)(
-        f"{cause}. This process has already skipped {limit} records in this pass. Find all the "
-        "damage with `tfrecord-stream verify`, or raise max_errors."
+        f"{without_remedy(error)}. This process has already skipped {limit} records in this pass. "
+        "Find all the damage with `tfrecord-stream verify`, or raise max_errors."
     )

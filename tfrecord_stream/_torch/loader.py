@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 import torch
 from torch.utils.data import DataLoader
 
+from .._checks import whole_number
 from .._order.keyed import Use
 from .._reading.checkpoint import Checkpoint
-from .._reading.options import whole_number
 from .feed import Feed, unchanged
 from .progress import Begun, Progress
 from .stream import TFRecordStream
@@ -25,6 +26,11 @@ _REFUSED = {
 _FORWARDED = (
     *("num_workers", "pin_memory", "timeout", "worker_init_fn", "multiprocessing_context"),
     *("prefetch_factor", "persistent_workers", "pin_memory_device"),
+)
+_ENDED_BY_ERROR = (
+    "An error ended this pass early. To try the failed batch again, load the loader's state_dict() "
+    'and iterate anew. To pass over bad records, pass on_error="skip", or catch the error inside '
+    "your transform."
 )
 
 
@@ -58,6 +64,7 @@ class StreamLoader(DataLoader[Any]):
         self._feed = Feed(self._parts)
         self._inner: DataLoader[Any] | None = None
         self._epoch_writes_seen = self._passes_started = 0
+        self._foreign_passes = self._parts.passes.started
         # Lightning restores no loader from an end-of-epoch checkpoint, but tells the sampler.
         self.sampler.set_epoch = self._progress.catch_up  # type: ignore[attr-defined]
 
@@ -68,6 +75,12 @@ class StreamLoader(DataLoader[Any]):
 
     def state_dict(self) -> dict[str, Any]:
         """The place after the last delivered item: small JSON, the same on every rank."""
+        if not self._passes_started and self._parts.passes.started > self._foreign_passes:
+            warnings.warn(
+                "Something else iterates this loader's stream, and the state does not follow that. "
+                "Iterate the StreamLoader itself: leave it out of accelerator.prepare().",
+                stacklevel=2,
+            )
         if not self._progress.is_in_mid_pass:
             self._follow_stream()
         return self._parts.states.encode(self._progress.here(*self._readers()))
@@ -98,6 +111,10 @@ class StreamLoader(DataLoader[Any]):
             self.set_epoch(self._parts.passes.epoch)
 
     def _steps(self, start: Checkpoint) -> Iterator[Any]:
+        if (
+            not self.persistent_workers
+        ):  # A late worker of an earlier pass may yet read the old one.
+            self._feed = Feed(self._parts)
         self._feed.post(start, self._parts.ranks.find(), self.collate_fn)
         self._passes_started += 1
         if not self.num_workers and not self.pin_memory:
@@ -119,7 +136,7 @@ class _Pass:
     def __init__(self, loader: StreamLoader) -> None:
         self._loader, self._progress = loader, loader._progress
         self._running: tuple[Iterator[Any], Begun] | None = None
-        self._has_delivered, self._number = False, 0
+        self._has_delivered, self._has_failed, self._number = False, False, 0
         self._begin()
 
     def __iter__(self) -> _Pass:
@@ -135,19 +152,22 @@ class _Pass:
         # After an error the pass is over, but not complete: the state stays at the failed step.
         running, self._running = self._running, None
         if running is None:
+            if self._has_failed:
+                warnings.warn(_ENDED_BY_ERROR, stacklevel=2)
             raise StopIteration
         if loader.persistent_workers and self._number != loader._passes_started:
             raise RuntimeError(
                 "A later iter(loader) took over this pass's persistent workers. To look at batches "
                 "during a pass, use a second StreamLoader."
             )
-        steps, begun = running
+        (steps, begun), self._has_failed = running, True
         for step, is_empty, value in steps:
             if not is_empty:
-                self._has_delivered = True
+                self._has_delivered, self._has_failed = True, False
                 self._running = None if step + 1 == begun.deal.steps else running
                 progress.deliver(begun, step)
                 return value
+        self._has_failed = False
         progress.finish(begun)
         raise StopIteration
 

@@ -30,13 +30,18 @@ class Passes:
         return int(self._board.cells[_EPOCH_WRITES])
 
     @property
+    def started(self) -> int:
+        """How many passes have started, other than a StreamLoader's."""
+        return int(self._board.cells[_SEATS:].max()) >> _TOKEN_BITS
+
+    @property
     def skipped(self) -> int:
         return int(self._board.cells[_SKIPPED:_SEATS].sum())
 
     def set_epoch(self, epoch: int, for_pass: int | None = None) -> None:
         """Sets the epoch of the next pass, or of one that has been joined."""
         cells = self._board.cells
-        latest = int(cells[_SEATS:].max()) >> _TOKEN_BITS
+        latest = self.started
         if latest > cells[_SETTING][1]:
             cells[_EARLIER_SETTING] = cells[_SETTING]
         cells[_SETTING] = epoch, latest if for_pass is None else for_pass - 1
@@ -52,7 +57,9 @@ class Passes:
         worker = get_worker_info()
         self._joined += 1
         seat = worker.id if worker else 0
-        token = (self._joined + (worker.seed - worker.id if worker else 0)) % (1 << _TOKEN_BITS)
+        # Where seeds repeat, a worker that the last pass lacked would seem late for that one.
+        base = worker.seed - worker.id + (worker.num_workers << 20) if worker else 0
+        token = (self._joined + base) % (1 << _TOKEN_BITS)
         seats = self._board.cells[_SEATS:].reshape(_ROWS, MOST_WORKERS)
         numbers, tokens = divmod(seats, 1 << _TOKEN_BITS)
         row = token % _ROWS
@@ -79,6 +86,6 @@ class Passes:
         cells[_WARNED] |= is_first
         return is_first
 
-    def add_skipped(self, count: int) -> None:
+    def note_skipped(self) -> None:
         worker = get_worker_info()
-        self._board.cells[_SKIPPED + (worker.id + 1 if worker else 0)] += count
+        self._board.cells[_SKIPPED + (worker.id + 1 if worker else 0)] += 1

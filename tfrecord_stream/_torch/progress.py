@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import warnings
 from typing import NamedTuple
 
 from .._order.deal import Deal
@@ -93,6 +94,12 @@ class Progress:
         is_running = bool(self._steps or (self._start and self._start.position))
         has_epochs = options.stop != "never" or options.steps_per_epoch
         if epoch > self._epoch and (has_epochs or not is_running):
+            if not has_epochs:
+                warnings.warn(
+                    f"The endless stream starts afresh in epoch {epoch}, as no state was restored. "
+                    "Give it steps_per_epoch, so that it goes on where that epoch begins.",
+                    stacklevel=2,
+                )
             self.set_epoch(epoch)
 
     def _follow(self, begun: Begun) -> bool:

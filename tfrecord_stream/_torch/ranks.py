@@ -10,9 +10,9 @@ from typing import Any
 import torch.distributed as distributed
 from torch.utils.data import get_worker_info
 
+from .._checks import whole_number
 from .._errors import UnfitError
 from .._reading.engine import Seat
-from .._reading.options import whole_number
 from .board import is_spawning
 from .passes import MOST_WORKERS
 

@@ -16,12 +16,9 @@ from .transport import parcel
 
 
 def is_stackable(selection: Selection) -> bool:
-    """Whether each feature is one array of a fixed shape, or one byte string."""
+    """Whether each feature has a fixed shape."""
     return isinstance(selection, dict) and not any(
-        each.sequence
-        or None in each.shape
-        or (each.type == "byte" and each.dtype is None and each.shape)
-        for each in selection.values()
+        each.sequence or None in each.shape for each in selection.values()
     )
 
 

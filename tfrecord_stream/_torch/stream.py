@@ -8,10 +8,11 @@ from typing import Any, Literal
 
 from torch.utils.data import IterableDataset
 
+from .._checks import whole_number
 from .._features import Features
 from .._order.layout import LastBatch, Shuffle, Stop
 from .._reading.checkpoint import Checkpoint
-from .._reading.options import Options, open_catalog, whole_number
+from .._reading.options import Options, open_catalog
 from .._reading.plan import COUNT_REMEDY, Plan
 from .._reading.stage import RowStage
 from .._storage.cursor import MAX_RECORD_BYTES
@@ -95,6 +96,11 @@ class TFRecordStream(IterableDataset[Any]):
         if isinstance(batch_transform, RowStage) and transform is None and batch_size:
             stage, batch_transform = batch_transform, None
         finisher = Finisher(transform, batch_transform, is_batched=batch_size is not None)
+        if last_batch == "pad" and features == "raw" and not (transform or batch_transform):
+            raise ValueError(
+                'last_batch="pad" puts its mask into a dict, but raw batches are lists. '
+                "Pass a transform that returns a dict, or another last_batch."
+            )
         catalog, sources = open_catalog(
             files,
             count,

@@ -16,6 +16,13 @@ from .._reading.assembly import Item
 from .tensors import collate, to_tensors
 
 
+def call(transform: Callable[..., Any], value: Any, **options: Any) -> Any:
+    try:
+        return transform(value, **options)
+    except StopIteration as error:  # It would pass for the end of the data.
+        raise RuntimeError("A transform raised StopIteration.") from error
+
+
 class Transform:
     def __init__(self, name: str, function: Callable[..., Any], use: Use) -> None:
         if not callable(function):
@@ -25,9 +32,9 @@ class Transform:
 
     def __call__(self, value: Any, layout: Layout, position: int) -> Any:
         if not self._takes_rng:
-            return self._function(value)
+            return call(self._function, value)
         bits = np.random.PCG64(layout.key(self._use, position))
-        return self._function(value, rng=np.random.Generator(bits))
+        return call(self._function, value, rng=np.random.Generator(bits))
 
 
 class Finisher:

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import abc
+import os
 import threading
-from typing import TYPE_CHECKING, NoReturn
-
-from .pending import warn_if_dropped
+import warnings
+import weakref
+from typing import TYPE_CHECKING, Any, NoReturn
 
 if TYPE_CHECKING:
     from typing_extensions import Self
@@ -18,7 +19,7 @@ class Writer(abc.ABC):
         self._records = 0
         self._is_open, self._is_published = True, False
         self._lock = threading.Lock()
-        self._warning = warn_if_dropped(self, path)
+        self._warning = _warn_if_dropped(self, path)
 
     def close(self) -> None:
         """Puts what was written under its final name. Calling it again does nothing."""
@@ -65,3 +66,19 @@ class Writer(abc.ABC):
     @abc.abstractmethod
     def _discard(self) -> None:
         """Removes whatever is not published."""
+
+
+def _warn_if_dropped(writer: object, path: str) -> weakref.finalize[..., Any]:
+    """Detach the result when the writer closes."""
+    owner = os.getpid()
+
+    def warn() -> None:
+        if os.getpid() == owner:
+            warnings.warn(
+                f"{path} was not written, because its writer was never closed. "
+                "Use the writer in a `with` block, or call close().",
+                RuntimeWarning,
+                stacklevel=1,
+            )
+
+    return weakref.finalize(writer, warn)

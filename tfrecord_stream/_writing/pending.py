@@ -4,50 +4,14 @@ from __future__ import annotations
 
 import contextlib
 import os
-import warnings
 import weakref
 import zlib
 from typing import Any
 
 from .._storage.atomic import temporary_name
-from .._storage.paths import normalise
-from .._storage.remote import is_url, shown
 from .._storage.sniff import WINDOW_BITS, Compression
 
 _BUFFER_BYTES = 1 << 18
-
-
-def local_path(path: str | os.PathLike[str]) -> str:
-    if not os.fspath(path):
-        raise ValueError("The path is empty. Name the file to write.")
-    if is_url(found := normalise(path)):
-        raise ValueError(f"{shown(found)} is a URL. Write to a local folder, and upload that.")
-    return found
-
-
-def checked_compression(name: str | None) -> Compression:
-    """Also takes TensorFlow's spellings: "GZIP", "ZLIB" and ""."""
-    known: tuple[Compression, ...] = ("none", "gzip", "zlib")
-    for compression in known:
-        if str(name or None).lower() == compression:
-            return compression
-    raise ValueError(f'The compression {name!r} is unknown. Use "none", "gzip" or "zlib".')
-
-
-def warn_if_dropped(writer: object, path: str) -> weakref.finalize[..., Any]:
-    """Detach the result when the writer closes."""
-    owner = os.getpid()
-
-    def warn() -> None:
-        if os.getpid() == owner:
-            warnings.warn(
-                f"{path} was not written, because its writer was never closed. "
-                "Use the writer in a `with` block, or call close().",
-                RuntimeWarning,
-                stacklevel=1,
-            )
-
-    return weakref.finalize(writer, warn)
 
 
 class PendingFile:

@@ -14,14 +14,14 @@ from .._storage.filesystem import FileSystem
 from .._storage.index_file import encode_index
 from .._storage.indexing import forget, index_folder
 from .._storage.manifest import Entry, update_manifest
-from .._storage.paths import shard_name
+from .._storage.paths import DATA_SUFFIX, SHARD_NAME, shard_name
 from .._storage.schema import encode_schema, schema_path
 from .._storage.sniff import Compression
 from .pending import PendingFile, already_exists
 
 DEFAULT_SHARD_BYTES = 256 << 20
 # With these, files of another writer would match the same glob and share the schema.
-_SUFFIXES = r"(\.(tfrecords?|tfrec|tfr|gz|zlib|idx|index|tfindex))*"
+_SUFFIXES = re.compile(rf"(\.({DATA_SUFFIX}|gz|zlib|idx|index|tfindex))*")
 
 
 class _Shard(NamedTuple):
@@ -135,8 +135,8 @@ class ShardSet:
 
 
 def _shards_among(names: set[str], base: str) -> list[str]:
-    pattern = re.compile(re.escape(base) + r"-\d{5,}-of-\d{5,}" + _SUFFIXES)
-    return sorted(filter(pattern.fullmatch, names))
+    shards = filter(None, map(SHARD_NAME.fullmatch, names))
+    return sorted(s[0] for s in shards if s[1] == base and _SUFFIXES.fullmatch(s[3] or ""))
 
 
 def _whole(path: str, content: bytes, is_durable: bool = True) -> PendingFile:

@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-import numbers
 import os
 from collections.abc import Mapping
 from typing import Any
 
+from .._checks import whole_number
 from .._codec.frames import frame
+from .arguments import checked_compression, local_path
 from .base import Writer
 from .encoder import Refusal, as_payload, encode_example
 from .forms import SchemaBuilder
-from .pending import checked_compression, local_path
 from .shard_set import DEFAULT_SHARD_BYTES, ShardSet
 
 
@@ -45,8 +45,8 @@ class ShardWriter(Writer):
             raise ValueError(f"{target} is a folder. Add the start of the names: {target}/train.")
         self._shards = ShardSet(
             target,
-            _checked_limit("max_bytes", max_bytes),
-            _checked_limit("max_records", max_records),
+            None if max_bytes is None else whole_number("max_bytes", max_bytes, 1),
+            None if max_records is None else whole_number("max_records", max_records, 1),
             checked_compression(compression),
             overwrite,
         )
@@ -90,11 +90,3 @@ class ShardWriter(Writer):
 
     def _discard(self) -> None:
         self._shards.discard()
-
-
-def _checked_limit(name: str, limit: object) -> int | None:
-    if limit is None:
-        return None
-    if isinstance(limit, bool) or not isinstance(limit, numbers.Integral) or int(limit) < 1:
-        raise ValueError(f"{name} is {limit!r}. Use a whole number of 1 or more, or None.")
-    return int(limit)

@@ -8,9 +8,10 @@ from typing import Any
 
 from .._codec.frames import frame
 from .._storage.indexing import forget, index_folder
+from .arguments import checked_compression, local_path
 from .base import Writer
 from .encoder import Refusal, as_payload, encode_example
-from .pending import PendingFile, already_exists, checked_compression, local_path
+from .pending import PendingFile, already_exists
 
 
 class TFRecordWriter(Writer):

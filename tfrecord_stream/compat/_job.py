@@ -5,21 +5,20 @@ from __future__ import annotations
 import dataclasses
 import functools
 import itertools
-import math
-import numbers
 import os
 import secrets
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from .._arrays import bounds_of
+from .._checks import checked_weights, one_of, whole_number
 from .._order.keyed import Use
 from .._order.layout import Layout, Sources
 from .._reading.checkpoint import Checkpoint
 from .._reading.decoding import Rows
 from .._reading.engine import Engine, Seat
-from .._reading.options import Options, one_of, whole_number
+from .._reading.options import Options
 from .._reading.plan import Plan
 from .._storage.catalog import Catalog
 from .._storage.filesystem import FileSystem
@@ -57,23 +56,9 @@ def splits_of(
             None if index_pattern is None else filled(index_pattern, name),
             weight,
         )
-        for name, weight in zip(splits, checked_weights(splits.items()), strict=True)
+        for name, weight in zip(splits, checked_weights(splits.items(), "ratio"), strict=True)
         if weight
     ]
-
-
-def checked_weights(named: Iterable[tuple[object, Any]]) -> list[float]:
-    weights = []
-    for name, given in named:
-        weight = given.item() if hasattr(given, "item") else given
-        if not isinstance(weight, numbers.Real) or not 0 <= float(weight) < math.inf:
-            raise ValueError(
-                f"The ratio of split {name!r} is {given!r}. Use a finite number, 0 or more."
-            )
-        weights.append(float(weight))
-    if not any(weights):
-        raise ValueError("No split has a ratio above 0. Give at least one a positive ratio.")
-    return weights
 
 
 def seed_or_random(seed: int | None) -> int:

@@ -9,11 +9,11 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TypeVar
 
 from .._arrays import bounds_of
+from .._checks import checked_weights, whole_number
 from .._order.keyed import Use, derive
 from .._order.layout import Sources
 from .._order.sampler import ENDLESS, Sampler
-from .._reading.options import whole_number
-from ._job import checked_weights, seed_or_random
+from ._job import seed_or_random
 
 __all__ = ["cycle", "sample_iterators", "shuffle_iterator"]
 
@@ -51,7 +51,7 @@ def sample_iterators(
         )
     if not len(iterators):
         return
-    weights = checked_weights(enumerate(ratios))
+    weights = checked_weights(enumerate(ratios), "ratio")
     kept = [number for number, weight in enumerate(weights) if weight]
     live = {
         source: _until_empty(iterators[number]) if infinite else _once(iterators[number])

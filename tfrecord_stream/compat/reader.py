@@ -18,7 +18,7 @@ import functools
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from .._reading.options import whole_number
+from .._checks import whole_number
 from .._storage.listing import Path
 from . import example_pb2, iterator_utils
 from ._decoding import ExampleDecoder, decode_payloads

@@ -11,8 +11,8 @@ from .._codec import codec
 from .._errors import UnfitError
 from .._storage.listing import Path
 from .._writing import writer
+from .._writing.arguments import local_path
 from .._writing.encoder import Refusal
-from .._writing.pending import local_path
 from . import example_pb2
 from ._datum import Datum, serialize
 

@@ -8,7 +8,8 @@ import os
 import warnings
 from types import ModuleType
 
-_VARIABLE = "TFRECORD_STREAM_BACKEND"
+from .._codec import BACKEND_VARIABLE
+
 _PROBLEM = "tfrecord_stream's native JPEG decoder is not available"
 _REMEDY = (
     "Install a C++17 compiler and libjpeg-turbo's headers (apt install libjpeg-dev, dnf install "
@@ -19,7 +20,7 @@ _REMEDY = (
 
 def native() -> ModuleType | None:
     """The extension, or None if Pillow is to decode JPEGs."""
-    if os.environ.get(_VARIABLE) == "python":
+    if os.environ.get(BACKEND_VARIABLE) == "python":
         return None
     loaded = _load()
     return None if isinstance(loaded, str) else loaded
@@ -27,10 +28,12 @@ def native() -> ModuleType | None:
 
 def report_if_missing() -> None:
     """Apart from `native`, so that each worker does not repeat what its parent has said."""
-    forced = os.environ.get(_VARIABLE)
+    forced = os.environ.get(BACKEND_VARIABLE)
     if forced != "python" and isinstance(reason := _load(), str):
         if forced == "native":
-            raise ImportError(f"{_PROBLEM} ({reason}), but {_VARIABLE} demands it. {_REMEDY}.")
+            raise ImportError(
+                f"{_PROBLEM} ({reason}), but {BACKEND_VARIABLE} demands it. {_REMEDY}."
+            )
         _warn_once(reason)
 
 

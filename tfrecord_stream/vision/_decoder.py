@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import numbers
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -12,6 +11,7 @@ import torch
 from numpy.typing import NDArray
 
 from .._arrays import Ints
+from .._checks import whole_number
 from .._errors import CorruptRecordError, Fault, FeatureError, RowFaults
 from .._reading.stage import RowStage
 from . import _backend, _pillow
@@ -52,9 +52,9 @@ class ImageDecoder(RowStage):
             raise ValueError("resize applies to evaluation only. Leave it out with train=True.")
         self._feature = feature
         self._train = train
-        self._size = _at_least(1, "size", size)
-        self._resize = _at_least(size, "resize", size * 256 // 224 if resize is None else resize)
-        self._max_pixels = _at_least(1, "max_pixels", max_pixels)
+        self._size = whole_number("size", size, 1)
+        self._resize = whole_number("resize", size * 256 // 224 if resize is None else resize, size)
+        self._max_pixels = whole_number("max_pixels", max_pixels, 1)
         _backend.report_if_missing()
 
     def __repr__(self) -> str:
@@ -167,9 +167,3 @@ class _Images:
         )
         self._jpegs[row] = None
         self._others.pop(row, None)
-
-
-def _at_least(lowest: int, name: str, value: int) -> int:
-    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or value < lowest:
-        raise ValueError(f"{name} is {value!r}. Pass a whole number, {lowest} or more.")
-    return int(value)

@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from .._checks import whole_number
 from .._codec.inference import describe_keys
 from .._errors import Fault, FeatureError, RowFaults
 from .._features import Feature, select
-from .._reading.options import whole_number
 from .._reading.stage import RowStage
 from .._storage.catalog import Catalog
 from .._storage.listing import Files
@@ -73,8 +73,8 @@ def imagenet(
         )
     stream_options.setdefault("shuffle", train)
     batch_size = whole_number("batch_size", batch_size, 1)
-    # The features are set afterwards, so that the files are listed and counted only once.
-    stream = TFRecordStream(files, "raw", batch_size=batch_size, **stream_options)
+    # The real features are set afterwards, so that the files are listed and counted only once.
+    stream = TFRecordStream(files, {"image": "byte"}, batch_size=batch_size, **stream_options)
     parts = stream._parts
     layout = _recognise(parts.plan.catalog)
     own = {"image": Feature("byte", key=layout.image), "label": Feature("int", key=layout.label)}

@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 from typing import Any
 
 from torch.utils.data import IterableDataset, get_worker_info
 
+from ..._checks import whole_number
 from ..._order.keyed import derive
-from ..._reading.options import whole_number
 from ..._storage.listing import Path
 from ..._torch.passes import Passes
 from ..._torch.ranks import Ranks
+from ..._torch.transforms import call
 from .. import iterator_utils, reader
 from .._decoding import ExampleDecoder
 from .._description import BytesAs, Described
@@ -40,7 +42,7 @@ class _Dataset(IterableDataset[Any]):
     def __iter__(self) -> Iterator[Any]:
         seat, passes = self._ranks.seat(), self._passes
         records = self._job().records(seat, passes.epoch_of(passes.join(), advances=True))
-        return records if self.transform is None else map(self.transform, records)
+        return records if self.transform is None else map(partial(call, self.transform), records)
 
     def _splits(self) -> list[Split]:
         raise NotImplementedError

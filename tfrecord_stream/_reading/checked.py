@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 
 from .._codec import codec
 from .._errors import Fault
-from .._reading.decoding import frame_fault
 from .._storage.catalog import Catalog
 from .._storage.cursor import Block, Cursor
 from .._storage.descriptors import Descriptors
@@ -15,6 +14,7 @@ from .._storage.filesystem import FileSystem
 from .._storage.frames import Frames
 from .._storage.indexing import NO_LIMIT
 from .._storage.info import Info
+from .decoding import frame_fault
 
 
 class Checked(NamedTuple):
@@ -48,7 +48,7 @@ def read_checked(
         yield Checked(block, frames, faults)
 
 
-class _Meter(Descriptors):
+class _Meter:
     """Reports how far one file has been read, which a compressed file's records do not show."""
 
     def __init__(self, descriptors: Descriptors, bar: Any) -> None:

@@ -1,0 +1,34 @@
+"""Checks of arguments, which return the value in its plain form."""
+
+from __future__ import annotations
+
+import math
+import numbers
+from collections.abc import Iterable
+from typing import Any
+
+
+def whole_number(name: str, value: Any, least: int) -> int:
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral):
+        raise TypeError(f"{name} must be a whole number, not {value!r}.")
+    if not least <= int(value) < 1 << 64:
+        raise ValueError(f"{name} must be at least {least} and fit 64 bits, not {value}.")
+    return int(value)
+
+
+def one_of(name: str, value: Any, *choices: Any) -> Any:
+    if value not in choices:
+        raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}.")
+    return choices[choices.index(value)]
+
+
+def checked_weights(named: Iterable[tuple[object, Any]], noun: str = "weight") -> list[float]:
+    weights = []
+    for name, given in named:
+        weight = given.item() if hasattr(given, "item") else given
+        if not isinstance(weight, numbers.Real) or not 0 <= float(weight) < math.inf:
+            raise ValueError(f"The {noun} of {name} is {given!r}. Use a finite number, 0 or more.")
+        weights.append(float(weight))
+    if not any(weights):
+        raise ValueError(f"No source has a {noun} above 0. Give at least one a positive {noun}.")
+    return weights
