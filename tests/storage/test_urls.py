@@ -332,3 +332,12 @@ LEAVE_IN_MID_PASS = """
 def test_spawn_works_and_leaving_in_mid_pass_is_silent(web, bucket):
     stores = [[store.put("a", DATA), store.options] for store in (web, bucket)]
     assert run_python(LEAVE_IN_MID_PASS, json.dumps(stores)).split() == ["5"] * 3
+
+
+def test_a_fork_while_fsspec_starts_its_loop_does_not_hang_the_worker(web):
+    from fsspec.asyn import get_lock
+
+    stream = stream_of(web, web.put("a", frame(b"x")))
+    with get_lock():
+        running = iter(DataLoader(stream, batch_size=None, num_workers=1, timeout=30))
+    assert [bytes(each) for each in running] == [b"x"]

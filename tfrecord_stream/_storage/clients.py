@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 import threading
 from typing import Any
 
@@ -56,3 +57,12 @@ def _connect(protocol: str, options: dict[str, Any]) -> Any:
     if protocol in S3_PROTOCOLS:
         client.retries = 1
     return client
+
+
+def _forget_event_loop() -> None:
+    """Older fsspec waits for its parent's loop for ever, and newer may inherit its lock held."""
+    if reset := getattr(sys.modules.get("fsspec.asyn"), "reset_lock", None):
+        reset()
+
+
+os.register_at_fork(after_in_child=_forget_event_loop)
