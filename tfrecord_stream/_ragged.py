@@ -38,7 +38,7 @@ class Ragged:
         shape = (len(self), longest, *values.shape[1:])
         if isinstance(values, np.ndarray):
             padded, columns = np.full(shape, fill, values.dtype), np.arange(longest)
-        elif not values.dtype.is_signed and values.element_size() > 1:
+        elif str(values.dtype) in ("torch.uint16", "torch.uint32", "torch.uint64"):
             # torch cannot assign to a part of such a tensor.
             return (
                 Ragged(values.to(self.offsets.dtype), self.offsets).to_padded(fill).to(values.dtype)

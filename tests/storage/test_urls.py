@@ -339,5 +339,5 @@ def test_a_fork_while_fsspec_starts_its_loop_does_not_hang_the_worker(web):
 
     stream = stream_of(web, web.put("a", frame(b"x")))
     with get_lock():
-        running = iter(DataLoader(stream, batch_size=None, num_workers=1, timeout=30))
-    assert [bytes(each) for each in running] == [b"x"]
+        running = iter(tfs.StreamLoader(stream, num_workers=1, timeout=30))
+    assert list(running) == [b"x"]
