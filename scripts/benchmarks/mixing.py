@@ -41,7 +41,7 @@ def report() -> None:
     settings: list[tuple[CountMode, int]] = [("offsets", n) for n in (1, 16, 64, 256)]
     for mode, tracks in [*settings, ("counts", 8)]:
         for window in (256, 1200, 32768):
-            name = f"{tracks} tracks{' without offsets' * (mode == 'counts')}, window {window:,}"
+            name = f"Tracks {tracks}{' without offsets' * (mode == 'counts')}, window {window:,}"
             orders[name] = _classes(True, mode, window, tracks)
     rows = [
         [name, _distinct(each, BATCH), _distinct(each, BATCH * _LANES)]
