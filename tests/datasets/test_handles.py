@@ -9,6 +9,8 @@ import signal
 import subprocess
 import sys
 import threading
+import time
+import weakref
 from itertools import islice
 
 import psutil
@@ -18,6 +20,8 @@ from torch.utils.data import DataLoader, IterableDataset
 import tfrecord_stream as tfs
 from tests.data import ID, flip, ids, mixture, shards, write
 from tests.processes import python
+from tfrecord_stream._storage.descriptors import Descriptors
+from tfrecord_stream._storage.reader import Reader
 
 
 def test_workers_fork_from_a_parent_that_is_reading(tmp_path):
@@ -253,3 +257,27 @@ def test_the_interpreter_exits_quietly_with_an_iterator_running(tmp_path):
         next(running)
         """
     assert python(source, tmp_path).stderr == ""
+
+
+@pytest.mark.parametrize("count", ["auto", False])
+@pytest.mark.parametrize(("compression", "padding"), [("gzip", 0), ("none", 40_000)])
+def test_an_abandoned_pass_frees_its_buffers_without_the_garbage_collector(
+    tmp_path, monkeypatch, compression, padding, count
+):
+    files = shards(tmp_path, [10] * 40, compression, padding=padding)
+    options = {"shuffle": True, "shuffle_buffer": 8, "threads": 2, "count": count}
+    stream, readers = tfs.TFRecordStream(files, ID, **options), weakref.WeakSet()
+    start, read = Reader.__init__, Descriptors.read
+    monkeypatch.setattr(Reader, "__init__", lambda *a: readers.add(a[0]) or start(*a))
+    # Slow reads are still under way when the pass is dropped.
+    monkeypatch.setattr(Descriptors, "read", lambda *a: time.sleep(0.003) or read(*a))
+    monkeypatch.setattr("tfrecord_stream._reading.engine._TASK_RECORDS", 4)
+    gc.disable()
+    try:
+        for steps in range(1, 9):
+            running = iter(stream)
+            assert len(list(islice(running, steps))) == steps and len(readers) == 1
+            del running
+            assert not readers
+    finally:
+        gc.enable()

@@ -76,15 +76,16 @@ class OffsetSupply:
             plan = lane.window(window)
             ids = plan.ids()
             if self._advisor:
-                self._advisor.submit(functools.partial(self._advise, plan))
+                self._advisor.submit(functools.partial(_advise, self._reader, self._order, plan))
         self._windows[number] = lane, window, ids
         if len(self._windows) > max(1, _MOST_IDS // self._order.layout.window):
             self._windows.popitem(last=False)
         return ids
 
-    def _advise(self, window: Window) -> None:
-        for run in runs_of(self._order, window):
-            self._reader.will_need(*run)
+
+def _advise(reader: Reader, order: CountedOrder, window: Window) -> None:
+    for run in runs_of(order, window):
+        reader.will_need(*run)
 
 
 class WindowSupply:

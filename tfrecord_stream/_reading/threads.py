@@ -75,7 +75,7 @@ class Pool:
         except BaseException as error:  # A future that stayed unset would hang its consumer.
             # Its frames would hold windows and descriptors until the garbage collector runs.
             traceback.clear_frames(error.__traceback__)
-            future.set_exception(error)
+            future.set_exception(CancelledError() if self._is_stopped else error)
         finally:
             del task, future
 

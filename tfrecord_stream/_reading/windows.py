@@ -41,7 +41,13 @@ class UncountedLoader:
         self._order, self._reader, self._threads = order, reader, threads
         self._lanes: dict[int, UncountedLane] = {}
         self._counts = reader.catalog.learnt_counts
-        self._empty_sources: set[int] = set()
+
+        # Not a method: lanes keep it, and a cycle would outlive the pass.
+        @functools.cache
+        def drop(source: int) -> None:
+            warn_of_empty_source(reader.catalog.info(order.sources.files(source).start).path)
+
+        self._drop = drop
 
     def __call__(self, lane: int, number: int) -> Frames:
         if lane not in self._lanes:
@@ -94,12 +100,6 @@ class UncountedLoader:
         # A stride may have jumped over the end.
         if end < first + count and (end > first or piece.period == 1):
             self._counts[piece.file] = end
-
-    def _drop(self, source: int) -> None:
-        if source not in self._empty_sources:
-            self._empty_sources.add(source)
-            files = self._order.sources.files(source)
-            warn_of_empty_source(self._reader.catalog.info(files.start).path)
 
 
 NO_RECORDS = (

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import sys
 import threading
-import traceback
+from collections import deque
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
@@ -80,14 +80,19 @@ def map_parallel(work: Callable[[_T], _R], items: Sequence[_T], threads: int) ->
     for helper in helpers:
         helper.start()
     run()
-    if not any(isinstance(error, KeyboardInterrupt) for error in failures.values()):
+    if not any(isinstance(error, KeyboardInterrupt) for error in list(failures.values())):
         for helper in helpers:
             helper.join()
     if failures:
-        errors = [failures[index] for index in sorted(failures)]
-        errors.sort(key=lambda error: not isinstance(error, KeyboardInterrupt))
-        # The other errors' frames would hold their buffers until the garbage collector runs.
-        for error in errors[1:]:
-            traceback.clear_frames(error.__traceback__)
-        raise errors[0]
+        first = min(
+            list(failures), key=lambda n: (not isinstance(failures[n], KeyboardInterrupt), n)
+        )
+        try:
+            raise failures[first]
+        finally:
+            # The errors' frames lead back to these, and such a cycle would hold every buffer until
+            # the garbage collector runs.
+            deque(indices, maxlen=0)
+            failures.clear()
+            results.clear()
     return [results[index] for index in range(len(items))]
