@@ -140,21 +140,28 @@ def _convert_hdf5(
     return convert_hdf5(path, destination, layout, group, datasets)
 
 
+def _files(written: Written) -> str:
+    return f"{written.prefix}@{len(written.paths)}"
+
+
+def _bytes(written: Written) -> int:
+    return sum(map(os.path.getsize, written.paths))
+
+
 def _described(written: Written) -> dict[str, object]:
     return {
-        "files": f"{written.prefix}@{len(written.paths)}",
+        "files": _files(written),
         "paths": written.paths,
         "records": written.records,
-        "bytes": sum(map(os.path.getsize, written.paths)),
+        "bytes": _bytes(written),
         "schema": described(written.features),
     }
 
 
 def _summarise(written: Written) -> None:
-    size = size_text(sum(map(os.path.getsize, written.paths)))
+    size, files = size_text(_bytes(written)), _files(written)
     shards = counted(len(written.paths), "shard")
     say(f"Wrote {counted(written.records, 'record')} into {shards}, {size}.")
     for name, feature in (written.features or {}).items():
         say(f"  {name}: {type_text(feature)}")
-    files = f"{written.prefix}@{len(written.paths)}"
     say(f"Read them with tfs.TFRecordStream({files!r}{', batch_size=32' * bool(written.features)})")

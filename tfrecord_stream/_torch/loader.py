@@ -111,9 +111,8 @@ class StreamLoader(DataLoader[Any]):
             self.set_epoch(self._parts.passes.epoch)
 
     def _steps(self, start: Checkpoint) -> Iterator[Any]:
-        if (
-            not self.persistent_workers
-        ):  # A late worker of an earlier pass may yet read the old one.
+        if not self.persistent_workers:
+            # A late worker of an earlier pass may yet read the old one.
             self._feed = Feed(self._parts)
         self._feed.post(start, self._parts.ranks.find(), self.collate_fn)
         self._passes_started += 1
