@@ -1,7 +1,10 @@
+import contextlib
 import os
 from pathlib import Path
 
 import pytest
+
+from tfrecord_stream._core.tuning import tuned
 
 
 @pytest.fixture(autouse=True)
@@ -9,6 +12,13 @@ def isolated_environment(tmp_path_factory, monkeypatch):
     monkeypatch.setenv("TFRECORD_STREAM_CACHE", str(tmp_path_factory.mktemp("cache")))
     for name in ("RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE"):
         monkeypatch.delenv(name, raising=False)
+
+
+@pytest.fixture
+def tune():
+    """Passes tuning constants to the datasets that the test creates from then on."""
+    with contextlib.ExitStack() as stack:
+        yield lambda **changes: stack.enter_context(tuned(**changes))
 
 
 @pytest.fixture(params=["native", "python"])

@@ -6,9 +6,15 @@ import importlib
 from typing import TYPE_CHECKING
 
 from ._codec import backend
-from ._errors import CorruptRecordError, FeatureError, StaleIndexError, TFRecordError
-from ._features import VALID, Feature
-from ._ragged import Ragged
+from ._core.errors import (
+    ConfigError,
+    CorruptRecordError,
+    FeatureError,
+    StaleIndexError,
+    TFRecordError,
+)
+from ._core.features import VALID, Feature
+from ._core.ragged import Ragged
 
 if TYPE_CHECKING:
     from ._torch.indexed import IndexedDataset
@@ -21,6 +27,7 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 __all__ = [
     "VALID",
+    "ConfigError",
     "CorruptRecordError",
     "Feature",
     "FeatureError",

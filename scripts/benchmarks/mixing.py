@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import numpy as np
 
-from tfrecord_stream._arrays import Ints, bounds_of, ints
+from tfrecord_stream._core.arrays import Ints, bounds_of, ints
 from tfrecord_stream._order.counted import CountedOrder
-from tfrecord_stream._order.layout import CountMode, Layout, Shuffle, Sources
+from tfrecord_stream._order.spec import CountMode, OrderSpec, Shuffle, Sources
 
 from .isolation import print_table
 from .workloads import BATCH
@@ -16,7 +16,7 @@ _CLASSES, _PER_CLASS, _LANES = 1000, 1280, 8
 
 def _classes(shuffle: Shuffle, mode: CountMode, window: int, tracks: int) -> Ints:
     """The class at each position of an epoch."""
-    layout = Layout(0, 0, shuffle, "all", mode, _LANES, BATCH, window, tracks)
+    layout = OrderSpec(0, 0, shuffle, "all", mode, _LANES, BATCH, window, tracks)
     order = CountedOrder(
         layout, Sources([1], ints([0, _CLASSES])), bounds_of([_PER_CLASS] * _CLASSES)
     )

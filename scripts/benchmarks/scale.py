@@ -92,12 +92,12 @@ def read(
 
 
 def plan_without_files() -> list[float]:
-    from tfrecord_stream._arrays import bounds_of, ints
+    from tfrecord_stream._core.arrays import bounds_of, ints
     from tfrecord_stream._order.counted import CountedOrder
-    from tfrecord_stream._order.layout import Layout, Sources
+    from tfrecord_stream._order.spec import OrderSpec, Sources
 
     before, started = psutil.Process().memory_info().rss / 2**20, time.perf_counter()
-    layout = Layout(0, 0, True, "all", "offsets", 1024 * 8, BATCH, 1 << 15, 64)
+    layout = OrderSpec(0, 0, True, "all", "offsets", 1024 * 8, BATCH, 1 << 15, 64)
     order = CountedOrder(layout, Sources([1], ints([0, 100_000])), bounds_of([100_000] * 100_000))
     lane = order.lane(5000)
     lane.window(0).ids()

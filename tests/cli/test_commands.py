@@ -92,7 +92,7 @@ def test_progress_goes_to_a_terminal_on_stderr(tmp_path, command):
     # Bars wait half a second before they show.
     source = """if True:
         from tfrecord_stream._cli import main
-        from tfrecord_stream._storage.parallel import _Bar
+        from tfrecord_stream._core.progress import _Bar
         _Bar.__init__ = lambda *a, start=_Bar.__init__, **k: start(*a, **{**k, "delay": 0})
         main()"""
     arguments = [

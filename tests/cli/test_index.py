@@ -10,7 +10,7 @@ import pytest
 import tfrecord_stream as tfs
 from tests import data
 from tests.cli.running import refusal, run
-from tfrecord_stream._storage import indexing
+from tfrecord_stream._storage.index import indexing
 
 
 def statuses(*arguments):
@@ -115,10 +115,10 @@ def test_a_read_only_folder_gets_the_remedy(tmp_path, monkeypatch):
 def test_an_interrupted_run_keeps_what_it_finished(tmp_path, monkeypatch):
     paths, scan = data.shards(tmp_path, [1, 1, 1]), indexing.scan
 
-    def interrupt(descriptors, info, *rest):
+    def interrupt(open_files, info, *rest):
         if info.path == paths[2]:
             raise KeyboardInterrupt
-        return scan(descriptors, info, *rest)
+        return scan(open_files, info, *rest)
 
     with monkeypatch.context() as patch:
         patch.setattr(indexing, "scan", interrupt)

@@ -16,7 +16,7 @@ from torch.utils.data import DataLoader, IterableDataset
 
 import tfrecord_stream as tfs
 from tests import data
-from tfrecord_stream._storage import catalog
+from tfrecord_stream._storage.index import catalog
 from tfrecord_stream.compat.torch.dataset import MultiTFRecordDataset, TFRecordDataset
 
 from .helpers import first_ids

@@ -20,8 +20,8 @@ from torch.utils.data import DataLoader, IterableDataset
 import tfrecord_stream as tfs
 from tests.data import ID, flip, ids, mixture, shards, write
 from tests.processes import python
-from tfrecord_stream._storage.descriptors import Descriptors
-from tfrecord_stream._storage.reader import Reader
+from tfrecord_stream._storage.io.open_files import OpenFiles
+from tfrecord_stream._storage.records.reader import Reader
 
 
 def test_workers_fork_from_a_parent_that_is_reading(tmp_path):
@@ -262,16 +262,16 @@ def test_the_interpreter_exits_quietly_with_an_iterator_running(tmp_path):
 @pytest.mark.parametrize("count", ["auto", False])
 @pytest.mark.parametrize(("compression", "padding"), [("gzip", 0), ("none", 40_000)])
 def test_an_abandoned_pass_frees_its_buffers_without_the_garbage_collector(
-    tmp_path, monkeypatch, compression, padding, count
+    tmp_path, monkeypatch, tune, compression, padding, count
 ):
     files = shards(tmp_path, [10] * 40, compression, padding=padding)
     options = {"shuffle": True, "shuffle_buffer": 8, "threads": 2, "count": count}
     stream, readers = tfs.TFRecordStream(files, ID, **options), weakref.WeakSet()
-    start, read = Reader.__init__, Descriptors.read
+    start, read = Reader.__init__, OpenFiles.read
     monkeypatch.setattr(Reader, "__init__", lambda *a: readers.add(a[0]) or start(*a))
     # Slow reads are still under way when the pass is dropped.
-    monkeypatch.setattr(Descriptors, "read", lambda *a: time.sleep(0.003) or read(*a))
-    monkeypatch.setattr("tfrecord_stream._reading.engine._TASK_RECORDS", 4)
+    monkeypatch.setattr(OpenFiles, "read", lambda *a: time.sleep(0.003) or read(*a))
+    tune(task_records=4)
     gc.disable()
     try:
         for steps in range(1, 9):

@@ -9,8 +9,8 @@ from torch.utils.data import DataLoader
 
 import tfrecord_stream as tfs
 from tests.data import ID, batches, flip, ids, mixture, shards
-from tfrecord_stream._reading import engine
-from tfrecord_stream._storage.reader import Reader
+from tfrecord_stream._pipeline import engine
+from tfrecord_stream._storage.records.reader import Reader
 
 SHUFFLED = {"batch_size": 4, "shuffle": True, "shuffle_buffer": 10}
 
@@ -252,10 +252,10 @@ def test_a_state_without_counts_finishes_its_epoch_as_it_began(tmp_path):
         loader(files, 0, state, rank=0, world_size=2)
 
 
-def test_too_many_inherited_lanes_keep_offsets_or_say_what_they_need(tmp_path, monkeypatch):
+def test_too_many_inherited_lanes_keep_offsets_or_say_what_they_need(tmp_path, monkeypatch, tune):
     plain, packed = (mixture(tmp_path / kind, kind) for kind in ("none", "gzip"))
     whole = ids(loader(plain, lanes=8))
-    monkeypatch.setattr(engine, "_WINDOWS_BUDGET", 100)
+    tune(windows_bytes=100)
     monkeypatch.setattr(engine, "_physical_memory", lambda: 100)
     assert ids(loader(plain, lanes=8)) == whole
     with pytest.raises(tfs.TFRecordError, match=r"8 of the 8 lanes. That needs .* GiB"):

@@ -389,7 +389,7 @@ def test_ctrl_c_is_not_swallowed_by_reading_ahead(tmp_path, monkeypatch):
     def interrupt(*_):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr("tfrecord_stream._storage.reader.Reader.will_need", interrupt)
+    monkeypatch.setattr("tfrecord_stream._storage.records.reader.Reader.will_need", interrupt)
     stream = tfs.TFRecordStream(shards(tmp_path, [3], padding=40_000), ID, shuffle=True, threads=0)
     with pytest.raises(KeyboardInterrupt):
         list(stream)

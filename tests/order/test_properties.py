@@ -7,16 +7,16 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from tfrecord_stream._arrays import bounds_of, ints
+from tfrecord_stream._core.arrays import bounds_of, ints
 from tfrecord_stream._order.counted import CountedOrder
-from tfrecord_stream._order.deal import Deal
-from tfrecord_stream._order.layout import Layout, Sources
+from tfrecord_stream._order.schedule import BatchSchedule
+from tfrecord_stream._order.spec import OrderSpec, Sources
 from tfrecord_stream._order.uncounted import UncountedOrder
 
 
 @dataclasses.dataclass
 class Case:
-    layout: Layout
+    layout: OrderSpec
     sources: Sources
     counts: list
 
@@ -30,7 +30,7 @@ class Case:
         shuffle = rng.choice([False, True, True, *["global"] * (mode == "offsets")])
         lanes, run = rng.choice([1, 2, 3, 8, 12]), rng.choice([1, 2, 7, 32])
         window, tracks = rng.choice([3, 16, 1000]), rng.choice([1, 4, 64]) if shuffle else 1
-        layout = Layout(seed, rng.randrange(3), shuffle, "all", mode, lanes, run, window, tracks)
+        layout = OrderSpec(seed, rng.randrange(3), shuffle, "all", mode, lanes, run, window, tracks)
         return cls(dataclasses.replace(layout, **fixed), sources, counts)
 
     def source_of(self, ids):
@@ -118,7 +118,7 @@ def test_an_endless_order_keeps_its_weights_and_favours_no_record(seed, mode):
 @pytest.mark.parametrize("shuffle", [False, True, "global"])
 @pytest.mark.parametrize("lanes", [1, 4])
 def test_each_cycle_of_an_endless_source_is_complete(shuffle, lanes):
-    layout = Layout(0, 0, shuffle, "never", "offsets", lanes, 5, 64, 4 if shuffle is True else 1)
+    layout = OrderSpec(0, 0, shuffle, "never", "offsets", lanes, 5, 64, 4 if shuffle is True else 1)
     cycles = np.reshape(Case(layout, Sources([1], ints([0, 3])), [30, 50, 20]).ids(400), (4, 100))
     assert (np.sort(cycles) == np.arange(100)).all()
     assert len(set(map(tuple, cycles))) == 4 or not shuffle
@@ -148,7 +148,7 @@ def dealt(deal, ranks):
 @pytest.mark.parametrize("ranks", [1, 2, 3, 7])
 def test_ranks_take_equal_steps_and_any_step_is_a_place_to_resume(last_batch, size, ranks):
     for total in range(3 * size * ranks + 2):
-        deal = Deal(0, total, size, ranks, last_batch)
+        deal = BatchSchedule(0, total, size, ranks, last_batch)
         steps = dealt(deal, ranks)
         batches = [batch for step in steps for batch in step]
         positions = [position for batch in batches for position in batch]
@@ -160,12 +160,12 @@ def test_ranks_take_equal_steps_and_any_step_is_a_place_to_resume(last_batch, si
         tail = Counter(len(batch) for batch in batches[-2 * ranks :] if len(batch) < size)
         assert max(tail, default=0) - min(tail, default=0) <= 1
         for step in range(len(steps) + 1):
-            rest = Deal(deal.position(step), total, size, ranks, last_batch)
+            rest = BatchSchedule(deal.position(step), total, size, ranks, last_batch)
             assert dealt(rest, ranks) == steps[step:]
 
 
 def test_one_worker_of_8192_plans_ten_billion_records_without_a_table():
-    layout = Layout(0, 0, True, "all", "offsets", 8192, 256, 1 << 15, 64)
+    layout = OrderSpec(0, 0, True, "all", "offsets", 8192, 256, 1 << 15, 64)
     order = CountedOrder(layout, Sources([1], ints([0, 100_000])), bounds_of([100_000] * 100_000))
     lanes = [order.lane(lane) for lane in (4000, 4001)]
     last = lanes[0].length // layout.window

@@ -4,10 +4,10 @@ from fractions import Fraction
 import numpy as np
 import pytest
 
-from tfrecord_stream._arrays import bounds_of, ints
+from tfrecord_stream._core.arrays import bounds_of, ints
 from tfrecord_stream._order.keyed import derive, draws, permutation, permute
-from tfrecord_stream._order.layout import Sources
 from tfrecord_stream._order.sampler import ENDLESS, Sampler
+from tfrecord_stream._order.spec import Sources
 
 
 def periods(weights):

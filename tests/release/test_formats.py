@@ -8,7 +8,7 @@ import torch
 
 import tfrecord_stream as tfs
 from tests.data import ids
-from tfrecord_stream._storage import catalog
+from tfrecord_stream._storage.index import catalog
 
 from .stored import STATES, STORED, arguments
 

@@ -9,11 +9,11 @@ import numpy as np
 import pytest
 
 import tfrecord_stream as tfs
-from tfrecord_stream._reading.checkpoint import Checkpoint, StateFormat
-from tfrecord_stream._reading.decoding import make_decoder
-from tfrecord_stream._reading.engine import Engine, Seat
-from tfrecord_stream._reading.options import Options, open_catalog
-from tfrecord_stream._reading.plan import Plan
+from tfrecord_stream._pipeline.checkpoint import Checkpoint, StateFormat
+from tfrecord_stream._pipeline.decoding import make_decoder
+from tfrecord_stream._pipeline.engine import Engine, ReaderId
+from tfrecord_stream._pipeline.options import Options, open_catalog
+from tfrecord_stream._pipeline.plan import Plan
 
 from .stored import STATES, STORED, arguments
 
@@ -33,7 +33,9 @@ def read(files, state=None, count="auto", **given):
     plan = Plan(catalog, sources, None, options, needs_types=True)
     start = StateFormat(plan).decode(state, 1) if state else Checkpoint.at_epoch(plan, 0, 1, 0)
     decode = make_decoder(plan.selection, catalog)
-    with contextlib.closing(Engine(plan, start, Seat(0, 1, 0, 1), decode, None, False)) as engine:
+    with contextlib.closing(
+        Engine(plan, start, ReaderId(0, 1, 0, 1), decode, None, False)
+    ) as engine:
         return [item.data for item in engine.items(0) if item.data]
 
 

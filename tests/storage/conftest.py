@@ -5,7 +5,7 @@ import os
 import pytest
 
 from tests.storage.servers import BucketProxy, WebServer
-from tfrecord_stream._storage import remote
+from tfrecord_stream._storage.io import remote
 
 _buckets = itertools.count()
 

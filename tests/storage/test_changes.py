@@ -41,11 +41,9 @@ def test_a_change_before_the_pass_is_an_error(tmp_path, backend, compression, wa
 @pytest.mark.parametrize("change", list(CHANGES)[:-1])
 @pytest.mark.parametrize("count", [True, False])
 @pytest.mark.parametrize("compression", ["none", "gzip"])
-def test_a_change_during_the_pass_gives_no_wrong_record(
-    tmp_path, monkeypatch, compression, count, change
-):
+def test_a_change_during_the_pass_gives_no_wrong_record(tmp_path, tune, compression, count, change):
     # The first task must not read the whole file.
-    monkeypatch.setattr("tfrecord_stream._reading.engine._TASK_RECORDS", 64)
+    tune(task_records=64)
     payloads = [*(os.urandom(1000) for _ in range(200)), b"4th"]
     path = Path(write(tmp_path / NAME, payloads, compression))
     options = {"shuffle": True, "shuffle_buffer": 4, "threads": 0, "on_error": "skip"}

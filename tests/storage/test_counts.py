@@ -11,7 +11,7 @@ import pytest
 import tfrecord_stream as tfs
 from tests.data import write
 from tests.storage.helpers import NAME, add_to_manifest, index_text, outcome, publish, raw
-from tfrecord_stream._storage import catalog
+from tfrecord_stream._storage.index import catalog
 
 # Large enough to be cached, even when compressed.
 LARGE = [os.urandom(100_000 + n) for n in range(4)]
@@ -48,8 +48,8 @@ def test_nothing_is_scanned_without_counts(tmp_path, scans):
     assert (length(path, count=False), raw(path, count=False), scans) == (None, LARGE, [])
 
 
-def test_auto_counts_only_where_that_is_cheap(tmp_path, monkeypatch):
-    monkeypatch.setattr(catalog, "CHEAP_SCAN_BYTES", 500_000)
+def test_auto_counts_only_where_that_is_cheap(tmp_path, tune):
+    tune(cheap_scan_bytes=500_000)
     plain = [write(tmp_path / f"plain-{n}", LARGE) for n in range(2)]
     packed = [write(tmp_path / f"packed-{n}", LARGE, "gzip") for n in range(2)]
     assert length([*plain, packed[0]]) == 12
@@ -60,8 +60,8 @@ def test_auto_counts_only_where_that_is_cheap(tmp_path, monkeypatch):
     assert length(packed) == 8
 
 
-def test_the_cache_never_changes_the_decision(tmp_path, monkeypatch):
-    monkeypatch.setattr(catalog, "CHEAP_SCAN_BYTES", 1000)
+def test_the_cache_never_changes_the_decision(tmp_path, tune):
+    tune(cheap_scan_bytes=1000)
     path = write(tmp_path / NAME, LARGE, "gzip")
     assert [length(path), length(path, count=True), length(path)] == [None, 4, None]
     assert len(cache_entries()) == 1

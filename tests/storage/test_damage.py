@@ -28,9 +28,9 @@ NESTED = frame(b"inner one") + frame(b"inner two")
 
 
 @pytest.fixture(autouse=True)
-def small_tasks(monkeypatch):
+def small_tasks(tune):
     """An uncounted pass over a tiny file otherwise spends its time on empty steps."""
-    monkeypatch.setattr("tfrecord_stream._reading.engine._TASK_RECORDS", 64)
+    tune(task_records=64)
 
 
 def replace(path, data):

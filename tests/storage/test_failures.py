@@ -2,7 +2,7 @@
 
 import pytest
 
-from tfrecord_stream._storage.failures import classify
+from tfrecord_stream._storage.io.failures import classify
 
 
 class HttpError(Exception):

@@ -10,7 +10,7 @@ import pytest
 import tfrecord_stream as tfs
 from tests.data import frame, write
 from tests.storage.helpers import KINDS, NAME, PAYLOADS, PLAIN_WAYS, outcome, publish, raw
-from tfrecord_stream._storage import inflate
+from tfrecord_stream._storage.framing import inflate
 
 DATA = b"".join(map(frame, PAYLOADS))
 

@@ -7,7 +7,7 @@ import pytest
 import tfrecord_stream as tfs
 from tests.data import write
 from tests.storage.helpers import NAME, PAYLOADS, add_to_manifest, index_text, outcome, raw
-from tfrecord_stream._storage import catalog
+from tfrecord_stream._storage.index import catalog
 
 TEXT = index_text(PAYLOADS)
 

@@ -12,7 +12,8 @@ import pytest
 import tfrecord_stream as tfs
 from tests.data import COMPRESSORS, frame
 from tests.storage.helpers import PAYLOADS, index_text, raw, run_python
-from tfrecord_stream._storage import catalog, clients, remote
+from tfrecord_stream._storage.index import catalog
+from tfrecord_stream._storage.io import clients, remote
 
 
 def framed(payloads):
@@ -116,8 +117,8 @@ def test_a_remote_index_spares_the_scan(store, monkeypatch, place):
     assert sorted(stream_of(store, url, index=index, shuffle="global")) == sorted(MEDIUM)
 
 
-def test_a_web_server_without_listings_still_gives_its_indexes(web, monkeypatch):
-    monkeypatch.setattr(catalog, "CHEAP_SCAN_BYTES", 0)
+def test_a_web_server_without_listings_still_gives_its_indexes(web, tune):
+    tune(cheap_scan_bytes=0)
     web.has_listings, packed = False, gzip.compress(DATA)
     urls = [web.put(name, packed) for name in ("a b", "c")]
     put_manifest(web, "kept", **dict.fromkeys(["a b", "c"], (packed, 5, "gzip")))
@@ -132,9 +133,9 @@ def test_a_stale_remote_manifest_is_refused(store):
 
 
 @pytest.mark.parametrize("count", [False, "auto"])
-def test_an_unindexed_store_starts_without_a_scan(store, monkeypatch, count):
-    monkeypatch.setattr(catalog, "CHEAP_SCAN_BYTES", 1 << 20)
-    monkeypatch.setattr("tfrecord_stream._reading.plan._UNSHUFFLED_BYTES", 100_000)
+def test_an_unindexed_store_starts_without_a_scan(store, tune, count):
+    tune(cheap_scan_bytes=1 << 20)
+    tune(unshuffled_window_bytes=100_000)
     for n in range(8):
         store.put(f"d/{n}", framed(MEDIUM))
     assert next(iter(stream_of(store, f"{store.root}/d", count=count, threads=0))) == MEDIUM[0]
@@ -165,8 +166,8 @@ def test_a_pass_makes_few_requests_and_fetches_each_byte_once(web, compression, 
     assert web.sent == len(data)
 
 
-def test_short_runs_of_an_indexed_file_are_read_ahead(web, monkeypatch):
-    monkeypatch.setattr("tfrecord_stream._reading.plan._TRACKS_WITH_OFFSETS", 2)
+def test_short_runs_of_an_indexed_file_are_read_ahead(web, tune):
+    tune(tracks_with_offsets=2)
     payloads = random_payloads(4000, 50)
     web.put("a.idx", index_text(payloads).encode())
     stream = stream_of(web, web.put("a", framed(payloads)), shuffle=True, shuffle_buffer=40)
@@ -229,13 +230,13 @@ def test_retries_are_bounded_and_a_failure_is_never_skipped(store, fault, error,
 
 
 @pytest.mark.parametrize("fault", [503, "stall"])
-def test_dropping_the_iterator_ends_its_requests(web, monkeypatch, fault):
+def test_dropping_the_iterator_ends_its_requests(web, monkeypatch, tune, fault):
     monkeypatch.setattr(clients, "STALL_SECONDS", 1000)
     monkeypatch.setattr(clients, "_clients", {})
     monkeypatch.setattr(remote, "RETRY_PAUSES", (0.01,) * 10_000)
-    monkeypatch.setattr("tfrecord_stream._reading.plan._UNSHUFFLED_BYTES", 1)
+    tune(unshuffled_window_bytes=1)
     # The first task lies within the first file, and the next ones reach the second.
-    monkeypatch.setattr("tfrecord_stream._reading.engine._TASK_RECORDS", 2048)
+    tune(task_records=2048)
     before = set(threading.enumerate())
     stream = stream_of(web, [web.put("a", frame(b"x") * 300), web.put("b", DATA)], count=False)
     has_failed = threading.Event()

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from tfrecord_stream._errors import RowFaults
+from tfrecord_stream._core.errors import RowFaults
 from tfrecord_stream.vision._crops import random_crops
 
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from PIL import ImageFile
 
-from tfrecord_stream._errors import CorruptRecordError
+from tfrecord_stream._core.errors import CorruptRecordError, worded
 from tfrecord_stream.vision import ImageDecoder
 
 from .images import declaring, encode, faults, jpeg, picture, run
@@ -21,7 +21,7 @@ def test_every_broken_row_is_reported_with_its_cause(decoder_backend):
     assert "cut short" in found[6].cause
     for fault in found.values():
         assert fault.error is CorruptRecordError and fault.skippable
-        assert "'image'" in fault.cause and 'on_error="skip"' in fault.remedy
+        assert "'image'" in fault.cause and 'on_error="skip"' in worded(fault.remedy)
 
 
 @pytest.mark.parametrize("progressive", [False, True])
@@ -82,7 +82,7 @@ def test_harmless_oddities_change_nothing(decoder_backend, capfd):
 
 def test_an_absurd_pixel_count_is_refused(decoder_backend):
     fault = faults(small(), [declaring(jpeg(), 65_000, 65_000)])[0]
-    assert "declares" in fault.cause and "max_pixels" in fault.remedy
+    assert "declares" in fault.cause and "max_pixels" in worded(fault.remedy)
 
 
 @pytest.mark.parametrize("format", ["JPEG", "PNG"])

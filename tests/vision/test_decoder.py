@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import torch
 
-from tfrecord_stream._errors import CorruptRecordError, FeatureError
+from tfrecord_stream._core.errors import CorruptRecordError, FeatureError
 from tfrecord_stream.vision import ImageDecoder
 
 from .images import encode, jpeg, picture, run

@@ -14,10 +14,10 @@ from typing import Any
 import click
 
 from .._convert.job import abridged
-from .._errors import TFRecordError
-from .._storage.filesystem import FileSystem
-from .._storage.info import Info
-from .._storage.paths import expand, is_metadata
+from .._core.errors import TFRecordError
+from .._storage.discovery.paths import expand, is_metadata
+from .._storage.io.filesystem import FileSystem
+from .._storage.io.info import FileInfo
 
 files_argument = click.argument("files", nargs=-1, required=True, type=click.Path(readable=False))
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, for scripts.")
@@ -70,7 +70,7 @@ def data_specs(specs: Sequence[str]) -> list[str]:
     return [spec for spec in names if spec not in others]
 
 
-def list_files(specs: Sequence[str], filesystem: FileSystem) -> list[Info]:
+def list_files(specs: Sequence[str], filesystem: FileSystem) -> list[FileInfo]:
     """Each file once, in the order given."""
     found = (info for spec in data_specs(specs) for info in expand(spec, filesystem))
     return list({info.path: info for info in found}.values())

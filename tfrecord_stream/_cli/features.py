@@ -5,15 +5,15 @@ from __future__ import annotations
 import json
 from collections.abc import Mapping
 
-from .._errors import FeatureError
-from .._features import Feature
-from .._storage.filesystem import FileSystem
-from .._storage.info import Info
-from .._storage.schema import encode_schema, find_schema
+from .._core.errors import FeatureError
+from .._core.features import Feature
+from .._storage.io.filesystem import FileSystem
+from .._storage.io.info import FileInfo
+from .._storage.metadata.schema import encode_schema, find_schema
 from .common import complain
 
 
-def schema_of(infos: list[Info], filesystem: FileSystem) -> dict[str, Feature] | None:
+def schema_of(infos: list[FileInfo], filesystem: FileSystem) -> dict[str, Feature] | None:
     """The data can be looked at without one, so a bad schema only warns."""
     try:
         return find_schema([info.path for info in infos], filesystem)

@@ -13,14 +13,13 @@ import numpy as np
 
 from .._codec import codec
 from .._codec.interface import HEADER_SIZE, Values
-from .._features import Feature
-from .._reading.checked import plain_catalog, read_checked
-from .._reading.decoding import locate
-from .._storage.descriptors import Descriptors
-from .._storage.filesystem import FileSystem
-from .._storage.frames import RECORD
-from .._storage.info import Info
-from .._storage.remote import shown
+from .._core.features import Feature
+from .._pipeline.checked import plain_catalog, read_checked
+from .._storage.io.filesystem import FileSystem
+from .._storage.io.info import FileInfo
+from .._storage.io.names import shown
+from .._storage.io.open_files import OpenFiles
+from .._storage.records.refs import RECORD
 from .common import counted, files_argument, json_option, list_files, one_line, say, say_json
 from .features import schema_of
 
@@ -72,18 +71,18 @@ def head(files: tuple[str, ...], count: int, as_json: bool) -> None:
         click.echo("There are no records.", err=True)
 
 
-def _read(infos: list[Info], filesystem: FileSystem, count: int) -> Iterator[_Record]:
+def _read(infos: list[FileInfo], filesystem: FileSystem, count: int) -> Iterator[_Record]:
     catalog = plain_catalog(infos, filesystem)
-    with contextlib.closing(Descriptors(filesystem)) as descriptors:
+    with contextlib.closing(OpenFiles(filesystem)) as open_files:
         for file, info in enumerate(infos):
             if not count:
                 return
             schema = (schema_of([info], filesystem) or {}).items()
             arrays = {(f.key or name, f.sequence): f for name, f in schema}
-            for _, frames, faults in read_checked(catalog, file, descriptors, most=count):
+            for _, frames, errors in read_checked(catalog, file, open_files, most=count):
                 for row in range(len(frames)):
-                    if row in faults:
-                        raise locate(faults[row], frames, row, catalog)
+                    if row in errors:
+                        raise errors[row]
                     place = shown(info.path), int(frames.table[row, RECORD])
                     parsed, _ = codec().records(frames.buffers, frames.table[row : row + 1], None)
                     count -= 1

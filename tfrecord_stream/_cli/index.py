@@ -6,11 +6,11 @@ import sys
 
 import click
 
-from .._storage.filesystem import FileSystem
-from .._storage.index_file import INDEX_FOLDER
-from .._storage.indexing import Outcome, index_files, index_folder
-from .._storage.paths import normalise
-from .._storage.remote import is_url, shown
+from .._storage.discovery.paths import normalise
+from .._storage.index.index_file import INDEX_FOLDER
+from .._storage.index.indexing import Outcome, index_files, index_folder
+from .._storage.io.filesystem import FileSystem
+from .._storage.io.names import is_url, shown
 from .common import complain, counted, files_argument, json_option, list_files, say, say_json
 
 

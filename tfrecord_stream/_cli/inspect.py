@@ -11,17 +11,19 @@ import click
 
 from .._codec import codec
 from .._codec.inference import Observed, Survey
-from .._errors import StaleIndexError
-from .._reading.checked import plain_catalog, read_checked
-from .._storage.catalog import Catalog
-from .._storage.descriptors import Descriptors
-from .._storage.filesystem import FileSystem
-from .._storage.frames import Frames
-from .._storage.indexing import NO_LIMIT
-from .._storage.info import Info
-from .._storage.parallel import map_parallel, progress_bar, threads_for
-from .._storage.remote import shown
-from .._storage.sample import sample_frames
+from .._core.errors import StaleIndexError
+from .._core.progress import progress_bar
+from .._core.threads import map_parallel
+from .._pipeline.checked import plain_catalog, read_checked
+from .._storage.index.catalog import Catalog
+from .._storage.index.indexing import NO_LIMIT
+from .._storage.io.filesystem import FileSystem
+from .._storage.io.info import FileInfo
+from .._storage.io.names import shown
+from .._storage.io.open_files import OpenFiles
+from .._storage.io.parallel import threads_for
+from .._storage.records.refs import RecordRefs
+from .._storage.records.sample import sample_frames
 from .common import (
     complain,
     counted,
@@ -62,7 +64,7 @@ def inspect(files: tuple[str, ...], reads_all: bool, as_json: bool) -> None:
         say("\n".join([*_files_text(report), "", *_features_text(report)]))
 
 
-def _report(infos: list[Info], filesystem: FileSystem, reads_all: bool) -> dict[str, Any]:
+def _report(infos: list[FileInfo], filesystem: FileSystem, reads_all: bool) -> dict[str, Any]:
     catalog = plain_catalog(infos, filesystem)
     try:
         if not reads_all:
@@ -72,12 +74,12 @@ def _report(infos: list[Info], filesystem: FileSystem, reads_all: bool) -> dict[
     numbers = range(len(infos))
     counts = [None if catalog.record_bounds is None else catalog.records(n) for n in numbers]
     survey, unread = Survey(), Counter[str]()
-    with contextlib.closing(Descriptors(filesystem)) as descriptors:
+    with contextlib.closing(OpenFiles(filesystem)) as open_files:
         compressions = map_parallel(
-            lambda file: catalog.compression(file, descriptors), numbers, threads_for(infos)
+            lambda file: catalog.compression(file, open_files), numbers, threads_for(infos)
         )
         if reads_all:
-            parts = _everything(catalog, descriptors, counts)
+            parts = _everything(catalog, open_files, counts)
         else:
             parts = iter([sample_frames(catalog, records_per_file=256, files=16)])
         for frames in parts:
@@ -105,19 +107,19 @@ def _report(infos: list[Info], filesystem: FileSystem, reads_all: bool) -> dict[
 
 
 def _everything(
-    catalog: Catalog, descriptors: Descriptors, counts: list[int | None]
-) -> Iterator[Frames]:
+    catalog: Catalog, open_files: OpenFiles, counts: list[int | None]
+) -> Iterator[RecordRefs]:
     """Fills in `counts` on the way."""
     with progress_bar("Reading", int(catalog.sizes.sum())) as bar:
         for file in range(len(catalog)):
             records = 0
-            for block, frames, _ in read_checked(catalog, file, descriptors, bar):
+            for block, frames, _ in read_checked(catalog, file, open_files, bar):
                 records += block.records
                 yield frames
             counts[file] = records
 
 
-def _add(frames: Frames, survey: Survey, unread: Counter[str]) -> None:
+def _add(frames: RecordRefs, survey: Survey, unread: Counter[str]) -> None:
     records, bad_rows = codec().records(frames.buffers, frames.table, None)
     if bad_rows:
         damaged = len(codec().bad_frames(frames.buffers, frames.table))

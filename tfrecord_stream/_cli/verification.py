@@ -8,21 +8,21 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from .._arrays import Ints, ints
-from .._errors import TFRecordError
-from .._reading.checked import plain_catalog, read_checked
-from .._storage.catalog import Catalog
-from .._storage.descriptors import Descriptors
-from .._storage.filesystem import FileSystem
-from .._storage.frames import RECORD
-from .._storage.index_file import decode_index, stale
-from .._storage.indexing import index_folder
-from .._storage.info import Info
-from .._storage.manifest import MANIFEST_NAME, Entry, read_manifest
-from .._storage.parallel import map_parallel, progress_bar, threads_for
-from .._storage.paths import split
-from .._storage.published import Published, find_published
-from .._storage.remote import shown
+from .._core.arrays import Ints, ints
+from .._core.errors import TFRecordError
+from .._core.progress import progress_bar
+from .._core.threads import map_parallel
+from .._pipeline.checked import plain_catalog, read_checked
+from .._storage.index.catalog import Catalog
+from .._storage.index.index_file import decode_index, stale
+from .._storage.index.indexing import index_folder
+from .._storage.index.published import IndexMetadata, find_published
+from .._storage.io.filesystem import FileSystem
+from .._storage.io.info import FileInfo
+from .._storage.io.names import split
+from .._storage.io.open_files import OpenFiles
+from .._storage.io.parallel import threads_for
+from .._storage.metadata.manifest import MANIFEST_NAME, Entry, read_manifest
 from .common import describe
 
 
@@ -35,22 +35,22 @@ class Finding(NamedTuple):
 
 @dataclass
 class Verdict:
-    info: Info
-    published: Published = field(default_factory=Published)
+    info: FileInfo
+    published: IndexMetadata = field(default_factory=IndexMetadata)
     # The intact ones.
     records: int = 0
     faults: list[Finding] = field(default_factory=list)
 
 
-def verify_files(infos: list[Info], filesystem: FileSystem, index: str | None) -> list[Verdict]:
+def verify_files(infos: list[FileInfo], filesystem: FileSystem, index: str | None) -> list[Verdict]:
     """`index` is a folder that `tfrecord-stream index --out` wrote."""
     verdicts, catalog = _look_up(infos, filesystem, index), plain_catalog(infos, filesystem)
 
     def check(file: int) -> None:
         verdict = verdicts[file]
         try:
-            count, offsets = _check_records(verdict, catalog, file, descriptors, bar)
-            compression = catalog.compression(file, descriptors)
+            count, offsets = _check_records(verdict, catalog, file, open_files, bar)
+            compression = catalog.compression(file, open_files)
         except (TFRecordError, OSError) as error:
             verdict.faults.append(Finding("file", describe(error)))
             return
@@ -64,14 +64,14 @@ def verify_files(infos: list[Info], filesystem: FileSystem, index: str | None) -
             verdict.faults.append(Finding("index", str(stale(place, verdict.info, cause))))
 
     with (
-        contextlib.closing(Descriptors(filesystem)) as descriptors,
+        contextlib.closing(OpenFiles(filesystem)) as open_files,
         progress_bar("Verifying", int(catalog.sizes.sum())) as bar,
     ):
         map_parallel(check, range(len(infos)), threads_for(infos))
     return verdicts
 
 
-def _look_up(infos: list[Info], filesystem: FileSystem, index: str | None) -> list[Verdict]:
+def _look_up(infos: list[FileInfo], filesystem: FileSystem, index: str | None) -> list[Verdict]:
     """Finds what readers would use. They stop at the first stale entry, so those are set aside."""
     verdicts = [Verdict(info) for info in infos]
     folders: dict[str, list[Verdict]] = {}
@@ -94,27 +94,25 @@ def _look_up(infos: list[Info], filesystem: FileSystem, index: str | None) -> li
     return verdicts
 
 
-def _unfit(entry: Entry | None, info: Info, is_expected: bool) -> str | None:
+def _unfit(entry: Entry | None, info: FileInfo, is_expected: bool) -> str | None:
     if entry and entry.bytes != info.size:
         return f"it gives the size as {entry.bytes:,} bytes, not {info.size:,}"
     return "it has no entry for the file" if is_expected and not entry else None
 
 
 def _check_records(
-    verdict: Verdict, catalog: Catalog, file: int, descriptors: Descriptors, bar: Any
+    verdict: Verdict, catalog: Catalog, file: int, open_files: OpenFiles, bar: Any
 ) -> tuple[int | None, Ints | None]:
     """The count and the offsets, unless damage to the framing hides them."""
-    path, starts, count, is_framed = shown(verdict.info.path), [], 0, True
-    for block, frames, faults in read_checked(catalog, file, descriptors, bar):
+    starts, count, is_framed = [], 0, True
+    for block, _, errors in read_checked(catalog, file, open_files, bar):
         count += block.records
-        verdict.records += block.records - len(faults)
+        verdict.records += block.records - len(errors)
         is_framed = is_framed and not block.fault
         if verdict.published.index_path:
             starts.append(block.bounds[:-1] + block.offset)
-        for row, fault in faults.items():
-            record, offset = frames.table[row, RECORD:].tolist()
-            message = str(fault.at(path, record, offset))
-            verdict.faults.append(Finding("record", message, record, offset))
+        for error in errors.values():
+            verdict.faults.append(Finding("record", str(error), error.record, error.offset))
     if not is_framed:
         return None, None
     return count, np.concatenate([*starts, ints([verdict.info.size])])
@@ -134,7 +132,7 @@ def _check_index(verdict: Verdict, real: Ints | None, filesystem: FileSystem) ->
         raise stale(path, info, cause)
 
 
-def _disagreement(published: Published, count: int | None, compression: str) -> str | None:
+def _disagreement(published: IndexMetadata, count: int | None, compression: str) -> str | None:
     if published.compression not in (None, compression):
         return f'it gives the compression as "{published.compression}", not "{compression}"'
     if count is not None and published.records not in (None, count):

@@ -7,11 +7,11 @@ from collections import Counter
 
 import click
 
-from .._storage.filesystem import FileSystem
-from .._storage.info import Info
-from .._storage.paths import SHARD_NAME, normalise, split
-from .._storage.published import Published
-from .._storage.remote import shown
+from .._storage.discovery.paths import normalise
+from .._storage.index.published import IndexMetadata
+from .._storage.io.filesystem import FileSystem
+from .._storage.io.info import FileInfo
+from .._storage.io.names import SHARD_NAME, shown, split
 from .common import (
     complain,
     counted,
@@ -69,14 +69,14 @@ def _described(verdict: Verdict) -> dict[str, object]:
 def _summary(verdicts: list[Verdict], faults: int) -> str:
     records = counted(sum(each.records for each in verdicts), "intact record")
     size = size_text(sum(each.info.size for each in verdicts))
-    indexed = sum(each.published != Published() for each in verdicts)
+    indexed = sum(each.published != IndexMetadata() for each in verdicts)
     faulty = counted(sum(bool(each.faults) for each in verdicts), "file")
     result = f"{counted(faults, 'fault')} in {faulty}" if faults else "no faults"
     files = counted(len(verdicts), "file")
     return f"Checked {files} ({size}, {indexed:,} with an index or count): {records}, {result}."
 
 
-def _warn_of_missing_shards(infos: list[Info], filesystem: FileSystem) -> None:
+def _warn_of_missing_shards(infos: list[FileInfo], filesystem: FileSystem) -> None:
     """A part of a set may be all that was wanted, so this is no fault."""
     names: dict[str, list[str]] = {}
     for folder, name in (split(info.path) for info in infos):

@@ -5,9 +5,9 @@ from __future__ import annotations
 import functools
 import importlib
 import os
-import warnings
 from typing import Literal, cast
 
+from .._core.warn import warn
 from .interface import Codec
 
 BACKEND_VARIABLE = "TFRECORD_STREAM_BACKEND"
@@ -43,11 +43,10 @@ def _choose(forced: str) -> Literal["native", "python"]:
         remedy = "Install a C++17 compiler, then reinstall tfrecord-stream with --no-cache-dir"
         if forced:
             raise ImportError(f"{problem}, but {BACKEND_VARIABLE} demands it. {remedy}.") from error
-        warnings.warn(
+        warn(
             f"{problem}, so the much slower Python reader is used. {remedy}, or set "
             f"{BACKEND_VARIABLE}=python to accept this.",
             RuntimeWarning,
-            stacklevel=2,
         )
         return "python"
     return "native"

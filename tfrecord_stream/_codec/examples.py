@@ -12,7 +12,7 @@ import numpy as np
 from google.protobuf.message import DecodeError, Message
 from google.protobuf.unknown_fields import UnknownFieldSet
 
-from .._errors import Fault, FeatureError
+from .._core.errors import Fault, FeatureError, Remedies, Remedy
 from . import wire_pb2
 from .inference import describe_keys, type_of
 from .interface import Column, StoredRecord, Values
@@ -23,7 +23,7 @@ _Map: TypeAlias = dict[str, Sequence[bytes]]
 
 
 class Unreadable(Exception):
-    def __init__(self, cause: str, remedy: str) -> None:
+    def __init__(self, cause: str, remedy: Remedies) -> None:
         self.fault = Fault(FeatureError, cause, remedy)
 
 
@@ -137,5 +137,5 @@ def _merge(kind: type[_M], parts: Iterable[bytes]) -> _M:
 def not_an_example() -> Unreadable:
     return Unreadable(
         "the payload is no Example or SequenceExample, though its checksum is right",
-        'Pass features="raw" and parse the bytes with the message type that wrote them',
+        Remedy.READ_RAW,
     )

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from .._errors import Fault, StaleIndexError, damage
+from .._core.errors import Fault, StaleIndexError, damage
 from . import codec
 from .interface import FRAME_OVERHEAD, HEADER_SIZE
 

@@ -6,7 +6,8 @@ import json
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
-from .interface import StoredRecord, Values, ValueType
+from .._core.features import ValueType
+from .interface import StoredRecord, Values
 
 _MOST_KEYS_LISTED = 40
 

@@ -8,18 +8,18 @@ bad rows. If any row is bad the result is empty, and the caller finds out what i
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, Literal, NamedTuple, Protocol, TypeAlias
+from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
-from .._arrays import Ints
+from .._core.arrays import Ints
+from .._core.features import ValueType
 
 HEADER_SIZE = 12
 FRAME_OVERHEAD = 16
 
 Buffer: TypeAlias = bytes | bytearray | memoryview | NDArray[np.uint8]
-ValueType: TypeAlias = Literal["int", "float", "byte"]
 Values: TypeAlias = NDArray[Any] | list[bytes]
 # A record's features and feature lists. None stands for a Feature without a kind.
 StoredRecord: TypeAlias = tuple[dict[str, Values | None], dict[str, list[Values | None]]]

@@ -12,7 +12,7 @@ import crc32c
 import numpy as np
 from numpy.typing import NDArray
 
-from .._arrays import Ints, bounds_of, ints
+from .._core.arrays import Ints, bounds_of, ints
 from . import examples
 from .interface import FRAME_OVERHEAD, HEADER_SIZE, Buffer, Column, ParsedColumn, StoredRecord
 

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import functools
 import os
-import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import h5py
 import numpy as np
 
-from .._errors import UnfitError
+from .._core.errors import ConfigError
+from .._core.warn import warn
 from .._writing.forms import ShapeRefusal
 from .hdf5_choice import find_tables
 from .hdf5_layouts import Table
@@ -29,13 +29,13 @@ def convert_hdf5(
     try:
         file = h5py.File(path, "r")
     except OSError as error:
-        raise UnfitError(
+        raise ConfigError(
             f"{path} cannot be opened as HDF5 ({error}). Let its writer finish, or copy it again."
         ) from None
     with file:
         root = member(file, group or "/")
         if not isinstance(root, h5py.Group):
-            raise UnfitError(f"{place_of(root)} is a dataset. Pass it as --dataset, not --group.")
+            raise ConfigError(f"{place_of(root)} is a dataset. Pass it as --dataset, not --group.")
         tables = find_tables(root, layout, datasets)
         stem = root.name.strip("/") or os.path.splitext(os.path.basename(path))[0]
         names = [
@@ -58,13 +58,12 @@ def _write(tables: list[Table], names: list[str], destination: Destination) -> l
             break
         except ShapeRefusal as refusal:
             if refusal.key in flat:
-                raise UnfitError(f"{refusal.place}: {refusal}.") from None
+                raise ConfigError(f"{refusal.place}: {refusal}.") from None
             flat.add(refusal.key)
     for key in sorted(flat):
-        warnings.warn(
+        warn(
             f"{key!r} varies in more than one axis, so it is stored flat. Restore it with "
             f"record[{key!r}].reshape(record[{key + '/shape'!r}].tolist()).",
-            stacklevel=3,
         )
     return written
 
@@ -75,7 +74,7 @@ def _records(table: Table, flat: set[str]) -> Iterator[Record]:
         sequences: dict[str, Any] = {}
         for key, value in _storable(values, flat):
             if key in features or key in sequences:
-                raise UnfitError(f"{place}: two values would be called {key!r}. Rename one.")
+                raise ConfigError(f"{place}: two values would be called {key!r}. Rename one.")
             (sequences if type(value) is list else features)[key] = value
         yield place, features, sequences or None
 

@@ -9,8 +9,8 @@ from typing import Any
 
 import h5py
 
-from .._errors import UnfitError
-from .._storage.paths import natural_key
+from .._core.errors import ConfigError
+from .._storage.discovery.paths import natural_key
 from .hdf5_layouts import Table, by_group, by_row, by_split, chosen_datasets, is_fuel
 from .hdf5_values import datasets_in, member, place_of
 from .job import abridged
@@ -20,7 +20,7 @@ _MOST_LISTED = 20
 
 def find_tables(root: Any, layout: str | None, wanted: Sequence[str]) -> list[Table]:
     if not len(root):
-        raise UnfitError(f"{place_of(root)} is empty. Check the file.")
+        raise ConfigError(f"{place_of(root)} is empty. Check the file.")
     layout = layout or _guess(root, wanted)
     if layout == "groups":
         return by_group(root, wanted)
@@ -61,7 +61,7 @@ def _lengths(datasets: dict[str, Any]) -> dict[int | None, list[str]]:
     return lengths
 
 
-def _unclear(root: Any, reason: str) -> UnfitError:
+def _unclear(root: Any, reason: str) -> ConfigError:
     names = sorted(root, key=natural_key)
     shown = {name: member(root, name) for name in names[:_MOST_LISTED]}
     lines = [f"{place_of(root)}: the layout is unclear, since {reason}. It holds:"]
@@ -85,7 +85,7 @@ def _unclear(root: Any, reason: str) -> UnfitError:
             options["--layout rows"] = "a record for each row of all datasets, at any depth"
     options["--layout groups"] = f"a record for each {'group' if groups else 'dataset'}"
     lines += ["Pass one of:", *(f"  {option}  ({what})" for option, what in options.items())]
-    return UnfitError("\n".join(lines))
+    return ConfigError("\n".join(lines))
 
 
 def _summary(node: Any) -> str:

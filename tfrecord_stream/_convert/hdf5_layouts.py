@@ -4,16 +4,16 @@ from __future__ import annotations
 
 import functools
 import itertools
-import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import h5py
 import numpy as np
 
-from .._arrays import Ints, ints
-from .._errors import UnfitError
-from .._storage.paths import natural_key
+from .._core.arrays import Ints, ints
+from .._core.errors import ConfigError
+from .._core.warn import warn
+from .._storage.discovery.paths import natural_key
 from .hdf5_values import datasets_in, member, nodes_in, place_of, read, rows_of
 from .job import abridged
 
@@ -60,7 +60,7 @@ def by_group(root: Any, wanted: Sequence[str]) -> list[Table]:
             unseen.difference_update(key for key, _ in values)
             yield f"{where}/{name}", values + [(NAME_KEY, name)] * keeps_names
         if unseen:
-            raise UnfitError(f"{place_of(root)}: no group has {min(unseen)!r}. Check --dataset.")
+            raise ConfigError(f"{place_of(root)}: no group has {min(unseen)!r}. Check --dataset.")
 
     return [Table(None, len(names), records)]
 
@@ -79,7 +79,7 @@ def by_split(root: Any, wanted: Sequence[str]) -> list[Table]:
     entries = root.attrs["split"]
     sources = {_text(entry["source"]) for entry in entries}
     if unknown := sorted(set(wanted) - sources):
-        raise UnfitError(
+        raise ConfigError(
             f"{place_of(root)} has no source {unknown[0]!r}. "
             f"Pass --dataset with some of: {', '.join(sorted(sources))}."
         )
@@ -98,7 +98,7 @@ def by_split(root: Any, wanted: Sequence[str]) -> list[Table]:
     for split, selections in splits.items():
         sizes = {source: len(rows) for source, rows in selections.items()}
         if len(set(sizes.values())) > 1:
-            raise UnfitError(
+            raise ConfigError(
                 f"{place_of(root)}: the sources of the split {split!r} differ in length ({sizes}). "
                 "Name those of one length with --dataset."
             )
@@ -108,7 +108,7 @@ def by_split(root: Any, wanted: Sequence[str]) -> list[Table]:
         }
         tables.append(_table(root, split, max(sizes.values()), columns))
     if not tables:
-        raise UnfitError(f"{place_of(root)}: no split has these sources. Pass --layout rows.")
+        raise ConfigError(f"{place_of(root)}: no split has these sources. Pass --layout rows.")
     return tables
 
 
@@ -118,7 +118,7 @@ def chosen_datasets(root: Any, wanted: Sequence[str]) -> dict[str, Any]:
     chosen = {name.strip("/"): member(root, name) for name in wanted}
     for node in chosen.values():
         if not isinstance(node, h5py.Dataset):
-            raise UnfitError(f"{place_of(node)} is a group. Pass it as --group, not --dataset.")
+            raise ConfigError(f"{place_of(node)} is a group. Pass it as --group, not --dataset.")
     return chosen
 
 
@@ -164,7 +164,7 @@ def _fuel_rows(root: Any, source: str, entry: Any) -> range | Ints:
         rows = range(low, high)
     length = len(member(root, source))
     if not 0 <= low <= high <= length:
-        raise UnfitError(
+        raise ConfigError(
             f"{place_of(root)}: the split {_text(entry['split'])!r} takes rows {low:,} to "
             f"{high:,} of {source!r}, which has {length:,}. Correct the attribute 'split', or pass "
             "--layout rows."
@@ -180,7 +180,7 @@ def _fuel_column(dataset: Any, rows: range | Ints) -> Iterator[Any]:
         return
     for row, value, shape in zip(rows, rows_of(dataset, rows), rows_of(shapes, rows), strict=True):
         if value.size != np.prod(shape, dtype=np.int64):
-            raise UnfitError(
+            raise ConfigError(
                 f"{place_of(dataset)}, row {row}: {value.size:,} values do not fill the shape "
                 f"{shape.tolist()}. Correct {shapes.name}, or pass --layout rows."
             )
@@ -193,12 +193,11 @@ def _text(value: bytes | str) -> str:
 
 def _warn_left_out(root: Any, names: Sequence[str]) -> None:
     if names:
-        warnings.warn(f"{place_of(root)}: left out, as no record: {abridged(names)}", stacklevel=3)
+        warn(f"{place_of(root)}: left out, as no record: {abridged(names)}")
 
 
 def _warn_of_attributes(nodes: Sequence[Any]) -> None:
     if names := [f"{name} of {node.name}" for node in nodes for name in _attributes(node)]:
-        warnings.warn(
+        warn(
             f"{nodes[0].file.filename}: left out, as attributes of no record: {abridged(names)}",
-            stacklevel=3,
         )

@@ -8,8 +8,8 @@ from typing import Any
 import h5py
 import numpy as np
 
-from .._arrays import Ints
-from .._errors import UnfitError
+from .._core.arrays import Ints
+from .._core.errors import ConfigError
 
 _BLOCK_BYTES = 4 << 20
 # A chunk is inflated whole for each block that touches it, so blocks follow chunks up to this.
@@ -26,7 +26,7 @@ def member(group: Any, name: str) -> Any:
         return group[name]
     except KeyError:
         is_link = group.get(name, getlink=True) is not None
-        raise UnfitError(
+        raise ConfigError(
             f"{place_of(group)}: {name!r} is a link to nothing, or is damaged. Restore its target."
             if is_link
             else f"{place_of(group)} has no member {name!r}. Check the name."
@@ -53,7 +53,7 @@ def read(dataset: Any, selection: Any = ()) -> Any:
     try:
         return dataset[selection]
     except (OSError, TypeError) as error:
-        raise UnfitError(
+        raise ConfigError(
             f"{place_of(dataset)} cannot be read ({error}). Copy the file again if it is damaged; "
             "if a plug-in compressed it, set HDF5_PLUGIN_PATH."
         ) from None

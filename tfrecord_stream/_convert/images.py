@@ -6,15 +6,15 @@ import glob
 import itertools
 import os
 import re
-import warnings
 from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 
-from .._errors import UnfitError
-from .._storage.atomic import write_atomically
-from .._storage.parallel import map_parallel
+from .._core.errors import ConfigError
+from .._core.threads import map_parallel
+from .._core.warn import warn
+from .._storage.io.atomic import write_atomically
 from .job import Destination, Part, Record, Written, abridged, write_parts
 
 _SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".gif", ".webp", ".tif", ".tiff", ".ppm", ".pgm")
@@ -44,11 +44,11 @@ def convert_images(folder: str, destination: Destination, seed: int) -> list[Wri
             else:
                 others.append(path)
     if not images:
-        raise UnfitError(
+        raise ConfigError(
             f"{folder} has no class folder with images. Arrange it as {folder}/CLASS/IMAGE."
         )
     if others:
-        warnings.warn(f"Left out, as no image in a class folder: {abridged(others)}", stacklevel=2)
+        warn(f"Left out, as no image in a class folder: {abridged(others)}")
 
     def load(image: int) -> Record:
         number, name = images[image]
@@ -56,7 +56,7 @@ def convert_images(folder: str, destination: Destination, seed: int) -> list[Wri
         data = Path(path).read_bytes()
         if not _MAGIC.match(data):
             cause = f"starts with {data[:12]!r}, as no image does" if data else "is empty"
-            raise UnfitError(f"{path} {cause}. Replace it, or remove it.")
+            raise ConfigError(f"{path} {cause}. Replace it, or remove it.")
         features = {
             "image/encoded": data,
             "image/class/label": number + 1,
@@ -78,12 +78,12 @@ def convert_images(folder: str, destination: Destination, seed: int) -> list[Wri
 
 def _check_classes(folder: str, classes: list[str], destination: Destination) -> None:
     if classes and {name.lower() for name in classes} <= _SPLITS:
-        raise UnfitError(
+        raise ConfigError(
             f"{folder} holds {abridged(classes)}, which are splits and not classes. "
             f"Convert each by itself, starting with {os.path.join(folder, classes[0])}."
         )
     if Path(folder).resolve() in Path(destination.folder).resolve().parents:
-        raise UnfitError(
+        raise ConfigError(
             f"{destination.folder} lies in {folder}, where it would count as a class. "
             "Choose a folder outside."
         )
@@ -94,11 +94,10 @@ def _write_classes(path: str, classes: list[str]) -> None:
     write_atomically(path, text)
     for other in sorted(glob.glob(f"{glob.escape(os.path.dirname(path))}/*{_CLASSES_SUFFIX}")):
         if Path(other).read_bytes() != text:
-            warnings.warn(
+            warn(
                 f"{path} and {other} list different classes, so their labels disagree. If they "
                 "are splits of one dataset, add an empty folder for each missing class, and "
                 "convert again.",
-                stacklevel=3,
             )
 
 

@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
 
 from .._codec.frames import frame
-from .._errors import UnfitError
-from .._features import Feature
-from .._storage.parallel import progress_bar
-from .._storage.sniff import Compression
+from .._core.errors import ConfigError
+from .._core.features import Feature
+from .._core.progress import progress_bar
+from .._storage.framing.sniff import Compression
 from .._writing.encoder import Refusal, encode_example
 from .._writing.forms import SchemaBuilder, ShapeRefusal
 from .._writing.shard_set import ShardSet, existing_files
@@ -73,7 +73,7 @@ def write_parts(parts: Sequence[Part], destination: Destination) -> list[Written
                         refusal.place = place
                         raise
                     except Refusal as refusal:
-                        raise UnfitError(
+                        raise ConfigError(
                             f"{place}: {refusal}, or leave it out by naming the others with "
                             "--dataset."
                         ) from None

@@ -4,19 +4,19 @@ from __future__ import annotations
 
 import contextlib
 import re
-import warnings
 from collections.abc import Sequence
 
-from .._errors import FeatureError, UnfitError, without_remedy
-from .._reading.checked import plain_catalog, read_checked
-from .._reading.decoding import locate
-from .._storage.descriptors import Descriptors
-from .._storage.filesystem import FileSystem
-from .._storage.listing import list_sources
-from .._storage.parallel import progress_bar
-from .._storage.paths import DATA_SUFFIX, split
-from .._storage.schema import find_schema
-from .._storage.tfds_info import read_splits
+from .._core.errors import ConfigError, FeatureError, with_remedy
+from .._core.progress import progress_bar
+from .._core.warn import warn
+from .._pipeline.checked import plain_catalog, read_checked
+from .._storage.discovery.listing import list_sources
+from .._storage.discovery.paths import DATA_SUFFIX
+from .._storage.io.filesystem import FileSystem
+from .._storage.io.names import split
+from .._storage.io.open_files import OpenFiles
+from .._storage.metadata.schema import find_schema
+from .._storage.metadata.tfds_info import read_splits
 from .job import Destination, Written
 
 _ENDING = re.compile(rf"([-_.]\d+(-of-\d+)?)?(\.({DATA_SUFFIX}|gz|zlib))*\Z")
@@ -26,20 +26,15 @@ def convert_records(specs: Sequence[str], destination: Destination) -> list[Writ
     filesystem = FileSystem()
     try:
         (infos,), _ = list_sources(specs, filesystem)
-    except UnfitError as error:  # A TFDS folder of several splits.
-        raise UnfitError(
-            f"{without_remedy(error)}. Name the shards of one split with a glob."
-        ) from None
+    except ConfigError as error:  # A TFDS folder of several splits.
+        raise with_remedy(error, "Name the shards of one split with a glob") from None
     try:
         features = find_schema([info.path for info in infos], filesystem)
     except FeatureError as error:
-        raise FeatureError(
-            f"{without_remedy(error)}. Convert only files that share a valid schema."
-        ) from None
+        raise with_remedy(error, "Convert only files that share a valid schema") from None
     if read_splits(split(infos[0].path)[0], filesystem):
-        warnings.warn(
+        warn(
             "TFDS's metadata does not describe the new shards. Read them with features={...}.",
-            stacklevel=2,
         )
     stems = {_ENDING.sub("", split(info.path)[1]) for info in infos}
     name = destination.name or (stems.pop() if len(stems) == 1 else "data")
@@ -47,12 +42,12 @@ def convert_records(specs: Sequence[str], destination: Destination) -> list[Writ
     with contextlib.ExitStack() as stack:
         shards = destination.open(name)
         stack.callback(shards.discard)
-        descriptors = stack.enter_context(contextlib.closing(Descriptors(filesystem)))
+        open_files = stack.enter_context(contextlib.closing(OpenFiles(filesystem)))
         bar = stack.enter_context(progress_bar("Converting", int(catalog.sizes.sum())))
         for file in range(len(catalog)):
-            for block, frames, faults in read_checked(catalog, file, descriptors, bar):
-                for row, fault in faults.items():
-                    raise locate(fault, frames, row, catalog)
+            for block, _, errors in read_checked(catalog, file, open_files, bar):
+                if errors:
+                    raise errors[min(errors)]
                 shards.add_many(block.buffer, block.bounds)
                 records += block.records
         return [Written(destination.prefix(name), shards.publish(features), records, features)]

@@ -8,10 +8,10 @@ from typing import Literal
 
 from .._codec.frames import frame_size
 from .._codec.interface import HEADER_SIZE
-from .._errors import UnfitError
-from .._storage.filesystem import FileSystem
-from .._storage.paths import expand, normalise
-from .._storage.remote import is_url, shown
+from .._core.errors import ConfigError
+from .._storage.discovery.paths import expand, normalise
+from .._storage.io.filesystem import FileSystem
+from .._storage.io.names import is_url, shown
 from .images import holds_images
 
 _HDF5_MAGIC = b"\x89HDF\r\n\x1a\n"
@@ -22,7 +22,7 @@ def classify(specs: Sequence[str]) -> tuple[Literal["hdf5", "images", "tfrecords
     first = normalise(specs[0])
     if os.path.isdir(first) and holds_images(first):
         if len(specs) > 1:
-            raise UnfitError(
+            raise ConfigError(
                 f"{first} holds images, and is one of {len(specs)} sources. "
                 "Name only the one folder that holds the class folders."
             )
@@ -31,10 +31,10 @@ def classify(specs: Sequence[str]) -> tuple[Literal["hdf5", "images", "tfrecords
     path = infos[0].path
     if is_url(path):
         if path.endswith((".h5", ".hdf5")):
-            raise UnfitError(f"{shown(path)} is a URL. Download HDF5 files before converting.")
+            raise ConfigError(f"{shown(path)} is a URL. Download HDF5 files before converting.")
     elif _is_hdf5(path):
         if len(specs) + len(infos) > 2:
-            raise UnfitError(
+            raise ConfigError(
                 f"{path} is an HDF5 file, and is one of several sources. Convert each by itself; "
                 "they can share OUT_FOLDER."
             )

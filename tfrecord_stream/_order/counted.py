@@ -11,10 +11,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._arrays import Ints, bounds_of, groups, ints, ranges
+from .._core.arrays import Ints, bounds_of, groups, ints, ranges
 from .keyed import Use, draws, permutation, permute
-from .layout import Layout, Sources, Stop
 from .sampler import ENDLESS, Sampler, arrange
+from .spec import OrderSpec, Sources, Stop
 
 
 class Window(NamedTuple):
@@ -41,7 +41,7 @@ def records_in_pass(sources: Sources, record_bounds: Ints, stop: Stop) -> list[i
 
 
 class CountedOrder:
-    def __init__(self, layout: Layout, sources: Sources, record_bounds: Ints) -> None:
+    def __init__(self, layout: OrderSpec, sources: Sources, record_bounds: Ints) -> None:
         self.layout, self.sources, self.record_bounds = layout, sources, record_bounds
         self.sizes = records_in_pass(sources, record_bounds, layout.stop)
         self._lines: dict[int, _Line] = {}

@@ -11,7 +11,7 @@ import enum
 import numpy as np
 from numpy.typing import NDArray
 
-from .._arrays import Ints
+from .._core.arrays import Ints
 
 _MASK = (1 << 64) - 1
 # The constants of SplitMix64.

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from .._arrays import Ints, ints, ranges
+from .._core.arrays import Ints, ints, ranges
 from .keyed import draws, permutation
 
 ENDLESS = 1 << 62

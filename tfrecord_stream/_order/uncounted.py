@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._arrays import Ints, bounds_of
+from .._core.arrays import Ints, bounds_of
 from .keyed import Use, permutation
-from .layout import Layout, Sources
 from .sampler import ENDLESS, Sampler, arrange
+from .spec import OrderSpec, Sources
 
 
 class Piece(NamedTuple):
@@ -44,7 +44,7 @@ Read = Callable[[list[Request]], list[int]]
 
 
 class UncountedOrder:
-    def __init__(self, layout: Layout, sources: Sources, file_sizes: Ints) -> None:
+    def __init__(self, layout: OrderSpec, sources: Sources, file_sizes: Ints) -> None:
         self.layout, self.sources, self._file_sizes = layout, sources, file_sizes
         self._splits: dict[int, _Split] = {}
 
@@ -162,7 +162,7 @@ class _Feed:
 class _Split:
     """Divides a source's files among the lanes by size, whole if that comes out even enough."""
 
-    def __init__(self, layout: Layout, source: int, first_file: int, sizes: Ints) -> None:
+    def __init__(self, layout: OrderSpec, source: int, first_file: int, sizes: Ints) -> None:
         files = np.flatnonzero(sizes)
         if layout.shuffle:
             files = files[permutation(layout.key(Use.SHARES, source), len(files))]

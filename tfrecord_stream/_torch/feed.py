@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 from torch.utils.data import IterableDataset
 
-from .._reading.checkpoint import Checkpoint
-from .board import Board
+from .._pipeline.checkpoint import Checkpoint
+from .ipc.shared_ints import SharedInts
 from .iterator import Parts, StreamIterator
 
 
@@ -22,7 +22,7 @@ class Feed(IterableDataset[Any]):
     """Yields (step, is_empty, item) for every step of the pass that was posted last."""
 
     def __init__(self, parts: Parts) -> None:
-        self._parts, self._board = parts, Board(128)
+        self._parts, self._board = parts, SharedInts(128)
         self._collate_fn: Callable[[Any], Any] = unchanged
 
     def post(

@@ -10,17 +10,17 @@ from typing import Any
 import numpy as np
 from torch.utils.data import Dataset
 
-from .._arrays import Ints, ints
-from .._errors import RowFaults
-from .._features import Features
-from .._reading.decoding import Decode, Rows, locate, make_decoder
-from .._reading.options import open_catalog
-from .._reading.plan import resolve_features
-from .._storage.cursor import MAX_RECORD_BYTES
-from .._storage.descriptors import Descriptors
-from .._storage.listing import Files
-from .._storage.published import IndexPlace
-from .._storage.scattered import Scattered
+from .._core.arrays import Ints, ints
+from .._core.errors import WITHOUT_SKIPPING, RowFaults, reworded
+from .._core.features import Features
+from .._pipeline.decoding import Decode, Rows, locate, make_decoder
+from .._pipeline.options import open_catalog
+from .._pipeline.plan import resolve_features
+from .._storage.discovery.listing import Files
+from .._storage.framing.cursor import MAX_RECORD_BYTES
+from .._storage.index.published import IndexPlace
+from .._storage.io.open_files import OpenFiles
+from .._storage.records.random_read import RandomRead
 from .records import LazyRecords, is_stackable
 
 
@@ -48,7 +48,7 @@ class IndexedDataset(Dataset[Any]):
         self._selection = resolve_features(features, self._catalog, needs_types=False)
         self._transform = transform
         self._is_stackable = transform is None and is_stackable(self._selection)
-        self._opened: tuple[int, Descriptors, Decode] | None = None
+        self._opened: tuple[int, OpenFiles, Decode] | None = None
 
     def __len__(self) -> int:
         assert self._catalog.record_bounds is not None
@@ -81,13 +81,12 @@ class IndexedDataset(Dataset[Any]):
             raise IndexError(f"There is no record {outside[0]}: the dataset has {size:,}.")
         if not self._opened or self._opened[0] != os.getpid():
             decode = make_decoder(self._selection, self._catalog)
-            self._opened = os.getpid(), Descriptors(self._catalog.filesystem), decode
-        _, descriptors, decode = self._opened
-        frames = Scattered(self._catalog, descriptors, indices % size).frames()
+            self._opened = os.getpid(), OpenFiles(self._catalog.filesystem), decode
+        _, open_files, decode = self._opened
+        frames = RandomRead(self._catalog, open_files, indices % size).frames()
         try:
             return decode(frames)
         except RowFaults as failure:
             row = min(failure.faults)
-            fault = failure.faults[row]
-            fault = fault._replace(remedy=fault.remedy.removesuffix(', or pass on_error="skip"'))
-            raise locate(fault, frames, row, self._catalog) from None
+            error = locate(failure.faults[row], frames, row, self._catalog)
+            raise reworded(error, WITHOUT_SKIPPING) from None

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import warnings
 import weakref
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
@@ -12,17 +11,18 @@ from typing import Any
 from torch.utils.data import get_worker_info
 
 from .._codec import backend
-from .._errors import TFRecordError, UnfitError, without_remedy
-from .._reading.assembly import Item
-from .._reading.checkpoint import Checkpoint, StateFormat
-from .._reading.decoding import Decode, make_decoder
-from .._reading.engine import Engine, Seat
-from .._reading.plan import Plan
-from .._reading.stage import RowStage
-from .passes import Passes
+from .._core.errors import ConfigError, TFRecordError, problem_of
+from .._core.warn import warn
+from .._pipeline.assembly import Item
+from .._pipeline.checkpoint import Checkpoint, StateFormat
+from .._pipeline.decoding import Decode, make_decoder
+from .._pipeline.engine import Engine, ReaderId
+from .._pipeline.plan import Plan
+from .._pipeline.stage import RowStage
+from .ipc.shared_epoch import SharedEpoch
+from .ipc.transport import parcel
 from .ranks import Ranks
 from .transforms import Finisher
-from .transport import parcel
 
 
 @dataclass
@@ -33,7 +33,7 @@ class Parts:
     ranks: Ranks
     finisher: Finisher
     stage: RowStage | None = None
-    passes: Passes = field(default_factory=Passes)
+    passes: SharedEpoch = field(default_factory=SharedEpoch)
 
     def __post_init__(self) -> None:
         self.states = StateFormat(self.plan)
@@ -52,7 +52,9 @@ class Parts:
 class StreamIterator:
     """It can be pickled or forked at any point, and the copy goes on from the same record."""
 
-    def __init__(self, parts: Parts, start: Checkpoint, seat: Seat, pass_number: int = 0) -> None:
+    def __init__(
+        self, parts: Parts, start: Checkpoint, seat: ReaderId, pass_number: int = 0
+    ) -> None:
         start.deal(parts.plan, seat.ranks)  # Refuses a pass that cannot work.
         self._parts, self._start, self._seat, self._pass_number = parts, start, seat, pass_number
         self._step, self._fruitless_steps, self._has_ended = seat.worker, 0, False
@@ -97,7 +99,7 @@ class StreamIterator:
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         start = self._parts.states.decode(state, self._seat.ranks)
         if state.get("dealt_as") != self._dealt_as():
-            raise UnfitError(
+            raise ConfigError(
                 f"The state is for {state.get('dealt_as', 'StreamLoader')}, but this is "
                 f"{self._dealt_as()}. Only tfs.StreamLoader resumes with other numbers."
             )
@@ -155,11 +157,11 @@ class StreamIterator:
             self._parts.passes.note_skipped()
             if is_new:
                 self._skipped.add(str(error))
-                warnings.warn(f"Skipped {without_remedy(error)}.", stacklevel=2)
+                warn(f"Skipped {problem_of(error)}.")
 
 
 def _too_many(error: TFRecordError, limit: int) -> TFRecordError:
     return type(error)(
-        f"{without_remedy(error)}. This process has already skipped {limit} records in this pass. "
+        f"{problem_of(error)}. This process has already skipped {limit} records in this pass. "
         "Find all the damage with `tfrecord-stream verify`, or raise max_errors."
     )

@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 import torch
 from torch.utils.data import DataLoader
 
-from .._checks import whole_number
+from .._core.checks import whole_number
+from .._core.warn import warn
 from .._order.keyed import Use
-from .._reading.checkpoint import Checkpoint
+from .._pipeline.checkpoint import Checkpoint
 from .feed import Feed, unchanged
 from .progress import Begun, Progress
 from .stream import TFRecordStream
@@ -76,10 +76,9 @@ class StreamLoader(DataLoader[Any]):
     def state_dict(self) -> dict[str, Any]:
         """The place after the last delivered item: small JSON, the same on every rank."""
         if not self._passes_started and self._parts.passes.started > self._foreign_passes:
-            warnings.warn(
+            warn(
                 "Something else iterates this loader's stream, and the state does not follow that. "
                 "Iterate the StreamLoader itself: leave it out of accelerator.prepare().",
-                stacklevel=2,
             )
         if not self._progress.is_in_mid_pass:
             self._follow_stream()
@@ -152,7 +151,7 @@ class _Pass:
         running, self._running = self._running, None
         if running is None:
             if self._has_failed:
-                warnings.warn(_ENDED_BY_ERROR, stacklevel=2)
+                warn(_ENDED_BY_ERROR)
             raise StopIteration
         if loader.persistent_workers and self._number != loader._passes_started:
             raise RuntimeError(

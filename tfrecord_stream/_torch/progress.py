@@ -3,19 +3,19 @@
 from __future__ import annotations
 
 import dataclasses
-import warnings
 from typing import NamedTuple
 
-from .._order.deal import Deal
-from .._reading.checkpoint import Checkpoint
-from .._reading.plan import Plan
+from .._core.warn import warn
+from .._order.schedule import BatchSchedule
+from .._pipeline.checkpoint import Checkpoint
+from .._pipeline.plan import Plan
 
 
 class Begun(NamedTuple):
     """A pass that has been started."""
 
     start: Checkpoint
-    deal: Deal
+    deal: BatchSchedule
     # How many setter calls came before it.
     settings: int
 
@@ -28,7 +28,7 @@ class Progress:
         self._start: Checkpoint | None = None
         self._was_loaded = self._follows_whole_pass = self._is_next_pass_empty = False
         # The pass under way: what it deals, and how many of its steps were delivered.
-        self._deal: Deal | None = None
+        self._deal: BatchSchedule | None = None
         self._steps = self._settings = 0
 
     def here(self, ranks: int, workers: int) -> Checkpoint:
@@ -95,10 +95,9 @@ class Progress:
         has_epochs = options.stop != "never" or options.steps_per_epoch
         if epoch > self._epoch and (has_epochs or not is_running):
             if not has_epochs:
-                warnings.warn(
+                warn(
                     f"The endless stream starts afresh in epoch {epoch}, as no state was restored. "
                     "Give it steps_per_epoch, so that it goes on where that epoch begins.",
-                    stacklevel=2,
                 )
             self.set_epoch(epoch)
 

@@ -10,11 +10,11 @@ from typing import Any
 import torch.distributed as distributed
 from torch.utils.data import get_worker_info
 
-from .._checks import whole_number
-from .._errors import UnfitError
-from .._reading.engine import Seat
-from .board import is_spawning
-from .passes import MOST_WORKERS
+from .._core.checks import whole_number
+from .._core.errors import ConfigError
+from .._pipeline.engine import ReaderId
+from .ipc.shared_epoch import MOST_WORKERS
+from .ipc.shared_ints import is_spawning
 
 
 class Ranks:
@@ -41,10 +41,10 @@ class Ranks:
         rank, ranks = os.environ.get("RANK", ""), os.environ.get("WORLD_SIZE", "")
         return _checked(int(rank), int(ranks)) if rank.isdigit() and ranks.isdigit() else (0, 1)
 
-    def seat(self) -> Seat:
+    def seat(self) -> ReaderId:
         (rank, ranks), worker = self.find(), get_worker_info()
         if ranks > 1 and (_is_under_accelerate() or (worker and self._parent_uses_accelerate)):
-            raise UnfitError(
+            raise ConfigError(
                 f"This stream gives each of {ranks} ranks its own part, and Accelerate would split "
                 "that part again, losing the rest. Leave the loader out of accelerator.prepare(), "
                 "or create the stream with rank=0, world_size=1."
@@ -52,7 +52,9 @@ class Ranks:
         if worker and worker.num_workers > MOST_WORKERS:
             raise ValueError(f"A stream serves up to {MOST_WORKERS} workers. Lower num_workers.")
         return (
-            Seat(rank, ranks, worker.id, worker.num_workers) if worker else Seat(rank, ranks, 0, 1)
+            ReaderId(rank, ranks, worker.id, worker.num_workers)
+            if worker
+            else ReaderId(rank, ranks, 0, 1)
         )
 
 

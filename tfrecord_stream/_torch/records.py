@@ -9,10 +9,10 @@ from typing import Any
 from torch.utils.data import get_worker_info
 from torch.utils.data._utils.collate import collate, default_collate_fn_map
 
-from .._features import Selection
-from .._reading.decoding import Rows
+from .._core.features import Selection
+from .._pipeline.decoding import Rows
+from .ipc.transport import parcel
 from .tensors import to_tensors
-from .transport import parcel
 
 
 def is_stackable(selection: Selection) -> bool:

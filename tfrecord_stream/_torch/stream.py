@@ -2,22 +2,22 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, Literal
 
 from torch.utils.data import IterableDataset
 
-from .._checks import whole_number
-from .._features import Features
-from .._order.layout import LastBatch, Shuffle, Stop
-from .._reading.checkpoint import Checkpoint
-from .._reading.options import Options, open_catalog
-from .._reading.plan import COUNT_REMEDY, Plan
-from .._reading.stage import RowStage
-from .._storage.cursor import MAX_RECORD_BYTES
-from .._storage.listing import Files
-from .._storage.published import IndexPlace
+from .._core.checks import whole_number
+from .._core.features import Features
+from .._core.warn import warn
+from .._order.spec import LastBatch, Shuffle, Stop
+from .._pipeline.checkpoint import Checkpoint
+from .._pipeline.options import Options, open_catalog
+from .._pipeline.plan import COUNT_REMEDY, Plan
+from .._pipeline.stage import RowStage
+from .._storage.discovery.listing import Files
+from .._storage.framing.cursor import MAX_RECORD_BYTES
+from .._storage.index.published import IndexPlace
 from .iterator import Parts, StreamIterator
 from .ranks import Ranks
 from .transforms import Finisher
@@ -143,10 +143,9 @@ class TFRecordStream(IterableDataset[Any]):
         number, advances = passes.join(), bool(options.steps_per_epoch)
         epoch = passes.epoch_of(number, advances=advances)
         if options.shuffle and not (advances or seat.worker) and passes.is_first_repeat():
-            warnings.warn(
+            warn(
                 f"This pass repeats the shuffled order of epoch {epoch}. Call "
                 "stream.set_epoch(epoch) before each pass, or use tfs.StreamLoader, which does.",
-                stacklevel=2,
             )
         start = Checkpoint.at_epoch(parts.plan, epoch, seat.ranks, seat.workers)
         return StreamIterator(parts, start, seat, number)

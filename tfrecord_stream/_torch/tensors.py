@@ -10,8 +10,8 @@ import torch
 from torch.utils.data import default_collate
 from torch.utils.data._utils.collate import default_collate_fn_map
 
-from .._arrays import bounds_of
-from .._ragged import Ragged, StringList, VariableArray, VariableList
+from .._core.arrays import bounds_of
+from .._core.ragged import Ragged, StringList, VariableArray, VariableList
 
 
 def to_tensors(batch: Any) -> Any:

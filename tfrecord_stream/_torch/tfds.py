@@ -5,15 +5,15 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from .._errors import FeatureError, UnfitError
-from .._features import Feature, Features, select
-from .._storage.filesystem import FileSystem
-from .._storage.listing import Path
-from .._storage.paths import expand, normalise
-from .._storage.paths import split as split_path
-from .._storage.remote import shown
-from .._storage.tfds_features import read_features
-from .._storage.tfds_info import INFO_NAME, read_splits
+from .._core.errors import ConfigError, FeatureError
+from .._core.features import Feature, Features, select
+from .._storage.discovery.listing import Path
+from .._storage.discovery.paths import expand, normalise
+from .._storage.io.filesystem import FileSystem
+from .._storage.io.names import shown
+from .._storage.io.names import split as split_path
+from .._storage.metadata.tfds_features import read_features
+from .._storage.metadata.tfds_info import INFO_NAME, read_splits
 from .stream import TFRecordStream
 
 
@@ -31,7 +31,7 @@ def tfds(folder: Path, split: str, *, features: Features = None, **options: Any)
     filesystem = FileSystem(options.get("storage_options"))
     found, splits = _find(normalise(folder).rstrip("/"), filesystem)
     if not splits.get(split):
-        raise UnfitError(
+        raise ConfigError(
             f"{shown(found)} has no shards for the split {split!r}. "
             f"Pass one of these, whole: {', '.join(name for name in splits if splits[name])}."
         )
@@ -53,7 +53,7 @@ def _find(folder: str, filesystem: FileSystem) -> tuple[str, dict[str, dict[str,
         )
     if len(found) > 1:
         listed = ", ".join(shown(each) for each, _ in found)
-        raise UnfitError(f"{shown(folder)} holds several datasets. Name one of these: {listed}.")
+        raise ConfigError(f"{shown(folder)} holds several datasets. Name one of these: {listed}.")
     return found[0]
 
 

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 import torch
 
-from .._features import VALID
+from .._core.features import VALID
 from .._order.keyed import Use
-from .._order.layout import Layout
-from .._reading.assembly import Item
+from .._order.spec import OrderSpec
+from .._pipeline.assembly import Item
 from .tensors import collate, to_tensors
 
 
@@ -30,7 +30,7 @@ class Transform:
         self._function, self._use = function, use
         self._takes_rng = any(map(_has_rng, (function, getattr(function, "forward", None))))
 
-    def __call__(self, value: Any, layout: Layout, position: int) -> Any:
+    def __call__(self, value: Any, layout: OrderSpec, position: int) -> Any:
         if not self._takes_rng:
             return call(self._function, value)
         bits = np.random.PCG64(layout.key(self._use, position))
@@ -57,7 +57,7 @@ class Finisher:
     def needs_records(self) -> bool:
         return self._record is not None
 
-    def __call__(self, item: Item, layout: Layout) -> Any:
+    def __call__(self, item: Item, layout: OrderSpec) -> Any:
         data, transform = item.data, self._record
         if not self._is_batched:
             return transform(data, layout, item.positions[0]) if transform else data

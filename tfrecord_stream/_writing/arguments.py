@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import os
 
-from .._storage.paths import normalise
-from .._storage.remote import is_url, shown
-from .._storage.sniff import Compression
+from .._storage.discovery.paths import normalise
+from .._storage.framing.sniff import Compression
+from .._storage.io.names import is_url, shown
 
 
 def local_path(path: str | os.PathLike[str]) -> str:

@@ -5,9 +5,10 @@ from __future__ import annotations
 import abc
 import os
 import threading
-import warnings
 import weakref
 from typing import TYPE_CHECKING, Any, NoReturn
+
+from .._core.warn import warn
 
 if TYPE_CHECKING:
     from typing_extensions import Self
@@ -72,13 +73,12 @@ def _warn_if_dropped(writer: object, path: str) -> weakref.finalize[..., Any]:
     """Detach the result when the writer closes."""
     owner = os.getpid()
 
-    def warn() -> None:
+    def complain() -> None:
         if os.getpid() == owner:
-            warnings.warn(
+            warn(
                 f"{path} was not written, because its writer was never closed. "
                 "Use the writer in a `with` block, or call close().",
                 RuntimeWarning,
-                stacklevel=1,
             )
 
-    return weakref.finalize(writer, warn)
+    return weakref.finalize(writer, complain)

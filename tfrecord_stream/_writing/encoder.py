@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._errors import UnfitError
+from .._core.errors import ConfigError
 from . import wire
 from .values import (
     FLOAT32,
@@ -37,8 +37,8 @@ class Encoded(NamedTuple):
 class Refusal(Exception):
     """A record cannot be stored. The writer adds the file and the record's number."""
 
-    def at(self, path: str, record: int) -> UnfitError:
-        return UnfitError(f"{path}, record {record}: {self}.")
+    def at(self, path: str, record: int) -> ConfigError:
+        return ConfigError(f"{path}, record {record}: {self}.")
 
 
 class _Heads(dict[str, list[bytes]]):

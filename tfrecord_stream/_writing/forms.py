@@ -6,8 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._codec.interface import ValueType
-from .._features import Feature
+from .._core.features import Feature, ValueType
 from .encoder import Encoded, Refusal
 from .values import FLOAT32, INT64, Form
 

@@ -8,8 +8,8 @@ import weakref
 import zlib
 from typing import Any
 
-from .._storage.atomic import temporary_name
-from .._storage.sniff import WINDOW_BITS, Compression
+from .._storage.framing.sniff import WINDOW_BITS, Compression
+from .._storage.io.atomic import temporary_name
 
 _BUFFER_BYTES = 1 << 18
 

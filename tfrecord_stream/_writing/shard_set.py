@@ -8,15 +8,16 @@ import re
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from .._arrays import Ints, ints
-from .._features import Feature
-from .._storage.filesystem import FileSystem
-from .._storage.index_file import encode_index
-from .._storage.indexing import forget, index_folder
-from .._storage.manifest import Entry, update_manifest
-from .._storage.paths import DATA_SUFFIX, SHARD_NAME, shard_name
-from .._storage.schema import encode_schema, schema_path
-from .._storage.sniff import Compression
+from .._core.arrays import Ints, ints
+from .._core.features import Feature
+from .._storage.discovery.paths import DATA_SUFFIX
+from .._storage.framing.sniff import Compression
+from .._storage.index.index_file import encode_index
+from .._storage.index.indexing import forget, index_folder
+from .._storage.io.filesystem import FileSystem
+from .._storage.io.names import SHARD_NAME, shard_name
+from .._storage.metadata.manifest import Entry, update_manifest
+from .._storage.metadata.schema import encode_schema, schema_path
 from .pending import PendingFile, already_exists
 
 DEFAULT_SHARD_BYTES = 256 << 20

@@ -6,8 +6,8 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
-from .._checks import whole_number
 from .._codec.frames import frame
+from .._core.checks import whole_number
 from .arguments import checked_compression, local_path
 from .base import Writer
 from .encoder import Refusal, as_payload, encode_example

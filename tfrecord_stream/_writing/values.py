@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from .._codec.interface import ValueType
+from .._core.features import ValueType
 from . import wire
 
 

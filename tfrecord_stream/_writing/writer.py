@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from .._codec.frames import frame
-from .._storage.indexing import forget, index_folder
+from .._storage.index.indexing import forget, index_folder
 from .arguments import checked_compression, local_path
 from .base import Writer
 from .encoder import Refusal, as_payload, encode_example

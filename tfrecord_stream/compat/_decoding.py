@@ -5,10 +5,10 @@ from __future__ import annotations
 from typing import Any
 
 from .._codec import codec
-from .._errors import Fault, RowFaults
-from .._reading.decoding import Listed, Rows, make_decoder
-from .._storage.catalog import Catalog
-from .._storage.frames import Frames
+from .._core.errors import Fault, RowFaults
+from .._pipeline.decoding import Listed, Rows, make_decoder
+from .._storage.index.catalog import Catalog
+from .._storage.records.refs import RecordRefs
 from ._description import Absent, BytesAs, Described, Description, Mismatch
 
 
@@ -26,7 +26,7 @@ class ExampleDecoder:
         names = dict.fromkeys(key for types in parts for key in types if isinstance(key, str))
         self._names = tuple(names) if all(parts) else None
 
-    def __call__(self, catalog: Catalog, frames: Frames) -> Rows:
+    def __call__(self, catalog: Catalog, frames: RecordRefs) -> Rows:
         stored = make_decoder(self._names, catalog, as_stored=True)(frames).records()
         records: list[Any] = []
         faults: dict[int, Fault] = {}
@@ -46,7 +46,7 @@ class ExampleDecoder:
         return Listed(records)
 
 
-def decode_payloads(catalog: Catalog, frames: Frames) -> Rows:
+def decode_payloads(catalog: Catalog, frames: RecordRefs) -> Rows:
     """Writable views, each of its own memory."""
     payloads = make_decoder("raw", catalog)(frames).records()
     return Listed([memoryview(bytearray(payload)) for payload in payloads])

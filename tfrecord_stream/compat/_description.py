@@ -8,10 +8,10 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from .._checks import one_of
 from .._codec.inference import describe_keys, type_of
 from .._codec.interface import Values
-from .._errors import Fault, TFRecordError
+from .._core.checks import one_of
+from .._core.errors import Fault, TFRecordError
 from ._errors import FeatureKeyError, FeatureTypeError, NoKindError
 
 Described: TypeAlias = Iterable[str] | Mapping[str, str | None] | None

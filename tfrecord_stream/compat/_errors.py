@@ -11,7 +11,15 @@ from collections.abc import Iterator
 
 from google.protobuf.message import DecodeError
 
-from .._errors import CorruptRecordError, FeatureError, StaleIndexError, TFRecordError
+from .._core.errors import (
+    CorruptRecordError,
+    FeatureError,
+    Remedy,
+    StaleIndexError,
+    TFRecordError,
+    Wording,
+    reworded,
+)
 
 
 class FeatureKeyError(FeatureError, KeyError):
@@ -65,12 +73,15 @@ _TWINS: dict[type[TFRecordError], type[TFRecordError]] = {
 }
 _GZIP_TWINS = {**_TWINS, TFRecordError: NotGzipError, CorruptRecordError: GzipDamageError}
 # The engine's remedies name arguments that these functions do not have.
-_REMEDIES = {
-    'pass on_error="skip"': 'read it with tfrecord_stream.TFRecordStream(on_error="skip")',
-    'Leave compression="auto"': "Pass compression_type=None",
-    'Pass features="raw"': "Read it with tfrecord_iterator",
-    "raise max_record_bytes": "read it with tfrecord_stream.TFRecordStream(max_record_bytes=...)",
-    '(stop="never")': "(infinite=True)",
+_WORDING: Wording = {
+    Remedy.SKIP: 'read it with tfrecord_stream.TFRecordStream(on_error="skip")',
+    Remedy.DETECT_COMPRESSION: "Pass compression_type=None to detect it for each file",
+    Remedy.READ_RAW: (
+        "Read it with tfrecord_iterator and parse the bytes with the message type that wrote them"
+    ),
+    Remedy.RAISE_SIZE_LIMIT: (
+        "If that size is right, read it with tfrecord_stream.TFRecordStream(max_record_bytes=...)"
+    ),
 }
 
 
@@ -80,8 +91,5 @@ def translated(compression: str | None = None) -> Iterator[None]:
     try:
         yield
     except TFRecordError as error:
-        message = str(error)
-        for engines, ours in _REMEDIES.items():
-            message = message.replace(engines, ours)
         twin = (_GZIP_TWINS if compression == "gzip" else _TWINS).get(type(error), type(error))
-        raise twin(message).with_traceback(error.__traceback__) from None
+        raise reworded(error, _WORDING, twin).with_traceback(error.__traceback__) from None

@@ -11,27 +11,27 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from .._arrays import bounds_of
-from .._checks import checked_weights, one_of, whole_number
+from .._core.arrays import bounds_of
+from .._core.checks import checked_weights, one_of, whole_number
 from .._order.keyed import Use
-from .._order.layout import Layout, Sources
-from .._reading.checkpoint import Checkpoint
-from .._reading.decoding import Rows
-from .._reading.engine import Engine, Seat
-from .._reading.options import Options
-from .._reading.plan import Plan
-from .._storage.catalog import Catalog
-from .._storage.filesystem import FileSystem
-from .._storage.frames import Frames
-from .._storage.info import Info
-from .._storage.listing import Path
-from .._storage.paths import normalise
-from .._storage.remote import shown
-from .._storage.sniff import Compression
+from .._order.spec import OrderSpec, Sources
+from .._pipeline.checkpoint import Checkpoint
+from .._pipeline.decoding import Rows
+from .._pipeline.engine import Engine, ReaderId
+from .._pipeline.options import Options
+from .._pipeline.plan import Plan
+from .._storage.discovery.listing import Path
+from .._storage.discovery.paths import normalise
+from .._storage.framing.sniff import Compression
+from .._storage.index.catalog import Catalog
+from .._storage.io.filesystem import FileSystem
+from .._storage.io.info import FileInfo
+from .._storage.io.names import shown
+from .._storage.records.refs import RecordRefs
 from ._errors import translated
 
-Decoder = Callable[[Catalog, Frames], Rows]
-ALONE = Seat(rank=0, ranks=1, worker=0, workers=1)
+Decoder = Callable[[Catalog, RecordRefs], Rows]
+ALONE = ReaderId(rank=0, ranks=1, worker=0, workers=1)
 # Planning a window takes memory for each place in it, whether or not a record fills it.
 _LARGEST_WINDOW = 1 << 22
 
@@ -65,7 +65,7 @@ def seed_or_random(seed: int | None) -> int:
     return secrets.randbits(63) if seed is None else whole_number("seed", seed, -(1 << 63))
 
 
-def describe(path: Path, filesystem: FileSystem) -> Info:
+def describe(path: Path, filesystem: FileSystem) -> FileInfo:
     """The file of that very name: the original knows no globs."""
     if not os.fspath(path):
         raise FileNotFoundError("A path is empty. Name a file, or pass None for no index.")
@@ -89,7 +89,7 @@ class Job:
     infinite: bool = False
     shuffle_queue_size: int | None = None
 
-    def records(self, seat: Seat = ALONE, epoch: int = 0) -> Iterator[Any]:
+    def records(self, seat: ReaderId = ALONE, epoch: int = 0) -> Iterator[Any]:
         """This reader's part of a pass."""
         with translated(self.compression_type):
             plan = self.plan(needs_counts=seat.ranks > 1 and not self.infinite)
@@ -150,7 +150,7 @@ class Job:
     def _queue_size(self) -> int:
         return whole_number("shuffle_queue_size", self.shuffle_queue_size or 0, 0)
 
-    def _layout(self, plan: Plan, epoch: int, readers: int) -> Layout:
+    def _layout(self, plan: Plan, epoch: int, readers: int) -> OrderSpec:
         layout = plan.layout(epoch, readers)
         if not layout.shuffle:
             return layout
@@ -158,7 +158,7 @@ class Job:
         window = max(self._queue_size(), layout.window // 8, min(layout.window, 256))
         return dataclasses.replace(layout, window=min(window, _LARGEST_WINDOW))
 
-    def _first_position(self, plan: Plan, layout: Layout) -> int:
+    def _first_position(self, plan: Plan, layout: OrderSpec) -> int:
         """With an index the original starts anywhere, which loops that break off early rely on.
 
         A shuffled order does so by itself. A finite mix must start at its beginning, because its
@@ -169,7 +169,7 @@ class Job:
             return 0
         return layout.key(Use.ROTATION) % plan.records
 
-    def _run(self, plan: Plan, layout: Layout, seat: Seat, position: int) -> Iterator[Any]:
+    def _run(self, plan: Plan, layout: OrderSpec, seat: ReaderId, position: int) -> Iterator[Any]:
         start = Checkpoint(layout, layout.epoch, position)
         decode = functools.partial(self.decode, plan.catalog)
         engine = Engine(plan, start, seat, decode, stage=None, as_records=False)

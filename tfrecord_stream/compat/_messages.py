@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from .._codec.interface import Values
-from .._errors import Fault, TFRecordError
+from .._core.errors import Fault, TFRecordError
 from ._description import Absent, Described, Description, Mismatch, types_of, unknown_type
 
 _TYPE_OF_FIELD = {"bytes_list": "byte", "float_list": "float", "int64_list": "int"}
@@ -76,4 +76,4 @@ def _stored(feature: Any) -> Values | None:
 
 
 def _error(fault: Fault) -> TFRecordError:
-    return fault.error(f"{fault.cause[0].upper()}{fault.cause[1:]}. {fault.remedy}.")
+    return fault.error(fault.cause[0].upper() + fault.cause[1:], remedy=fault.remedy)

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import itertools
 import random
-import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TypeVar
 
-from .._arrays import bounds_of
-from .._checks import checked_weights, whole_number
+from .._core.arrays import bounds_of
+from .._core.checks import checked_weights, whole_number
+from .._core.warn import warn
 from .._order.keyed import Use, derive
-from .._order.layout import Sources
 from .._order.sampler import ENDLESS, Sampler
+from .._order.spec import Sources
 from ._job import seed_or_random
 
 __all__ = ["cycle", "sample_iterators", "shuffle_iterator"]
@@ -69,10 +69,9 @@ def sample_iterators(
                 del live[source]
                 sampler.sizes[source] = 0
                 if infinite and live:
-                    warnings.warn(
+                    warn(
                         f"Source {kept[source]} gives no item, so it is left out and the others "
                         "share its weight.",
-                        stacklevel=2,
                     )
             else:
                 yield item
@@ -91,10 +90,9 @@ def shuffle_iterator(
     rng = random.Random(seed_or_random(seed))
     queue = list(itertools.islice(items, size))
     if len(queue) < queue_size:
-        warnings.warn(
+        warn(
             f"The iterator has only {len(queue):,} items for a queue of {queue_size:,}, so all of "
             "them are shuffled at once.",
-            stacklevel=2,
         )
     else:
         for item in items:

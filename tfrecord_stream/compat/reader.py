@@ -18,8 +18,8 @@ import functools
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from .._checks import whole_number
-from .._storage.listing import Path
+from .._core.checks import whole_number
+from .._storage.discovery.listing import Path
 from . import example_pb2, iterator_utils
 from ._decoding import ExampleDecoder, decode_payloads
 from ._description import BytesAs, Described

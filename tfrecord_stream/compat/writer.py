@@ -8,8 +8,8 @@ import weakref
 from typing import TYPE_CHECKING
 
 from .._codec import codec
-from .._errors import UnfitError
-from .._storage.listing import Path
+from .._core.errors import ConfigError
+from .._storage.discovery.listing import Path
 from .._writing import writer
 from .._writing.arguments import local_path
 from .._writing.encoder import Refusal
@@ -82,7 +82,7 @@ def _serialize(datum: Datum, sequence_datum: Datum | None) -> bytes:
     try:
         return serialize(datum, sequence_datum)
     except Refusal as refusal:
-        raise UnfitError(f"{refusal}.") from None
+        raise ConfigError(f"{refusal}.") from None
 
 
 def _last_crash() -> object:

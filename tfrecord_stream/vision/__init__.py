@@ -1,7 +1,7 @@
 """Image decoding, and the ImageNet pipeline built on it. Needs the extra `vision`."""
 
+from ._datasets import imagenet
 from ._decoder import ImageDecoder
-from ._imagenet import imagenet
 from ._normalize import normalize
 
 __all__ = ["ImageDecoder", "imagenet", "normalize"]

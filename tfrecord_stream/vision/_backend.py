@@ -5,10 +5,10 @@ from __future__ import annotations
 import functools
 import importlib
 import os
-import warnings
 from types import ModuleType
 
 from .._codec import BACKEND_VARIABLE
+from .._core.warn import warn
 
 _PROBLEM = "tfrecord_stream's native JPEG decoder is not available"
 _REMEDY = (
@@ -48,8 +48,7 @@ def _load() -> ModuleType | str:
 
 @functools.cache
 def _warn_once(reason: str) -> None:
-    warnings.warn(
+    warn(
         f"{_PROBLEM} ({reason}), so Pillow is used, which is several times slower. {_REMEDY}.",
         RuntimeWarning,
-        stacklevel=4,
     )

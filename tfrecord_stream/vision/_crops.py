@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from .._arrays import Ints
+from .._core.arrays import Ints
 from .._order.keyed import draws
 
 _MIN_AREA = 0.08

@@ -10,10 +10,10 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from .._arrays import Ints
-from .._checks import whole_number
-from .._errors import CorruptRecordError, Fault, FeatureError, RowFaults
-from .._reading.stage import RowStage
+from .._core.arrays import Ints
+from .._core.checks import whole_number
+from .._core.errors import CorruptRecordError, Fault, FeatureError, Remedy, RowFaults
+from .._pipeline.stage import RowStage
 from . import _backend, _pillow
 from ._crops import Crops, centre_crops, random_crops
 
@@ -163,7 +163,7 @@ class _Images:
         self.faults[row] = Fault(
             CorruptRecordError,
             f"the image in {self._feature!r} {cause}",
-            f'{remedy}, or pass on_error="skip"',
+            (remedy, Remedy.SKIP),
         )
         self._jpegs[row] = None
         self._others.pop(row, None)

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 import numpy as np
 from numpy.typing import NDArray
 
-from .._arrays import Ints
+from .._core.arrays import Ints
 
 try:
     from PIL import Image, UnidentifiedImageError

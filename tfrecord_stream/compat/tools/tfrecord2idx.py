@@ -9,16 +9,16 @@ import sys
 
 import numpy as np
 
-from ..._arrays import ints
-from ..._errors import TFRecordError
-from ..._storage.atomic import write_atomically
-from ..._storage.cursor import Cursor
-from ..._storage.descriptors import Descriptors
-from ..._storage.filesystem import FileSystem
-from ..._storage.index_file import encode_index
-from ..._storage.listing import Path
-from ..._storage.remote import shown
-from ..._storage.sniff import sniff
+from ..._core.arrays import ints
+from ..._core.errors import TFRecordError
+from ..._storage.discovery.listing import Path
+from ..._storage.framing.cursor import Cursor
+from ..._storage.framing.sniff import sniff
+from ..._storage.index.index_file import encode_index
+from ..._storage.io.atomic import write_atomically
+from ..._storage.io.filesystem import FileSystem
+from ..._storage.io.names import shown
+from ..._storage.io.open_files import OpenFiles
 from .._errors import translated
 from .._job import describe
 
@@ -37,8 +37,8 @@ def create_index(tfrecord_file: Path, index_file: Path) -> None:
     if target == os.path.realpath(info.path):
         raise ValueError(f"The index would overwrite the data in {target}. Give it another name.")
     ends = [ints([0])]
-    with translated(), contextlib.closing(Descriptors(filesystem)) as descriptors:
-        for block in Cursor(descriptors, info, sniff(descriptors, info)).blocks(keep=False):
+    with translated(), contextlib.closing(OpenFiles(filesystem)) as open_files:
+        for block in Cursor(open_files, info, sniff(open_files, info)).blocks(keep=False):
             if block.fault:
                 raise block.fault.at(shown(info.path), block.record, block.offset)
             ends.append(block.bounds[1:] + block.offset)

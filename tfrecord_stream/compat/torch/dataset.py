@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from typing import Any
 
 from torch.utils.data import IterableDataset, get_worker_info
 
-from ..._checks import whole_number
+from ..._core.checks import whole_number
+from ..._core.warn import warn
 from ..._order.keyed import derive
-from ..._storage.listing import Path
-from ..._torch.passes import Passes
+from ..._storage.discovery.listing import Path
+from ..._torch.ipc.shared_epoch import SharedEpoch
 from ..._torch.ranks import Ranks
 from ..._torch.transforms import call
 from .. import iterator_utils, reader
@@ -59,14 +59,13 @@ class _Dataset(IterableDataset[Any]):
         self._seed = default_seed(str(name), ranks) if seed is None else seed_or_random(seed)
         # Ranks that were handed copies of one dataset, and each read all of it, must not agree.
         self._own_rank = Ranks(None, None) if seed is None and rank is None else Ranks(0, 1)
-        self._passes = Passes()
+        self._passes = SharedEpoch()
         worker = get_worker_info()
         if worker and worker.num_workers > 1 and not has_index:
-            warnings.warn(
+            warn(
                 f"The dataset of {name} is created inside a DataLoader worker, and gives it only "
                 f"1/{worker.num_workers} of the records. If each worker has files of its own, read "
                 "them with tfrecord_loader or multi_tfrecord_loader, which do not split.",
-                stacklevel=3,
             )
         if ranks is not None and ranks > 1 and not self._is_infinite():
             # Equal steps need counts. Scanning here fills the cache once for all the workers.

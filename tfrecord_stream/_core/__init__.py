@@ -1,0 +1,1 @@
+"""What every layer needs: errors, features, ragged rows, threads and tuning."""

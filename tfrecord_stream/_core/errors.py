@@ -1,0 +1,153 @@
+"""The package's exceptions, which hold their place and their remedy as data."""
+
+from __future__ import annotations
+
+import enum
+import sys
+from collections.abc import Mapping
+from typing import NamedTuple, TypeAlias
+
+
+class Remedy(enum.Enum):
+    """A remedy that names an argument of the streams. Other front ends word it for themselves."""
+
+    SKIP = 'pass on_error="skip"'
+    DETECT_COMPRESSION = 'Leave compression="auto" to detect it for each file'
+    READ_RAW = 'Pass features="raw" and parse the bytes with the message type that wrote them'
+    RAISE_SIZE_LIMIT = "If that size is right, raise max_record_bytes"
+
+
+# One remedy, or alternatives. None ends in a full stop.
+Remedies: TypeAlias = str | Remedy | tuple[str | Remedy, ...]
+# A front end's own words for remedies. None leaves one out.
+Wording: TypeAlias = Mapping[Remedy, str | None]
+# For a front end that has no error policy.
+WITHOUT_SKIPPING: Wording = {Remedy.SKIP: None}
+
+
+class TFRecordError(Exception):
+    """A file, record or index cannot be read as asked.
+
+    Attributes:
+        path: The file, without any password or signature of its URL.
+        record: The record's number in that file, from 0.
+        offset: The byte at which the record starts. In a compressed file, after inflating.
+        remedy: What to do about it. The message ends with this.
+
+    Each is None where it does not apply.
+    """
+
+    __module__ = "tfrecord_stream"
+    path: str | None = None
+    record: int | None = None
+    offset: int | None = None
+    remedy: str | None = None
+    _remedies: tuple[str | Remedy, ...] = ()
+
+    def __init__(
+        self,
+        *args: object,
+        remedy: Remedies = (),
+        path: str | None = None,
+        record: int | None = None,
+        offset: int | None = None,
+    ) -> None:
+        """One string is enough, because DataLoader rebuilds a worker's error from its text."""
+        self._problem = str(args[0]) if args else ""
+        self._remedies = remedy if isinstance(remedy, tuple) else (remedy,)
+        self.path, self.record, self.offset = path, record, offset
+        self.remedy = worded(remedy) or None
+        super().__init__(*([f"{self._problem}. {self.remedy}."] if self.remedy else args))
+
+
+class CorruptRecordError(TFRecordError):
+    """A record is cut short or fails a checksum."""
+
+    __module__ = "tfrecord_stream"
+
+
+class FeatureError(TFRecordError):
+    """A record is whole, but does not hold the features asked for."""
+
+    __module__ = "tfrecord_stream"
+
+
+class StaleIndexError(TFRecordError):
+    """An index or a record count does not describe the file as it is now."""
+
+    __module__ = "tfrecord_stream"
+
+
+class ConfigError(TFRecordError, ValueError):
+    """Arguments or a saved state do not fit the data."""
+
+    __module__ = "tfrecord_stream"
+
+
+def worded(remedy: Remedies) -> str:
+    options = remedy if isinstance(remedy, tuple) else (remedy,)
+    return ", or ".join(each.value if isinstance(each, Remedy) else each for each in options)
+
+
+def problem_of(error: TFRecordError) -> str:
+    """The message without its remedy."""
+    return error._problem
+
+
+def with_remedy(
+    error: TFRecordError, remedy: Remedies, kind: type[TFRecordError] | None = None
+) -> TFRecordError:
+    """The same problem and place, for a caller that knows a better remedy."""
+    return (kind or type(error))(
+        error._problem, remedy=remedy, path=error.path, record=error.record, offset=error.offset
+    )
+
+
+def reworded(
+    error: TFRecordError, wording: Wording, kind: type[TFRecordError] | None = None
+) -> TFRecordError:
+    """The same error, with its remedies in a front end's own words."""
+    ours = (wording.get(r, r) if isinstance(r, Remedy) else r for r in error._remedies)
+    return with_remedy(error, tuple(filter(None, ours)), kind)
+
+
+def add_note(error: BaseException, note: str) -> None:
+    """Adds to what the traceback of somebody else's exception shows, and keeps its type."""
+    if sys.version_info >= (3, 11):
+        error.add_note(note)
+    else:
+        error.args = (*error.args, note)
+
+
+class Place(NamedTuple):
+    path: str
+    record: int
+    offset: int
+
+    def __str__(self) -> str:
+        return f"{self.path}, record {self.record} at byte {self.offset:,}"
+
+
+class Fault(NamedTuple):
+    """What is wrong with one record, from code that does not know where the record lies."""
+
+    error: type[TFRecordError]
+    cause: str
+    remedy: Remedies
+    skippable: bool = True
+
+    def at(self, path: str, record: int, offset: int) -> TFRecordError:
+        problem = f"{Place(path, record, offset)}: {self.cause}"
+        return self.error(problem, remedy=self.remedy, path=path, record=record, offset=offset)
+
+
+class RowFaults(Exception):
+    """Internal: some rows of a batch failed. The caller adds their places, or skips them."""
+
+    def __init__(self, faults: dict[int, Fault]) -> None:
+        super().__init__(faults)
+        self.faults = faults
+
+
+def damage(cause: str) -> Fault:
+    return Fault(CorruptRecordError, cause, ("Copy the file again", Remedy.SKIP))

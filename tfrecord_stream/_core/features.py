@@ -1,0 +1,175 @@
+"""`Feature`, and the forms that the `features` argument takes."""
+
+from __future__ import annotations
+
+import math
+import numbers
+from collections.abc import Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, fields, replace
+from typing import Any, Literal, TypeAlias
+
+import numpy as np
+
+VALID = "__valid__"
+ValueType: TypeAlias = Literal["int", "float", "byte"]
+_TYPES = ("int", "float", "byte")
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Feature:
+    """How to read one feature.
+
+    Args:
+        type: What is stored: "int", "float" or "byte".
+        shape: The shape in one record, or in one step of a sequence. One dimension may be None, for
+            any length; a batch then holds a `Ragged`.
+        default: The value for a record that lacks the feature. A scalar fills the shape.
+        dtype: For numbers, the type to convert them to. For bytes, the type of the array that they
+            hold; `shape` is then that array's.
+        key: The stored name, where it differs from the name in `features`.
+        sequence: Read a SequenceExample's feature list.
+    """
+
+    type: ValueType
+    shape: Sequence[int | None] = ()
+    _: KW_ONLY
+    default: Any = None
+    dtype: Any = None
+    key: str | None = None
+    sequence: bool = False
+    # Not a field: only TFDS's metadata sets it.
+    _is_deflated = False
+
+    def __post_init__(self) -> None:
+        if self.type not in _TYPES:
+            raise ValueError(f'The type {self.type!r} is unknown. Use "int", "float" or "byte".')
+        if not isinstance(self.key, str | None):
+            raise TypeError(f"key must be a str, not {self.key!r}.")
+        object.__setattr__(self, "shape", _checked_shape(self.shape))
+        object.__setattr__(self, "dtype", _checked_dtype(self.dtype))
+        default_values(self)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Feature) and self._identity() == other._identity()
+
+    def __hash__(self) -> int:
+        return hash(self._identity())
+
+    def __repr__(self) -> str:
+        parts = [repr(self.type), *([repr(self.shape)] if self.shape else [])]
+        for option in fields(self)[2:]:
+            if (value := getattr(self, option.name)) is not option.default:
+                parts.append(f"{option.name}={str(value) if option.name == 'dtype' else value!r}")
+        return f"Feature({', '.join(parts)})"
+
+    def _identity(self) -> tuple[object, ...]:
+        default = repr(default_values(self))  # As text, one NaN equals another.
+        described = self.type, self.shape, str(self.dtype), self.key, bool(self.sequence)
+        return *described, default, is_deflated(self)
+
+
+# Pickles then name the public module, which never moves.
+Feature.__module__ = "tfrecord_stream"
+
+Features: TypeAlias = Mapping[str, str | Feature] | Sequence[str] | Literal["raw"] | None
+# The same after checking: typed features, distinct names, payloads, or everything.
+Selection: TypeAlias = dict[str, Feature] | tuple[str, ...] | Literal["raw"] | None
+
+
+def select(features: Features) -> Selection:
+    if features is None:
+        return None
+    if isinstance(features, str):
+        if features != "raw":
+            raise ValueError(
+                f'features={features!r} is not "raw". For one name, pass [{features!r}].'
+            )
+        return "raw"
+    features = features if isinstance(features, Mapping) else tuple(features)
+    if not features:
+        raise ValueError("features is empty. Name at least one, or pass None to read them all.")
+    if wrong := [name for name in features if not isinstance(name, str) or name == VALID]:
+        raise TypeError(f"{wrong[0]!r} cannot name a feature. Use a str, with Feature(key=...).")
+    if not isinstance(features, Mapping):
+        return tuple(dict.fromkeys(features))
+    typed = {}
+    for name, spec in features.items():
+        if not isinstance(spec, Feature) and spec not in _TYPES:
+            raise ValueError(
+                f'features[{name!r}] is {spec!r}. Use "int", "float", "byte" or a tfs.Feature.'
+            )
+        typed[name] = spec if isinstance(spec, Feature) else Feature(spec)  # type: ignore[arg-type]
+    return typed
+
+
+def deflated(feature: Feature) -> Feature:
+    """The same array, stored as TFDS can store one: each value compressed with zlib."""
+    copied = replace(feature)
+    object.__setattr__(copied, "_is_deflated", True)
+    return copied
+
+
+def is_deflated(feature: Feature) -> bool:
+    return feature._is_deflated
+
+
+def default_values(feature: Feature) -> list[Any] | None:
+    """The default as it would be stored: a flat list of ints, floats or byte strings."""
+    default, elements = feature.default, math.prod(size or 1 for size in feature.shape)
+    if default is None:
+        return None
+    try:
+        if feature.type == "int":
+            values = _spread(np.asarray(default), feature, elements)
+            if values.dtype.kind not in "biuf" or (values != np.rint(values)).any():
+                raise ValueError("it is not a whole number")
+            return list(np.array(list(map(int, values.tolist())), np.int64).tolist())
+        if feature.type == "float":
+            return list(_spread(np.asarray(default, np.float32), feature, elements).tolist())
+        if feature.dtype is not None:
+            read = np.frombuffer if isinstance(default, bytes) else np.asarray
+            return [_spread(read(default, feature.dtype), feature, elements).tobytes()]
+        strings = _spread(np.asarray(default, object), feature, elements).tolist()
+        if not all(isinstance(each, str | bytes) for each in strings):
+            raise TypeError("it is no string")
+        return [each.encode() if isinstance(each, str) else each for each in strings]
+    except (TypeError, ValueError, OverflowError) as error:
+        raise ValueError(
+            f'The default {default!r} does not fit a "{feature.type}" feature of shape '
+            f"{feature.shape}: {error}. Pass one value of that type, or all of them."
+        ) from None
+
+
+def _checked_shape(shape: Any) -> tuple[int | None, ...]:
+    sizes = (shape,) if shape is None or isinstance(shape, numbers.Integral) else tuple(shape)
+    are_valid = all(n is None or (isinstance(n, numbers.Integral) and int(n) > 0) for n in sizes)
+    if not are_valid or sizes.count(None) > 1 or math.prod(int(n or 1) for n in sizes) >= 1 << 28:
+        raise ValueError(
+            f"The shape {shape!r} is not valid. Use positive sizes, of fewer than 2**28 values in "
+            "all, and at most one None for a variable length."
+        )
+    return tuple(None if size is None else int(size) for size in sizes)
+
+
+def _checked_dtype(dtype: Any) -> np.dtype[Any] | None:
+    if dtype is None:
+        return None
+    name = str(dtype).removeprefix("torch.") if str(dtype).startswith("torch.") else dtype
+    try:
+        checked: np.dtype[Any] = np.dtype(name)
+        if checked.kind in "biufc":
+            return checked
+    except TypeError:
+        pass
+    raise ValueError(
+        f'The dtype {dtype!r} is not a NumPy number type, such as "float16" or "uint8". '
+        'For bfloat16, read "int16" and call .view(torch.bfloat16) on the tensor.'
+    )
+
+
+def _spread(values: Any, feature: Feature, elements: int) -> Any:
+    if values.ndim == 0:
+        return np.repeat(values, elements)
+    if values.size % elements or (None not in feature.shape and values.size != elements):
+        raise ValueError(f"it has {values.size} values")
+    return values.ravel()

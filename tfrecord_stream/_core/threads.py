@@ -1,0 +1,138 @@
+"""Threads that end when they are told to, and never keep a process from exiting or forking."""
+
+from __future__ import annotations
+
+import threading
+import time
+import traceback
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import CancelledError, Future
+from queue import SimpleQueue
+from typing import Any, TypeVar
+
+_T = TypeVar("_T")
+_R = TypeVar("_R")
+# How long `join` waits. A thread that needs longer still ends, when its task does.
+_PATIENCE = 2.0
+
+
+class Pool:
+    """Starts tasks in the order of submission. With no threads, it runs them at once.
+
+    ThreadPoolExecutor does not fit: its shutdown takes locks, which a finalizer must not, and the
+    interpreter waits for its tasks at exit.
+    """
+
+    def __init__(self, size: int) -> None:
+        self._size = size
+        self._tasks: SimpleQueue[tuple[Callable[[], Any], Future[Any]] | None] = SimpleQueue()
+        self._threads: list[threading.Thread] = []
+        self._is_stopped = False
+
+    @property
+    def has_threads(self) -> bool:
+        return self._size > 0
+
+    def submit(self, task: Callable[[], _T]) -> Future[_T]:
+        """Only one thread at a time may submit."""
+        future: Future[_T] = Future()
+        if not self._size:
+            self._run(task, future)
+            if isinstance(error := future.exception(), KeyboardInterrupt | SystemExit):
+                raise error  # Nobody may ever ask for the result.
+            return future
+        self._tasks.put((task, future))
+        if self._is_stopped:  # The threads may be gone, so nothing must wait for this task.
+            raise CancelledError
+        if len(self._threads) < self._size:
+            thread = threading.Thread(target=self._serve, name="tfrecord_stream", daemon=True)
+            thread.start()
+            self._threads.append(thread)
+        return future
+
+    def stop(self) -> None:
+        """Cancels what has not started. Safe on any thread at any point, as in a finalizer."""
+        self._is_stopped = True
+        self._tasks.put(None)
+
+    def join(self) -> None:
+        deadline = time.monotonic() + _PATIENCE
+        for thread in self._threads:
+            if thread is not threading.current_thread():
+                thread.join(max(0.0, deadline - time.monotonic()))
+
+    def _serve(self) -> None:
+        while entry := self._tasks.get():
+            self._run(*entry)
+            del entry  # A waiting thread must not keep a window alive.
+        self._tasks.put(None)
+
+    def _run(self, task: Callable[[], _T], future: Future[_T]) -> None:
+        try:
+            if self._is_stopped:
+                raise CancelledError
+            future.set_result(task())
+        except BaseException as error:  # A future that stayed unset would hang its consumer.
+            # Its frames would hold windows and descriptors until the garbage collector runs.
+            traceback.clear_frames(error.__traceback__)
+            future.set_exception(CancelledError() if self._is_stopped else error)
+        finally:
+            del task, future
+
+
+def run_ahead(
+    tasks: Iterator[Callable[[], _T]], planner: Pool, workers: Pool, depth: int
+) -> Iterator[_T]:
+    """The results of `tasks` in order, computed up to `depth` ahead.
+
+    Making a task may itself wait for a read, so that happens on the planner's single thread.
+    """
+
+    def plan() -> Future[_T] | None:
+        task = next(tasks, None)
+        return workers.submit(task) if task else None
+
+    planned = deque(planner.submit(plan) for _ in range(depth))
+    while True:
+        planned.append(planner.submit(plan))
+        if (future := planned.popleft().result()) is None:
+            return
+        yield future.result()
+
+
+def map_parallel(work: Callable[[_T], _R], items: Sequence[_T], threads: int) -> list[_R]:
+    """Like `map`. It raises the failure of the earliest item. No thread outlives the call."""
+    results: dict[int, _R] = {}
+    failures: dict[int, BaseException] = {}
+    indices = iter(range(len(items)))
+
+    def run() -> None:
+        while not failures and (index := next(indices, None)) is not None:
+            try:
+                results[index] = work(items[index])
+            except BaseException as error:
+                failures[index] = error
+
+    helpers = [
+        threading.Thread(target=run, daemon=True) for _ in range(min(threads, len(items)) - 1)
+    ]
+    for helper in helpers:
+        helper.start()
+    run()
+    if not any(isinstance(error, KeyboardInterrupt) for error in list(failures.values())):
+        for helper in helpers:
+            helper.join()
+    if failures:
+        first = min(
+            list(failures), key=lambda n: (not isinstance(failures[n], KeyboardInterrupt), n)
+        )
+        try:
+            raise failures[first]
+        finally:
+            # The errors' frames lead back to these, and such a cycle would hold every buffer until
+            # the garbage collector runs.
+            deque(indices, maxlen=0)
+            failures.clear()
+            results.clear()
+    return [results[index] for index in range(len(items))]

@@ -1,0 +1,73 @@
+"""The numbers that decide an order."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from fractions import Fraction
+from typing import Literal, TypeAlias
+
+import numpy as np
+
+from .._core.arrays import Ints
+from .keyed import Use, derive
+
+Shuffle: TypeAlias = bool | Literal["global"]
+Stop: TypeAlias = Literal["all", "first", "never"]
+LastBatch: TypeAlias = Literal["smaller", "drop", "pad"]
+# What is known of the files: where each record starts, how many there are, or neither.
+CountMode: TypeAlias = Literal["offsets", "counts", "none"]
+
+_SHORTEST_PERIOD = 1 << 20
+_LONGEST_PERIOD = 1 << 50
+
+
+@dataclass(frozen=True)
+class OrderSpec:
+    seed: int
+    epoch: int
+    shuffle: Shuffle
+    stop: Stop
+    mode: CountMode
+    lanes: int
+    # Consecutive positions that come from one lane.
+    run: int
+    # Records that a lane shuffles together.
+    window: int
+    # Places from which a lane reads at once.
+    tracks: int
+
+    def key(self, use: Use, *parts: int) -> int:
+        return derive(self.seed, self.epoch, use, *parts)
+
+    def locate(self, positions: Ints) -> tuple[Ints, Ints]:
+        """The lane of each position, and its place in that lane."""
+        if self.lanes == 1:
+            return np.zeros_like(positions), positions
+        runs = positions // self.run  # NumPy's divmod is several times slower.
+        rounds = runs // self.lanes
+        return runs - rounds * self.lanes, positions + (rounds - runs) * self.run
+
+
+class Sources:
+    """Weighted groups of files. Source s owns the files from file_bounds[s] to the next bound."""
+
+    def __init__(self, weights: Sequence[float], file_bounds: Ints) -> None:
+        heaviest = Fraction(max(weights))
+        self.file_bounds = file_bounds
+        # A source offers one record in each period, so a period is a quantised 1 / weight.
+        self.periods = [
+            min(round(_SHORTEST_PERIOD * heaviest / Fraction(weight)), _LONGEST_PERIOD)
+            for weight in weights
+        ]
+        self._rate = sum(_LONGEST_PERIOD // period for period in self.periods)
+
+    def __len__(self) -> int:
+        return len(self.periods)
+
+    def files(self, source: int) -> slice:
+        return slice(int(self.file_bounds[source]), int(self.file_bounds[source + 1]))
+
+    def tracks(self, source: int, layout: OrderSpec) -> int:
+        """The source's part of a lane's tracks, by weight."""
+        return max(1, layout.tracks * (_LONGEST_PERIOD // self.periods[source]) // self._rate)

@@ -1,0 +1,1 @@
+"""Runs a stream: its source, its steps and its state. Nothing here imports torch."""

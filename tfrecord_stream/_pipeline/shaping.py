@@ -1,0 +1,162 @@
+"""Gives a parsed column the dtype and the shape of its Feature."""
+
+from __future__ import annotations
+
+import math
+import zlib
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from .._codec.interface import ParsedColumn
+from .._core.arrays import bounds_of
+from .._core.errors import Fault, FeatureError, RowFaults
+from .._core.features import Feature, is_deflated
+from .._core.ragged import Ragged, StringList, VariableArray, VariableList
+
+
+class Shaped:
+    """One feature of several records. It raises RowFaults if the dtype cannot hold a value."""
+
+    def __init__(self, name: str, feature: Feature, column: ParsedColumn, limit: int) -> None:
+        """`limit` is the most bytes that one record's value may inflate to."""
+        if is_deflated(feature):
+            column = _inflated(name, feature, column, limit)
+        self._shape = feature.shape
+        self._values, self._cells, self._steps = column
+        if feature.dtype is not None:
+            self._convert(name, feature)
+
+    def batched(self) -> Any:
+        """An array, a list or a Ragged, with one row for each record."""
+        if self._cells is None:
+            cells = _reshape(self._values, self._shape)
+        else:
+            split = self._shape.index(None)
+            outer, inner = self._shape[:split], self._shape[split + 1 :]
+            lengths = np.diff(self._cells) // _size(self._shape)
+            cells = Ragged(
+                _reshape(self._values, inner), bounds_of(np.repeat(lengths, _size(outer)))
+            )
+            for size in reversed(outer):
+                cells = Ragged(cells, np.arange(0, len(cells) + 1, size, dtype=np.int64))
+        return cells if self._steps is None else Ragged(cells, self._steps)
+
+    def records(self) -> list[Any]:
+        """Each record's value, which shares no memory with another's."""
+        if self._cells is not None:
+            cells = [self._variable(self._values[a:b]) for a, b in pairwise(self._cells.tolist())]
+        elif self._steps is None:
+            rows = self.batched()
+            if not self._shape:
+                return list(rows)
+            return list(map(StringList if isinstance(rows, list) else np.copy, rows))
+        else:
+            cells = _reshape(self._values, self._shape)
+        if self._steps is None:
+            return cells
+        rows = [_marked(cells[a:b]) for a, b in pairwise(self._steps.tolist())]
+        for row in rows:
+            if self._cells is not None and not row:
+                row.blank = self._variable(self._values[:0])
+        return rows
+
+    def _variable(self, values: Any) -> Any:
+        length = len(values) // _size(self._shape)
+        shape = [length if size is None else size for size in self._shape]
+        depth = self._shape.index(None) + 1
+        if isinstance(values, list):
+            return _nested_lists(values, shape, depth)
+        cell = _marked(values.reshape(shape))
+        if depth > 1:
+            cell.depth = depth
+        return cell
+
+    def _convert(self, name: str, feature: Feature) -> None:
+        stored, dtype = self._values, feature.dtype
+        assert isinstance(stored, np.ndarray)
+        if feature.type == "byte":
+            # torch takes only the machine's own byte order.
+            self._values = stored.view(dtype).astype(dtype.newbyteorder("="), copy=False)
+            self._cells = None if self._cells is None else self._cells // dtype.itemsize
+            return
+        with np.errstate(all="ignore"):
+            self._values = converted = stored.astype(dtype.newbyteorder("="), copy=False)
+        # TFDS stores a uint64 as the int64 with the same bits.
+        if converted is stored or (feature.type == "int" and dtype == np.uint64):
+            return
+        is_lost = (
+            np.isinf(converted) > np.isinf(stored) if dtype.kind in "fc" else converted != stored
+        )
+        if not is_lost.any():
+            return
+        lost = np.flatnonzero(is_lost)
+        rows = lost // _size(self._shape) if self._cells is None else _owners(self._cells, lost)
+        rows = rows if self._steps is None else _owners(self._steps, rows)
+        rows, firsts = np.unique(rows, return_index=True)
+        remedy = "Give its Feature a wider dtype, or none"
+        raise RowFaults(
+            {
+                row: Fault(
+                    FeatureError, f"{name!r} holds {value}, which {dtype} cannot hold", remedy
+                )
+                for row, value in zip(rows.tolist(), stored[lost[firsts]].tolist(), strict=True)
+            }
+        )
+
+
+def _inflated(name: str, feature: Feature, column: ParsedColumn, limit: int) -> ParsedColumn:
+    """The column as it would be had its values been stored uncompressed."""
+    values, bounds, _ = column
+    assert bounds is not None
+    width, is_variable = _size(feature.shape) * feature.dtype.itemsize, None in feature.shape
+    cells, faults = [], {}
+    for row, (start, stop) in enumerate(pairwise(bounds.tolist())):
+        cell = bytearray()
+        try:
+            for value in values[start:stop]:
+                inflater = zlib.decompressobj()
+                cell += inflater.decompress(value, limit + 1 - len(cell))
+                if len(cell) > limit or not inflater.eof:
+                    raise zlib.error("it is cut short, or larger than max_record_bytes")
+            if len(cell) % width if is_variable else len(cell) != width:
+                raise zlib.error(f"{len(cell):,} bytes do not fit the shape {feature.shape}")
+        except zlib.error as error:
+            remedy = f'Read it with features={{"{name}": tfs.Feature("byte", (None,))}} to see it'
+            faults[row] = Fault(FeatureError, f"{name!r} does not inflate: {error}", remedy)
+        cells.append(cell)
+    if faults:
+        raise RowFaults(faults)
+    joined = np.frombuffer(bytearray().join(cells), np.uint8)
+    return joined, bounds_of([len(cell) for cell in cells]) if is_variable else None, None
+
+
+def _size(shape: Sequence[int | None]) -> int:
+    return math.prod(size for size in shape if size is not None)
+
+
+def _owners(bounds: Any, indices: Any) -> Any:
+    return bounds.searchsorted(indices, side="right") - 1
+
+
+def _reshape(values: Any, shape: Sequence[Any]) -> Any:
+    """Rows of the given shape."""
+    if not isinstance(values, list):
+        return values.reshape(-1, *shape) if shape else values
+    for size in reversed(shape):
+        values = [values[start : start + size] for start in range(0, len(values), size)]
+    return values
+
+
+def _nested_lists(values: list[bytes], shape: list[int], depth: int) -> VariableList:
+    if depth == 1:
+        return VariableList(_reshape(values, shape[1:]))
+    size = _size(shape[1:])
+    rows = (values[row * size : (row + 1) * size] for row in range(shape[0]))
+    return VariableList(_nested_lists(row, shape[1:], depth - 1) for row in rows)
+
+
+def _marked(values: Any) -> Any:
+    return VariableList(values) if isinstance(values, list) else values.copy().view(VariableArray)

@@ -1,1 +1,0 @@
-"""Runs an order: windows, prefetch threads and the error policy."""

@@ -1,0 +1,1 @@
+"""The frames of one file, plain or compressed, whole or damaged."""

@@ -1,0 +1,184 @@
+"""Reads one file's frames in sequence, plain or compressed, without an index."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterator
+from typing import NamedTuple, Protocol
+
+from ..._codec import codec
+from ..._codec.frames import explain_span, frame_size
+from ..._codec.interface import FRAME_OVERHEAD, HEADER_SIZE
+from ..._core.arrays import Ints, ints
+from ..._core.errors import CorruptRecordError, Fault, Remedy, StaleIndexError, damage
+from ..io.info import FileInfo
+from ..io.names import is_url, shown
+from ..io.readahead import share_of_budget
+from .inflate import Inflater
+from .resync import next_frame
+from .sniff import HEAD_SIZE, Compression, detect
+
+MAX_RECORD_BYTES = 1 << 30
+_LARGEST_READ = 1 << 20
+# Above this, passing a record by its header is cheaper than reading it.
+_WORTH_HOPPING = 16 << 10
+
+
+class Block(NamedTuple):
+    """Consecutive frames. Damaged bytes count as one record, whose block has only a `fault`."""
+
+    buffer: bytes
+    # Where each frame starts in the buffer, and where the last ends.
+    bounds: Ints
+    # The first frame's number, and the buffer's offset in the inflated file.
+    record: int
+    offset: int
+    fault: Fault | None = None
+
+    @property
+    def records(self) -> int:
+        return len(self.bounds) - 1
+
+
+def too_large(size: int, limit: int) -> Fault:
+    return Fault(
+        CorruptRecordError,
+        f"the record has {size - FRAME_OVERHEAD:,} bytes, and the limit is {limit:,}",
+        Remedy.RAISE_SIZE_LIMIT,
+        skippable=False,
+    )
+
+
+class ByteSource(Protocol):
+    def read(self, info: FileInfo, offset: int, size: int) -> bytes: ...
+
+
+class Cursor:
+    """Holds no descriptor. Not thread-safe. Payload checksums are left to the codec."""
+
+    def __init__(
+        self,
+        source: ByteSource,
+        info: FileInfo,
+        compression: Compression,
+        max_record_bytes: int = MAX_RECORD_BYTES,
+        neighbours: int = 1,
+    ) -> None:
+        """`neighbours` is how many cursors share the memory for reading ahead."""
+        self._info, self._limit = info, max_record_bytes
+        self._fetch = functools.partial(source.read, info)
+        self._is_local = not is_url(info.path)
+        self._smallest_read = 2048
+        if not self._is_local:
+            self._smallest_read = share_of_budget(neighbours)
+        self._inflater = None
+        if compression != "none":
+            self._inflater = Inflater(
+                self._fetch, compression, self._smallest_read, neighbours > 256
+            )
+        self.record = 0
+        self.last_fault: Fault | None = None
+        self._buffer, self.offset, self._bounds = b"", 0, ints([0])
+        self._has_ended = False
+
+    def blocks(self, count: int = 1 << 62, *, keep: bool = True) -> Iterator[Block]:
+        """The next `count` records, or all that are left. Without `keep`, buffers may be empty."""
+        while count and not self._has_ended:
+            if len(self._bounds) > 1:
+                taken = min(count, len(self._bounds) - 1)
+                block = Block(self._buffer, self._bounds[: taken + 1], self.record, self.offset)
+                self._bounds = self._bounds[taken:]
+            elif (unread := self._refill(count, keep)) is not None:
+                block = unread
+            else:
+                continue
+            self.record += block.records
+            count -= block.records
+            yield block
+
+    def skip(self, count: int) -> None:
+        for _ in self.blocks(count, keep=False):
+            pass
+
+    def _refill(self, count: int, keep: bool) -> Block | None:
+        """Reads more, or returns a record that is passed over unread."""
+        rest = self._buffer[self._bounds[0] :]
+        self.offset += int(self._bounds[0])
+        typical = self.offset // self.record + 1 if self.record else 1024
+        wanted = min(count * typical + typical, _LARGEST_READ)
+        size = frame_size(rest) if len(rest) >= HEADER_SIZE else HEADER_SIZE
+        if self._inflater:
+            return self._inflate(self._inflater, rest, size, wanted)
+        left = self._info.size - self.offset
+        if not left:
+            self._has_ended = True
+        elif size is None or size > left:
+            if not self.offset:
+                self._require_plain()
+            end = self._info.size if size else next_frame(self._fetch, self.offset, self._info.size)
+            span = end - self.offset
+            start = self._fetch(self.offset, min(span, HEADER_SIZE))
+            return self._pass_over(span, explain_span(start, span, ends_file=True))
+        elif size - FRAME_OVERHEAD > self._limit:
+            return self._pass_over(size, too_large(size, self._limit))
+        elif keep or max(size, typical) < _WORTH_HOPPING or not self._is_local:
+            wanted = max(size + HEADER_SIZE, wanted, self._smallest_read)
+            # Joining costs a copy: more than reading a local file again, less than a download.
+            kept = b"" if self._is_local else rest
+            self._hold(kept + self._fetch(self.offset + len(kept), wanted - len(kept)))
+        elif size == HEADER_SIZE:
+            self._hold(self._fetch(self.offset, HEADER_SIZE))
+        else:
+            return self._pass_over(size, None)
+        return None
+
+    def _require_plain(self) -> None:
+        """A published count may have spared the file from being sniffed."""
+        path = shown(self._info.path)
+        if (found := detect(self._fetch(0, HEAD_SIZE), path)) not in (None, "none"):
+            raise StaleIndexError(
+                f"{path} is compressed with {found}, but its published count is for a plain file. "
+                "Run `tfrecord-stream index --force` on it."
+            )
+
+    def _inflate(
+        self, inflater: Inflater, rest: bytes, size: int | None, wanted: int
+    ) -> Block | None:
+        if size is None:
+            cause = "the record's length fails its checksum"
+            # The inflater may know a better reason: the damage is usually in the compressed bytes.
+            return self._give_up(damage(f"{inflater.damage or cause}, and the rest cannot be read"))
+        if size - FRAME_OVERHEAD > self._limit:
+            raise too_large(size, self._limit).at(shown(self._info.path), self.record, self.offset)
+        parts, have = [rest], len(rest)
+        # The buffer grows only with what really inflates, whatever the header claims.
+        while have < size and (part := inflater.read(min(max(size - have, wanted), _LARGEST_READ))):
+            parts.append(part)
+            have += len(part)
+        if have >= size:
+            self._hold(b"".join(parts))
+            return None
+        if inflater.damage:
+            return self._give_up(damage(inflater.damage))
+        return self._give_up(
+            explain_span(b"".join(parts[:HEADER_SIZE]), have, True) if have else None
+        )
+
+    def _hold(self, buffer: bytes) -> None:
+        self._buffer, self._bounds = buffer, codec().split_frames(buffer)
+        if len(self._bounds) > 1 and len(buffer) - FRAME_OVERHEAD > self._limit:
+            oversized = (
+                self._bounds[1:] - self._bounds[:-1] - FRAME_OVERHEAD > self._limit
+            ).nonzero()[0]
+            if len(oversized):
+                self._bounds = self._bounds[: oversized[0] + 1]
+
+    def _pass_over(self, size: int, fault: Fault | None) -> Block:
+        block = Block(b"", ints([0, size]), self.record, self.offset, fault)
+        self.last_fault = fault or self.last_fault
+        self._buffer, self.offset, self._bounds = b"", self.offset + size, ints([0])
+        return block
+
+    def _give_up(self, fault: Fault | None) -> Block | None:
+        self._has_ended, self._inflater, self._buffer = True, None, b""
+        return self._pass_over(0, fault) if fault else None

@@ -1,0 +1,1 @@
+"""Record counts and offsets: finding, checking and writing them."""

@@ -1,0 +1,289 @@
+"""The files of a dataset, with their counts and offsets. It holds no handle, and pickles."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from collections import OrderedDict
+from collections.abc import Iterable, Mapping
+from typing import Any, Literal
+
+import numpy as np
+
+from ..._core.arrays import Ints, bounds_of, ints
+from ..._core.errors import ConfigError, Fault, StaleIndexError
+from ..._core.progress import progress_bar
+from ..._core.threads import map_parallel
+from ..._core.tuning import changes_in, tuned
+from ..._core.warn import warn
+from ..framing.cursor import MAX_RECORD_BYTES, Cursor
+from ..framing.recount import fit_to_count
+from ..framing.scan import Scan, cached, scan
+from ..framing.sniff import Compression, sniff
+from ..io.filesystem import FileSystem
+from ..io.info import FileInfo
+from ..io.names import is_url, shown
+from ..io.open_files import OpenFiles
+from ..io.parallel import threads_for
+from .index_file import check_against_data, decode_index, stale
+from .published import IndexMetadata, IndexPlace, find_abridged, in_full
+
+_OFFSETS_BUDGET = 64 << 20
+_COMPRESSIONS: tuple[Compression | None, ...] = (None, "none", "gzip", "zlib")
+
+
+class _Strings:
+    """Strings in two arrays: reference counts would copy a list's pages in every forked worker."""
+
+    def __init__(self, strings: Iterable[str]) -> None:
+        self._text = os.fsencode("\0".join([*strings, ""]))
+        ends = np.flatnonzero(np.frombuffer(self._text, dtype=np.uint8) == 0)
+        self._bounds = np.append(0, ends + 1)
+
+    def __getitem__(self, index: int) -> str:
+        return os.fsdecode(self._text[self._bounds[index] : self._bounds[index + 1] - 1])
+
+    def tolist(self) -> list[str]:
+        return os.fsdecode(self._text).split("\0")[:-1]
+
+
+class Catalog:
+    """Thread-safe without locks, so a fork at any moment leaves it usable."""
+
+    def __init__(
+        self,
+        infos: list[FileInfo],
+        filesystem: FileSystem,
+        *,
+        count: bool | Literal["auto"] = "auto",
+        index: IndexPlace = None,
+        compression: Compression | None = None,
+        max_record_bytes: int = MAX_RECORD_BYTES,
+        needs_offsets: bool = False,
+    ) -> None:
+        """`needs_offsets` is for random access: it refuses compression, and keeps all offsets."""
+        self.filesystem, self.max_record_bytes = filesystem, max_record_bytes
+        self.sizes = ints([info.size for info in infos])
+        self.is_remote = any(is_url(info.path) for info in infos if info.path[0] != "/")
+        # The number of records before each file, and in all. None without counts.
+        self.record_bounds: Ints | None = None
+        # Without counts: those of the files read to their end, which a later pass can then skip.
+        self.learnt_counts: dict[int, int] = {}
+        self.has_offsets = np.zeros(len(infos), dtype=bool)
+        self._needs_offsets = needs_offsets
+        self._paths = _Strings(info.path for info in infos)
+        self._versions = ints([info.version for info in infos])
+        self._declared = compression
+        self._compressions = np.zeros(len(infos), dtype=np.int8)
+        self._index_paths = _Strings([])
+        self._offsets: OrderedDict[int, Ints] = OrderedDict()
+        self._offset_bytes = 0
+        self._faults: dict[int, dict[int, Fault]] = {}
+        if count:
+            with contextlib.closing(OpenFiles(filesystem)) as open_files:
+                self._count(infos, find_abridged(infos, index, filesystem), count, open_files)
+
+    def __len__(self) -> int:
+        return len(self.sizes)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**self.__dict__, "_offsets": OrderedDict(), "_offset_bytes": 0}
+
+    def to_plain(self) -> dict[str, Any]:
+        """What was found out about the files, as builtins and arrays. It is a stored format."""
+        return {
+            "paths": self.paths(),
+            "sizes": self.sizes,
+            "versions": self._versions,
+            "record_bounds": self.record_bounds,
+            "has_offsets": self.has_offsets,
+            "index_paths": self._index_paths.tolist(),
+            "compressions": [_COMPRESSIONS[code] for code in self._compressions.tolist()],
+            "learnt_counts": dict(self.learnt_counts),
+            "compression": self._declared,
+            "needs_offsets": self._needs_offsets,
+            "max_record_bytes": self.max_record_bytes,
+            "storage_options": self.filesystem.storage_options,
+            "tuning": changes_in(self.filesystem.tuning),
+        }
+
+    @classmethod
+    def from_plain(cls, plain: Mapping[str, Any]) -> Catalog:
+        """It touches no file. Offsets, and the damage that they show, are found again on demand."""
+        with tuned(**plain["tuning"]):
+            filesystem = FileSystem(plain["storage_options"])
+        catalog = cls(
+            list(map(FileInfo, plain["paths"], plain["sizes"], plain["versions"])),
+            filesystem,
+            count=False,
+            compression=plain["compression"],
+            max_record_bytes=plain["max_record_bytes"],
+            needs_offsets=plain["needs_offsets"],
+        )
+        catalog.record_bounds, catalog.has_offsets = plain["record_bounds"], plain["has_offsets"]
+        catalog.learnt_counts = dict(plain["learnt_counts"])
+        catalog._index_paths = _Strings(plain["index_paths"])
+        catalog._compressions[:] = list(map(_COMPRESSIONS.index, plain["compressions"]))
+        return catalog
+
+    def info(self, file: int) -> FileInfo:
+        return FileInfo(self._paths[file], int(self.sizes[file]), int(self._versions[file]))
+
+    def paths(self) -> list[str]:
+        return self._paths.tolist()
+
+    def records(self, file: int) -> int:
+        assert self.record_bounds is not None
+        return int(self.record_bounds[file + 1] - self.record_bounds[file])
+
+    def compression(self, file: int, open_files: OpenFiles) -> Compression:
+        known = _COMPRESSIONS[int(self._compressions[file])]
+        if known is None:
+            known = sniff(open_files, self.info(file), self._declared)
+            self._compressions[file] = _COMPRESSIONS.index(known)
+        return known
+
+    def holds_offsets(self, file: int) -> bool:
+        """Whether `offsets` would answer from memory."""
+        return file in self._offsets
+
+    def offsets(self, file: int, open_files: OpenFiles) -> Ints:
+        """Where each record starts, and the file's size. Only for a file that `has_offsets`."""
+        offsets = self._offsets.get(file)
+        if offsets is None:
+            offsets = self._read_index(file, open_files)
+            if offsets is None:
+                offsets, faults = fit_to_count(self._scan(file, open_files), self.records(file))
+                if faults:
+                    self._faults[file] = faults
+            if len(offsets) - 1 != self.records(file):
+                raise self.miscounted(file, f"{len(offsets) - 1:,}")
+            self._remember(file, offsets)
+        return offsets
+
+    def faults(self, file: int) -> dict[int, Fault]:
+        """By record, the damage that came to light with the file's `offsets`."""
+        return self._faults.get(file, {})
+
+    def miscounted(self, file: int, found: str) -> StaleIndexError:
+        info = self.info(file)
+        cause = f"it counts {self.records(file):,} records, but the file holds {found}"
+        return stale(self._index_path(file), info, cause)
+
+    def _count(
+        self,
+        infos: list[FileInfo],
+        published: list[IndexMetadata],
+        count: bool | Literal["auto"],
+        open_files: OpenFiles,
+    ) -> None:
+        threads = threads_for(infos)
+        self._index_paths = _Strings(each.index_path for each in published)
+        self._compressions[:] = [_COMPRESSIONS.index(each.compression) for each in published]
+        is_plain = self._compressions == _COMPRESSIONS.index("none")
+        if self._declared:
+            for file in np.flatnonzero(self._compressions).tolist():
+                if published[file].compression != self._declared:
+                    sniff(open_files, infos[file], self._declared)
+        unknown = [n for n, each in enumerate(published) if each.records is None]
+        if count == "auto" and not self._is_cheap(unknown, open_files, threads):
+            return
+        if self._needs_offsets:
+            doubtful = np.flatnonzero(~is_plain).tolist()
+            map_parallel(lambda file: self._require_plain(file, open_files), doubtful, threads)
+        counts = ints([each.records or 0 for each in published])
+        self.has_offsets[:] = is_plain
+        if self.is_remote and not self._needs_offsets:
+            # What has no index is scanned when it is first read, unless that means a download.
+            pairs = zip(infos, published, strict=True)
+            self.has_offsets &= [bool(p.index_path) or not is_url(info.path) for info, p in pairs]
+        damage: dict[int, str] = {}
+
+        def count_one(file: int) -> None:
+            is_plain = self.compression(file, open_files) == "none"
+            offsets = self._read_index(file, open_files) if is_plain else None
+            result = (
+                self._scan(file, open_files) if offsets is None else Scan(len(offsets) - 1, offsets)
+            )
+            counts[file], self.has_offsets[file] = result.records, is_plain
+            if result.faults and is_plain:
+                self._faults[file] = dict(result.faults)
+            if result.offsets is not None:
+                self._remember(file, result.offsets)
+            if result.damage:
+                damage[file] = result.damage
+            bar.update(infos[file].size)
+
+        with progress_bar("Counting records", int(self.sizes[unknown].sum())) as bar:
+            map_parallel(count_one, unknown, threads)
+        self.record_bounds = bounds_of(counts)
+        # No pass opens a file without records, so none would find that count to be wrong.
+        hollow = np.flatnonzero((counts == 0) & (self.sizes > 0)).tolist()
+        map_parallel(lambda file: self._require_empty(file, open_files), hollow, threads)
+        if damage:
+            warn(
+                f"{len(damage)} of the {len(self)} files have damage that a pass will meet. "
+                f"The first is {damage[min(damage)]}",
+            )
+
+    def _require_empty(self, file: int, open_files: OpenFiles) -> None:
+        compression, limit = self.compression(file, open_files), self.max_record_bytes
+        if next(Cursor(open_files, self.info(file), compression, limit).blocks(1), None):
+            raise self.miscounted(file, "more")
+
+    def _require_plain(self, file: int, open_files: OpenFiles) -> None:
+        if (compression := self.compression(file, open_files)) != "none":
+            raise ConfigError(
+                f"{shown(self._paths[file])} is compressed with {compression}, so its records "
+                "cannot be read in random order. Write uncompressed shards with `tfrecord-stream "
+                "convert`, or use TFRecordStream(shuffle=True)."
+            )
+
+    def _is_cheap(self, files: list[int], open_files: OpenFiles, threads: int) -> bool:
+        """Whether these files, which have no published count, can be counted quickly."""
+        limit = self.filesystem.tuning.cheap_scan_bytes
+        if self.sizes[files].sum() <= limit:
+            return True
+        is_download = {n: is_url(self._paths[n]) and not self._index_paths[n] for n in files}
+        costly = int(self.sizes[[n for n in files if is_download[n]]].sum())
+        # An index says nothing about a compressed file, so the rest are judged by their content.
+        rest = [n for n in files if not is_download[n]]
+        while rest and costly <= limit:
+            group, rest = rest[:256], rest[256:]
+            kinds = map_parallel(lambda file: self.compression(file, open_files), group, threads)
+            costly += int(self.sizes[group][[kind != "none" for kind in kinds]].sum())
+        return costly <= limit
+
+    def _index_path(self, file: int) -> str:
+        return in_full(self._index_paths[file], self._paths[file])
+
+    def _read_index(self, file: int, open_files: OpenFiles) -> Ints | None:
+        path, info = self._index_path(file), self.info(file)
+        if not path:
+            return None
+        text = self.filesystem.read_if_present(path)
+        if text is None:
+            raise FileNotFoundError(
+                f"The index {shown(path)} does not exist. Run `tfrecord-stream index` on the data."
+            )
+        offsets = decode_index(text, path, info)
+        check_against_data(offsets, path, info, open_files)
+        return offsets
+
+    def _scan(self, file: int, open_files: OpenFiles) -> Scan:
+        info, compression = self.info(file), self.compression(file, open_files)
+        limit = self.max_record_bytes
+        # Only the scan of a compressed file stops at a record above the limit.
+        variant = "" if compression == "none" else f"{compression} {limit}"
+        return cached(info, lambda: scan(open_files, info, compression, limit), variant)
+
+    def _remember(self, file: int, offsets: Ints) -> None:
+        if self._offsets.setdefault(file, offsets) is offsets:
+            self._offset_bytes += offsets.nbytes
+        # The files being read at the moment stay, however large they are.
+        while (
+            self._offset_bytes > _OFFSETS_BUDGET
+            and len(self._offsets) > 256
+            and not self._needs_offsets
+        ):
+            self._offset_bytes -= self._offsets.popitem(last=False)[1].nbytes

@@ -1,0 +1,179 @@
+"""Writes and removes the index files and manifest entries of data files."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from ..._core.errors import ConfigError, StaleIndexError, TFRecordError
+from ..._core.progress import progress_bar
+from ..._core.threads import map_parallel
+from ..framing.scan import scan
+from ..framing.sniff import sniff
+from ..io.atomic import write_atomically
+from ..io.filesystem import FileSystem
+from ..io.info import FileInfo
+from ..io.names import is_url, shown, split
+from ..io.open_files import OpenFiles
+from ..io.parallel import threads_for
+from ..metadata.manifest import MANIFEST_NAME, Entry, read_manifest, update_manifest
+from .index_file import INDEX_FOLDER, encode_index
+
+# An index serves readers with any max_record_bytes.
+NO_LIMIT = 1 << 62
+_UPLOAD = f"upload it as {INDEX_FOLDER}/ beside the data, or read with index=FOLDER"
+
+
+class Outcome(NamedTuple):
+    info: FileInfo
+    # None after a failure, which `error` then describes.
+    entry: Entry | None
+    was_current: bool = False
+    error: str | None = None
+
+
+def index_folder(data_path: str) -> str:
+    return f"{split(data_path)[0].rstrip('/')}/{INDEX_FOLDER}"
+
+
+def index_files(
+    infos: list[FileInfo], filesystem: FileSystem, out: str | None = None, force: bool = False
+) -> list[Outcome]:
+    """Indexes distinct files in parallel. One that fails loses its index, and stops no other."""
+    folders = {info.path: out or index_folder(info.path) for info in infos}
+    _require_places(infos, out)
+    outcomes = {}
+    for folder, members in _by_folder(infos, folders).items():
+        current = {} if force else _current(folder, members, filesystem, is_ours=out is None)
+        outcomes.update(current)
+        if len(current) < len(members):
+            _require_writable(folder)
+    due = [info for info in infos if info.path not in outcomes]
+
+    def index_one(info: FileInfo) -> None:
+        try:
+            outcomes[info.path] = Outcome(info, _index(info, folders[info.path], open_files))
+        except (TFRecordError, OSError) as error:
+            outcomes[info.path] = Outcome(info, None, error=str(error))
+        bar.update(info.size)
+
+    try:
+        with (
+            contextlib.closing(OpenFiles(filesystem)) as open_files,
+            progress_bar("Indexing", sum(info.size for info in due)) as bar,
+        ):
+            map_parallel(index_one, due, threads_for(due))
+    finally:
+        # Also after an interruption, so that the next run goes on from here.
+        for folder, members in _by_folder(due, folders).items():
+            done = (outcomes[info.path] for info in members if info.path in outcomes)
+            _record(folder, {split(each.info.path)[1]: each.entry for each in done})
+    return [outcomes[info.path] for info in infos]
+
+
+def forget(folder: str, names: Iterable[str]) -> None:
+    """Removes what a local index folder says of these data files."""
+    if not os.path.isdir(folder):
+        return
+    listed = list(names)
+    with contextlib.suppress(StaleIndexError):
+        known = read_manifest(folder, FileSystem())
+        if gone := [name for name in listed if name in known]:
+            update_manifest(folder, dict.fromkeys(gone))
+    for name in listed:
+        _remove_index(folder, name)
+
+
+def _index(info: FileInfo, folder: str, open_files: OpenFiles) -> Entry:
+    compression = sniff(open_files, info)
+    found = scan(open_files, info, compression, NO_LIMIT)
+    if found.damage:
+        raise TFRecordError(found.damage)
+    if found.offsets is not None:
+        path = f"{folder}/{split(info.path)[1]}.idx"
+        try:
+            # Readers notice an index that a power cut has emptied, so it is not worth an fsync.
+            write_atomically(path, encode_index(found.offsets), is_durable=False)
+        except OSError as error:
+            raise OSError(
+                f"{shown(info.path)}: {path} cannot be written ({error.strerror}). "
+                "Free some space, or pass --out FOLDER."
+            ) from None
+    return Entry(info.size, found.records, compression, info.version)
+
+
+def _record(folder: str, entries: dict[str, Entry | None]) -> None:
+    for name, entry in entries.items():
+        if entry is None or entry.compression != "none":
+            _remove_index(folder, name)
+    if any(entries.values()) or os.path.exists(f"{folder}/{MANIFEST_NAME}"):
+        update_manifest(folder, entries)
+    elif folder.endswith(f"/{INDEX_FOLDER}"):
+        with contextlib.suppress(OSError):  # Only an empty folder goes.
+            os.rmdir(folder)
+
+
+def _remove_index(folder: str, name: str) -> None:
+    path = f"{folder}/{name}.idx"
+    if os.path.isfile(path):
+        os.unlink(path)
+
+
+def _by_folder(infos: list[FileInfo], folders: dict[str, str]) -> dict[str, list[FileInfo]]:
+    groups: dict[str, list[FileInfo]] = {}
+    for info in infos:
+        groups.setdefault(folders[info.path], []).append(info)
+    return groups
+
+
+def _current(
+    folder: str, infos: list[FileInfo], filesystem: FileSystem, is_ours: bool
+) -> dict[str, Outcome]:
+    try:
+        known = read_manifest(folder, filesystem)
+    except StaleIndexError:
+        if not is_ours:  # It may be another program's file of that name.
+            raise ConfigError(
+                f"{folder}/{MANIFEST_NAME} is not a valid manifest. "
+                "Choose another folder for --out, or pass --force to replace it."
+            ) from None
+        return {}
+    present, current = filesystem.names(folder) or set(), {}
+    for info in infos:
+        entry = known.get(name := split(info.path)[1])
+        is_unchanged = entry and (entry.bytes, entry.stamp) == (info.size, info.version)
+        if entry and is_unchanged and (entry.compression != "none" or f"{name}.idx" in present):
+            current[info.path] = Outcome(info, entry, was_current=True)
+    return current
+
+
+def _require_places(infos: list[FileInfo], out: str | None) -> None:
+    if out and is_url(out):
+        raise ConfigError(f"--out {shown(out)} is a URL. Name a local folder, then {_UPLOAD}.")
+    owners: dict[str, str] = {}
+    for info in infos:
+        if not out and is_url(info.path):
+            raise ConfigError(
+                f"{shown(info.path)} is a URL, and indexes are written only to local folders. "
+                f"Pass --out FOLDER, then {_UPLOAD}."
+            )
+        if out and (owner := owners.setdefault(split(info.path)[1], info.path)) != info.path:
+            raise ConfigError(
+                f"{shown(owner)} and {shown(info.path)} have the same name, so their indexes would "
+                "collide. Index each of their folders with an --out of its own."
+            )
+
+
+def _require_writable(folder: str) -> None:
+    try:
+        os.makedirs(folder, exist_ok=True)
+        cause = None if os.access(folder, os.W_OK | os.X_OK) else "Permission denied"
+    except OSError as error:
+        cause = error.strerror
+    if cause:
+        raise ConfigError(
+            f"{folder} cannot be written ({cause}). Pass --out FOLDER with a folder that you can "
+            "write to, and read with index=FOLDER."
+        )

@@ -1,0 +1,45 @@
+"""Reads ahead in remote files, where short runs of records would each cost a request."""
+
+from __future__ import annotations
+
+import threading
+from collections import OrderedDict
+
+from .info import FileInfo
+from .open_files import OpenFiles
+
+_BUDGET = 64 << 20
+_LARGEST = 8 << 20
+
+
+def share_of_budget(tracks: int) -> int:
+    """How much each of this many places may read ahead."""
+    return max(16 << 10, min(_LARGEST, _BUDGET // tracks))
+
+
+class ReadAhead:
+    """Thread-safe. A read that starts where an earlier one ended continues its track."""
+
+    def __init__(self, open_files: OpenFiles, tracks: int) -> None:
+        self._open_files, self._tracks = open_files, tracks
+        # By file and next offset: where the track began, and the bytes that lie ahead.
+        self._ahead: OrderedDict[tuple[str, int], tuple[int, memoryview]] = OrderedDict()
+        self._lock = threading.Lock()
+
+    def read(self, info: FileInfo, offset: int, size: int) -> bytes:
+        with self._lock:
+            origin, held = self._ahead.pop((info.path, offset), (offset, memoryview(b"")))
+        if len(held) >= size:
+            data, held = bytes(held[:size]), held[size:]
+        else:
+            # A track may end anywhere, so the bet grows only with what it has read so far.
+            bet = min(share_of_budget(self._tracks), (offset - origin) // 4)
+            missing = size - len(held)
+            fetched = self._open_files.read(info, offset + len(held), max(missing, bet))
+            data, held = bytes(held) + fetched[:missing], memoryview(fetched[missing:])
+        if offset + size < info.size:
+            with self._lock:
+                self._ahead[info.path, offset + size] = origin, held
+                if len(self._ahead) > 2 * self._tracks + 2:
+                    self._ahead.popitem(last=False)
+        return data

@@ -1,0 +1,1 @@
+"""The files that describe data: manifests, schemas, and those of TFDS."""

@@ -1,0 +1,85 @@
+"""Schema files, which record the shapes and dtypes that Example protos leave out."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterable, Mapping
+
+from ..._core.errors import FeatureError
+from ..._core.features import Feature
+from ..io.filesystem import FileSystem
+from ..io.names import SHARD_NAME, shown, split
+
+_FORMAT = "tfrecord-stream schema"
+_VERSION = 1
+
+
+def schema_path(data_path: str) -> str:
+    """data/train-00000-of-00008 -> data/train.schema.json, which the glob train-* does not meet."""
+    folder, name = split(data_path)
+    shard = SHARD_NAME.fullmatch(name)
+    return f"{folder}/{shard[1] if shard else name}.schema.json"
+
+
+def encode_schema(features: Mapping[str, Feature]) -> bytes:
+    described = {
+        name: {
+            "type": feature.type,
+            "shape": list(feature.shape),
+            "dtype": None if feature.dtype is None else str(feature.dtype),
+            "key": feature.key,
+            "sequence": feature.sequence,
+        }
+        for name, feature in features.items()
+    }
+    lines = ",\n".join(f"  {json.dumps(name)}: {json.dumps(d)}" for name, d in described.items())
+    return (
+        f'{{"format": "{_FORMAT}", "version": {_VERSION}, "features": {{\n{lines}\n}}}}\n'.encode()
+    )
+
+
+def find_schema(data_paths: Iterable[str], filesystem: FileSystem) -> dict[str, Feature] | None:
+    """The schema that all the files share, or None if none has one."""
+    listings: dict[str, set[str] | None] = {}
+    schemas: dict[str, dict[str, Feature] | None] = {}
+    for path in dict.fromkeys(map(schema_path, data_paths)):
+        folder, name = split(path)
+        if folder not in listings:
+            listings[folder] = filesystem.names(folder)
+        names = listings[folder]
+        schemas[path] = _read(path, filesystem) if names is None or name in names else None
+        if names is None and schemas[path] is None:
+            listings[folder] = set()  # Do not ask a web server once for each file.
+    (first_path, first), *others = schemas.items()
+    for path, schema in others:
+        if schema != first:
+            found, other = (first_path, path) if first else (path, first_path)
+            problem = "differs from it" if first and schema else "is missing"
+            raise FeatureError(
+                f"{shown(found)} describes some of the files, but {shown(other)} {problem}",
+                remedy="Pass features={...} to say how all of them are read",
+                path=shown(other),
+            )
+    return first
+
+
+def _read(path: str, filesystem: FileSystem) -> dict[str, Feature] | None:
+    text = filesystem.read_if_present(path)
+    if text is None:
+        return None
+    try:
+        document = json.loads(text)
+        if not isinstance(document, dict) or document.get("format") != _FORMAT:
+            return None  # Another tool's file.
+        if document["version"] != _VERSION:
+            raise FeatureError(
+                f"{shown(path)} has version {document['version']}, and this release reads version "
+                f"{_VERSION}. Upgrade tfrecord-stream."
+            )
+        return {name: Feature(**fields) for name, fields in document["features"].items()} or None
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
+        raise FeatureError(
+            f"{shown(path)} is not a valid schema ({type(error).__name__}: {error})",
+            remedy="Restore it, or pass features={...}",
+            path=shown(path),
+        ) from None

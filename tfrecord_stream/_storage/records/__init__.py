@@ -1,0 +1,1 @@
+"""The records of a whole dataset, by file and number."""

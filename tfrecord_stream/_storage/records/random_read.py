@@ -1,0 +1,95 @@
+"""Fetches records from anywhere in files that have offsets."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TypeVar
+
+import numpy as np
+
+from ..._codec import codec
+from ..._codec.frames import explain_span
+from ..._codec.interface import FRAME_OVERHEAD, HEADER_SIZE
+from ..._core.arrays import Ints, bounds_of, equal_runs, ints
+from ..._core.errors import Fault
+from ..framing.cursor import too_large
+from ..index.catalog import Catalog
+from ..io.info import FileInfo
+from ..io.open_files import OpenFiles
+from .refs import BUFFER, FILE, OFFSET, RECORD, SIZE, START, RecordRefs
+
+_T = TypeVar("_T")
+# Reading this much that is not needed costs less than another request.
+_LOCAL_GAP = 2 << 10
+_REMOTE_GAP = 256 << 10
+
+
+class RandomRead:
+    """The places of the records with these ids, sorted by file and offset. Nothing is read yet."""
+
+    def __init__(self, catalog: Catalog, open_files: OpenFiles, ids: Ints) -> None:
+        bounds = catalog.record_bounds
+        assert bounds is not None
+        self._open_files, self._is_remote = open_files, catalog.is_remote
+        self._order = np.argsort(ids)
+        self._files = files = bounds.searchsorted(ids[self._order], side="right") - 1
+        self._records = records = ids[self._order] - bounds[files]
+        starts, ends, owners = np.empty((3, len(ids)), dtype=np.int64)
+        self._starts, self._ends, self._owners = starts, ends, owners
+        self._infos: list[FileInfo] = []
+        self._faults: dict[tuple[int, int], Fault] = {}
+        for owner, (file, rows) in enumerate(equal_runs(files)):
+            offsets, wanted = catalog.offsets(file, open_files), records[rows]
+            starts[rows], ends[rows], owners[rows] = offsets[wanted], offsets[1:][wanted], owner
+            self._infos.append(catalog.info(file))
+            if known := catalog.faults(file):  # A damaged stretch may be huge, and is not read.
+                for row, record in enumerate(wanted.tolist(), rows.start):
+                    if record in known:
+                        self._faults[file, record], ends[row] = known[record], starts[row]
+        is_oversized = ends - starts - FRAME_OVERHEAD > catalog.max_record_bytes
+        for row in np.flatnonzero(is_oversized).tolist():
+            file, start, end = int(files[row]), int(starts[row]), int(ends[row])
+            fault = explain_oversized(catalog, open_files, file, start, end - start)
+            self._faults[file, int(records[row])], ends[row] = fault, start
+
+    def frames(self) -> RecordRefs:
+        """Reads them, neighbours in a file together."""
+        starts, ends, owners, order = self._starts, self._ends, self._owners, self._order
+        gap = _REMOTE_GAP if self._is_remote else _LOCAL_GAP
+        is_first = np.ones(len(order), dtype=bool)
+        is_first[1:] = (owners[1:] != owners[:-1]) | (starts[1:] - ends[:-1] > gap)
+        firsts = np.flatnonzero(is_first)
+        sizes = np.append(ends[firsts[1:] - 1], ends[-1:]) - starts[firsts]
+        places = bounds_of(sizes)
+        buffer = codec().allocate(int(places[-1]))
+        reads = np.stack([owners[firsts], starts[firsts], sizes, places[:-1]], axis=1)
+        self._open_files.read_into(buffer, self._infos, reads)
+
+        table = np.empty((len(order), 6), dtype=np.int64)
+        table[:, BUFFER] = 0
+        table[order, START] = starts + (places[:-1] - starts[firsts])[np.cumsum(is_first) - 1]
+        table[order, SIZE], table[order, FILE] = ends - starts, self._files
+        table[order, RECORD], table[order, OFFSET] = self._records, starts
+        return RecordRefs([buffer], table, self._faults)
+
+    def lend(self, read: Callable[[Ints], _T]) -> _T | None:
+        """Lets `read` fetch rows of (descriptor, offset, size) itself, if that is possible."""
+        if self._is_remote or self._faults:
+            return None
+
+        def with_numbers(numbers: list[int]) -> _T:
+            ranges = np.empty((len(self._order), 3), dtype=np.int64)
+            columns = [ints(numbers)[self._owners], self._starts, self._ends - self._starts]
+            ranges[self._order] = np.stack(columns, axis=1)
+            return read(ranges)
+
+        return self._open_files.lend(self._infos, with_numbers)
+
+
+def explain_oversized(
+    catalog: Catalog, open_files: OpenFiles, file: int, offset: int, size: int
+) -> Fault:
+    info = catalog.info(file)
+    start = open_files.read(info, offset, HEADER_SIZE)
+    fault = explain_span(start, size, ends_file=offset + size == info.size)
+    return fault or too_large(size, catalog.max_record_bytes)

@@ -1,0 +1,154 @@
+"""Fetches runs of consecutive records, by their offsets or from the start of a file."""
+
+from __future__ import annotations
+
+import threading
+from collections import OrderedDict
+from collections.abc import Iterator
+from itertools import pairwise
+
+import numpy as np
+
+from ..._codec import codec
+from ..._codec.interface import FRAME_OVERHEAD
+from ..._core.arrays import bounds_of, equal_runs, ints
+from ..._core.threads import map_parallel
+from ..framing.cursor import Block, Cursor
+from ..framing.recount import lost_in
+from ..index.catalog import Catalog
+from ..io.open_files import OpenFiles
+from ..io.readahead import ReadAhead
+from .random_read import explain_oversized
+from .refs import RecordRefs
+
+
+class Reader:
+    """Thread-safe. It belongs to one process: a forked child makes its own."""
+
+    def __init__(self, catalog: Catalog, tracks: int = 1) -> None:
+        """`tracks` is the number of places from which runs are read in turn."""
+        self.catalog = catalog
+        self.open_files = OpenFiles(catalog.filesystem)
+        self._tracks = tracks
+        self._read_ahead = ReadAhead(self.open_files, tracks) if catalog.is_remote else None
+        # The cursors that stopped inside a file, by file and next record.
+        self._parked: OrderedDict[int, list[Cursor]] = OrderedDict()
+        self._parked_count = 0
+        self._lock = threading.Lock()
+
+    def close(self) -> None:
+        self.open_files.close()
+
+    def runs(self, runs: list[tuple[int, int, int]], threads: int) -> RecordRefs:
+        """For each (file, first, count), exactly `count` consecutive records of a counted file."""
+        is_ready = not self.catalog.is_remote and all(
+            map(self.catalog.holds_offsets, [run[0] for run in runs])
+        )
+        found = map_parallel(lambda run: self._run(*run), runs, 1 if is_ready else threads)
+        blocks = [(run[0], block) for run, each in zip(runs, found, strict=True) for block in each]
+        unread = [n for n, (_, block) in enumerate(blocks) if not (block.fault or block.buffer)]
+        if not unread:
+            return RecordRefs.of_blocks(blocks)
+        # Local ranges go into one buffer, whose pages have been used before.
+        unread.sort(key=lambda n: blocks[n][0])
+        spans = ints([(blocks[n][0], blocks[n][1].offset, blocks[n][1].bounds[-1]) for n in unread])
+        files, owners = np.unique(spans[:, 0], return_inverse=True)
+        places = bounds_of(spans[:, 2])
+        buffer = codec().allocate(int(places[-1]))
+        reads = np.column_stack([owners, spans[:, 1:], places[:-1]])
+        self.open_files.read_into(
+            buffer, list(map(self.catalog.info, files.tolist())), reads, threads
+        )
+        frames = RecordRefs.of_blocks(blocks)
+        for n, (start, end) in zip(unread, pairwise(places.tolist()), strict=True):
+            frames.buffers[n] = buffer[start:end]
+        return frames
+
+    def _run(self, file: int, first: int, count: int) -> list[Block]:
+        if self.catalog.has_offsets[file]:
+            return self._run_by_offsets(file, first, count)
+        cursor = self._cursor(file, first)
+        blocks = list(cursor.blocks(count))
+        if missing := first + count - max(first, cursor.record):
+            if not (fault := cursor.last_fault):
+                raise self.catalog.miscounted(file, f"{cursor.record:,}")
+            fault = lost_in(fault)
+            nothing = np.zeros(missing + 1, dtype=np.int64)
+            blocks.append(Block(b"", nothing, first + count - missing, cursor.offset, fault))
+        if first + count < self.catalog.records(file):
+            self._park(file, cursor)
+        elif beyond := next(cursor.blocks(1), None):
+            if beyond.fault is None and cursor.last_fault is None:
+                raise self.catalog.miscounted(file, "more")
+            # Damage after the last record, as in a gzip trailer, has no position of its own.
+            last = blocks.pop()
+            blocks.append(last._replace(bounds=last.bounds[:-1]))
+            record, fault = first + count - 1, beyond.fault or cursor.last_fault
+            blocks.append(last._replace(bounds=last.bounds[-2:], record=record, fault=fault))
+        return blocks
+
+    def blocks(self, file: int, first: int, count: int, *, keep: bool = True) -> Iterator[Block]:
+        """Up to `count` records of a file whose count is unknown."""
+        cursor = self._cursor(file, first)
+        yield from cursor.blocks(count, keep=keep)
+        if cursor.record == first + count:
+            self._park(file, cursor)
+
+    def will_need(self, file: int, first: int, count: int) -> None:
+        offsets = self.catalog.offsets(file, self.open_files)
+        start, end = int(offsets[first]), int(offsets[first + count])
+        self.open_files.will_need(self.catalog.info(file), start, end - start)
+
+    def _run_by_offsets(self, file: int, first: int, count: int) -> list[Block]:
+        """The blocks of a local dataset come without their bytes, which `runs` reads together."""
+        bounds = self.catalog.offsets(file, self.open_files)[first : first + count + 1]
+        known, limit = self.catalog.faults(file), self.catalog.max_record_bytes
+        parts = [(0, slice(0, count))]
+        if known or bounds[-1] - bounds[0] > limit:
+            is_unread = np.diff(bounds) - FRAME_OVERHEAD > limit
+            is_unread[[n - first for n in known if first <= n < first + count]] = True
+            parts = list(equal_runs(is_unread.astype(np.int64)))
+        blocks = []
+        for is_faulty, rows in parts:
+            if not is_faulty:
+                part = bounds[rows.start : rows.stop + 1]
+                start, size = int(part[0]), int(part[-1] - part[0])
+                remote = self._read_ahead
+                buffer = remote.read(self.catalog.info(file), start, size) if remote else b""
+                blocks.append(Block(buffer, part - start, first + rows.start, start))
+                continue
+            for row in range(rows.start, rows.stop):
+                start, end = bounds[row : row + 2].tolist()
+                fault = known.get(first + row) or explain_oversized(
+                    self.catalog, self.open_files, file, start, end - start
+                )
+                blocks.append(Block(b"", ints([0, 0]), first + row, start, fault))
+        return blocks
+
+    def _cursor(self, file: int, record: int) -> Cursor:
+        """A cursor at `record`, or at the end of the file if that comes first."""
+        with self._lock:
+            parked = self._parked.get(file, [])
+            behind = [cursor for cursor in parked if cursor.record <= record]
+            cursor = max(behind, key=lambda each: each.record, default=None)
+            if cursor:
+                parked.remove(cursor)
+                self._parked_count -= 1
+                if not parked:
+                    del self._parked[file]
+        if cursor is None:
+            catalog = self.catalog
+            compression = catalog.compression(file, self.open_files)
+            limit = catalog.max_record_bytes
+            cursor = Cursor(self.open_files, catalog.info(file), compression, limit, self._tracks)
+        cursor.skip(record - cursor.record)
+        return cursor
+
+    def _park(self, file: int, cursor: Cursor) -> None:
+        with self._lock:
+            self._parked.setdefault(file, []).append(cursor)
+            self._parked.move_to_end(file)
+            self._parked_count += 1
+            # A track that ends inside a file leaves a cursor that is never asked for again.
+            while self._parked_count > 2 * self._tracks + 2:
+                self._parked_count -= len(self._parked.popitem(last=False)[1])

@@ -1,0 +1,87 @@
+"""References to frames in memory, which can be shuffled without moving a payload."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..._codec.interface import Buffer
+from ..._core.arrays import Ints, ints
+from ..._core.errors import Fault
+from ..framing.cursor import Block
+
+# The columns of a table. The codec reads the first three; the rest are for error messages.
+BUFFER, START, SIZE, FILE, RECORD, OFFSET = range(6)
+
+
+@dataclass(frozen=True)
+class RecordRefs:
+    buffers: list[Buffer]
+    table: Ints
+    # By (file, record), the damage that is known without looking. Such a row has the size 0.
+    faults: dict[tuple[int, int], Fault]
+
+    @classmethod
+    def of_blocks(cls, blocks: Iterable[tuple[int, Block]]) -> RecordRefs:
+        """The frames of each block, which comes with the number of its file."""
+        listed = list(blocks)
+        if not listed:
+            return cls([], np.empty((0, 6), dtype=np.int64), {})
+        counts = ints([block.records for _, block in listed])
+        firsts = np.cumsum(counts) - counts
+        starts = np.concatenate([block.bounds[:-1] for _, block in listed])
+        facts = ints([(n, 0, 0, file, b.record, b.offset) for n, (file, b) in enumerate(listed)])
+        facts[:, RECORD] -= firsts
+        table = np.repeat(facts, counts, axis=0)
+        table[:, START] = starts
+        table[:, SIZE] = np.concatenate([block.bounds[1:] for _, block in listed]) - starts
+        table[:, RECORD] += np.arange(len(table))
+        table[:, OFFSET] += starts
+        faults = {}
+        for first, (file, block) in zip(firsts.tolist(), listed, strict=True):
+            if block.fault:
+                rows = table[first : first + block.records]
+                rows[:, [START, SIZE]] = 0
+                faults.update({(file, record): block.fault for record in rows[:, RECORD].tolist()})
+        return cls([block.buffer for _, block in listed], table, faults)
+
+    @classmethod
+    def join(cls, parts: Sequence[RecordRefs]) -> RecordRefs:
+        if len(parts) == 1:
+            return parts[0]
+        buffers: list[Buffer] = []
+        tables = [np.empty((0, 6), dtype=np.int64)]
+        for part in parts:
+            tables.append(part.table.copy())
+            tables[-1][:, BUFFER] += len(buffers)
+            buffers += part.buffers
+        faults = {place: fault for part in parts for place, fault in part.faults.items()}
+        return cls(buffers, np.concatenate(tables), faults)
+
+    def __len__(self) -> int:
+        return len(self.table)
+
+    def frames(self) -> RecordRefs:
+        """Itself, where `RandomRead` would read."""
+        return self
+
+    def take(self, rows: Ints | slice) -> RecordRefs:
+        table = self.table[rows] if isinstance(rows, slice) else self.table.take(rows, axis=0)
+        return RecordRefs(self.buffers, table, self.faults)
+
+    def bytes_of(self, row: int) -> bytes:
+        buffer, start, size = self.table[row, :FILE].tolist()
+        return bytes(self.buffers[buffer][start : start + size])
+
+    def compacted(self) -> RecordRefs:
+        """A copy that keeps no other record's memory alive."""
+        table = self.table.copy()
+        table[:, BUFFER] = 0
+        table[:, START] = np.cumsum(table[:, SIZE]) - table[:, SIZE]
+        places = self.table[:, :FILE].tolist()
+        joined = b"".join(
+            [bytes(self.buffers[n][start : start + size]) for n, start, size in places]
+        )
+        return RecordRefs([joined], table, self.faults)

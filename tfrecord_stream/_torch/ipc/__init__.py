@@ -1,0 +1,1 @@
+"""What crosses between a process and its DataLoader workers."""

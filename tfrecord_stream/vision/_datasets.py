@@ -1,0 +1,133 @@
+"""The ImageNet pipeline: a stream, a decoder, and the two layouts that the files come in."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .._codec.inference import describe_keys
+from .._core.checks import whole_number
+from .._core.errors import Fault, FeatureError, RowFaults
+from .._core.features import Feature, select
+from .._pipeline.stage import RowStage
+from .._storage.discovery.listing import Files
+from .._storage.index.catalog import Catalog
+from .._storage.io.names import shown
+from .._storage.records.sample import sample_records
+from .._torch.stream import TFRecordStream
+from ._decoder import MAX_PIXELS, ImageDecoder
+
+
+class _Layout(NamedTuple):
+    image: str
+    label: str
+    label_offset: int
+
+
+_CLASSIC = _Layout("image/encoded", "image/class/label", -1)
+_TFDS = _Layout("image", "label", 0)
+
+
+def imagenet(
+    files: Files,
+    *,
+    train: bool,
+    batch_size: int,
+    size: int = 224,
+    resize: int | None = None,
+    label_offset: int | None = None,
+    num_classes: int | None = 1000,
+    max_pixels: int = MAX_PIXELS,
+    features: Mapping[str, Any] | None = None,
+    **stream_options: Any,
+) -> TFRecordStream:
+    """A stream of {"image": uint8 (B, 3, size, size), "label": int64 (B,)}.
+
+    Args:
+        files: As for `TFRecordStream`. Records hold "image/encoded" and "image/class/label", or
+            TFDS's "image" and "label".
+        train: Random crops and flips, and by default shuffling. Otherwise the centre, in order.
+        batch_size: Images in a batch, on each rank.
+        size: See `ImageDecoder`.
+        resize: See `ImageDecoder`.
+        label_offset: Added to each stored label. The default is -1 for "image/class/label", which
+            counts from 1, and 0 for "label".
+        num_classes: A label outside range(num_classes) is an error. None accepts any.
+        max_pixels: See `ImageDecoder`.
+        features: More features to read, as a dict of name to type or `Feature`.
+        stream_options: Passed to `TFRecordStream`. Transforms run after the decoder.
+    """
+    decoder = ImageDecoder(train=train, size=size, resize=resize, max_pixels=max_pixels)
+    if num_classes is not None:
+        num_classes = whole_number("num_classes", num_classes, 1)
+    if features is not None and (
+        not isinstance(features, Mapping) or {"image", "label"} & features.keys()
+    ):
+        raise ValueError(
+            f'features is {features!r}. Pass a dict of the features to read besides "image" and '
+            '"label", each with its type.'
+        )
+    stream_options.setdefault("shuffle", train)
+    batch_size = whole_number("batch_size", batch_size, 1)
+    # The real features are set afterwards, so that the files are listed and counted only once.
+    stream = TFRecordStream(files, {"image": "byte"}, batch_size=batch_size, **stream_options)
+    parts = stream._parts
+    layout = _recognise(parts.plan.catalog)
+    own = {"image": Feature("byte", key=layout.image), "label": Feature("int", key=layout.label)}
+    parts.plan.selection = select({**own, **(features or {})})
+    offset = layout.label_offset if label_offset is None else operator.index(label_offset)
+    users = [parts.stage] if parts.stage else []
+    parts.stage = _Chain([_Labels(offset, num_classes), decoder, *users])
+    return stream
+
+
+def _recognise(catalog: Catalog) -> _Layout:
+    samples = [features.keys() for features, _ in sample_records(catalog, records_per_file=4)]
+    for layout in (_CLASSIC, _TFDS):
+        if any({layout.image, layout.label} <= keys for keys in samples):
+            return layout
+    if not samples:  # The files are empty or damaged, and the stream knows what to say of that.
+        return _CLASSIC
+    raise FeatureError(
+        f"{shown(catalog.info(0).path)}: imagenet expected {_CLASSIC.image!r} with "
+        f"{_CLASSIC.label!r}, or {_TFDS.image!r} with {_TFDS.label!r}, but the first record has "
+        f"{describe_keys(list(samples[0]))}. For other names, give a TFRecordStream its features "
+        "and batch_transform=ImageDecoder(name, train=...)."
+    )
+
+
+class _Labels(RowStage):
+    def __init__(self, offset: int, classes: int | None) -> None:
+        self._offset, self._classes = offset, classes
+
+    def _run_rows(self, batch: dict[str, Any], keys: NDArray[np.uint64]) -> dict[str, Any]:
+        stored = batch["label"]
+        labels = stored + self._offset
+        if self._classes and len(rows := np.flatnonzero((labels < 0) | (labels >= self._classes))):
+            raise RowFaults({row: self._fault(int(stored[row])) for row in rows.tolist()})
+        return {**batch, "label": labels}
+
+    def _fault(self, stored: int) -> Fault:
+        return Fault(
+            FeatureError,
+            f"the stored label {stored} becomes {stored + self._offset} with "
+            f"label_offset={self._offset}, which is out of range for num_classes={self._classes}",
+            "Pass label_offset=0 if the files count classes from 0, label_offset=-1 if from 1, or "
+            "another num_classes",
+            # Skipping would drop one class and train on all the others under wrong labels.
+            skippable=False,
+        )
+
+
+class _Chain(RowStage):
+    def __init__(self, stages: list[RowStage]) -> None:
+        self._stages = stages
+
+    def _run_rows(self, batch: dict[str, Any], keys: NDArray[np.uint64]) -> dict[str, Any]:
+        for stage in self._stages:
+            batch = stage._run_rows(batch, keys)
+        return batch
