@@ -5,6 +5,7 @@ from __future__ import annotations
 import importlib
 from typing import TYPE_CHECKING
 
+from . import _old_modules
 from ._codec import backend
 from ._core.errors import (
     ConfigError,
@@ -17,9 +18,10 @@ from ._core.features import VALID, Feature
 from ._core.ragged import Ragged
 
 if TYPE_CHECKING:
+    from ._torch.dataset import Stream
     from ._torch.indexed import IndexedDataset
     from ._torch.loader import StreamLoader
-    from ._torch.stream import TFRecordStream
+    from ._torch.record_stream import TFRecordStream
     from ._torch.tfds import tfds
     from ._writing.shards import ShardWriter
     from ._writing.writer import TFRecordWriter
@@ -35,6 +37,7 @@ __all__ = [
     "Ragged",
     "ShardWriter",
     "StaleIndexError",
+    "Stream",
     "StreamLoader",
     "TFRecordError",
     "TFRecordStream",
@@ -47,11 +50,20 @@ __all__ = [
 _LAZY = {
     "IndexedDataset": "._torch.indexed",
     "StreamLoader": "._torch.loader",
-    "TFRecordStream": "._torch.stream",
+    "Stream": "._torch.dataset",
+    "TFRecordStream": "._torch.record_stream",
     "tfds": "._torch.tfds",
     "ShardWriter": "._writing.shards",
     "TFRecordWriter": "._writing.writer",
+    # Only for pickles, which must name a place that never moves.
+    "StreamIterator": "._torch.stream_iterator",
+    "StreamParts": "._torch.parts",
+    "StringList": "._core.ragged",
+    "VariableArray": "._core.ragged",
+    "VariableList": "._core.ragged",
 }
+
+_old_modules.install()
 
 if not TYPE_CHECKING:
 

@@ -263,7 +263,6 @@ def test_streams_chain(tmp_path):
         ({"shuffle_buffer": 10}, "only to shuffle=True"),
         ({"shuffle": "global", "count": False}, "needs the offset of every record"),
         ({"steps_per_epoch": 5}, 'stop="never"'),
-        ({"last_batch": "pad"}, "needs batches"),
         ({"batch_transform": print}, "needs batches"),
         ({"transform": 3}, "must be callable"),
         ({"rank": 1}, "together"),
@@ -276,6 +275,12 @@ def test_streams_chain(tmp_path):
 def test_no_argument_is_silently_ignored(tmp_path, options, message):
     with pytest.raises((TypeError, ValueError), match=message):
         tfs.TFRecordStream(shards(tmp_path, [1]), **{"features": ID, **options})
+
+
+@pytest.mark.parametrize("use", [iter, len, tfs.StreamLoader])
+def test_padding_is_refused_once_no_step_can_bring_batches(tmp_path, use):
+    with pytest.raises(ValueError, match="needs batches"):
+        use(tfs.TFRecordStream(shards(tmp_path, [1]), ID, last_batch="pad"))
 
 
 def test_a_global_shuffle_refuses_compressed_files(tmp_path):

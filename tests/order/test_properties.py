@@ -48,7 +48,7 @@ class Case:
                 found += lane.window(len(found) // self.layout.window).ids().tolist()
             return found[:most]
         order = UncountedOrder(self.layout, self.sources, ints(self.counts) * 50)
-        lane = order.lane(number, lambda source: None)
+        lane = order.lane(number)
         while len(found) < most:
             read = []
 
@@ -61,7 +61,7 @@ class Case:
                     lengths.append(len(there))
                 return lengths
 
-            window = lane.advance(reader)
+            window = lane.advance(reader, lambda source: None)
             found += ints(read)[window].tolist()
             if len(window) < self.layout.window:
                 break

@@ -1,6 +1,5 @@
 """The layers below the datasets. scripts/check-installs runs this where torch is not installed."""
 
-import contextlib
 import json
 import subprocess
 import sys
@@ -9,34 +8,18 @@ import numpy as np
 import pytest
 
 import tfrecord_stream as tfs
-from tfrecord_stream._pipeline.checkpoint import Checkpoint, StateFormat
-from tfrecord_stream._pipeline.decoding import make_decoder
-from tfrecord_stream._pipeline.engine import Engine, ReaderId
-from tfrecord_stream._pipeline.options import Options, open_catalog
-from tfrecord_stream._pipeline.plan import Plan
+from tfrecord_stream._pipeline.build import build
+from tfrecord_stream._pipeline.executor import run
+from tfrecord_stream._pipeline.source import Source
+from tfrecord_stream._pipeline.steps.batch import Batch
 
 from .stored import STATES, STORED, arguments
 
 
-def read(files, state=None, count="auto", **given):
-    """Batches of NumPy values, from the engine alone."""
-    unset = dict.fromkeys(["shuffle_buffer", "steps_per_epoch", "lanes", "threads"])
-    defaults = {
-        "seed": 0,
-        "stop": "all",
-        "last_batch": "smaller",
-        "on_error": "raise",
-        "max_errors": 0,
-    }
-    options = Options(**{**unset, **defaults, **given})
-    catalog, sources = open_catalog(files, count, None, "auto", None, 1 << 20)
-    plan = Plan(catalog, sources, None, options, needs_types=True)
-    start = StateFormat(plan).decode(state, 1) if state else Checkpoint.at_epoch(plan, 0, 1, 0)
-    decode = make_decoder(plan.selection, catalog)
-    with contextlib.closing(
-        Engine(plan, start, ReaderId(0, 1, 0, 1), decode, None, False)
-    ) as engine:
-        return [item.data for item in engine.items(0) if item.data]
+def read(files, state=None, *, batch_size, **options):
+    """Batches of NumPy values, from the pipeline alone."""
+    pipeline = build(Source.open(files, **options).reading(None), [Batch(batch_size)])
+    return list(run(pipeline, pipeline.load(state, 1) if state else pipeline.start(0, 1, 0)))
 
 
 @pytest.mark.parametrize("name", STATES)

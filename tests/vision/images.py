@@ -40,7 +40,7 @@ def keys(count, first=0):
 
 def run(decoder, images, first_key=0):
     """The decoder's output as (B, H, W, 3)."""
-    batch = decoder._run_rows({"image": list(images)}, keys(len(images), first_key))
+    batch = decoder.__map_rows__({"image": list(images)}, keys(len(images), first_key))
     return batch["image"].transpose(0, 2, 3, 1)
 
 

@@ -5,7 +5,9 @@ from __future__ import annotations
 import math
 import numbers
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, TypeAlias
+
+Names: TypeAlias = str | Iterable[str]
 
 
 def whole_number(name: str, value: Any, least: int) -> int:
@@ -20,6 +22,13 @@ def one_of(name: str, value: Any, *choices: Any) -> Any:
     if value not in choices:
         raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}.")
     return choices[choices.index(value)]
+
+
+def names_in(name: str, value: Any) -> tuple[str, ...]:
+    names = tuple(value) if isinstance(value, Iterable) and not isinstance(value, str) else (value,)
+    if not all(isinstance(each, str) for each in names):
+        raise TypeError(f"{name} must be the name of a feature or a list of names, not {value!r}.")
+    return tuple(dict.fromkeys(names))
 
 
 def checked_weights(named: Iterable[tuple[object, Any]], noun: str = "weight") -> list[float]:

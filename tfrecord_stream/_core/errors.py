@@ -14,6 +14,7 @@ class Remedy(enum.Enum):
     SKIP = 'pass on_error="skip"'
     DETECT_COMPRESSION = 'Leave compression="auto" to detect it for each file'
     READ_RAW = 'Pass features="raw" and parse the bytes with the message type that wrote them'
+    MAKE_FINITE = 'leave out stop="never"'
     RAISE_SIZE_LIMIT = "If that size is right, raise max_record_bytes"
 
 
@@ -95,11 +96,18 @@ def problem_of(error: TFRecordError) -> str:
 
 
 def with_remedy(
-    error: TFRecordError, remedy: Remedies, kind: type[TFRecordError] | None = None
+    error: TFRecordError,
+    remedy: Remedies,
+    kind: type[TFRecordError] | None = None,
+    problem: str | None = None,
 ) -> TFRecordError:
-    """The same problem and place, for a caller that knows a better remedy."""
+    """An error at the same place, for a caller that knows a better remedy."""
     return (kind or type(error))(
-        error._problem, remedy=remedy, path=error.path, record=error.record, offset=error.offset
+        problem or error._problem,
+        remedy=remedy,
+        path=error.path,
+        record=error.record,
+        offset=error.offset,
     )
 
 

@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
+
+from .arrays import Ints, bounds_of, ints, ranges
+from .checks import whole_number
 
 
 class Ragged:
@@ -21,14 +24,39 @@ class Ragged:
         self.values = values
         self.offsets = offsets
 
+    @classmethod
+    def from_rows(cls, rows: Iterable[Any]) -> Ragged:
+        """From tensors, arrays, lists of numbers, or lists of byte strings."""
+        import torch  # Only users' functions call this, and they work on tensors.
+
+        listed = list(rows)
+        if listed and all(isinstance(row, torch.Tensor) for row in listed):
+            return cls(torch.cat(listed), torch.from_numpy(bounds_of(list(map(len, listed)))))
+        return convert(join_rows([as_variable(row, 1) for row in listed]), torch.from_numpy)
+
     @property
     def lengths(self) -> Any:
         return self.offsets[1:] - self.offsets[:-1]
 
-    def to_padded(self, fill: Any = 0) -> Any:
-        """A tensor in which every row is filled up to the longest; for bytes, a list of lists."""
+    def truncate(self, n: int) -> Ragged:
+        """The first `n` values of each row."""
+        offsets = _on_host(self.offsets)
+        return self._gather(offsets[:-1], np.minimum(np.diff(offsets), whole_number("n", n, 0)))
+
+    def to_padded(self, fill: Any = 0, length: int | None = None) -> Any:
+        """A tensor in which every row is filled up to `length`, or else to the longest.
+
+        Byte strings give a list of lists.
+        """
         values = self.values.to_padded(fill) if isinstance(self.values, Ragged) else self.values
         longest = int(self.lengths.max()) if len(self) else 0
+        if length is not None:
+            if whole_number("length", length, 0) < longest:
+                raise ValueError(
+                    f"A row has {longest:,} values, and length is {length:,}. Pass a larger "
+                    f"length, or call truncate({length}) first."
+                )
+            longest = int(length)
         if isinstance(values, list):
             blank = b"" if fill == 0 else fill
             for size in _inner_sizes(values):
@@ -40,9 +68,8 @@ class Ragged:
             padded, columns = np.full(shape, fill, values.dtype), np.arange(longest)
         elif str(values.dtype) in ("torch.uint16", "torch.uint32", "torch.uint64"):
             # torch cannot assign to a part of such a tensor.
-            return (
-                Ragged(values.to(self.offsets.dtype), self.offsets).to_padded(fill).to(values.dtype)
-            )
+            signed = Ragged(values.to(self.offsets.dtype), self.offsets)
+            return signed.to_padded(fill, length).to(values.dtype)
         else:
             padded = values.new_full(shape, fill)
             columns = self.offsets.new_ones(longest).cumsum(0) - 1
@@ -58,7 +85,7 @@ class Ragged:
 
     def pin_memory(self) -> Ragged:
         """A copy in pinned memory. DataLoader calls this."""
-        return self._map(lambda tensor: tensor.pin_memory())
+        return convert(self, lambda tensor: tensor.pin_memory())
 
     def __len__(self) -> int:
         return len(self.offsets) - 1
@@ -66,31 +93,56 @@ class Ragged:
     def __iter__(self) -> Iterator[Any]:
         return (self[row] for row in range(len(self)))
 
-    def __getitem__(self, index: int | slice) -> Any:
+    def __getitem__(self, index: Any) -> Any:
+        """A number gives that row. A slice, a mask or a list of numbers gives a Ragged."""
         if not isinstance(index, slice):
+            if isinstance(index, list) or getattr(index, "ndim", 0) > 0:
+                return self._choose(_on_host(index))
             row = range(len(self))[operator.index(index)]
             return self.values[int(self.offsets[row]) : int(self.offsets[row + 1])]
         rows = range(len(self))[index]
         if rows.step != 1:
-            raise ValueError("A Ragged can be sliced only in steps of 1. Use to_padded() first.")
+            return self._choose(ints(rows))
         offsets = self.offsets[rows.start : rows.start + len(rows) + 1]
         return Ragged(self.values[int(offsets[0]) : int(offsets[-1])], offsets - offsets[0])
 
     def __repr__(self) -> str:
         return f"Ragged(values={self.values!r}, offsets={self.offsets!r})"
 
-    def _map(self, convert: Callable[[Any], Any]) -> Ragged:
-        values = self.values
-        if isinstance(values, Ragged):
-            values = values._map(convert)
-        elif not isinstance(values, list):
-            values = convert(values)
-        return Ragged(values, convert(self.offsets))
+    def _choose(self, index: Any) -> Ragged:
+        if index.ndim != 1 or (len(index) and index.dtype.kind not in "biu"):
+            raise IndexError(
+                f"Rows cannot be chosen with {index.dtype} values of the shape {index.shape}. "
+                "Pass a mask or a list of row numbers, with one axis."
+            )
+        if index.dtype == bool and len(index) != len(self):
+            raise IndexError(f"The mask has {len(index):,} values, for {len(self):,} rows.")
+        offsets, rows = _on_host(self.offsets), index if len(index) else ints([])
+        return self._gather(offsets[:-1][rows], np.diff(offsets)[rows])
+
+    def _gather(self, starts: Ints, lengths: Ints) -> Ragged:
+        values, chosen, bounds = self.values, ranges(starts, lengths), bounds_of(lengths)
+        values = (
+            [values[n] for n in chosen.tolist()] if isinstance(values, list) else values[chosen]
+        )
+        is_numpy = isinstance(self.offsets, np.ndarray)
+        return Ragged(values, bounds if is_numpy else self.offsets.new_tensor(bounds))
+
+
+def convert(ragged: Ragged, function: Callable[[Any], Any]) -> Ragged:
+    """Applies a function to each array or tensor in it."""
+    values = ragged.values
+    if isinstance(values, Ragged):
+        values = convert(values, function)
+    elif not isinstance(values, list):
+        values = function(values)
+    return Ragged(values, function(ragged.offsets))
 
 
 class VariableArray(np.ndarray[Any, Any]):
     """One record's variable-length values. The type tells collation to make a Ragged."""
 
+    __module__ = "tfrecord_stream"
     # How many leading dimensions are ragged in a batch.
     depth = 1
 
@@ -112,12 +164,75 @@ class VariableArray(np.ndarray[Any, Any]):
 class VariableList(list[Any]):
     """Like VariableArray, for byte strings and for steps of different lengths."""
 
+    __module__ = "tfrecord_stream"
     # An empty step, which shows the type of the steps even where there are none.
     blank: Any = None
 
 
 class StringList(list[Any]):
     """One record's byte strings in a fixed shape. The type keeps them from being transposed."""
+
+    __module__ = "tfrecord_stream"
+
+
+def depth_of(value: Any) -> int:
+    """How many levels of a record's value are ragged in a batch."""
+    if isinstance(value, VariableArray):
+        return value.depth
+    if isinstance(value, VariableList):
+        return 1 + depth_of(value[0] if value else value.blank)
+    return 0
+
+
+def as_variable(value: Any, depth: int) -> Any:
+    """One record's value, marked so that `depth` levels of it are ragged in a batch."""
+    if isinstance(value, list | tuple):
+        if depth > 1:
+            steps = VariableList(as_variable(each, depth - 1) for each in value)
+            steps.blank = getattr(value, "blank", None)
+            return steps
+        if isinstance(value, VariableList) or _holds_strings(value):
+            return VariableList(value)
+        value = value or ints([])
+    array = np.asarray(value)
+    if not array.ndim or array.dtype.kind not in "biufc":
+        raise TypeError(f"is {_summary(array, value)}, not a list or array of numbers or bytes")
+    marked = array.view(VariableArray)
+    marked.depth = min(depth, array.ndim)
+    return marked
+
+
+def join_rows(rows: Sequence[Any], depth: int | None = None) -> Ragged:
+    """Records' marked values as one Ragged of NumPy arrays."""
+    offsets = bounds_of([len(row) for row in rows])
+    # An empty row may not know its type.
+    filled = [row for row in rows if len(row)] or rows[:1] or [ints([])]
+    depth = depth or getattr(filled[0], "depth", 1)
+    if depth == 1 and isinstance(filled[0], np.ndarray):
+        return Ragged(np.concatenate([np.asarray(row) for row in filled]), offsets)
+    inner = [
+        each for row in filled for each in (np.asarray(row) if isinstance(row, np.ndarray) else row)
+    ]
+    if not inner and (blank := getattr(filled[0], "blank", None)) is not None:
+        return Ragged(join_rows([blank])[:0], offsets)
+    if depth > 1:
+        return Ragged(join_rows(inner, depth - 1), offsets)
+    is_nested = bool(inner) and isinstance(inner[0], VariableArray | VariableList)
+    return Ragged(join_rows(inner) if is_nested else inner, offsets)
+
+
+def _holds_strings(value: Any) -> bool:
+    while isinstance(value, list | tuple) and value:
+        value = value[0]
+    return isinstance(value, bytes | str)
+
+
+def _summary(array: Any, value: Any) -> str:
+    return f"an array of {array.dtype}" if array.ndim else f"a single {type(value).__name__}"
+
+
+def _on_host(values: Any) -> Any:
+    return np.asarray(values.cpu() if hasattr(values, "cpu") else values)
 
 
 def _inner_sizes(values: list[Any]) -> list[int]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import threading
 import time
 import traceback
@@ -28,6 +29,7 @@ class Pool:
         self._size = size
         self._tasks: SimpleQueue[tuple[Callable[[], Any], Future[Any]] | None] = SimpleQueue()
         self._threads: list[threading.Thread] = []
+        self._submitted = itertools.count()
         self._is_stopped = False
 
     @property
@@ -35,17 +37,18 @@ class Pool:
         return self._size > 0
 
     def submit(self, task: Callable[[], _T]) -> Future[_T]:
-        """Only one thread at a time may submit."""
         future: Future[_T] = Future()
         if not self._size:
             self._run(task, future)
             if isinstance(error := future.exception(), KeyboardInterrupt | SystemExit):
                 raise error  # Nobody may ever ask for the result.
             return future
-        self._tasks.put((task, future))
-        if self._is_stopped:  # The threads may be gone, so nothing must wait for this task.
+        held = [task]
+        self._tasks.put((lambda: held.pop()(), future))
+        if self._is_stopped:  # The threads may be gone, so nothing must wait for it or keep it.
+            held.clear()
             raise CancelledError
-        if len(self._threads) < self._size:
+        if next(self._submitted) < self._size:
             thread = threading.Thread(target=self._serve, name="tfrecord_stream", daemon=True)
             thread.start()
             self._threads.append(thread)

@@ -13,6 +13,7 @@ import numpy as np
 
 from .._core.arrays import Ints, bounds_of, groups, ints, ranges
 from .keyed import Use, draws, permutation, permute
+from .protocol import Files, Run
 from .sampler import ENDLESS, Sampler, arrange
 from .spec import OrderSpec, Sources, Stop
 
@@ -41,13 +42,25 @@ def records_in_pass(sources: Sources, record_bounds: Ints, stop: Stop) -> list[i
 
 
 class CountedOrder:
-    def __init__(self, layout: OrderSpec, sources: Sources, record_bounds: Ints) -> None:
-        self.layout, self.sources, self.record_bounds = layout, sources, record_bounds
-        self.sizes = records_in_pass(sources, record_bounds, layout.stop)
+    def __init__(
+        self, spec: OrderSpec, sources: Sources, record_bounds: Ints, has_offsets: bool = False
+    ) -> None:
+        self.spec, self.sources, self.record_bounds = spec, sources, record_bounds
+        self.sizes = records_in_pass(sources, record_bounds, spec.stop)
+        self.records: int | None = sum(self.sizes)
+        self.has_offsets = has_offsets
         self._lines: dict[int, _Line] = {}
 
     def lane(self, lane: int) -> CountedLane:
         return CountedLane(self, lane)
+
+    def lane_length(self, lane: int) -> int:
+        return min(sum(self.shares(lane)[1]), ENDLESS)
+
+    def runs(self, window: Window) -> list[Run]:
+        files = self.record_bounds.searchsorted(window.firsts, side="right") - 1
+        firsts = window.firsts - self.record_bounds[files]
+        return list(zip(files.tolist(), firsts.tolist(), window.counts.tolist(), strict=True))
 
     def line(self, source: int, cycle: int) -> _Line:
         line = self._lines.get(source)
@@ -61,8 +74,8 @@ class CountedOrder:
         A finite lane is as long as the runs that are dealt from it, and takes that part of every
         source. Halving the lanes again and again keeps each rounding error under a few records.
         """
-        lanes, run = self.layout.lanes, self.layout.run
-        if self.layout.stop == "never":
+        lanes, run = self.spec.lanes, self.spec.run
+        if self.spec.stop == "never":
             starts = [size * lane // lanes for size in self.sizes]
             return starts, [ENDLESS if size else 0 for size in self.sizes]
         rounds, rest = divmod(sum(self.sizes), lanes * run)
@@ -87,26 +100,50 @@ class CountedLane:
     """One logical stream. Not thread-safe."""
 
     def __init__(self, order: CountedOrder, lane: int) -> None:
-        self._order, self._layout, self._lane = order, order.layout, lane
+        self._order, self._spec, self._lane = order, order.spec, lane
         self._starts, self._sizes = order.shares(lane)
         self.length = min(sum(self._sizes), ENDLESS)
-        key = order.layout.key(Use.SAMPLER, lane)
+        key = order.spec.key(Use.SAMPLER, lane)
         self._sampler = Sampler(order.sources.periods, self._sizes, key)
 
     @property
     def is_direct(self) -> bool:
         """Whether `direct_ids` applies: one source, and no shuffling by windows."""
-        return len(self._sizes) == 1 and self._layout.shuffle is not True
+        return len(self._sizes) == 1 and self._spec.shuffle is not True
 
     def direct_ids(self, places: Ints) -> Ints:
         return self._ids(0, places)
 
+    def read_window(self, number: int, files: Files) -> Ints:
+        window = self.window(number)
+        if self._spec.shuffle == "global":
+            files.read_ids(window.firsts)
+            return window.order
+        runs = self._order.runs(window)
+        # A small source that cycles asks for the same runs again and again.
+        distinct = {run: index for index, run in enumerate(dict.fromkeys(runs))}
+        files.read_runs(list(distinct))
+        if len(distinct) == len(runs):
+            return window.order
+        starts = bounds_of([count for _, _, count in distinct])[[distinct[run] for run in runs]]
+        return ranges(starts, window.counts)[window.order]
+
+    def bookmark(self) -> None:
+        """Any window can be found directly."""
+
+    def jump(self, number: int, bookmark: object) -> None:
+        pass
+
+    def laps(self) -> int:
+        pairs = zip(self._sampler.taken.tolist(), self._order.sizes, strict=True)
+        return min((int(taken // size) for taken, size in pairs if size), default=0)
+
     def window(self, number: int) -> Window:
-        layout, sampler = self._layout, self._sampler
-        sampler.seek(min(number * layout.window, self.length))
+        spec, sampler = self._spec, self._sampler
+        sampler.seek(min(number * spec.window, self.length))
         before = sampler.taken.tolist()
-        sources = sampler.draw(layout.window)
-        if layout.shuffle == "global":
+        sources = sampler.draw(spec.window)
+        if spec.shuffle == "global":
             ids = np.empty_like(sources)
             for source, places in groups(sources):
                 ids[places] = self._ids(source, before[source] + np.arange(len(places)))
@@ -119,32 +156,32 @@ class CountedLane:
                     firsts.append(first)
                     counts.append(count)
                     run_groups.append(group)
-        key = layout.key(Use.WINDOW, self._lane, number) if layout.shuffle else None
+        key = spec.key(Use.WINDOW, self._lane, number) if spec.shuffle else None
         return Window(ints(firsts), ints(counts), arrange(sources, run_groups, counts, key))
 
     def _ids(self, source: int, indices: Ints) -> Ints:
         """The ids of the lane's records of a source, in file order or permuted globally."""
-        order, layout = self._order, self._layout
+        order, spec = self._order, self._spec
         files = order.sources.files(source)
         first = int(order.record_bounds[files.start])
         size = int(order.record_bounds[files.stop]) - first
         laps, offsets = divmod(self._starts[source] + indices, size)
-        if not layout.shuffle:
+        if not spec.shuffle:
             return first + offsets
         cycles = np.zeros_like(offsets)
-        if layout.stop == "never":
-            cycles = laps * layout.lanes + ((offsets + 1) * layout.lanes - 1) // size - self._lane
-        return first + permute(draws(layout.key(Use.GLOBAL, source), cycles), offsets, size)
+        if spec.stop == "never":
+            cycles = laps * spec.lanes + ((offsets + 1) * spec.lanes - 1) // size - self._lane
+        return first + permute(draws(spec.key(Use.GLOBAL, source), cycles), offsets, size)
 
     def _cycles(self, source: int, begin: int, end: int) -> Iterator[Iterator[tuple[int, int]]]:
         """For each cycle that the lane's records `begin` to `end` of a source touch, their runs."""
         start = self._starts[source]
-        if self._layout.stop != "never":
+        if self._spec.stop != "never":
             if begin < end:
                 yield self._runs(source, 0, start, self._sizes[source], begin, end)
             return
         # In its cycle c the lane reads share (lane + c) mod lanes, so it walks round the source.
-        size, lanes = self._order.sizes[source], self._layout.lanes
+        size, lanes = self._order.sizes[source], self._spec.lanes
         at, stop = start + begin, start + end
         while at < stop:
             share = ((at + 1) * lanes - 1) // size
@@ -160,7 +197,7 @@ class CountedLane:
     ) -> Iterator[tuple[int, int]]:
         """Records `begin` to `end` of a share, whose tracks advance in proportion to their size."""
         line = self._order.line(source, cycle)
-        tracks = self._order.sources.tracks(source, self._layout)
+        tracks = self._order.sources.tracks(source, self._spec)
         for low, high in pairwise(line.cut(start, size, tracks)):
             first, last = begin * (high - low) // size, end * (high - low) // size
             yield from line.runs(low + first, low + last)
@@ -171,19 +208,19 @@ class _Line:
     """A source's records laid end to end, with the files in the order of one cycle."""
 
     def __init__(self, order: CountedOrder, source: int, cycle: int) -> None:
-        layout, files = order.layout, order.sources.files(source)
+        spec, files = order.spec, order.sources.files(source)
         bounds = order.record_bounds[files.start : files.stop + 1]
         self.cycle = cycle
         self._firsts, counts = bounds[:-1], bounds[1:] - bounds[:-1]
-        if layout.shuffle and len(counts) > 1:
-            shuffled = permutation(layout.key(Use.FILES, source, cycle), len(counts))
+        if spec.shuffle and len(counts) > 1:
+            shuffled = permutation(spec.key(Use.FILES, source, cycle), len(counts))
             self._firsts, counts = self._firsts[shuffled], counts[shuffled]
         self._bounds = bounds_of(counts)
         self._size = int(self._bounds[-1])
-        self._can_seek = layout.mode == "offsets"
+        self._can_seek = spec.mode == "offsets"
         # Starting anywhere moves the cuts in each epoch, even within a single file.
-        rotates = layout.shuffle and self._can_seek
-        self._rotation = layout.key(Use.ROTATION, source, cycle) % self._size if rotates else 0
+        rotates = spec.shuffle and self._can_seek
+        self._rotation = spec.key(Use.ROTATION, source, cycle) % self._size if rotates else 0
 
     def cut(self, start: int, size: int, tracks: int) -> list[int]:
         """The edges of up to `tracks` pieces of a share."""

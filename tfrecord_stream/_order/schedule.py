@@ -24,7 +24,7 @@ class BatchSchedule:
         last_batch: LastBatch,
         steps: int | None = None,
     ) -> None:
-        self._start, self._end, self._size, self._ranks = start, end, size, ranks
+        self._start, self._end, self._size, self.ranks = start, end, size, ranks
         self.steps = steps
         self.repeats = 0
         # The records in each step after the full ones.
@@ -45,17 +45,17 @@ class BatchSchedule:
     def position(self, step: int) -> int:
         """Where `step` begins: everything before it has been dealt."""
         full = step if self.steps is None else min(step, self.steps - len(self._tail))
-        return self._start + full * self._size * self._ranks + sum(self._tail[: step - full])
+        return self._start + full * self._size * self.ranks + sum(self._tail[: step - full])
 
     def batches(self, steps: Ints, rank: int) -> tuple[Ints, Ints]:
         """The first position and the size of the rank's batch in each step.
 
         A size is 0 only under "pad".
         """
-        firsts = self._start + (steps * self._ranks + rank) * self._size
+        firsts = self._start + (steps * self.ranks + rank) * self._size
         sizes = np.full_like(firsts, self._size)
         for step, records in enumerate(self._tail, (self.steps or 0) - len(self._tail)):
-            each, extra = divmod(records, self._ranks)
+            each, extra = divmod(records, self.ranks)
             first, size = (
                 self.position(step) + each * rank + min(rank, extra),
                 each + (rank < extra),

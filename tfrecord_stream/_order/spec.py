@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from fractions import Fraction
@@ -52,7 +53,7 @@ class OrderSpec:
 class Sources:
     """Weighted groups of files. Source s owns the files from file_bounds[s] to the next bound."""
 
-    def __init__(self, weights: Sequence[float], file_bounds: Ints) -> None:
+    def __init__(self, weights: Sequence[float | Fraction], file_bounds: Ints) -> None:
         heaviest = Fraction(max(weights))
         self.file_bounds = file_bounds
         # A source offers one record in each period, so a period is a quantised 1 / weight.
@@ -60,7 +61,14 @@ class Sources:
             min(round(_SHORTEST_PERIOD * heaviest / Fraction(weight)), _LONGEST_PERIOD)
             for weight in weights
         ]
-        self._rate = sum(_LONGEST_PERIOD // period for period in self.periods)
+
+    @classmethod
+    def of_periods(cls, periods: Sequence[int], file_bounds: Ints) -> Sources:
+        return cls([Fraction(1, period) for period in periods], file_bounds)
+
+    @functools.cached_property
+    def _rate(self) -> int:
+        return sum(_LONGEST_PERIOD // period for period in self.periods)
 
     def __len__(self) -> int:
         return len(self.periods)

@@ -5,79 +5,82 @@ from __future__ import annotations
 import heapq
 from collections import deque
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any
 
 import numpy as np
 
 from .._core.arrays import Ints, bounds_of
 from .keyed import Use, permutation
+from .protocol import Files, Piece, Read, Request
 from .sampler import ENDLESS, Sampler, arrange
 from .spec import OrderSpec, Sources
 
 
-class Piece(NamedTuple):
-    """The records of a file whose number, modulo `period`, lies from `low` up to `high`."""
-
-    file: int
-    low: int = 0
-    high: int = 1
-    period: int = 1
-
-    def record(self, index: int) -> int:
-        """The number in the file of the piece's record `index`."""
-        laps, within = divmod(index, self.high - self.low)
-        return laps * self.period + self.low + within
-
-    def count_below(self, record: int) -> int:
-        laps, within = divmod(record, self.period)
-        return laps * (self.high - self.low) + min(max(within, self.low), self.high) - self.low
-
-
-class Request(NamedTuple):
-    piece: Piece
-    first: int
-    size: int
-
-
-# Reads each request, and says how many records it found.
-Read = Callable[[list[Request]], list[int]]
-
-
 class UncountedOrder:
-    def __init__(self, layout: OrderSpec, sources: Sources, file_sizes: Ints) -> None:
-        self.layout, self.sources, self._file_sizes = layout, sources, file_sizes
+    records: int | None = None
+    has_offsets = False
+
+    def __init__(self, spec: OrderSpec, sources: Sources, file_sizes: Ints) -> None:
+        self.spec, self.sources, self._file_sizes = spec, sources, file_sizes
         self._splits: dict[int, _Split] = {}
 
-    def lane(self, lane: int, on_empty_source: Callable[[int], None]) -> UncountedLane:
-        return UncountedLane(self, lane, on_empty_source)
+    def lane(self, lane: int) -> UncountedLane:
+        return UncountedLane(self, lane)
+
+    def lane_length(self, lane: int) -> None:
+        return None
 
     def share(self, source: int, share: int) -> list[Piece]:
         if source not in self._splits:
             files = self.sources.files(source)
-            self._splits[source] = _Split(self.layout, source, files.start, self._file_sizes[files])
+            self._splits[source] = _Split(self.spec, source, files.start, self._file_sizes[files])
         return self._splits[source].share(share)
 
 
 class UncountedLane:
     """One logical stream, whose windows come only in sequence. Not thread-safe."""
 
-    def __init__(
-        self, order: UncountedOrder, lane: int, on_empty_source: Callable[[int], None]
-    ) -> None:
-        self._layout, self._lane, self._on_empty_source = order.layout, lane, on_empty_source
-        self._feeds = [_Feed(order, source, lane) for source in range(len(order.sources))]
-        key = order.layout.key(Use.SAMPLER, lane)
-        self._sampler = Sampler(order.sources.periods, [ENDLESS] * len(self._feeds), key)
-        self.next_window = 0
+    def __init__(self, order: UncountedOrder, lane: int) -> None:
+        self._order, self._spec, self._lane = order, order.spec, lane
+        self.jump(0, None)
 
-    def advance(self, read: Read) -> Ints:
+    def read_window(self, number: int, files: Files) -> Ints:
+        while self._next_window < number:
+            if len(self.advance(files.skip_pieces, files.report_empty)) < self._spec.window:
+                break
+        return self.advance(files.read_pieces, files.report_empty)
+
+    def bookmark(self) -> list[Any]:
+        taken, sizes = self._sampler.taken.tolist(), self._sampler.sizes.tolist()
+        return [
+            [done, done == size, *feed.bookmark()]
+            for done, size, feed in zip(taken, sizes, self._feeds, strict=True)
+        ]
+
+    def jump(self, number: int, bookmark: list[Any] | None) -> None:
+        """Without a bookmark, the lane is read from its start."""
+        order = self._order
+        self._feeds = [_Feed(order, source, self._lane) for source in range(len(order.sources))]
+        key = order.spec.key(Use.SAMPLER, self._lane)
+        self._sampler = Sampler(order.sources.periods, [ENDLESS] * len(self._feeds), key)
+        self._next_window = number if bookmark else 0
+        for source, (done, has_ended, *place) in enumerate(bookmark or ()):
+            self._sampler.taken[source] = done
+            self._sampler.sizes[source] = done if has_ended else ENDLESS
+            self._feeds[source].jump(*place)
+
+    def laps(self) -> int:
+        live = np.flatnonzero(self._sampler.sizes == ENDLESS).tolist()
+        return min((self._feeds[n].cycle for n in live), default=0) // self._spec.lanes
+
+    def advance(self, read: Read, on_empty_source: Callable[[int], None]) -> Ints:
         """Reads the next window, and returns its order among all the records read for it."""
-        layout, sampler = self._layout, self._sampler
+        spec, sampler = self._spec, self._sampler
         before = sampler.taken.copy()
         found = np.zeros_like(before)
         runs: list[tuple[tuple[int, int], int]] = []
         while True:
-            sources = sampler.draw(layout.window)
+            sources = sampler.draw(spec.window)
             self._fill(sampler.taken - before, found, runs, read)
             ended = np.flatnonzero(before + found < sampler.taken)
             if not len(ended):
@@ -85,12 +88,12 @@ class UncountedLane:
             # Drawing again gives the order that the sampler would have made with known sizes.
             sampler.sizes[ended] = (before + found)[ended]
             sampler.taken = before.copy()
-            if layout.stop == "never":
+            if spec.stop == "never":
                 for source in ended.tolist():
-                    self._on_empty_source(source)
+                    on_empty_source(source)
         numbers = {group: n for n, group in enumerate(sorted({group for group, _ in runs}))}
-        key = layout.key(Use.WINDOW, self._lane, self.next_window) if layout.shuffle else None
-        self.next_window += 1
+        key = spec.key(Use.WINDOW, self._lane, self._next_window) if spec.shuffle else None
+        self._next_window += 1
         return arrange(sources, [numbers[group] for group, _ in runs], [n for _, n in runs], key)
 
     def _fill(
@@ -117,7 +120,7 @@ class _Feed:
 
     def __init__(self, order: UncountedOrder, source: int, lane: int) -> None:
         self._order, self._source, self._lane = order, source, lane
-        self._tracks = order.sources.tracks(source, order.layout)
+        self._tracks = order.sources.tracks(source, order.spec)
         self._waiting: deque[Piece] = deque()
         # Each open piece with its next index, the one that was served longest ago first.
         self._open: dict[Piece, int] = {}
@@ -144,31 +147,44 @@ class _Feed:
         if count:
             self._last_fruitful_cycle = self.cycle
 
+    def bookmark(self) -> list[Any]:
+        opened = [[*piece, first] for piece, first in self._open.items()]
+        return [self.cycle, self._last_fruitful_cycle, len(self._waiting), opened]
+
+    def jump(self, cycle: int, last_fruitful: int, waiting: int, opened: list[list[int]]) -> None:
+        self.cycle, self._last_fruitful_cycle = cycle, last_fruitful
+        self._waiting.extend(self._pieces()[-waiting:] if waiting else ())
+        self._open = {Piece(*piece): first for *piece, first in opened}
+
     def _start_cycle(self) -> bool:
-        layout = self._order.layout
-        if self.cycle >= 0 and layout.stop != "never":
+        spec = self._order.spec
+        if self.cycle >= 0 and spec.stop != "never":
             return False
-        if self.cycle - self._last_fruitful_cycle >= layout.lanes:  # Every share is empty.
+        if self.cycle - self._last_fruitful_cycle >= spec.lanes:  # Every share is empty.
             return False
         self.cycle += 1
-        pieces = self._order.share(self._source, (self._lane + self.cycle) % layout.lanes)
-        if layout.shuffle:
-            key = layout.key(Use.FILES, self._source, self.cycle, self._lane)
-            pieces = [pieces[index] for index in permutation(key, len(pieces)).tolist()]
-        self._waiting.extend(pieces)
+        self._waiting.extend(self._pieces())
         return True
+
+    def _pieces(self) -> list[Piece]:
+        spec = self._order.spec
+        pieces = self._order.share(self._source, (self._lane + self.cycle) % spec.lanes)
+        if spec.shuffle:
+            key = spec.key(Use.FILES, self._source, self.cycle, self._lane)
+            pieces = [pieces[index] for index in permutation(key, len(pieces)).tolist()]
+        return pieces
 
 
 class _Split:
     """Divides a source's files among the lanes by size, whole if that comes out even enough."""
 
-    def __init__(self, layout: OrderSpec, source: int, first_file: int, sizes: Ints) -> None:
+    def __init__(self, spec: OrderSpec, source: int, first_file: int, sizes: Ints) -> None:
         files = np.flatnonzero(sizes)
-        if layout.shuffle:
-            files = files[permutation(layout.key(Use.SHARES, source), len(files))]
-        self._lanes, self._files = layout.lanes, files + first_file
+        if spec.shuffle:
+            files = files[permutation(spec.key(Use.SHARES, source), len(files))]
+        self._lanes, self._files = spec.lanes, files + first_file
         self._bounds = bounds_of(sizes[files])
-        self._owners = _balance(sizes[files].tolist(), layout.lanes)
+        self._owners = _balance(sizes[files].tolist(), spec.lanes)
 
     def share(self, share: int) -> list[Piece]:
         if self._owners is not None:

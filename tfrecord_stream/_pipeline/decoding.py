@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import copy
 import functools
-from collections.abc import Callable, Iterable
-from itertools import pairwise
-from typing import Any, NoReturn, Protocol
+from collections.abc import Callable
+from typing import Any, NoReturn, TypeAlias
+
+import numpy as np
 
 from .._codec import codec, examples
 from .._codec.features import column_of
@@ -15,18 +17,51 @@ from .._codec.interface import HEADER_SIZE, ParsedColumn, Parser, StoredRecord
 from .._core.arrays import Ints
 from .._core.errors import Fault, FeatureError, RowFaults, TFRecordError
 from .._core.features import Feature, Selection
+from .._core.ragged import as_variable
 from .._storage.index.catalog import Catalog
 from .._storage.io.names import shown
+from .._storage.records.random_read import RandomRead
 from .._storage.records.refs import FILE, OFFSET, RecordRefs
+from . import columns
+from .rows import NUMPY, Columns, Records, Table, Tensors
 from .shaping import Shaped
 
-Decode = Callable[[RecordRefs], "Rows"]
+Decode: TypeAlias = Callable[[RecordRefs], Table]
 
 
-class Rows(Protocol):
-    def records(self) -> list[Any]: ...
+class Unparsed(Table):
+    """Records that have been found, and that `decode` has yet to check and parse."""
 
-    def batches(self, bounds: list[int]) -> list[Any]: ...
+    def __init__(self, found: RecordRefs | RandomRead, decode: Decode, is_large: bool) -> None:
+        """A large record is best read while it is parsed, which saves a copy."""
+        self._found, self._decode, self._is_large = found, decode, is_large
+
+    def parsed(self) -> Table:
+        found, decode = self._found, self._decode
+        if (
+            self._is_large
+            and isinstance(found, RandomRead)
+            and isinstance(decode, TypedDecoder)
+            and (table := found.lend(decode.from_files))
+        ):
+            return table
+        return decode(self._refs())
+
+    def take(self, rows: Ints) -> Table:
+        return Unparsed(self._refs().take(rows), self._decode, self._is_large)
+
+    def copy(self) -> Table:
+        return Unparsed(self._refs().compacted(), self._decode, self._is_large)
+
+    def records(self) -> list[Any]:
+        return self.parsed().records()
+
+    def columns(self, tensors: Tensors = NUMPY) -> Any:
+        return self.parsed().columns(tensors)
+
+    def _refs(self) -> RecordRefs:
+        self._found = refs = self._found.frames()
+        return refs
 
 
 def make_decoder(selection: Selection, catalog: Catalog, *, as_stored: bool = False) -> Decode:
@@ -56,33 +91,32 @@ def frame_fault(frames: RecordRefs, row: int, catalog: Catalog) -> Fault | None:
     return explain_span(frame[:HEADER_SIZE], len(frame), ends_file) or explain_payload(frame)
 
 
-class Listed:
-    def __init__(self, rows: list[Any]) -> None:
-        self._rows = rows
+class _Parsed(Columns):
+    def __init__(self, features: dict[str, Feature], shaped: dict[str, Shaped]) -> None:
+        super().__init__({name: column.batched() for name, column in shaped.items()})
+        self._features, self._shaped = features, shaped
+
+    def take(self, rows: Ints) -> Table:
+        taken = copy.copy(self)
+        taken.chosen = rows if self.chosen is None else self.chosen[rows]
+        return taken
 
     def records(self) -> list[Any]:
-        return self._rows
+        rows = zip(*map(self._cells, self._shaped), strict=True)
+        return [dict(zip(self._shaped, row, strict=True)) for row in rows]
 
-    def batches(self, bounds: list[int]) -> list[Any]:
-        return [self._rows[start:stop] for start, stop in pairwise(bounds)]
-
-
-class _Columns:
-    def __init__(self, columns: dict[str, Shaped]) -> None:
-        self._columns = columns
-
-    def records(self) -> list[Any]:
-        return self._dicts(column.records() for column in self._columns.values())
-
-    def batches(self, bounds: list[int]) -> list[Any]:
-        parts = [slice(start, stop) for start, stop in pairwise(bounds)]
-        return self._dicts(
-            map(each.batched().__getitem__, parts) for each in self._columns.values()
-        )
-
-    def _dicts(self, columns: Iterable[Iterable[Any]]) -> list[Any]:
-        names = list(self._columns)
-        return [dict(zip(names, row, strict=True)) for row in zip(*columns, strict=True)]
+    def _cells(self, name: str) -> list[Any]:
+        if self.chosen is None:
+            return self._shaped[name].records()
+        cells = columns.split(columns.take(self.values[name], self.chosen))
+        feature = self._features[name]
+        if None not in feature.shape[1:] or (feature.type == "byte" and feature.dtype is None):
+            return cells
+        # In a batch, a shape such as (2, None) looks like rows that may differ in length.
+        depth = feature.shape.index(None) + 1
+        for steps in cells if feature.sequence else [cells]:
+            steps[:] = [as_variable(np.array(cell), depth) for cell in steps]
+        return cells
 
 
 class TypedDecoder:
@@ -91,7 +125,7 @@ class TypedDecoder:
         self._columns = [column_of(name, feature) for name, feature in features.items()]
         self._parser: Parser = codec().ColumnParser(self._columns)
 
-    def __call__(self, frames: RecordRefs) -> Rows:
+    def __call__(self, frames: RecordRefs) -> Table:
         parsed, bad_rows = self._parser.parse(frames.buffers, frames.table)
         if bad_rows:
             _explain(
@@ -99,32 +133,33 @@ class TypedDecoder:
             )
         return self._shape(parsed)
 
-    def from_files(self, ranges: Ints) -> Rows | None:
+    def from_files(self, ranges: Ints) -> Table | None:
         """Reads rows of (descriptor, offset, size) while it parses. None if one is bad."""
         parsed, bad_rows = self._parser.parse_files(ranges)
         return None if bad_rows else self._shape(parsed)
 
-    def _shape(self, parsed: list[ParsedColumn]) -> Rows:
+    def _shape(self, parsed: list[ParsedColumn]) -> Table:
         limit = self._catalog.max_record_bytes
         pairs = zip(self._features.items(), parsed, strict=True)
-        return _Columns({name: Shaped(name, spec, column, limit) for (name, spec), column in pairs})
+        shaped = {name: Shaped(name, spec, column, limit) for (name, spec), column in pairs}
+        return _Parsed(self._features, shaped)
 
 
-def _decode_payloads(catalog: Catalog, frames: RecordRefs) -> Rows:
+def _decode_payloads(catalog: Catalog, frames: RecordRefs) -> Table:
     payloads, bad_rows = codec().payloads(frames.buffers, frames.table)
     if bad_rows:
         _explain(frames, bad_rows, catalog, bytes)
-    return Listed(payloads)
+    return Records(payloads)
 
 
 def _decode_untyped(
     catalog: Catalog, names: tuple[str, ...] | None, as_stored: bool, frames: RecordRefs
-) -> Rows:
+) -> Table:
     stored, bad_rows = codec().records(frames.buffers, frames.table, names)
     if bad_rows:
         _explain(frames, bad_rows, catalog, lambda payload: examples.read_record(payload, names))
     if as_stored:
-        return Listed(stored)
+        return Records(stored)
     records = [_flatten(record) for record in stored]
     faults = {}
     for row, (record, (features, lists)) in enumerate(zip(records, stored, strict=True)):
@@ -138,7 +173,7 @@ def _decode_untyped(
             faults[row] = _missing(next(n for n in names if n not in record), frames, row)
     if faults:
         raise RowFaults(faults)
-    return Listed(records)
+    return Records(records)
 
 
 def _flatten(record: StoredRecord) -> dict[str, Any]:

@@ -13,15 +13,18 @@ from torch.utils.data import Dataset
 from .._core.arrays import Ints, ints
 from .._core.errors import WITHOUT_SKIPPING, RowFaults, reworded
 from .._core.features import Features
-from .._pipeline.decoding import Decode, Rows, locate, make_decoder
-from .._pipeline.options import open_catalog
-from .._pipeline.plan import resolve_features
+from .._pipeline.decoding import Decode, locate, make_decoder
+from .._pipeline.describe import describe_files
+from .._pipeline.plain import PICKLE_VERSION, require_version
+from .._pipeline.rows import Table
+from .._pipeline.source import open_catalog, resolve_features
 from .._storage.discovery.listing import Files
 from .._storage.framing.cursor import MAX_RECORD_BYTES
+from .._storage.index.catalog import Catalog
 from .._storage.index.published import IndexPlace
 from .._storage.io.open_files import OpenFiles
 from .._storage.records.random_read import RandomRead
-from .records import LazyRecords, is_stackable
+from .lazy_records import LazyRecords, is_stackable
 
 
 class IndexedDataset(Dataset[Any]):
@@ -29,6 +32,8 @@ class IndexedDataset(Dataset[Any]):
 
     The arguments mean what they do in `TFRecordStream`, but a transform gets no `rng`.
     """
+
+    __module__ = "tfrecord_stream"
 
     def __init__(
         self,
@@ -45,7 +50,7 @@ class IndexedDataset(Dataset[Any]):
         self._catalog, _ = open_catalog(
             files, True, index, "auto", storage_options, max_record_bytes, needs_offsets=True
         )
-        self._selection = resolve_features(features, self._catalog, needs_types=False)
+        self._selection = resolve_features(features, self._catalog)
         self._transform = transform
         self._is_stackable = transform is None and is_stackable(self._selection)
         self._opened: tuple[int, OpenFiles, Decode] | None = None
@@ -55,7 +60,17 @@ class IndexedDataset(Dataset[Any]):
         return int(self._catalog.record_bounds[-1])
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**self.__dict__, "_opened": None}
+        files = {"version": PICKLE_VERSION, **self._catalog.to_plain()}
+        return {**self.__dict__, "_catalog": files, "_opened": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__dict__.update(state)
+        if isinstance(files := state["_catalog"], dict):
+            require_version(files)
+            self._catalog = Catalog.from_plain(files)
+
+    def __repr__(self) -> str:
+        return f"IndexedDataset({describe_files(self._catalog)})"
 
     def __getitem__(self, index: int) -> Any:
         return self._records(ints([operator.index(index)]))[0]
@@ -66,7 +81,7 @@ class IndexedDataset(Dataset[Any]):
             return [self[index] for index in indices]  # A subclass's own work must not be skipped.
         wanted = np.fromiter(map(operator.index, indices), np.int64)
         if len(wanted) and self._is_stackable:
-            return LazyRecords.of(self._rows(wanted), len(wanted))
+            return LazyRecords.of(self._rows(wanted))
         return self._records(wanted)
 
     def _records(self, indices: Ints) -> list[Any]:
@@ -75,7 +90,7 @@ class IndexedDataset(Dataset[Any]):
         records = self._rows(indices).records()
         return records if self._transform is None else list(map(self._transform, records))
 
-    def _rows(self, indices: Ints) -> Rows:
+    def _rows(self, indices: Ints) -> Table:
         size = len(self)
         if len(outside := indices[(indices < -size) | (indices >= size)]):
             raise IndexError(f"There is no record {outside[0]}: the dataset has {size:,}.")

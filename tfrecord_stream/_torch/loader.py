@@ -2,7 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+import copy
+import functools
+import inspect
+import time
+import weakref
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -12,21 +17,22 @@ from .._core.checks import whole_number
 from .._core.warn import warn
 from .._order.keyed import Use
 from .._pipeline.checkpoint import Checkpoint
-from .feed import Feed, unchanged
-from .progress import Begun, Progress
-from .stream import TFRecordStream
+from .._pipeline.loader_state import LoaderState, Pass
+from .._pipeline.plain import loader_state_from_plain, loader_state_to_plain
+from .._pipeline.stats import Totals
+from .dataset import Stream, parts_of
+from .worker_dataset import WorkerDataset, deliveries, unchanged
 
+_FOR_SAMPLERS = "The stream splits and orders itself; for a sampler, use tfs.IndexedDataset"
 _REFUSED = {
     "batch_size": "Pass batch_size to the TFRecordStream",
     "drop_last": 'Pass last_batch="drop" to the TFRecordStream',
     "shuffle": "Pass shuffle to the TFRecordStream",
-    "sampler": "The stream splits and orders itself; for a sampler, use tfs.IndexedDataset",
-    "batch_sampler": "The stream splits and orders itself; for a sampler, use tfs.IndexedDataset",
+    "sampler": _FOR_SAMPLERS,
+    "batch_sampler": _FOR_SAMPLERS,
 }
-_FORWARDED = (
-    *("num_workers", "pin_memory", "timeout", "worker_init_fn", "multiprocessing_context"),
-    *("prefetch_factor", "persistent_workers", "pin_memory_device"),
-)
+# All the others reach the DataLoader that runs the workers, whichever release of torch adds them.
+_NOT_FORWARDED = {*_REFUSED, "dataset", "collate_fn", "generator"}
 _ENDED_BY_ERROR = (
     "An error ended this pass early. To try the failed batch again, load the loader's state_dict() "
     'and iterate anew. To pass over bad records, pass on_error="skip", or catch the error inside '
@@ -41,11 +47,12 @@ class StreamLoader(DataLoader[Any]):
     endless stream, unless `set_epoch` or `load_state_dict` came between.
     """
 
-    def __init__(self, stream: TFRecordStream, **dataloader_options: Any) -> None:
-        if (
-            not isinstance(stream, TFRecordStream)
-            or type(stream).__iter__ is not TFRecordStream.__iter__
-        ):
+    __module__ = "tfrecord_stream"
+    _state: LoaderState
+    _latest_pass: weakref.ref[_Pass] | None
+
+    def __init__(self, stream: Stream, **dataloader_options: Any) -> None:
+        if not isinstance(stream, Stream) or type(stream).__iter__ is not Stream.__iter__:
             raise TypeError(
                 f"StreamLoader cannot count the items of a {type(stream).__name__}. Pass a "
                 "TFRecordStream with a transform, or use torch's DataLoader."
@@ -59,97 +66,168 @@ class StreamLoader(DataLoader[Any]):
             )
         collate_fn = dataloader_options.pop("collate_fn", None) or unchanged
         super().__init__(stream, batch_size=None, collate_fn=collate_fn, **dataloader_options)
-        self._parts = stream._parts
-        self._progress = Progress(self._parts.plan)
-        self._feed = Feed(self._parts)
-        self._inner: DataLoader[Any] | None = None
-        self._epoch_writes_seen = self._passes_started = 0
-        self._foreign_passes = self._parts.passes.started
-        # Lightning restores no loader from an end-of-epoch checkpoint, but tells the sampler.
-        self.sampler.set_epoch = self._progress.catch_up  # type: ignore[attr-defined]
+        self._parts = parts_of(stream)
+        self._parts.pipeline.require_complete()
+        self._set_up(LoaderState.initial(self._parts.pipeline.options))
 
     def set_epoch(self, epoch: int) -> None:
         """Chooses the next pass. A position that was just loaded for this epoch is kept."""
-        self._epoch_writes_seen = self._parts.passes.epoch_writes
-        self._progress.set_epoch(whole_number("epoch", epoch, 0))
+        state = self._state.with_epoch(whole_number("epoch", epoch, 0))
+        self._state = state._replace(stream_choices=self._parts.shared.choices)
 
     def state_dict(self) -> dict[str, Any]:
-        """The place after the last delivered item: small JSON, the same on every rank."""
-        if not self._passes_started and self._parts.passes.started > self._foreign_passes:
+        """The place after the last delivered item, as JSON. Any rank's is right for all ranks."""
+        if not self._passes_started and self._parts.shared.started > self._foreign_passes:
             warn(
                 "Something else iterates this loader's stream, and the state does not follow that. "
-                "Iterate the StreamLoader itself: leave it out of accelerator.prepare().",
+                "Iterate the StreamLoader itself: leave it out of accelerator.prepare()."
             )
-        if not self._progress.is_in_mid_pass:
+        if not self._state.steps:
             self._follow_stream()
-        return self._parts.states.encode(self._progress.here(*self._readers()))
+        return self._parts.pipeline.save(self._place(self._state))
 
-    def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
-        """Makes the next pass go on from there, with any number of workers and ranks."""
-        self._progress.load(self._parts.states.decode(state_dict, self._readers()[0]))
-        self._epoch_writes_seen = self._parts.passes.epoch_writes
+    def load_state_dict(self, state_dict: Mapping[str, Any] | Sequence[Mapping[str, Any]]) -> None:
+        """Makes the next pass go on from there, with any number of workers and ranks.
+
+        It takes one rank's state, or a list of all ranks' states.
+        """
+        place = self._parts.pipeline.load(state_dict, self._parts.ranks.find()[1])
+        self._state = self._state.loaded(place, self._parts.shared.choices)
+
+    def stats(self) -> dict[str, Any]:
+        """What this loader and its workers have done since it was created.
+
+        Returns:
+            A dict of `items` and `rows`, which were delivered; `bytes`, of the records that were
+            read; `wait_seconds`, which the loop spent waiting for items; and `step_seconds`, the
+            time in reading, in parsing and in each step, summed over threads and workers.
+        """
+        return self._totals.as_dict()
 
     def __len__(self) -> int:
-        return len(self.dataset)  # type: ignore[arg-type]
+        if type(self.dataset).__len__ is not Stream.__len__:  # type: ignore[attr-defined]
+            return len(self.dataset)  # type: ignore[arg-type]
+        state = self._state
+        if not (state.steps and self._latest_pass and self._latest_pass()):
+            shared = self._parts.shared
+            state = state.following_stream(shared.epoch, shared.choices).before_pass()
+        return self._parts.pipeline.length(lambda: self._place(state), self._parts.ranks.find()[1])
 
     def __bool__(self) -> bool:
         return True
 
+    def __repr__(self) -> str:
+        place = self._state.place()
+        return (
+            f"StreamLoader({self.dataset!r}, num_workers={self.num_workers}) "
+            f"at epoch {self._state.epoch}, step {place.step if place else 0}"
+        )
+
     def __getstate__(self) -> dict[str, Any]:
-        return {**self.__dict__, "_inner": None}
+        state = {**self.__dict__, "sampler": copy.copy(self.sampler)}
+        del state["sampler"].set_epoch
+        for name in ("_workers", "_totals", "_latest_pass"):
+            del state[name]
+        state["collate_fn"] = None if self.collate_fn is unchanged else self.collate_fn
+        return {**state, "_state": loader_state_to_plain(self._state, self._parts.pipeline)}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if "_progress" in state:  # From before pickles had a version.
+            state = state["_progress"].migrate(state)
+        self.__dict__.update(state, collate_fn=state["collate_fn"] or unchanged)
+        self._set_up(loader_state_from_plain(state["_state"], self._parts.pipeline))
 
     def __iter__(self) -> Iterator[Any]:  # type: ignore[override]
-        return _Pass(self)
+        passing = _Pass(self)
+        self._latest_pass = weakref.ref(passing)
+        return passing
 
-    def _readers(self) -> tuple[int, int]:
-        return self._parts.ranks.find()[1], self.num_workers
+    def _set_up(self, state: LoaderState) -> None:
+        self._state, self._totals = state, Totals()
+        self._workers: DataLoader[Any] | None = None
+        self._latest_pass = None
+        self._passes_started, self._foreign_passes = 0, self._parts.shared.started
+        # Lightning restores no loader from an end-of-epoch checkpoint, but tells the sampler.
+        self.sampler.set_epoch = functools.partial(_catch_up, weakref.ref(self))  # type: ignore[attr-defined]
+
+    def _place(self, state: LoaderState) -> Checkpoint[Any]:
+        pipeline, ranks = self._parts.pipeline, self._parts.ranks.find()[1]
+        if not state.start:
+            state = state._replace(start=pipeline.start(state.epoch, ranks, self.num_workers))
+        place = state.place()
+        assert place
+        return place
 
     def _follow_stream(self) -> None:
-        """Honours `stream.set_epoch`, which a loop written for torch's DataLoader calls."""
-        if self._parts.passes.epoch_writes != self._epoch_writes_seen:
-            self.set_epoch(self._parts.passes.epoch)
+        shared = self._parts.shared
+        self._state = self._state.following_stream(shared.epoch, shared.choices)
 
-    def _steps(self, start: Checkpoint) -> Iterator[Any]:
-        if not self.persistent_workers:
-            # A late worker of an earlier pass may yet read the old one.
-            self._feed = Feed(self._parts)
-        self._feed.post(start, self._parts.ranks.find(), self.collate_fn)
+    def _begin(self) -> tuple[Iterator[Any], Pass] | None:
+        self._follow_stream()
+        if self._state.is_next_pass_empty:
+            self._state = self._state.after_empty_pass()
+            return None
+        pipeline, ranks = self._parts.pipeline, self._parts.ranks.find()
+        state, started = self._state.before_pass(), time.perf_counter()
+        start = pipeline.ready(self._place(state), ranks[1])
+        self._state, running = state.begun(start, pipeline.schedule(start, ranks[1]))
         self._passes_started += 1
+        steps = self._deliveries(start, ranks)
+        self._totals.add(0, time.perf_counter() - started, [])
+        return steps, running
+
+    def _deliveries(self, start: Checkpoint[Any], ranks: tuple[int, int]) -> Iterator[Any]:
         if not self.num_workers and not self.pin_memory:
-            return iter(self._feed)
-        if self._inner is None or not self.persistent_workers:
+            return deliveries(self._parts, start, ranks, self.collate_fn)
+        running = getattr(self._workers, "dataset", None) if self.persistent_workers else None
+        if running is None or not running.post(start, ranks):
+            # A new one, because a late worker of an earlier pass may yet read the old one.
+            dataset = WorkerDataset(self._parts, self.collate_fn)
+            dataset.post(start, ranks)
             # Without a generator of its own, DataLoader would draw from the global one.
-            key = start.layout.key(Use.WORKERS, start.position, self._parts.ranks.find()[0])
-            self._inner = DataLoader(
-                self._feed,
+            key = start.order.key(Use.WORKERS, start.position, ranks[0])
+            names = inspect.signature(DataLoader).parameters.keys() - _NOT_FORWARDED
+            self._workers = DataLoader(
+                dataset,
                 batch_size=None,
                 collate_fn=unchanged,
                 generator=self.generator or torch.Generator().manual_seed(key >> 1),
-                **{name: getattr(self, name) for name in _FORWARDED},
+                **{name: getattr(self, name) for name in names if hasattr(self, name)},
             )
-        return iter(self._inner)
+        assert self._workers is not None
+        return iter(self._workers)
+
+
+def _catch_up(reference: weakref.ref[StreamLoader], epoch: int) -> None:
+    if (loader := reference()) is None:
+        return
+    before, loader._state = loader._state, loader._state.caught_up(epoch)
+    if before.epochs == "endless" and loader._state.epoch != before.epoch:
+        warn(
+            f"The endless stream starts afresh in epoch {epoch}, as no state was restored. "
+            "Give it steps_per_epoch, so that it goes on where that epoch begins."
+        )
 
 
 class _Pass:
     def __init__(self, loader: StreamLoader) -> None:
-        self._loader, self._progress = loader, loader._progress
-        self._running: tuple[Iterator[Any], Begun] | None = None
-        self._has_delivered, self._has_failed, self._number = False, False, 0
-        self._begin()
+        self._loader, self._has_delivered, self._has_failed = loader, False, False
+        self._running, self._number = loader._begin(), loader._passes_started
 
     def __iter__(self) -> _Pass:
         return self
 
     def __next__(self) -> Any:
-        loader, progress = self._loader, self._progress
+        loader = self._loader
         if self._running and not self._has_delivered:
             # Lightning calls `iter` before the hooks in which an epoch is set.
             loader._follow_stream()
-            if progress.is_outdated(self._running[1]):
-                self._begin()
+            if loader._state.is_outdated(self._running[1]):
+                self._running = None
+                self._running, self._number = loader._begin(), loader._passes_started
         # After an error the pass is over, but not complete: the state stays at the failed step.
-        running, self._running = self._running, None
-        if running is None:
+        both, self._running = self._running, None
+        if both is None:
             if self._has_failed:
                 warn(_ENDED_BY_ERROR)
             raise StopIteration
@@ -158,20 +236,20 @@ class _Pass:
                 "A later iter(loader) took over this pass's persistent workers. To look at batches "
                 "during a pass, use a second StreamLoader."
             )
-        (steps, begun), self._has_failed = running, True
-        for step, is_empty, value in steps:
-            if not is_empty:
+        (steps, running), self._has_failed, asked = both, True, time.perf_counter()
+        passed: dict[str, Any] = {}
+        for delivery in steps:
+            if isinstance(delivery, Exception):
+                raise delivery
+            step, rows, value, marks, amounts = delivery
+            passed.update(marks or ())
+            loader._totals.add(rows, (now := time.perf_counter()) - asked, amounts)
+            if rows:
                 self._has_delivered, self._has_failed = True, False
-                self._running = None if step + 1 == begun.deal.steps else running
-                progress.deliver(begun, step)
+                self._running = None if step + 1 == running.schedule.steps else both
+                loader._state = loader._state.delivered(running, step, passed)
                 return value
+            asked = now
         self._has_failed = False
-        progress.finish(begun)
+        loader._state = loader._state.finished(running)
         raise StopIteration
-
-    def _begin(self) -> None:
-        loader, self._running = self._loader, None
-        loader._follow_stream()
-        if begun := self._progress.begin(*loader._readers()):
-            self._running = loader._steps(begun.start), begun
-        self._number = loader._passes_started

@@ -8,32 +8,47 @@ from typing import Any
 import numpy as np
 import torch
 from torch.utils.data import default_collate
-from torch.utils.data._utils.collate import default_collate_fn_map
 
-from .._core.arrays import bounds_of
-from .._core.ragged import Ragged, StringList, VariableArray, VariableList
+from .._core.errors import ConfigError, add_note
+from .._core.ragged import Ragged, StringList, VariableArray, VariableList, convert, join_rows
+from .._pipeline.rows import Tensors
+from .internals import register_collation
 
 
 def to_tensors(batch: Any) -> Any:
     """Without a copy."""
     if not isinstance(batch, dict):
         return batch
-    convert = torch.from_numpy if set(map(type, batch.values())) == {np.ndarray} else _tensors
-    return dict(zip(batch, map(convert, batch.values()), strict=True))
+    wrap = torch.from_numpy if set(map(type, batch.values())) == {np.ndarray} else _tensors
+    return dict(zip(batch, map(wrap, batch.values()), strict=True))
 
 
-def collate(records: Sequence[Any]) -> Any:
+def collate(records: Sequence[Any], name: object = None) -> Any:
     """Like default_collate, which would transpose lists of byte strings."""
     first = records[0]
     if type(first) is dict:
-        return {name: collate([record[name] for record in records]) for name in first}
+        return {key: collate(_column(records, key), key) for key in first}
     if type(first) is np.ndarray:
-        return _stack(records)
+        return _stack(records, name)
+    if isinstance(first, VariableArray | VariableList):
+        return _collate_variable(records, name=name)
+    if isinstance(first, StringList):
+        return _collate_strings(records)
     if _holds_only_strings(first):
         return list(records)
     if type(first) in (tuple, list) and len(set(map(len, records))) == 1:
-        return [collate(column) for column in zip(*records, strict=True)]
+        return [collate(column, name) for column in zip(*records, strict=True)]
+    if isinstance(first, torch.Tensor):
+        _require_one_shape(records, name)
     return default_collate(list(records))
+
+
+def _column(records: Sequence[Any], key: object) -> list[Any]:
+    try:
+        return [record[key] for record in records]
+    except KeyError as error:
+        add_note(error, "Some rows of a batch lack this feature. Return the same for every row.")
+        raise
 
 
 def _holds_only_strings(value: Any) -> bool:
@@ -41,40 +56,40 @@ def _holds_only_strings(value: Any) -> bool:
     return all(map(_holds_only_strings, value)) if is_list else isinstance(value, bytes)
 
 
-def _stack(rows: Sequence[Any]) -> Any:
-    if len(shapes := {np.shape(row) for row in rows}) > 1:
-        raise ValueError(
-            f"The transform returned arrays of different shapes, such as {shapes.pop()} and "
-            f"{shapes.pop()}. Give them one shape, or work on a Ragged in batch_transform."
+def _require_one_shape(rows: Sequence[Any], name: object) -> None:
+    if len(shapes := {tuple(np.shape(row)) for row in rows}) > 1:
+        feature, argument = ("", "...") if name is None else (f" for {name!r}", repr(name))
+        raise ConfigError(
+            f"A function returned arrays of different shapes{feature}, such as {shapes.pop()} and "
+            f"{shapes.pop()}",
+            remedy=(
+                f"To batch them as a Ragged, run it with stream.map(..., ragged={argument}). "
+                "Otherwise give them one shape, or work on a Ragged in batch_transform"
+            ),
         )
+
+
+def _stack(rows: Sequence[Any], name: object) -> Any:
+    _require_one_shape(rows, name)
     return default_collate([np.asarray(row) for row in rows])
 
 
 def _tensors(column: Any) -> Any:
     if isinstance(column, np.ndarray):
         return torch.from_numpy(column)
-    return column._map(torch.from_numpy) if isinstance(column, Ragged) else column
+    return convert(column, _tensors) if isinstance(column, Ragged) else to_tensors(column)
 
 
-def _ragged(rows: Sequence[Any], depth: int) -> Ragged:
-    offsets = bounds_of([len(row) for row in rows])
-    if depth == 1 and isinstance(rows[0], np.ndarray):
-        return Ragged(np.concatenate([np.asarray(row) for row in rows]), offsets)
-    inner = [
-        each for row in rows for each in (np.asarray(row) if isinstance(row, np.ndarray) else row)
-    ]
-    if not inner and (blank := getattr(rows[0], "blank", None)) is not None:
-        return Ragged(_ragged([blank], getattr(blank, "depth", 1))[:0], offsets)
-    if depth > 1:
-        return Ragged(_ragged(inner, depth - 1), offsets)
-    is_nested = bool(inner) and isinstance(inner[0], VariableArray | VariableList)
-    return Ragged(_ragged(inner, getattr(inner[0], "depth", 1)) if is_nested else inner, offsets)
-
-
-def _collate_variable(rows: Sequence[Any], *, collate_fn_map: Any = None) -> Any:
+def _collate_variable(
+    rows: Sequence[Any], *, collate_fn_map: Any = None, name: object = None
+) -> Any:
     if np.ndarray in map(type, rows):  # A transform cut or padded the others to this length.
-        return _stack(rows)
-    return _tensors(_ragged(rows, getattr(rows[0], "depth", 1)))
+        return _stack(rows, name)
+    return _tensors(join_rows(rows))
+
+
+def _collate_strings(rows: Sequence[Any], *, collate_fn_map: Any = None) -> Any:
+    return list(map(list, rows))
 
 
 def _refuse_batches(rows: Sequence[Any], *, collate_fn_map: Any = None) -> Any:
@@ -84,7 +99,12 @@ def _refuse_batches(rows: Sequence[Any], *, collate_fn_map: Any = None) -> Any:
     )
 
 
-# This map is DataLoader's documented way to teach it a type.
-default_collate_fn_map[VariableArray] = default_collate_fn_map[VariableList] = _collate_variable
-default_collate_fn_map[StringList] = lambda rows, collate_fn_map=None: list(map(list, rows))
-default_collate_fn_map[Ragged] = _refuse_batches
+TORCH = Tensors(to_tensors, collate)
+register_collation(
+    {
+        VariableArray: _collate_variable,
+        VariableList: _collate_variable,
+        StringList: _collate_strings,
+        Ragged: _refuse_batches,
+    }
+)

@@ -14,7 +14,7 @@ from .._storage.io.names import shown
 from .._storage.io.names import split as split_path
 from .._storage.metadata.tfds_features import read_features
 from .._storage.metadata.tfds_info import INFO_NAME, read_splits
-from .stream import TFRecordStream
+from .record_stream import TFRecordStream
 
 
 def tfds(folder: Path, split: str, *, features: Features = None, **options: Any) -> TFRecordStream:

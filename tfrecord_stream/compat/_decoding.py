@@ -6,7 +6,8 @@ from typing import Any
 
 from .._codec import codec
 from .._core.errors import Fault, RowFaults
-from .._pipeline.decoding import Listed, Rows, make_decoder
+from .._pipeline.decoding import make_decoder
+from .._pipeline.rows import Records, Table
 from .._storage.index.catalog import Catalog
 from .._storage.records.refs import RecordRefs
 from ._description import Absent, BytesAs, Described, Description, Mismatch
@@ -26,7 +27,7 @@ class ExampleDecoder:
         names = dict.fromkeys(key for types in parts for key in types if isinstance(key, str))
         self._names = tuple(names) if all(parts) else None
 
-    def __call__(self, catalog: Catalog, frames: RecordRefs) -> Rows:
+    def __call__(self, catalog: Catalog, frames: RecordRefs) -> Table:
         stored = make_decoder(self._names, catalog, as_stored=True)(frames).records()
         records: list[Any] = []
         faults: dict[int, Fault] = {}
@@ -43,10 +44,10 @@ class ExampleDecoder:
                 faults[row] = absent.fault(whole[0][1 if absent.is_list else 0] if whole else ())
             if faults:  # The first one ends the pass.
                 raise RowFaults(faults)
-        return Listed(records)
+        return Records(records)
 
 
-def decode_payloads(catalog: Catalog, frames: RecordRefs) -> Rows:
+def decode_payloads(catalog: Catalog, frames: RecordRefs) -> Table:
     """Writable views, each of its own memory."""
     payloads = make_decoder("raw", catalog)(frames).records()
-    return Listed([memoryview(bytearray(payload)) for payload in payloads])
+    return Records([memoryview(bytearray(payload)) for payload in payloads])

@@ -79,6 +79,7 @@ _WORDING: Wording = {
     Remedy.READ_RAW: (
         "Read it with tfrecord_iterator and parse the bytes with the message type that wrote them"
     ),
+    Remedy.MAKE_FINITE: "change infinite=True to False",
     Remedy.RAISE_SIZE_LIMIT: (
         "If that size is right, read it with tfrecord_stream.TFRecordStream(max_record_bytes=...)"
     ),

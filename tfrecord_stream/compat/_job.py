@@ -1,9 +1,8 @@
-"""Turns the original's arguments into a pass of the engine."""
+"""Turns the original's arguments into a pass of a pipeline."""
 
 from __future__ import annotations
 
 import dataclasses
-import functools
 import itertools
 import os
 import secrets
@@ -15,11 +14,13 @@ from .._core.arrays import bounds_of
 from .._core.checks import checked_weights, one_of, whole_number
 from .._order.keyed import Use
 from .._order.spec import OrderSpec, Sources
+from .._pipeline.build import build
 from .._pipeline.checkpoint import Checkpoint
-from .._pipeline.decoding import Rows
-from .._pipeline.engine import Engine, ReaderId
+from .._pipeline.executor import run
 from .._pipeline.options import Options
-from .._pipeline.plan import Plan
+from .._pipeline.pipeline import Pipeline, ReaderId
+from .._pipeline.rows import Table
+from .._pipeline.source import Source
 from .._storage.discovery.listing import Path
 from .._storage.discovery.paths import normalise
 from .._storage.framing.sniff import Compression
@@ -30,8 +31,8 @@ from .._storage.io.names import shown
 from .._storage.records.refs import RecordRefs
 from ._errors import translated
 
-Decoder = Callable[[Catalog, RecordRefs], Rows]
-ALONE = ReaderId(rank=0, ranks=1, worker=0, workers=1)
+Decoder = Callable[[Catalog, RecordRefs], Table]
+ALONE = ReaderId()
 # Planning a window takes memory for each place in it, whether or not a record fills it.
 _LARGEST_WINDOW = 1 << 22
 
@@ -89,25 +90,25 @@ class Job:
     infinite: bool = False
     shuffle_queue_size: int | None = None
 
-    def records(self, seat: ReaderId = ALONE, epoch: int = 0) -> Iterator[Any]:
+    def records(self, reader: ReaderId = ALONE, epoch: int = 0) -> Iterator[Any]:
         """This reader's part of a pass."""
         with translated(self.compression_type):
-            plan = self.plan(needs_counts=seat.ranks > 1 and not self.infinite)
-            layout = self._layout(plan, epoch, seat.ranks * seat.workers)
-            first = self._first_position(plan, layout) if seat == ALONE else 0
-            yield from self._run(plan, layout, seat, first)
+            pipeline = self.pipeline(needs_counts=reader.ranks > 1 and not self.infinite)
+            order = self._order(pipeline, epoch, reader.ranks * reader.workers)
+            first = self._first_position(pipeline.source, order) if reader == ALONE else 0
+            yield from run(pipeline, Checkpoint(order, epoch, first), reader)
             if first and not self.infinite:
-                yield from itertools.islice(self._run(plan, layout, seat, 0), first)
+                yield from itertools.islice(run(pipeline, Checkpoint(order, epoch)), first)
 
     def stretch(self, part: int, parts: int) -> Iterator[Any]:
         """One of `parts` runs of consecutive records, of a single file."""
         with translated(self.compression_type):
-            plan = self.plan(needs_counts=True)
-            first, end = ((plan.records or 0) * edge // parts for edge in (part, part + 1))
-            records = self._run(plan, self._layout(plan, 0, 1), ALONE, first)
+            pipeline = self.pipeline(needs_counts=True)
+            first, end = (pipeline.source.records * edge // parts for edge in (part, part + 1))
+            records = run(pipeline, Checkpoint(self._order(pipeline, 0, 1), 0, first))
             yield from itertools.islice(records, end - first)
 
-    def plan(self, needs_counts: bool) -> Plan:
+    def pipeline(self, needs_counts: bool) -> Pipeline[OrderSpec]:
         """Like the original it scans nothing before the first record, unless it `needs_counts`."""
         declared: Compression | None = one_of(
             "compression_type", self.compression_type, None, "gzip", "zlib"
@@ -129,55 +130,36 @@ class Job:
             compression=declared,
         )
         options = Options(
-            batch_size=None,
             shuffle=self._queue_size() > 1,
-            shuffle_buffer=None,
             seed=self.seed,
             stop="never" if self.infinite else "all",
-            steps_per_epoch=None,
-            last_batch="smaller",
-            lanes=None,
-            on_error="raise",
-            max_errors=0,
             # A Python object for every value needs the GIL, so threads would gain little. Without
             # them, an iterator also goes on in a forked child.
             threads=0,
         )
         sources = Sources([split.weight for split in self.splits], bounds_of([1] * len(infos)))
-        # "raw" keeps a schema file beside the data from changing the types.
-        return Plan(catalog, sources, "raw", options, needs_types=False)
+        return build(
+            dataclasses.replace(Source.of(catalog, sources, options), selection=self.decode)
+        )
 
     def _queue_size(self) -> int:
         return whole_number("shuffle_queue_size", self.shuffle_queue_size or 0, 0)
 
-    def _layout(self, plan: Plan, epoch: int, readers: int) -> OrderSpec:
-        layout = plan.layout(epoch, readers)
-        if not layout.shuffle:
-            return layout
+    def _order(self, pipeline: Pipeline[OrderSpec], epoch: int, readers: int) -> OrderSpec:
+        order = pipeline.fresh_order(epoch, readers)
+        if not order.shuffle:
+            return order
         # Tiny windows are slow. The engine's default is more memory than a small queue asks for.
-        window = max(self._queue_size(), layout.window // 8, min(layout.window, 256))
-        return dataclasses.replace(layout, window=min(window, _LARGEST_WINDOW))
+        window = max(self._queue_size(), order.window // 8, min(order.window, 256))
+        return dataclasses.replace(order, window=min(window, _LARGEST_WINDOW))
 
-    def _first_position(self, plan: Plan, layout: OrderSpec) -> int:
+    def _first_position(self, source: Source, order: OrderSpec) -> int:
         """With an index the original starts anywhere, which loops that break off early rely on.
 
         A shuffled order does so by itself. A finite mix must start at its beginning, because its
         weights hold only until a split ends.
         """
         is_finite_mix = len(self.splits) > 1 and not self.infinite
-        if layout.mode != "offsets" or layout.shuffle or is_finite_mix or not plan.records:
+        if not source.has_offsets or order.shuffle or is_finite_mix or not source.records:
             return 0
-        return layout.key(Use.ROTATION) % plan.records
-
-    def _run(self, plan: Plan, layout: OrderSpec, seat: ReaderId, position: int) -> Iterator[Any]:
-        start = Checkpoint(layout, layout.epoch, position)
-        decode = functools.partial(self.decode, plan.catalog)
-        engine = Engine(plan, start, seat, decode, stage=None, as_records=False)
-        try:
-            for item in engine.items(seat.worker):
-                if item.error:
-                    raise item.error
-                if item.data is not None:
-                    yield item.data
-        finally:
-            engine.close()
+        return order.key(Use.ROTATION) % source.records

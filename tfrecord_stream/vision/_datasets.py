@@ -12,13 +12,17 @@ from numpy.typing import NDArray
 from .._codec.inference import describe_keys
 from .._core.checks import whole_number
 from .._core.errors import Fault, FeatureError, RowFaults
-from .._core.features import Feature, select
-from .._pipeline.stage import RowStage
+from .._core.features import Feature
+from .._pipeline.build import build, shorthand_steps
+from .._pipeline.source import Source
+from .._pipeline.steps.map import Map
 from .._storage.discovery.listing import Files
 from .._storage.index.catalog import Catalog
 from .._storage.io.names import shown
 from .._storage.records.sample import sample_records
-from .._torch.stream import TFRecordStream
+from .._torch.dataset import stream_of
+from .._torch.record_stream import TFRecordStream
+from .._torch.tensors import TORCH
 from ._decoder import MAX_PIXELS, ImageDecoder
 
 
@@ -72,17 +76,16 @@ def imagenet(
             '"label", each with its type.'
         )
     stream_options.setdefault("shuffle", train)
-    batch_size = whole_number("batch_size", batch_size, 1)
-    # The real features are set afterwards, so that the files are listed and counted only once.
-    stream = TFRecordStream(files, {"image": "byte"}, batch_size=batch_size, **stream_options)
-    parts = stream._parts
-    layout = _recognise(parts.plan.catalog)
+    transforms = [stream_options.pop(name, None) for name in ("transform", "batch_transform")]
+    rest = shorthand_steps(whole_number("batch_size", batch_size, 1), *transforms)
+    source = Source.open(files, **stream_options)
+    layout = _recognise(source.catalog)
     own = {"image": Feature("byte", key=layout.image), "label": Feature("int", key=layout.label)}
-    parts.plan.selection = select({**own, **(features or {})})
     offset = layout.label_offset if label_offset is None else operator.index(label_offset)
-    users = [parts.stage] if parts.stage else []
-    parts.stage = _Chain([_Labels(offset, num_classes), decoder, *users])
-    return stream
+    steps = [Map.of(ShiftLabels(offset, num_classes)), Map.of(decoder), *rest]
+    return stream_of(
+        TFRecordStream, build(source.reading({**own, **(features or {})}), steps, TORCH)
+    )
 
 
 def _recognise(catalog: Catalog) -> _Layout:
@@ -95,16 +98,21 @@ def _recognise(catalog: Catalog) -> _Layout:
     raise FeatureError(
         f"{shown(catalog.info(0).path)}: imagenet expected {_CLASSIC.image!r} with "
         f"{_CLASSIC.label!r}, or {_TFDS.image!r} with {_TFDS.label!r}, but the first record has "
-        f"{describe_keys(list(samples[0]))}. For other names, give a TFRecordStream its features "
-        "and batch_transform=ImageDecoder(name, train=...)."
+        f"{describe_keys(list(samples[0]))}",
+        remedy="For other names, give a TFRecordStream its features and "
+        "batch_transform=ImageDecoder(name, train=...)",
+        path=shown(catalog.info(0).path),
     )
 
 
-class _Labels(RowStage):
+class ShiftLabels:
+    # Pickles name it, so it has a place that never moves.
+    __module__ = "tfrecord_stream.vision"
+
     def __init__(self, offset: int, classes: int | None) -> None:
         self._offset, self._classes = offset, classes
 
-    def _run_rows(self, batch: dict[str, Any], keys: NDArray[np.uint64]) -> dict[str, Any]:
+    def __map_rows__(self, batch: dict[str, Any], keys: NDArray[np.uint64]) -> dict[str, Any]:
         stored = batch["label"]
         labels = stored + self._offset
         if self._classes and len(rows := np.flatnonzero((labels < 0) | (labels >= self._classes))):
@@ -121,13 +129,3 @@ class _Labels(RowStage):
             # Skipping would drop one class and train on all the others under wrong labels.
             skippable=False,
         )
-
-
-class _Chain(RowStage):
-    def __init__(self, stages: list[RowStage]) -> None:
-        self._stages = stages
-
-    def _run_rows(self, batch: dict[str, Any], keys: NDArray[np.uint64]) -> dict[str, Any]:
-        for stage in self._stages:
-            batch = stage._run_rows(batch, keys)
-        return batch

@@ -1,4 +1,4 @@
-"""The batch transform that turns encoded images into pixels."""
+"""The step that turns encoded images into pixels."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from .._core.arrays import Ints
 from .._core.checks import whole_number
 from .._core.errors import CorruptRecordError, Fault, FeatureError, Remedy, RowFaults
-from .._pipeline.stage import RowStage
+from .._pipeline.plain import PICKLE_VERSION, require_version
 from . import _backend, _pillow
 from ._crops import Crops, centre_crops, random_crops
 
@@ -21,11 +21,11 @@ MAX_PIXELS = 80_000_000
 _JPEG_START = b"\xff\xd8"
 
 
-class ImageDecoder(RowStage):
-    """A `batch_transform` that replaces encoded images with a uint8 tensor (B, 3, size, size).
+class ImageDecoder:
+    """A function for `map` that replaces encoded images with a uint8 tensor (B, 3, size, size).
 
-    The tensor is RGB and channels-last in memory. Given to a stream as its `batch_transform`, the
-    decoder runs ahead on the stream's threads, and broken images follow its `on_error`.
+    The tensor is RGB and channels-last in memory. In `map`, or as a stream's `batch_transform`,
+    the decoder runs ahead on the stream's threads, and broken images follow its `on_error`.
 
     Args:
         feature: The name in the batch that holds one encoded image per record.
@@ -61,6 +61,13 @@ class ImageDecoder(RowStage):
         resize = "" if self._train else f", resize={self._resize}"
         return f"ImageDecoder({self._feature!r}, train={self._train}, size={self._size}{resize})"
 
+    def __getstate__(self) -> dict[str, Any]:
+        return {**self.__dict__, "version": PICKLE_VERSION}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__dict__.update(state)
+        require_version({"version": self.__dict__.pop("version", PICKLE_VERSION)})
+
     def __call__(
         self, batch: Mapping[str, Any], rng: np.random.Generator | None = None
     ) -> dict[str, Any]:
@@ -68,17 +75,18 @@ class ImageDecoder(RowStage):
         rows = len(self._images_of(batch))
         keys = np.random.default_rng(rng).integers(2**64, size=rows, dtype=np.uint64)
         try:
-            decoded = self._run_rows(dict(batch), keys)
+            decoded = self.__map_rows__(dict(batch), keys)
         except RowFaults as failure:
             row, fault = min(failure.faults.items())
             raise fault.error(
-                f"Row {row} of the batch: {fault.cause}. To learn its file and record, or to skip "
-                "it, pass the decoder itself as the stream's batch_transform."
+                f"Row {row} of the batch: {fault.cause}",
+                remedy="To learn its file and record, or to skip it, pass the decoder itself to "
+                "the stream's map(), or as its batch_transform",
             ) from None
         decoded[self._feature] = torch.from_numpy(decoded[self._feature])
         return decoded
 
-    def _run_rows(self, batch: dict[str, Any], keys: NDArray[np.uint64]) -> dict[str, Any]:
+    def __map_rows__(self, batch: dict[str, Any], keys: NDArray[np.uint64]) -> dict[str, Any]:
         images = _Images(self._images_of(batch), self._feature)
         sizes = images.measure(self._max_pixels)
         if self._train:

@@ -72,6 +72,16 @@ class RandomRead:
         table[order, RECORD], table[order, OFFSET] = self._records, starts
         return RecordRefs([buffer], table, self._faults)
 
+    def origins(self) -> Ints:
+        """The file, number and offset of each record, in the order of the ids."""
+        origins = np.empty((len(self._order), 3), dtype=np.int64)
+        origins[self._order] = np.stack([self._files, self._records, self._starts], axis=1)
+        return origins
+
+    def size(self) -> int:
+        """The bytes in all the records."""
+        return int((self._ends - self._starts).sum())
+
     def lend(self, read: Callable[[Ints], _T]) -> _T | None:
         """Lets `read` fetch rows of (descriptor, offset, size) itself, if that is possible."""
         if self._is_remote or self._faults:

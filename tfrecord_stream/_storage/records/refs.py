@@ -67,6 +67,14 @@ class RecordRefs:
         """Itself, where `RandomRead` would read."""
         return self
 
+    def origins(self) -> Ints:
+        """The file, number and offset of each record."""
+        return self.table[:, FILE:]
+
+    def size(self) -> int:
+        """The bytes in all the records."""
+        return int(self.table[:, SIZE].sum())
+
     def take(self, rows: Ints | slice) -> RecordRefs:
         table = self.table[rows] if isinstance(rows, slice) else self.table.take(rows, axis=0)
         return RecordRefs(self.buffers, table, self.faults)

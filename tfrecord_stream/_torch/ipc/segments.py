@@ -13,6 +13,8 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from ..internals import shared_bytes
+
 _HEADER = 64
 # A segment beyond these is forgotten by its worker, and freed with the batch that is in it.
 _MOST_KEPT = 8
@@ -30,10 +32,9 @@ def take(size: int) -> torch.Tensor | None:
     else:
         try:
             # A little extra lets batches of varying size fit.
-            storage = torch.UntypedStorage._new_shared(_HEADER + size + size // 16)  # type: ignore[no-untyped-call]
+            segment = shared_bytes(_HEADER + size + size // 16)
         except RuntimeError:
             return None
-        segment = torch.empty(0, dtype=torch.uint8).set_(storage)
     segment.numpy()[0] = 1
     _kept[:] = [*_kept[1 - _MOST_KEPT :], segment]
     return segment

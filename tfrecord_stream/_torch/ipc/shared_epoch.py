@@ -2,51 +2,72 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+from typing import Any, cast
+
 from torch.utils.data import get_worker_info
 
-from .shared_ints import SharedInts
+from .shared_ints import SharedInts, is_spawning
 
 MOST_WORKERS = 256
 # How many passes can start at the same time, as in zip(loader, loader).
 _ROWS = 8
 # A setting is an epoch, and the number of passes that had started when it was set.
 _SETTING, _EARLIER_SETTING = slice(0, 2), slice(2, 4)
-_EPOCH_WRITES, _COMPLETED, _WARNED, _SKIPPED = range(4, 8)
+_CHOICES, _COMPLETED, _WARNED, _SKIPPED = range(4, 8)
 _SEATS = _SKIPPED + MOST_WORKERS + 1
 _TOKEN_BITS = 31
 
 
 class SharedEpoch:
     def __init__(self) -> None:
-        self._board = SharedInts(_SEATS + _ROWS * MOST_WORKERS)
+        self._ints = SharedInts(_SEATS + _ROWS * MOST_WORKERS)
         self._joined = 0
+
+    def to_plain(self) -> dict[str, Any]:
+        if is_spawning():  # Never stored, so it may hold the shared memory itself.
+            return {"shared": self}
+        epoch, passes_before = self._ints.cells[_SETTING].tolist()
+        passes = self.started - passes_before
+        return {"epoch": epoch, "passes": passes, "choices": self.choices, "skipped": self.skipped}
+
+    @classmethod
+    def from_plain(cls, plain: Mapping[str, Any]) -> SharedEpoch:
+        if "shared" in plain:
+            return cast(SharedEpoch, plain["shared"])
+        copied = cls()
+        cells = copied._ints.cells
+        cells[_SETTING] = plain["epoch"], -plain["passes"]
+        cells[_CHOICES], cells[_SKIPPED] = plain["choices"], plain["skipped"]
+        return copied
 
     @property
     def epoch(self) -> int:
-        return int(self._board.cells[_SETTING][0])
+        return int(self._ints.cells[_SETTING][0])
 
     @property
-    def epoch_writes(self) -> int:
-        return int(self._board.cells[_EPOCH_WRITES])
+    def choices(self) -> int:
+        """How often the epoch was set."""
+        return int(self._ints.cells[_CHOICES])
 
     @property
     def started(self) -> int:
         """How many passes have started, other than a StreamLoader's."""
-        return int(self._board.cells[_SEATS:].max()) >> _TOKEN_BITS
+        return int(self._ints.cells[_SEATS:].max()) >> _TOKEN_BITS
 
     @property
     def skipped(self) -> int:
-        return int(self._board.cells[_SKIPPED:_SEATS].sum())
+        return int(self._ints.cells[_SKIPPED:_SEATS].sum())
 
     def set_epoch(self, epoch: int, for_pass: int | None = None) -> None:
         """Sets the epoch of the next pass, or of one that has been joined."""
-        cells = self._board.cells
+        cells = self._ints.cells
         latest = self.started
         if latest > cells[_SETTING][1]:
             cells[_EARLIER_SETTING] = cells[_SETTING]
         cells[_SETTING] = epoch, latest if for_pass is None else for_pass - 1
         cells[_COMPLETED] = False
-        cells[_EPOCH_WRITES] += 1
+        cells[_CHOICES] += 1
 
     def join(self) -> int:
         """The number of the pass that is starting, from 1: the same in each of its workers.
@@ -60,7 +81,7 @@ class SharedEpoch:
         # Where seeds repeat, a worker that the last pass lacked would seem late for that one.
         base = worker.seed - worker.id + (worker.num_workers << 20) if worker else 0
         token = (self._joined + base) % (1 << _TOKEN_BITS)
-        seats = self._board.cells[_SEATS:].reshape(_ROWS, MOST_WORKERS)
+        seats = self._ints.cells[_SEATS:].reshape(_ROWS, MOST_WORKERS)
         numbers, tokens = divmod(seats, 1 << _TOKEN_BITS)
         row = token % _ROWS
         number = int(numbers[row][tokens[row] == token].max(initial=0))
@@ -71,21 +92,21 @@ class SharedEpoch:
 
     def epoch_of(self, number: int, *, advances: bool) -> int:
         """A pass's epoch: the one set before it began, plus the passes since if it `advances`."""
-        epoch, passes = self._board.cells[_SETTING].tolist()
+        epoch, passes = self._ints.cells[_SETTING].tolist()
         if number <= passes:  # This worker is late, and the others have started without it.
-            epoch, passes = self._board.cells[_EARLIER_SETTING].tolist()
+            epoch, passes = self._ints.cells[_EARLIER_SETTING].tolist()
         return int(epoch + advances * max(0, number - 1 - passes))
 
     def note_completed(self) -> None:
-        self._board.cells[_COMPLETED] = True
+        self._ints.cells[_COMPLETED] = True
 
     def is_first_repeat(self) -> bool:
         """True once: when a pass starts after a whole one, with no `set_epoch` between."""
-        cells = self._board.cells
+        cells = self._ints.cells
         is_first = bool(cells[_COMPLETED] and not cells[_WARNED])
         cells[_WARNED] |= is_first
         return is_first
 
     def note_skipped(self) -> None:
         worker = get_worker_info()
-        self._board.cells[_SKIPPED + (worker.id + 1 if worker else 0)] += 1
+        self._ints.cells[_SKIPPED + (worker.id + 1 if worker else 0)] += 1

@@ -17,7 +17,7 @@ from torch.utils.data import get_worker_info
 
 from ..._core.arrays import Ints
 
-_boards: weakref.WeakValueDictionary[int, SharedInts] = weakref.WeakValueDictionary()
+_alive: weakref.WeakValueDictionary[int, SharedInts] = weakref.WeakValueDictionary()
 
 
 def is_spawning() -> bool:
@@ -51,7 +51,7 @@ class SharedInts:
     def _adopt(self, memory: Any, owner: int) -> None:
         self._memory, self._owner = memory, owner
         self._cells = np.frombuffer(memory, dtype=np.int64)
-        _boards[id(self)] = self
+        _alive[id(self)] = self
 
     def _own(self, cells: Ints) -> None:
         self._adopt(RawArray("q", len(cells)), os.getpid())
@@ -64,8 +64,8 @@ class SharedInts:
 
 
 def _detach_all() -> None:
-    for board in list(_boards.values()):
-        board._detach_if_foreign()
+    for shared in list(_alive.values()):
+        shared._detach_if_foreign()
 
 
 os.register_at_fork(before=_detach_all)

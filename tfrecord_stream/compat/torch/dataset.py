@@ -11,10 +11,11 @@ from torch.utils.data import IterableDataset, get_worker_info
 from ..._core.checks import whole_number
 from ..._core.warn import warn
 from ..._order.keyed import derive
+from ..._pipeline.plain import PICKLE_VERSION, require_version
+from ..._pipeline.steps.function import call
 from ..._storage.discovery.listing import Path
+from ..._torch.distributed import Ranks
 from ..._torch.ipc.shared_epoch import SharedEpoch
-from ..._torch.ranks import Ranks
-from ..._torch.transforms import call
 from .. import iterator_utils, reader
 from .._decoding import ExampleDecoder
 from .._description import BytesAs, Described
@@ -40,9 +41,22 @@ class _Dataset(IterableDataset[Any]):
         self._passes.set_epoch(whole_number("epoch", epoch, 0))
 
     def __iter__(self) -> Iterator[Any]:
-        seat, passes = self._ranks.seat(), self._passes
-        records = self._job().records(seat, passes.epoch_of(passes.join(), advances=True))
+        reader, passes = self._ranks.reader(), self._passes
+        records = self._job().records(reader, passes.epoch_of(passes.join(), advances=True))
         return records if self.transform is None else map(partial(call, self.transform), records)
+
+    def __getstate__(self) -> dict[str, Any]:
+        plain = {
+            name: getattr(self, name).to_plain() for name in ("_ranks", "_own_rank", "_passes")
+        }
+        return {**self.__dict__, **plain, "_pickle": {"version": PICKLE_VERSION}}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__dict__.update(state)
+        if stamp := self.__dict__.pop("_pickle", None):
+            require_version(stamp)
+            self._ranks, self._own_rank = Ranks(**state["_ranks"]), Ranks(**state["_own_rank"])
+            self._passes = SharedEpoch.from_plain(state["_passes"])
 
     def _splits(self) -> list[Split]:
         raise NotImplementedError
@@ -55,10 +69,10 @@ class _Dataset(IterableDataset[Any]):
     ) -> None:
         if (rank is None) != (ranks is None):
             raise ValueError("Pass rank and world_size together, or neither to give a rank all.")
-        self._ranks = Ranks(0, 1) if rank is None else Ranks(rank, ranks)
+        self._ranks = Ranks((0, 1)) if rank is None else Ranks.of(rank, ranks)
         self._seed = default_seed(str(name), ranks) if seed is None else seed_or_random(seed)
         # Ranks that were handed copies of one dataset, and each read all of it, must not agree.
-        self._own_rank = Ranks(None, None) if seed is None and rank is None else Ranks(0, 1)
+        self._own_rank = Ranks(None if seed is None and rank is None else (0, 1))
         self._passes = SharedEpoch()
         worker = get_worker_info()
         if worker and worker.num_workers > 1 and not has_index:
@@ -70,7 +84,7 @@ class _Dataset(IterableDataset[Any]):
         if ranks is not None and ranks > 1 and not self._is_infinite():
             # Equal steps need counts. Scanning here fills the cache once for all the workers.
             with translated(self.compression_type):
-                self._job().plan(needs_counts=True)
+                self._job().pipeline(needs_counts=True)
 
     def _job(self) -> Job:
         return Job(

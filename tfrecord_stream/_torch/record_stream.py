@@ -2,28 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, Literal
 
-from torch.utils.data import IterableDataset
-
-from .._core.checks import whole_number
 from .._core.features import Features
-from .._core.warn import warn
 from .._order.spec import LastBatch, Shuffle, Stop
-from .._pipeline.checkpoint import Checkpoint
-from .._pipeline.options import Options, open_catalog
-from .._pipeline.plan import COUNT_REMEDY, Plan
-from .._pipeline.stage import RowStage
+from .._pipeline.build import build, shorthand_steps
+from .._pipeline.source import Source
 from .._storage.discovery.listing import Files
 from .._storage.framing.cursor import MAX_RECORD_BYTES
 from .._storage.index.published import IndexPlace
-from .iterator import Parts, StreamIterator
-from .ranks import Ranks
-from .transforms import Finisher
+from .dataset import Stream, attach
+from .tensors import TORCH
 
 
-class TFRecordStream(IterableDataset[Any]):
+class TFRecordStream(Stream):
     """Streams TFRecord files, each record once, divided among ranks and DataLoader workers.
 
     Args:
@@ -53,6 +46,8 @@ class TFRecordStream(IterableDataset[Any]):
         max_record_bytes: A larger record is refused before it is read.
     """
 
+    __module__ = "tfrecord_stream"
+
     def __init__(
         self,
         files: Files,
@@ -79,73 +74,25 @@ class TFRecordStream(IterableDataset[Any]):
         storage_options: Mapping[str, Any] | None = None,
         max_record_bytes: int = MAX_RECORD_BYTES,
     ) -> None:
-        options = Options(
-            batch_size=batch_size,
+        steps = shorthand_steps(batch_size, transform, batch_transform)
+        source = Source.open(
+            files,
             shuffle=shuffle,
             shuffle_buffer=shuffle_buffer,
             seed=seed,
             stop=stop,
             steps_per_epoch=steps_per_epoch,
             last_batch=last_batch,
+            rank=rank,
+            world_size=world_size,
             lanes=lanes,
+            count=count,
+            index=index,
             on_error=on_error,
             max_errors=max_errors,
+            compression=compression,
             threads=threads,
+            storage_options=storage_options,
+            max_record_bytes=max_record_bytes,
         )
-        ranks, stage = Ranks(rank, world_size), None
-        if isinstance(batch_transform, RowStage) and transform is None and batch_size:
-            stage, batch_transform = batch_transform, None
-        finisher = Finisher(transform, batch_transform, is_batched=batch_size is not None)
-        if last_batch == "pad" and features == "raw" and not (transform or batch_transform):
-            raise ValueError(
-                'last_batch="pad" puts its mask into a dict, but raw batches are lists. '
-                "Pass a transform that returns a dict, or another last_batch."
-            )
-        catalog, sources = open_catalog(
-            files,
-            count,
-            index,
-            compression,
-            storage_options,
-            max_record_bytes,
-            options.shuffle == "global",
-        )
-        plan = Plan(
-            catalog, sources, features, options, needs_types=bool(batch_size) and transform is None
-        )
-        self._parts = Parts(plan, ranks, finisher, stage)
-
-    @property
-    def skipped(self) -> int:
-        """How many records this process and its workers have skipped, over all passes."""
-        return self._parts.passes.skipped
-
-    def set_epoch(self, epoch: int) -> None:
-        """Chooses the order of the next pass. It reaches persistent workers."""
-        self._parts.passes.set_epoch(whole_number("epoch", epoch, 0))
-
-    def __len__(self) -> int:
-        """The number of items that this rank gets in a pass."""
-        plan, ranks = self._parts.plan, self._parts.ranks.find()[1]
-        # list() tolerates only TypeError from __len__.
-        if plan.options.stop == "never" and not plan.options.steps_per_epoch:
-            raise TypeError("An endless stream has no length. Pass steps_per_epoch to give it one.")
-        if plan.options.stop != "never" and plan.records is None:
-            raise TypeError(f"Without record counts the stream has no length. {COUNT_REMEDY}.")
-        return Checkpoint.at_epoch(plan, 0, ranks, 0).deal(plan, ranks).steps or 0
-
-    def __bool__(self) -> bool:
-        return True
-
-    def __iter__(self) -> Iterator[Any]:
-        parts, passes, options = self._parts, self._parts.passes, self._parts.plan.options
-        seat = parts.ranks.seat()
-        number, advances = passes.join(), bool(options.steps_per_epoch)
-        epoch = passes.epoch_of(number, advances=advances)
-        if options.shuffle and not (advances or seat.worker) and passes.is_first_repeat():
-            warn(
-                f"This pass repeats the shuffled order of epoch {epoch}. Call "
-                "stream.set_epoch(epoch) before each pass, or use tfs.StreamLoader, which does.",
-            )
-        start = Checkpoint.at_epoch(parts.plan, epoch, seat.ranks, seat.workers)
-        return StreamIterator(parts, start, seat, number)
+        attach(self, build(source.reading(features), steps, TORCH))

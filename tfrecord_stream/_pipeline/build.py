@@ -1,0 +1,59 @@
+"""Puts a pipeline together from a source and steps."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from .._core.checks import whole_number
+from .._core.errors import ConfigError
+from .pipeline import Pipeline
+from .record_pipeline import RecordPipeline
+from .rows import NUMPY, Tensors
+from .source import Source
+from .steps.base import Step
+from .steps.batch import Batch
+from .steps.map import Map, RowWise
+
+
+def build(source: Source, steps: Iterable[Step] = (), tensors: Tensors = NUMPY) -> Pipeline[Any]:
+    fitted: list[Step] = []
+    for step in steps:
+        if not isinstance(step, Map) and any(each.makes_batches for each in fitted):
+            raise ConfigError(
+                f"{step} comes after batching, where only map is allowed",
+                remedy="Put it before batch(), and leave out batch_size",
+            )
+        if not step.takes_records and not any(each.gives_types for each in fitted):
+            source.require_types()
+        fitted.append(step.following(fitted))
+    is_raw = source.selection == "raw" and [step.kind for step in fitted] == ["batch"]
+    if is_raw and source.options.last_batch == "pad":
+        raise ValueError(
+            'last_batch="pad" puts its mask into a dict, but raw batches are lists. '
+            "Pass a transform that returns a dict, or another last_batch."
+        )
+    return RecordPipeline(source, tuple(fitted), tensors)
+
+
+def shorthand_steps(
+    batch_size: int | None = None,
+    transform: Callable[..., Any] | None = None,
+    batch_transform: Callable[..., Any] | None = None,
+) -> list[Step]:
+    """What these arguments of `TFRecordStream` stand for."""
+    steps: list[Step] = []
+    if transform is not None:
+        steps.append(Map(function=transform, shorthand="transform"))
+    if batch_size is not None:
+        steps.append(Batch(whole_number("batch_size", batch_size, 1)))
+    if batch_transform is not None:
+        if batch_size is None:
+            raise ValueError("batch_transform needs batches. Pass batch_size, or use transform.")
+        # After a transform, an image decoder is called like any function, which decides its crops.
+        runs_ahead = transform is None and isinstance(batch_transform, RowWise)
+        step = Map(
+            function=batch_transform, batched=True, parallel=runs_ahead, shorthand="batch_transform"
+        )
+        steps.insert(0 if runs_ahead else len(steps), step)
+    return steps

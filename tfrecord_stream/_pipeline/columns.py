@@ -1,0 +1,95 @@
+"""Operations on one feature of many rows: an array, a list, a `Ragged`, or a dict of those."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import chain, pairwise
+from typing import Any
+
+import numpy as np
+
+from .._core.arrays import Ints, bounds_of
+from .._core.ragged import Ragged, StringList, VariableArray, VariableList, convert
+
+
+def to_numpy(column: Any) -> Any:
+    """Views tensors as arrays. One that NumPy cannot view, such as bfloat16, stays a tensor."""
+    if isinstance(column, Ragged):
+        return convert(column, to_numpy)
+    if isinstance(column, Mapping):
+        return {name: to_numpy(each) for name, each in column.items()}
+    if hasattr(column, "numpy"):
+        with contextlib.suppress(TypeError, RuntimeError):
+            return column.numpy()
+    return column
+
+
+def take(column: Any, rows: Ints) -> Any:
+    if isinstance(column, dict):
+        return {name: take(each, rows) for name, each in column.items()}
+    if isinstance(column, list | tuple):
+        return [column[row] for row in rows.tolist()]
+    return column[rows]
+
+
+def cut(column: Any, bounds: list[int]) -> Iterator[Any]:
+    """The rows between each bound and the next, as views."""
+    parts = [slice(start, stop) for start, stop in pairwise(bounds)]
+    if not isinstance(column, dict):
+        return map(column.__getitem__, parts)
+    each = [
+        cut(inner, bounds) if type(inner) is dict else map(inner.__getitem__, parts)
+        for inner in column.values()
+    ]
+    return (dict(zip(column, part, strict=True)) for part in zip(*each, strict=True))
+
+
+def length(column: Any) -> int:
+    return length(next(iter(column.values()), ())) if isinstance(column, dict) else len(column)
+
+
+def join(parts: Sequence[Any]) -> Any:
+    first = parts[0]
+    if len(parts) == 1:
+        return first
+    if isinstance(first, dict):
+        return {name: join([part[name] for part in parts]) for name in first}
+    if isinstance(first, Ragged):
+        lengths = np.concatenate([part.lengths for part in parts])
+        # Rows that are all empty may not know their type.
+        values = [part.values for part in parts if len(part.values)] or [first.values]
+        return Ragged(join(values), bounds_of(lengths))
+    if isinstance(first, list | tuple):
+        return list(chain.from_iterable(parts))
+    if isinstance(first, np.ndarray):
+        return np.concatenate(parts)
+    joined = first.new_empty((sum(map(len, parts)), *first.shape[1:]))
+    for part, start in zip(parts, bounds_of(list(map(len, parts))).tolist(), strict=False):
+        joined[start : start + len(part)] = part
+    return joined
+
+
+def split(column: Any) -> list[Any]:
+    """Each row's value, as a record holds it. It shares no memory with another's."""
+    if isinstance(column, dict):
+        rows = zip(*map(split, column.values()), strict=True)
+        return [dict(zip(column, row, strict=True)) for row in rows]
+    if isinstance(column, Ragged):
+        return _split_ragged(column)
+    if isinstance(column, np.ndarray) and column.ndim > 1:
+        return [row.copy(order="K") for row in column]
+    return [StringList(row) if type(row) is list else row for row in column]
+
+
+def _split_ragged(column: Ragged) -> list[Any]:
+    values, edges = column.values, pairwise(column.offsets.tolist())
+    if isinstance(values, np.ndarray):
+        return [values[start:stop].copy().view(VariableArray) for start, stop in edges]
+    steps = _split_ragged(values) if isinstance(values, Ragged) else list(values)
+    rows = [VariableList(steps[start:stop]) for start, stop in edges]
+    if isinstance(values, Ragged):
+        (blank,) = _split_ragged(Ragged(values.values[:0], bounds_of([0])))
+        for row in rows:
+            row.blank = blank
+    return rows

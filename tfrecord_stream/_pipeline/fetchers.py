@@ -1,0 +1,239 @@
+"""Finds the records at given positions of an order, in windows or straight by their offsets."""
+
+from __future__ import annotations
+
+import abc
+import functools
+import math
+from collections import OrderedDict
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future
+from typing import TypeAlias, cast
+
+import numpy as np
+
+from .._core.arrays import Ints, bounds_of, equal_runs, groups, ints, ranges
+from .._core.errors import ConfigError
+from .._core.platform import local_ranks, physical_memory
+from .._core.threads import Pool
+from .._order.counted import CountedLane, CountedOrder, Window
+from .._order.protocol import Order
+from .._order.spec import OrderSpec
+from .._storage.records.random_read import RandomRead
+from .._storage.records.reader import Reader
+from .._storage.records.refs import RecordRefs
+from .checkpoint import Checkpoint
+from .decoding import Unparsed
+from .pipeline import Fetched, Fetcher, ReaderId
+from .rows import Rows
+from .source import Source
+from .stats import BYTES, Meter, log
+from .windows import WindowReader
+
+_Find: TypeAlias = Callable[[], RecordRefs | RandomRead]
+
+
+def lanes_served(lanes: int, run: int, position: int, size: int, reader: ReaderId) -> Ints:
+    """The lanes that a reader's batches come from."""
+    if size != run or position % run:
+        return np.arange(lanes, dtype=np.int64)
+    stride = math.gcd(lanes, reader.ranks * reader.workers)
+    first = position // run + reader.worker * reader.ranks + reader.rank
+    return np.arange(first % stride, lanes, stride, dtype=np.int64)
+
+
+def require_memory(
+    needed: int, allowed: int, served: int, lanes: int, run: int, reader: ReaderId
+) -> None:
+    """A reader may always hold `allowed` bytes, or the windows of one lane."""
+    share = physical_memory() // (local_ranks() * reader.workers)
+    if served > 1 and needed > max(share, allowed):
+        raise ConfigError(
+            f"Each worker would hold windows of {served} of the {lanes} lanes. That needs "
+            f"{needed / 2**30:.1f} GiB, and its share of the memory is {share / 2**30:.1f} GiB",
+            remedy=(
+                f"Use the batch size {run} and {lanes} workers over all ranks",
+                "start a fresh epoch with fewer lanes",
+            ),
+        )
+
+
+def record_fetcher(
+    source: Source,
+    start: Checkpoint[OrderSpec],
+    size: int,
+    reader: ReaderId | None,
+    threads: int,
+    meter: Meter,
+) -> Fetcher:
+    """Without a `reader`, it is for a few single records."""
+    spec, order = start.order, source.order(start.order)
+    if reader is None:
+        kind = _OffsetFetcher if order.has_offsets else _WindowFetcher
+        return kind(source, order, ints([]), threads, meter)
+    lanes = lanes_served(spec.lanes, spec.run, start.position, size, reader)
+    window, budget = spec.window, source.tuning.windows_bytes
+    if source.records is not None and spec.stop != "never":
+        window = min(window, source.records // spec.lanes + spec.run)
+    needed = 2 * len(lanes) * window * source.record_bytes
+    if order.has_offsets:
+        is_direct = spec.shuffle == "global" or (not spec.shuffle and len(source.groups) == 1)
+        readers_of_a_lane = len(lanes) * reader.ranks * reader.workers // spec.lanes
+        is_sparse = source.has_large_records or readers_of_a_lane > 2
+        is_crowded = len(lanes) > 1 and needed > budget
+        if is_direct or is_crowded or (is_sparse and not source.catalog.is_remote):
+            return _OffsetFetcher(source, order, lanes, threads, meter)
+    else:
+        require_memory(needed, budget, len(lanes), spec.lanes, spec.run, reader)
+    return _WindowFetcher(source, order, lanes, threads, meter)
+
+
+class _RecordFetcher(abc.ABC):
+    read_path: str
+
+    def __init__(self, source: Source, order: Order, lanes: Ints, threads: int, meter: Meter):
+        spec, tuning = order.spec, source.tuning
+        self._order, self._lanes, self._meter = order, lanes, meter
+        self._decode, self._is_large = source.decoder(), source.has_large_records
+        self._reader = Reader(
+            source.catalog, max(1, len(lanes)) * (spec.tracks + len(source.groups))
+        )
+        self._loader = Pool(min(threads, 1))
+        self.threads, self._io_threads = threads, source.io_threads(threads)
+        self.positions_per_task = min(tuning.task_bytes // source.record_bytes, tuning.task_records)
+        log.debug(
+            "count mode %s, window of %d records, lanes %s of %d, %d threads, reading %s",
+            *(spec.mode, spec.window, lanes.tolist(), spec.lanes, threads, self.read_path),
+        )
+
+    def prepare(self, firsts: Ints, sizes: Ints) -> Fetched:
+        positions = ranges(firsts, sizes)
+        find, found = self._find(positions)
+        if found is not None:
+            positions, sizes = positions[found], np.diff(found.searchsorted(bounds_of(sizes)))
+        decode, is_large, meter = self._decode, self._is_large, self._meter
+
+        def rows() -> Rows:
+            records = find()
+            meter.add(BYTES, records.size())
+            return Rows(Unparsed(records, decode, is_large), records.origins(), positions)
+
+        return Fetched(rows, sizes)
+
+    def has_ended(self) -> bool:
+        return False
+
+    def close(self) -> None:
+        self._reader.close()
+        self._loader.stop()
+        self._loader.join()
+
+    @abc.abstractmethod
+    def _find(self, positions: Ints) -> tuple[_Find, Ints | None]:
+        """A function that gives the records, and the positions that have one, if not all."""
+
+    def _by_window(self, positions: Ints) -> Iterator[tuple[int, int, Ints, Ints]]:
+        """For each window that is touched: its lane and number, the rows and their places in it."""
+        spec = self._order.spec
+        lanes, places = spec.locate(positions)
+        for lane, rows in groups(lanes):
+            own = places if len(rows) == len(places) else places[rows]
+            for window, part in equal_runs(own // spec.window):
+                yield lane, window, rows[part], own[part] - window * spec.window
+
+
+class _OffsetFetcher(_RecordFetcher):
+    """Keeps only ids, and reads just the records that are asked for."""
+
+    read_path = "by offsets"
+
+    def __init__(self, source: Source, order: Order, lanes: Ints, threads: int, meter: Meter):
+        super().__init__(source, order, lanes, threads, meter)
+        self.threads, self._counted = self._io_threads, cast(CountedOrder, order)
+        self._first_lane = self._counted.lane(0)
+        self._windows: OrderedDict[int, tuple[CountedLane, int, Ints]] = OrderedDict()
+        self._most_windows = max(1, source.tuning.kept_ids // order.spec.window)
+        # Whether the kernel is asked to read each window ahead, in sequence.
+        self._advises = order.spec.shuffle is True and 0 < len(lanes) <= 2
+
+    def _find(self, positions: Ints) -> tuple[_Find, None]:
+        if self._order.spec.lanes == 1 and self._first_lane.is_direct:
+            ids = self._first_lane.direct_ids(positions)
+        else:
+            ids = np.empty_like(positions)
+            for lane, window, rows, within in self._by_window(positions):
+                ids[rows] = self._ids(lane, window)[within]
+        reader = self._reader
+        return functools.partial(RandomRead, reader.catalog, reader.open_files, ids), None
+
+    def _ids(self, number: int, wanted: int) -> Ints:
+        known = self._windows.pop(number, None)
+        lane, held, ids = known or (self._counted.lane(number), -1, ints([]))
+        if held != wanted:
+            window = lane.window(wanted)
+            ids = window.ids()
+            if self._advises:
+                self._loader.submit(functools.partial(_advise, self._reader, self._counted, window))
+        self._windows[number] = lane, wanted, ids
+        if len(self._windows) > self._most_windows:
+            self._windows.popitem(last=False)
+        return ids
+
+
+def _advise(reader: Reader, order: CountedOrder, window: Window) -> None:
+    for run in order.runs(window):
+        reader.will_need(*run)
+
+
+class _WindowFetcher(_RecordFetcher):
+    """Holds the current window of each lane, and reads the next one meanwhile."""
+
+    read_path = "in windows"
+
+    def __init__(self, source: Source, order: Order, lanes: Ints, threads: int, meter: Meter):
+        super().__init__(source, order, lanes, threads, meter)
+        self._readers: dict[int, WindowReader] = {}
+        self._held: dict[int, tuple[int, RecordRefs]] = {}
+        self._coming: dict[int, tuple[int, Future[RecordRefs]]] = {}
+        self._ended: set[int] = set()
+
+    def has_ended(self) -> bool:
+        return self._ended.issuperset(self._lanes.tolist())
+
+    def _find(self, positions: Ints) -> tuple[_Find, Ints | None]:
+        parts, found = [], [ints([])]
+        for lane, window, rows, within in self._by_window(positions):
+            refs = self._window(lane, window)
+            if within.max() >= len(refs):
+                self._ended.add(lane)
+                rows, within = rows[within < len(refs)], within[within < len(refs)]
+            parts.append((refs, within))
+            found.append(rows)
+        rows = np.concatenate(found)
+        is_sorted = bool((rows[1:] > rows[:-1]).all())
+
+        def in_order() -> RecordRefs:
+            joined = RecordRefs.join([refs.take(within) for refs, within in parts])
+            return joined if is_sorted else joined.take(np.argsort(rows))
+
+        return in_order, None if len(rows) == len(positions) else np.sort(rows)
+
+    def _window(self, lane: int, window: int) -> RecordRefs:
+        if lane in self._ended:
+            return RecordRefs.of_blocks([])
+        if self._held.get(lane, (-1,))[0] != window:
+            self._held.pop(lane, None)
+            number, future = self._coming.pop(lane, None) or (-1, None)
+            if future is None or number != window:
+                future = self._start(lane, window)
+            self._held[lane] = window, future.result()
+            if self._loader.has_threads and len(future.result()) == self._order.spec.window:
+                self._coming[lane] = window + 1, self._start(lane, window + 1)
+        return self._held[lane][1]
+
+    def _start(self, lane: int, window: int) -> Future[RecordRefs]:
+        if lane not in self._readers:
+            self._readers[lane] = WindowReader(
+                self._order, lane, self._reader, self._io_threads, self._meter
+            )
+        return self._loader.submit(functools.partial(self._readers[lane].read, window))

@@ -1,0 +1,87 @@
+"""A pipeline as plain data, which is what its pickles hold. It names no private class."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+from .._core.errors import ConfigError
+from .._order.spec import Sources
+from .._storage.index.catalog import Catalog
+from .build import build
+from .loader_state import LoaderState
+from .options import Options
+from .pipeline import Pipeline
+from .rows import Tensors
+from .source import Source
+from .steps.batch import Batch
+from .steps.map import Map
+
+PICKLE_VERSION = 1
+_STEPS = {step.kind: step for step in (Map, Batch)}
+_LOADER_FIELDS = (
+    *("epoch", "steps", "stream_choices"),
+    *("is_loaded", "follows_whole_pass", "is_next_pass_empty"),
+)
+
+
+def require_version(plain: Mapping[str, Any]) -> None:
+    if plain["version"] != PICKLE_VERSION:
+        raise ConfigError(
+            f"The pickle has version {plain['version']!r}, and this release reads version "
+            f"{PICKLE_VERSION}",
+            remedy="Upgrade tfrecord-stream",
+        )
+
+
+def to_plain(pipeline: Pipeline[Any]) -> dict[str, Any]:
+    source = pipeline.source
+    return {
+        "files": source.catalog.to_plain(),
+        "periods": source.groups.periods,
+        "file_bounds": source.groups.file_bounds,
+        "record_bytes": source.record_bytes,
+        "features": source.selection,
+        "options": _fields(source.options),
+        "steps": [{"kind": step.kind, **_fields(step)} for step in pipeline.steps],
+    }
+
+
+def from_plain(plain: Mapping[str, Any], tensors: Tensors) -> Pipeline[Any]:
+    """It touches no file."""
+    source = Source(
+        Catalog.from_plain(plain["files"]),
+        Sources.of_periods(plain["periods"], plain["file_bounds"]),
+        Options(**plain["options"]),
+        plain["record_bytes"],
+        plain["features"],
+    )
+    described = map(dict, plain["steps"])
+    return build(source, [_STEPS[each.pop("kind")](**each) for each in described], tensors)
+
+
+def loader_state_to_plain(state: LoaderState, pipeline: Pipeline[Any]) -> dict[str, Any]:
+    start = state.start and dataclasses.replace(state.start, marks=state.marks or state.start.marks)
+    return {
+        "version": PICKLE_VERSION,
+        "start": start and pipeline.place_to_plain(start),
+        "ranks": state.schedule and state.schedule.ranks,
+        **{name: getattr(state, name) for name in _LOADER_FIELDS},
+    }
+
+
+def loader_state_from_plain(plain: Mapping[str, Any], pipeline: Pipeline[Any]) -> LoaderState:
+    require_version(plain)
+    start = plain["start"] and pipeline.place_from_plain(plain["start"])
+    return LoaderState.initial(pipeline.options)._replace(
+        start=start,
+        schedule=plain["ranks"] and pipeline.schedule(start, plain["ranks"]),
+        **{name: plain[name] for name in _LOADER_FIELDS},
+    )
+
+
+def _fields(value: Any) -> dict[str, Any]:
+    """Without those that a step works out from its place."""
+    kept = (field for field in dataclasses.fields(value) if field.compare)
+    return {field.name: getattr(value, field.name) for field in kept}

@@ -1,0 +1,163 @@
+"""Rows on their way through the steps: their values, and where each one comes from."""
+
+from __future__ import annotations
+
+import abc
+import copy
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .._core.arrays import Ints
+from . import columns
+
+
+class Tensors(NamedTuple):
+    """How batches become what users get. The default leaves them as NumPy arrays."""
+
+    wrap: Callable[[Any], Any] = lambda batch: batch
+    collate: Callable[[Sequence[Any]], Any] = list
+
+
+NUMPY = Tensors()
+
+
+class Table(abc.ABC):
+    """The values of some rows. It never changes, and it copies as late as it can."""
+
+    __slots__ = ()
+
+    @abc.abstractmethod
+    def take(self, rows: Ints) -> Table: ...
+
+    @abc.abstractmethod
+    def records(self) -> list[Any]:
+        """What a function for single rows gets."""
+
+    @abc.abstractmethod
+    def columns(self, tensors: Tensors = NUMPY) -> Any:
+        """A batch of NumPy values."""
+
+    def batch(self, tensors: Tensors) -> Any:
+        """What a batched function gets."""
+        return tensors.wrap(self.columns(tensors))
+
+    def parsed(self) -> Table:
+        """Raises RowFaults unless every record in it is good."""
+        return self
+
+    def copy(self) -> Table:
+        """One that a function may change, and that keeps no other row's memory alive."""
+        return Records(copy.deepcopy(self.records()))
+
+    def holds_records(self) -> bool:
+        return False
+
+    def split(self, bounds: list[int], tensors: Tensors) -> list[Table]:
+        if self.holds_records():
+            records = self.records()
+            return [Records(records[start:stop]) for start, stop in pairwise(bounds)]
+        return list(map(Columns, columns.cut(self.columns(tensors), bounds)))
+
+
+class Records(Table):
+    """One Python object for each row."""
+
+    __slots__ = ("_records",)
+
+    def __init__(self, records: list[Any]) -> None:
+        self._records = records
+
+    def take(self, rows: Ints) -> Table:
+        records = columns.take(self._records, rows)
+        if len(set(rows.tolist())) < len(rows):  # A function may change a row that it gets.
+            records = list(map(copy.deepcopy, records))
+        return Records(records)
+
+    def records(self) -> list[Any]:
+        return self._records
+
+    def columns(self, tensors: Tensors = NUMPY) -> Any:
+        return columns.to_numpy(self.batch(tensors))
+
+    def batch(self, tensors: Tensors) -> Any:
+        return tensors.collate(self._records)
+
+    def holds_records(self) -> bool:
+        return True
+
+
+class Columns(Table):
+    """A dict with one column for each feature, or the chosen rows of one."""
+
+    __slots__ = ("chosen", "values")
+
+    def __init__(self, values: Any, chosen: Ints | None = None) -> None:
+        self.values, self.chosen = values, chosen
+
+    def take(self, rows: Ints) -> Table:
+        return Columns(self.values, rows if self.chosen is None else self.chosen[rows])
+
+    def records(self) -> list[Any]:
+        return columns.split(self.columns())
+
+    def columns(self, tensors: Tensors = NUMPY) -> Any:
+        return self.values if self.chosen is None else columns.take(self.values, self.chosen)
+
+
+class Result(Table):
+    """What a function made of a whole batch. It may be anything, and is delivered as it is."""
+
+    __slots__ = ("_value",)
+
+    def __init__(self, value: Any) -> None:
+        self._value = value
+
+    def take(self, rows: Ints) -> Table:
+        return Columns(self.columns(), rows)
+
+    def records(self) -> list[Any]:
+        return columns.split(self.columns())
+
+    def columns(self, tensors: Tensors = NUMPY) -> Any:
+        if not isinstance(self._value, Mapping):
+            raise TypeError(
+                f"The step before this one made the batch a {type(self._value).__name__}, whose "
+                "rows cannot be told apart. Have it return a dict."
+            )
+        return columns.to_numpy(self._value)
+
+    def batch(self, tensors: Tensors) -> Any:
+        return self._value
+
+
+@dataclass(slots=True)
+class Rows:
+    table: Table
+    # The file, number and offset of each row's record.
+    origins: Ints
+    # Each row's place in the order, on which its random numbers are keyed.
+    positions: Ints
+    # Under last_batch="pad", which rows are real.
+    valid: NDArray[np.bool_] | None = None
+    # Where their batch starts in the order, even if the row there has been skipped.
+    first_position: int = 0
+    # Whether they only stand in for a batch without rows.
+    is_filler: bool = False
+
+    def __len__(self) -> int:
+        return len(self.origins)
+
+    def take(self, rows: Ints) -> Rows:
+        valid = None if self.valid is None else self.valid[rows]
+        chosen = self.table.take(rows), self.origins[rows], self.positions[rows]
+        return Rows(*chosen, valid, self.first_position, self.is_filler)
+
+    def holding(self, table: Table) -> Rows:
+        """The same rows with other values."""
+        places = self.origins, self.positions
+        return Rows(table, *places, self.valid, self.first_position, self.is_filler)

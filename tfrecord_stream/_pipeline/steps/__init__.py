@@ -1,0 +1,1 @@
+"""The steps of a pipeline. Each takes `Rows` and gives `Rows`."""

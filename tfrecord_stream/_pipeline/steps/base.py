@@ -1,0 +1,138 @@
+"""What a step is, and how one runs under the stream's error policy."""
+
+from __future__ import annotations
+
+import abc
+import dataclasses
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+
+from ..._core.arrays import Ints
+from ..._core.errors import Place, RowFaults, TFRecordError
+from ..._storage.io.names import shown
+from ..rows import Rows, Tensors
+from ..source import Source
+from ..stats import Meter
+
+
+@dataclass(frozen=True)
+class Context:
+    """What a step knows of the pass that it runs in."""
+
+    # `OrderSpec.key`, from which all random numbers come.
+    key: Callable[..., int]
+    # In `Rows.origins`, the files of these are numbered through.
+    sources: Sequence[Source]
+    tensors: Tensors
+    meter: Meter
+    # The step's name in messages and statistics.
+    name: str = ""
+
+    def locate(self, origin: Ints) -> tuple[Source, Place]:
+        file, record, offset = origin.tolist()
+        for source in self.sources:
+            if file < len(source.catalog):
+                break
+            file -= len(source.catalog)
+        return source, Place(shown(source.catalog.info(file).path), record, offset)
+
+
+class Step(abc.ABC):
+    """A frozen dataclass of plain values, which is how a pickle stores it."""
+
+    kind: ClassVar[str]
+    # Whether it drops, splits or merges rows. Then it runs on whole windows.
+    changes_count: ClassVar[bool] = False
+    makes_batches: ClassVar[bool] = False
+    # Whether it is the package's own work, which can be done for several batches at once.
+    is_bulk: ClassVar[bool] = False
+    # Whether its rows can be batched even if the stream's features have no types.
+    gives_types: ClassVar[bool] = False
+
+    @property
+    def is_parallel(self) -> bool:
+        """Whether it may run on several threads at once."""
+        return True
+
+    @property
+    def takes_records(self) -> bool:
+        """Whether it works row by row, and so needs no types."""
+        return False
+
+    def following(self, earlier: Sequence[Step]) -> Step:
+        """Itself, fitted to its place in a pipeline."""
+        return self
+
+    def prepare(self, rows: Rows) -> Rows:
+        """The rows that `apply` will get, and that its faults refer to."""
+        return rows
+
+    @abc.abstractmethod
+    def apply(self, rows: Rows, context: Context) -> Rows:
+        """It may raise RowFaults, and is then called again without those rows."""
+
+
+@dataclass(frozen=True)
+class Parse(Step):
+    """The first step of every pipeline."""
+
+    kind = "parse"
+    is_bulk = True
+
+    def __str__(self) -> str:
+        return "parse"
+
+    def apply(self, rows: Rows, context: Context) -> Rows:
+        return rows.holding(rows.table.parsed())
+
+
+def named(steps: Sequence[Step], context: Context, prefix: str = "") -> list[tuple[Step, Context]]:
+    """Each of a stream's steps, with a context that names it."""
+    return [
+        (step, dataclasses.replace(context, name=f"{prefix}step {number}, {step}"))
+        for number, step in enumerate(steps, 1)
+    ]
+
+
+class BadRecord(Exception):
+    """Carries the error of a record that may not be skipped, as opposed to a function's own."""
+
+    def __init__(self, error: TFRecordError) -> None:
+        self.error = error
+
+
+def run_step(step: Step, context: Context, rows: Rows, skipped: list[TFRecordError]) -> Rows:
+    """Leaves out the rows that fail, if the stream allows it, and adds them to `skipped`."""
+    started = time.perf_counter()
+    rows = step.prepare(rows) if len(rows) else rows
+    while len(rows):
+        try:
+            rows = step.apply(rows, context)
+            break
+        except RowFaults as failure:
+            faults = sorted(failure.faults.items())
+        for row, fault in faults:
+            source, place = context.locate(rows.origins[row])
+            if source.options.on_error == "raise" or not fault.skippable:
+                raise BadRecord(fault.at(*place))
+            if rows.valid is None or rows.valid[row]:
+                skipped.append(fault.at(*place))
+        rows = _without(rows, [row for row, _ in faults])
+    context.meter.add(context.name, time.perf_counter() - started)
+    return rows
+
+
+def _without(rows: Rows, bad: list[int]) -> Rows:
+    is_good = np.ones(len(rows), dtype=bool)
+    is_good[bad] = False
+    good = np.flatnonzero(is_good)
+    if rows.valid is None or not len(good):
+        return rows.take(good)
+    # A padded batch keeps its size.
+    filled = rows.take(np.where(is_good, np.arange(len(rows)), good[0]))
+    filled.valid = rows.valid & is_good
+    return filled

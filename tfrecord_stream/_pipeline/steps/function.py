@@ -1,0 +1,97 @@
+"""Calls a user's function: its `rng`, and where its exception came from."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import inspect
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ..._core.errors import add_note
+from ..._order.keyed import Use
+from ..rows import Rows
+from .base import Context, Step
+
+_MOST_PLACES_NAMED = 3
+
+
+def call(function: Callable[..., Any], value: Any, **options: Any) -> Any:
+    try:
+        return function(value, **options)
+    except StopIteration as error:  # It would pass for the end of the data.
+        raise RuntimeError("A transform raised StopIteration.") from error
+
+
+@dataclass(frozen=True, kw_only=True)
+class FunctionStep(Step):
+    function: Callable[..., Any]
+    batched: bool = False
+    # How many earlier steps draw random numbers in the same way. It keeps theirs apart.
+    salt: int = dataclasses.field(default=0, compare=False)
+
+    def __post_init__(self) -> None:
+        if not callable(self.function) and not hasattr(self.function, "__map_rows__"):
+            raise TypeError(f"{self.verb}'s function must be callable, not {self.function!r}.")
+
+    def __str__(self) -> str:
+        function = self.function
+        while isinstance(function, functools.partial):
+            function = function.func
+        return f"{self.verb}({getattr(function, '__name__', type(function).__name__)})"
+
+    @property
+    def verb(self) -> str:
+        return self.kind
+
+    @property
+    def is_parallel(self) -> bool:
+        return False
+
+    @property
+    def takes_records(self) -> bool:
+        return not self.batched
+
+    @functools.cached_property
+    def takes_rng(self) -> bool:
+        return any(map(_has_rng, (self.function, getattr(self.function, "forward", None))))
+
+    def following(self, earlier: Sequence[Step]) -> Step:
+        rivals = [each for each in earlier if isinstance(each, FunctionStep) and each.takes_rng]
+        return dataclasses.replace(self, salt=sum(each.batched == self.batched for each in rivals))
+
+    def call_on(
+        self,
+        value: Any,
+        rows: Rows,
+        row: int,
+        context: Context,
+        function: Callable[..., Any] | None = None,
+    ) -> Any:
+        """`value` is one of the rows or, if batched, all. `function` stands in for the user's."""
+        try:
+            if not self.takes_rng:
+                return call(function or self.function, value)
+            use = Use.BATCH if self.batched else Use.TRANSFORM
+            key = context.key(use, rows.positions[row], *[self.salt] * bool(self.salt))
+            rng = np.random.Generator(np.random.PCG64(key))
+            return call(function or self.function, value, rng=rng)
+        except Exception as error:
+            add_note(error, f"In {self.whereabouts(rows, row, context)}.")
+            raise
+
+    def whereabouts(self, rows: Rows, row: int, context: Context) -> str:
+        if not self.batched or len(rows) == 1:
+            return f"{context.name}, on {context.locate(rows.origins[row])[1]}"
+        first = (context.locate(origin)[1] for origin in rows.origins[:_MOST_PLACES_NAMED])
+        return f"{context.name}, on {len(rows):,} rows that start with {'; '.join(map(str, first))}"
+
+
+def _has_rng(function: Any) -> bool:
+    try:
+        return "rng" in inspect.signature(function).parameters
+    except (TypeError, ValueError):  # It is not callable, or is built in.
+        return False

@@ -1,0 +1,138 @@
+"""Makes each feature of a function's result dense or ragged, by its name."""
+
+from __future__ import annotations
+
+import contextlib
+import numbers
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from ..._core.arrays import ints
+from ..._core.checks import Names, names_in
+from ..._core.errors import ConfigError
+from ..._core.ragged import (
+    Ragged,
+    StringList,
+    VariableArray,
+    VariableList,
+    as_variable,
+    depth_of,
+    join_rows,
+)
+from .. import columns
+
+_CONTAINERS = (VariableArray, list, tuple, dict)
+
+
+class Misfit(Exception):
+    """A result does not fit its kinds. The step adds its own name and the place."""
+
+    def __init__(self, cause: str, remedy: str) -> None:
+        self.cause, self.remedy = cause, remedy
+
+    def error(self, whereabouts: str) -> ConfigError:
+        return ConfigError(f"In {whereabouts}: {self.cause}", remedy=self.remedy)
+
+
+def checked_kinds(ragged: Names, dense: Names) -> dict[str, Any]:
+    found = {"ragged": names_in("ragged", ragged), "dense": names_in("dense", dense)}
+    if both := set(found["ragged"]) & set(found["dense"]):
+        raise ValueError(f"{both.pop()!r} is named in both ragged and dense. Choose one.")
+    return found
+
+
+def depths_after(record: Any, ragged: Iterable[str], dense: Iterable[str]) -> dict[str, int]:
+    """The ragged levels of each name, in the results of a function that gets such records."""
+    inherited = record.items() if isinstance(record, Mapping) else ()
+    depths = dict.fromkeys(ragged, 1) | {name: d for name, v in inherited if (d := depth_of(v))}
+    return {name: depth for name, depth in depths.items() if name not in dense}
+
+
+def shape_record(result: Any, depths: Mapping[str, int], named: Iterable[str]) -> Any:
+    """Marks the ragged values for collation, and unmarks the others."""
+    _require(result, named)
+    if not isinstance(result, Mapping):
+        return _dense(result)
+    record = {
+        name: _dense(value) if isinstance(value, _CONTAINERS) and name not in depths else value
+        for name, value in result.items()
+    }
+    for name, depth in depths.items():
+        if name in record:
+            record[name] = _ragged_value(name, record[name], depth)
+    return record
+
+
+def shape_batch(result: Any, ragged: Iterable[str], dense: Iterable[str]) -> dict[str, Any]:
+    """The named columns in their kinds. The function has said what the others are."""
+    _require(result, [*ragged, *dense])
+    shaped = {}
+    for name in ragged:
+        column = columns.to_numpy(result[name])
+        if not isinstance(column, Ragged):
+            column = join_rows([_ragged_value(name, row, 1) for row in column])
+        shaped[name] = column
+    return shaped | {name: dense_column(name, columns.to_numpy(result[name])) for name in dense}
+
+
+def dense_column(name: str, column: Any) -> Any:
+    """An array, if the column holds numbers."""
+    if isinstance(column, np.ndarray) and column.dtype.kind not in "biufc":
+        return column.tolist()
+    if not isinstance(column, Ragged | list | tuple):
+        return column
+    rows = list(map(_dense, columns.split(column) if isinstance(column, Ragged) else column))
+    if not rows or not isinstance(rows[0], np.ndarray | numbers.Number | np.bool_):
+        return [list(row) if isinstance(row, StringList) else row for row in rows]
+    if len(shapes := set(map(np.shape, rows))) > 1:
+        raise Misfit(
+            f"the rows of {name!r} differ in shape, as in {shapes.pop()} and {shapes.pop()}",
+            f"Give them one shape, or pass ragged={name!r}",
+        )
+    return np.array(rows)
+
+
+def _require(result: Any, names: Iterable[str]) -> None:
+    for name in names:
+        if not isinstance(result, Mapping) or name not in result:
+            found = list(result) if isinstance(result, Mapping) else f"a {type(result).__name__}"
+            raise Misfit(
+                f"ragged or dense names {name!r}, but the function returned {found}",
+                "Correct the name",
+            )
+
+
+def _ragged_value(name: str, value: Any, depth: int) -> Any:
+    try:
+        return as_variable(value, depth)
+    except (TypeError, ValueError) as error:
+        raise Misfit(
+            f"the ragged feature {name!r} cannot be read as a row of values ({error})",
+            f"Return an array, or pass dense={name!r}",
+        ) from None
+
+
+def _dense(value: Any) -> Any:
+    if isinstance(value, VariableArray):
+        return np.asarray(value)
+    if type(value) is dict:
+        return {name: _dense(each) for name, each in value.items()}
+    if type(value) is tuple:
+        return tuple(map(_dense, value))
+    if not isinstance(value, list):
+        return value
+    leaf: Any = value
+    while isinstance(leaf, list) and leaf:
+        leaf = leaf[0]
+    if isinstance(leaf, bytes | str):
+        return StringList(value)
+    if not value:
+        return StringList() if isinstance(value, VariableList | StringList) else ints([])
+    # DataLoader's collation would transpose a list.
+    if isinstance(leaf, numbers.Number | np.ndarray | np.bool_):
+        with contextlib.suppress(ValueError):
+            if (array := np.array(value)).dtype.kind in "biufc":
+                return array
+    return list(map(_dense, value))

@@ -1,0 +1,156 @@
+"""`map`, which is also how `transform`, `batch_transform` and `ImageDecoder` run."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Mapping, MutableMapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol, runtime_checkable
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..._core.errors import ConfigError
+from ..._core.features import VALID
+from ..._order.keyed import Use, draws
+from .. import columns
+from ..rows import Columns, Records, Result, Rows
+from . import kinds
+from .base import Context, Step
+from .function import FunctionStep
+
+
+@runtime_checkable
+class RowWise(Protocol):
+    """A batched function of this package's own, whose rows do not depend on each other."""
+
+    def __map_rows__(self, batch: dict[str, Any], keys: NDArray[np.uint64]) -> dict[str, Any]:
+        """Takes and gives NumPy values. Several threads call it at once.
+
+        `keys` holds 64 random bits for each row. It raises `RowFaults` with every row that fails.
+        """
+
+
+@dataclass(frozen=True, kw_only=True)
+class Map(FunctionStep):
+    kind = "map"
+    gives_types = True
+    parallel: bool = False
+    ragged: tuple[str, ...] = ()
+    dense: tuple[str, ...] = ()
+    # The constructor's argument that it stands for, if any.
+    shorthand: str | None = None
+    is_after_batch: bool = dataclasses.field(default=False, compare=False)
+
+    @classmethod
+    def of(cls, function: Any, batched: bool = False, parallel: bool = False, **rest: Any) -> Map:
+        is_ours = isinstance(function, RowWise)
+        return cls(
+            function=function, batched=batched or is_ours, parallel=parallel or is_ours, **rest
+        )
+
+    @property
+    def verb(self) -> str:
+        return self.shorthand or self.kind
+
+    @property
+    def is_parallel(self) -> bool:
+        return self.parallel
+
+    @property
+    def is_row_wise(self) -> bool:
+        return self.parallel and hasattr(self.function, "__map_rows__")
+
+    def following(self, earlier: Sequence[Step]) -> Step:
+        is_after_batch = any(step.makes_batches for step in earlier)
+        return FunctionStep.following(
+            dataclasses.replace(self, is_after_batch=is_after_batch), earlier
+        )
+
+    def prepare(self, rows: Rows) -> Rows:
+        if isinstance(rows.table, Result) and (self.is_row_wise or not self.batched):
+            return _as_rows(rows.table, rows)
+        return rows
+
+    def apply(self, rows: Rows, context: Context) -> Rows:
+        if not self.batched:
+            return rows.holding(Records(self._map_records(rows, context)))
+        try:
+            return self._map_batch(rows, context)
+        except kinds.Misfit as misfit:
+            raise misfit.error(self.whereabouts(rows, 0, context)) from None
+
+    def _map_records(self, rows: Rows, context: Context) -> list[Any]:
+        records = rows.table.records()
+        if self.shorthand:  # There, the types of the arrays decide what is ragged.
+            return [self.call_on(each, rows, row, context) for row, each in enumerate(records)]
+        depths, named = kinds.depths_after(records[0], self.ragged, self.dense), self._named
+        results: list[Any] = []
+        try:
+            for row, record in enumerate(records):
+                result = self.call_on(record, rows, row, context)
+                results.append(kinds.shape_record(result, depths, named))
+        except kinds.Misfit as misfit:
+            raise misfit.error(self.whereabouts(rows, len(results), context)) from None
+        return results
+
+    @property
+    def _named(self) -> tuple[str, ...]:
+        return self.ragged + self.dense
+
+    def _map_batch(self, rows: Rows, context: Context) -> Rows:
+        function, tensors = self.function, context.tensors
+        if self.is_row_wise:
+            keys = draws(context.key(Use.RECORD), rows.positions)
+            result = function.__map_rows__(rows.table.columns(tensors), keys)  # type: ignore[attr-defined]
+            return rows.holding(
+                Columns(result | kinds.shape_batch(result, self.ragged, self.dense))
+            )
+        batch = rows.table.batch(tensors)
+        if rows.valid is not None and isinstance(batch, MutableMapping):
+            batch.setdefault(VALID, tensors.wrap({VALID: rows.valid})[VALID])
+        result = self.call_on(batch, rows, 0, context)
+        shaped = kinds.shape_batch(result, self.ragged, self.dense)
+        if self.is_after_batch:
+            return rows.holding(Result({**result, **tensors.wrap(shaped)} if shaped else result))
+        if isinstance(result, list) and isinstance(batch, list):  # Payloads.
+            _require_length("a list", result, len(rows))
+            return rows.holding(Records([kinds.shape_record(each, {}, ()) for each in result]))
+        if not isinstance(result, Mapping):
+            raise kinds.Misfit(
+                f"the function returned a {type(result).__name__}",
+                "Return a dict of columns, or put this step after batch()",
+            )
+        values = {
+            name: shaped[name] if name in shaped else kinds.dense_column(name, column)
+            for name, column in columns.to_numpy(result).items()
+        }
+        _require_length("", values, len(rows))
+        return rows.holding(Columns(values))
+
+
+def _require_length(name: str, column: Any, rows: int) -> None:
+    if isinstance(column, dict):
+        for key, each in column.items():
+            _require_length(repr(key), each, rows)
+        return
+    has_rows = hasattr(column, "__len__") and getattr(column, "ndim", 1) > 0
+    if not has_rows or isinstance(column, str | bytes) or len(column) != rows:
+        found = f"{len(column):,} rows" if has_rows else "a single value"
+        raise kinds.Misfit(
+            f"the function returned {name} with {found}",
+            "Return one value for each row; filter() and flat_map() change the number of rows",
+        )
+
+
+def _as_rows(result: Result, rows: Rows) -> Rows:
+    """Takes a function's batch apart again. Its rows are taken to be in the order that it got."""
+    values = dict(result.columns())
+    valid = values.pop(VALID, rows.valid)
+    if (size := columns.length(values)) != len(rows):
+        raise ConfigError(
+            f"A step made a batch of {len(rows):,} rows into one of {size:,}, so the next step "
+            "cannot tell their records",
+            remedy="Drop rows with filter(), or work on the rows before this happens",
+        )
+    return dataclasses.replace(rows, table=Columns(values), valid=valid)

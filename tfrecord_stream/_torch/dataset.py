@@ -1,0 +1,144 @@
+"""`Stream`: a pipeline as an IterableDataset, and the steps that users add to it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar
+
+from torch.utils.data import IterableDataset
+
+from .._core.checks import Names, whole_number
+from .._core.warn import warn
+from .._pipeline.build import build
+from .._pipeline.describe import describe
+from .._pipeline.pipeline import Pipeline
+from .._pipeline.steps.base import Step
+from .._pipeline.steps.batch import Batch
+from .._pipeline.steps.kinds import checked_kinds
+from .._pipeline.steps.map import Map
+from .distributed import Ranks
+from .parts import StreamParts
+from .stream_iterator import StreamIterator
+
+_S = TypeVar("_S", bound="Stream")
+
+
+class Stream(IterableDataset[Any]):
+    """Rows that divide themselves among ranks and DataLoader workers.
+
+    A stream starts as a `TFRecordStream`, whose rows are its records. Each step returns a new
+    stream, and leaves the old one as it is.
+
+    A function for single rows gets a dict of NumPy values. A batched one gets a dict of tensors,
+    lists of bytes and `Ragged`. If it has a parameter named `rng`, that gets a NumPy generator
+    which draws the same numbers after a resume.
+    """
+
+    __module__ = "tfrecord_stream"
+    _parts: StreamParts
+
+    def __init__(self) -> None:
+        raise TypeError("A Stream comes from tfs.TFRecordStream, tfs.tfds or tfs.mix.")
+
+    def map(
+        self,
+        fn: Callable[..., Any],
+        *,
+        batched: bool = False,
+        parallel: bool = False,
+        ragged: Names = (),
+        dense: Names = (),
+    ) -> Stream:
+        """Replaces each row with what `fn` makes of it.
+
+        Args:
+            fn: The function, or an `ImageDecoder`.
+            batched: Call it on many rows at once: after `batch` on each batch, and before it on
+                any number.
+            parallel: Run it ahead on the stream's threads. It must be thread-safe, and gains only
+                if it releases the GIL. The results keep their order.
+            ragged: Features of the result whose length varies, so that a batch holds a `Ragged`.
+                A feature keeps its kind by its name, and a new name is dense.
+            dense: Ragged features that `fn` gives one shape.
+        """
+        return self._then(Map.of(fn, bool(batched), bool(parallel), **checked_kinds(ragged, dense)))
+
+    def batch(self, size: int) -> Stream:
+        """Batches of `size` rows, as dicts of tensors. It follows the stream's `last_batch`."""
+        return self._then(Batch(whole_number("size", size, 1)))
+
+    @property
+    def skipped(self) -> int:
+        """How many records this process and its workers have skipped, over all passes."""
+        return self._parts.shared.skipped
+
+    def set_epoch(self, epoch: int) -> None:
+        """Chooses the order of the next pass. It reaches persistent workers."""
+        self._parts.shared.set_epoch(whole_number("epoch", epoch, 0))
+
+    def __len__(self) -> int:
+        """The number of items that this rank gets in the next pass."""
+        parts, ranks = self._parts, self._parts.ranks.find()[1]
+        pipeline = parts.pipeline
+        return pipeline.length(lambda: pipeline.start(parts.shared.epoch, ranks, 0), ranks)
+
+    def __bool__(self) -> bool:
+        return True
+
+    def __repr__(self) -> str:
+        return describe(self._parts.pipeline)
+
+    def __iter__(self) -> Iterator[Any]:
+        pipeline, shared, reader = (
+            self._parts.pipeline,
+            self._parts.shared,
+            self._parts.ranks.reader(),
+        )
+        pipeline.require_complete()
+        number, advances = shared.join(), bool(pipeline.options.steps_per_epoch)
+        epoch = shared.epoch_of(number, advances=advances)
+        if (
+            pipeline.options.shuffle
+            and not (advances or reader.worker)
+            and shared.is_first_repeat()
+        ):
+            warn(
+                f"This pass repeats the shuffled order of epoch {epoch}. Call "
+                "stream.set_epoch(epoch) before each pass, or use tfs.StreamLoader, which does."
+            )
+        start = pipeline.ready(pipeline.start(epoch, reader.ranks, reader.workers), reader.ranks)
+        pipeline.schedule(start, reader.ranks)  # Refuses a pass that cannot work.
+        return StreamIterator(self._parts, start, reader, number)
+
+    def _then(self, step: Step) -> Stream:
+        pipeline, shared = pipeline_of(self), self._parts.shared
+        longer = build(pipeline.source, [*pipeline.steps, step], pipeline.tensors)
+        stream = stream_of(Stream, longer)
+        if shared.choices:
+            stream.set_epoch(shared.epoch)
+        return stream
+
+
+def attach(stream: Stream, pipeline: Pipeline[Any]) -> None:
+    options = pipeline.options
+    stream._parts = StreamParts(pipeline, Ranks.of(options.rank, options.world_size))
+
+
+def stream_of(kind: type[_S], pipeline: Pipeline[Any]) -> _S:
+    stream = kind.__new__(kind)
+    attach(stream, pipeline)
+    return stream
+
+
+def parts_of(stream: Stream) -> StreamParts:
+    return stream._parts
+
+
+def pipeline_of(stream: Stream) -> Pipeline[Any]:
+    """For a longer pipeline, which would pass over a subclass's own way of iterating."""
+    if type(stream).__iter__ is not Stream.__iter__:
+        raise TypeError(
+            f"{type(stream).__name__} has an __iter__ of its own, which a step would not run. "
+            "Do that work in a step such as map()."
+        )
+    return stream._parts.pipeline

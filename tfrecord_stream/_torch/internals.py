@@ -1,0 +1,71 @@
+"""Every use of a private name of torch's or Accelerate's, each with a way to go on without it."""
+
+from __future__ import annotations
+
+import inspect
+import sys
+import traceback
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch.utils.data import default_collate
+
+from .._core.warn import warn
+
+_COLLATION = "torch.utils.data._utils.collate"
+_SPLITTING_WRAPPERS = ("IterableDatasetShard", "DataLoaderDispatcher")
+
+
+def collation_table() -> dict[Any, Any] | None:
+    """What `default_collate` calls for each type. torch documents it, in a private module."""
+    return getattr(sys.modules.get(_COLLATION), "default_collate_fn_map", None)
+
+
+def collate_with(table: Any, records: list[Any]) -> Any:
+    """For a registered function, which torch may call with a user's copy of the table."""
+    if table is collation_table():
+        return default_collate(records)
+    return sys.modules[_COLLATION].collate(records, collate_fn_map=table)
+
+
+def register_collation(functions: dict[type, Callable[..., Any]]) -> None:
+    if (table := collation_table()) is not None:
+        table.update(functions)
+        return
+    warn(
+        f"torch {torch.__version__} has no default_collate_fn_map, so a DataLoader that batches "
+        "records itself cannot collate variable lengths or lists of byte strings. Pass batch_size "
+        "to the stream instead, or upgrade tfrecord-stream.",
+        RuntimeWarning,
+    )
+
+
+def shared_bytes(size: int) -> torch.Tensor:
+    """Uninitialised shared memory. It raises RuntimeError if there is no room."""
+    if allocate := getattr(torch.UntypedStorage, "_new_shared", None):
+        return torch.empty(0, dtype=torch.uint8).set_(allocate(size))
+    return torch.empty(size, dtype=torch.uint8).share_memory_()  # type: ignore[no-untyped-call,no-any-return,unused-ignore]
+
+
+def is_split_by_accelerate() -> bool:
+    """Whether a splitting wrapper of Accelerate is iterating, here or where this was forked.
+
+    It tells the dataset nothing, so only the stack shows it.
+    """
+    if "accelerate" not in sys.modules:
+        return False
+    module = sys.modules.get("accelerate.data_loader")
+    if not all(hasattr(module, name) for name in _SPLITTING_WRAPPERS):
+        warn(
+            "With this release of Accelerate, tfrecord-stream cannot tell whether a loader was "
+            "prepared, which would split its records a second time and lose most of them. Leave "
+            "the loader out of accelerator.prepare(), or upgrade tfrecord-stream.",
+            RuntimeWarning,
+        )
+        return False
+    return any(
+        frame.f_globals is vars(module)
+        and type(frame.f_locals.get("self")).__name__ in _SPLITTING_WRAPPERS
+        for frame, _ in traceback.walk_stack(inspect.currentframe())
+    )

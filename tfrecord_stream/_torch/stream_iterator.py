@@ -1,0 +1,160 @@
+"""One reader's pass over a stream."""
+
+from __future__ import annotations
+
+import dataclasses
+import os
+import weakref
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+from torch.utils.data import get_worker_info
+
+from .._core.errors import ConfigError, TFRecordError, problem_of, with_remedy
+from .._core.warn import warn
+from .._pipeline.checkpoint import Checkpoint, latest_marks
+from .._pipeline.executor import Executor, Item
+from .._pipeline.pipeline import ReaderId
+from .._pipeline.plain import PICKLE_VERSION, require_version
+from .._pipeline.stats import Meter
+from .ipc.transport import parcel
+from .parts import StreamParts
+
+
+class _Running(NamedTuple):
+    process: int
+    items: Iterator[Item]
+    meter: Meter
+    close: weakref.finalize[[], StreamIterator]
+
+
+class StreamIterator:
+    """It can be pickled or forked at any point, and the copy goes on from the same record."""
+
+    # Pickles name it, so it has a place that never moves.
+    __module__ = "tfrecord_stream"
+
+    def __init__(
+        self, parts: StreamParts, start: Checkpoint[Any], reader: ReaderId, pass_number: int = 0
+    ) -> None:
+        """`pass_number` is from `SharedEpoch.join`; a StreamLoader's passes have none."""
+        self._parts, self._start, self._reader = parts, start, reader
+        self._pass_number = pass_number
+        self._step, self._fruitless_steps, self._has_ended = reader.worker, 0, False
+        self._skipped: set[str] = set()
+        self._running: _Running | None = None
+        self._is_sent = False
+
+    def __iter__(self) -> StreamIterator:
+        return self
+
+    def __next__(self) -> Any:
+        while not (item := self.next_item()).size:
+            pass
+        return item.value
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {
+            "version": PICKLE_VERSION,
+            "stream": self._parts,
+            "start": self._parts.pipeline.place_to_plain(self._start),
+            "reader": tuple(self._reader),
+            "step": self._step,
+            "has_ended": self._has_ended,
+            "skipped": sorted(self._skipped),
+        }
+
+    def __setstate__(self, plain: dict[str, Any]) -> None:
+        require_version(plain)
+        start = plain["stream"].pipeline.place_from_plain(plain["start"])
+        StreamIterator.__init__(self, plain["stream"], start, ReaderId(*plain["reader"]))
+        self._step, self._has_ended = plain["step"], plain["has_ended"]
+        self._skipped = set(plain["skipped"])
+
+    def next_item(self) -> Item:
+        """The next step, even if it is empty."""
+        if self._has_ended:
+            raise StopIteration
+        if not self._running or self._running.process != os.getpid():
+            self._running = self._run()
+        try:
+            item = next(self._running.items)
+            if item.error and item.ends_pass:
+                raise item.error
+            if item.skipped or (self._fruitless_steps and item.size):
+                self._report(item)
+        except BaseException as error:
+            self.close()
+            self._has_ended = isinstance(error, Exception)  # After Ctrl-C the pass can go on.
+            if isinstance(error, StopIteration) and self._pass_number and not self._reader.worker:
+                self._parts.shared.note_completed()
+            raise
+        if item.error:
+            raise item.error
+        self._step, item.amounts = item.step + self._reader.workers, self._running.meter.drain()
+        if item.marks and (marks := latest_marks(self._start.marks, item.marks)):
+            self._start = dataclasses.replace(self._start, marks=marks)
+            self._parts.pipeline.remember(self._start)
+        if self._is_sent:
+            item.value = parcel(item.value)
+        return item
+
+    def state_dict(self) -> dict[str, Any]:
+        """This worker's place, for torchdata's StatefulDataLoader."""
+        return {
+            **self._parts.pipeline.save(self._start),
+            "dealt_as": self._dealt_as(),
+            "steps_taken": self._step // self._reader.workers,
+        }
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        pipeline, reader = self._parts.pipeline, self._reader
+        start = pipeline.load(state, reader.ranks)
+        if state.get("dealt_as") != self._dealt_as():
+            raise ConfigError(
+                f"The state is for {state.get('dealt_as', 'StreamLoader')}, but this is "
+                f"{self._dealt_as()}",
+                remedy="Only tfs.StreamLoader resumes with other numbers",
+            )
+        self.close()
+        self._start, self._has_ended = start, False
+        self._step = reader.worker + state["steps_taken"] * reader.workers
+        if pipeline.options.steps_per_epoch:  # The next pass continues from this one.
+            self._parts.shared.set_epoch(start.epoch, self._pass_number)
+
+    def close(self) -> None:
+        """Ends the threads and closes the files. Dropping the iterator does the same."""
+        if self._running:
+            self._running.close()
+            self._running = None
+
+    def _dealt_as(self) -> str:
+        size, reader = self._parts.pipeline.batch_size, self._reader
+        return f"batch_size={size}, {reader.ranks} ranks and {reader.workers} readers a rank"
+
+    def _run(self) -> _Running:
+        pipeline = self._parts.pipeline
+        self._is_sent = pipeline.is_batched and get_worker_info() is not None
+        executor = Executor(pipeline, self._start, self._reader)
+        close = weakref.finalize(self, executor.close)
+        return _Running(os.getpid(), executor.items(self._step), executor.meter, close)
+
+    def _report(self, item: Item) -> None:
+        limit = self._parts.pipeline.options.max_errors
+        # An endless stream meets the same damage in every cycle, which must not end it, unless
+        # damage is all that comes.
+        self._fruitless_steps = 0 if item.size else self._fruitless_steps + 1
+        for error in item.skipped:
+            is_new = str(error) not in self._skipped
+            if len(self._skipped) + is_new > limit or self._fruitless_steps > limit:
+                raise _too_many(error, limit)
+            self._parts.shared.note_skipped()
+            if is_new:
+                self._skipped.add(str(error))
+                warn(f"Skipped {problem_of(error)}.")
+
+
+def _too_many(error: TFRecordError, limit: int) -> TFRecordError:
+    problem = f"{problem_of(error)}. This process has already skipped {limit} records in this pass"
+    remedy = "Find all the damage with `tfrecord-stream verify`, or raise max_errors"
+    return with_remedy(error, remedy, problem=problem)

@@ -1,0 +1,71 @@
+"""The dataset that a StreamLoader's workers really run."""
+
+from __future__ import annotations
+
+import pickle
+from collections.abc import Callable, Iterator
+from typing import Any, TypeAlias
+
+import numpy as np
+from torch.utils.data import IterableDataset, get_worker_info
+
+from .._core.errors import TFRecordError
+from .._pipeline.checkpoint import Checkpoint, Marks
+from .._pipeline.stats import Amounts
+from .ipc.shared_ints import SharedInts
+from .parts import StreamParts
+from .stream_iterator import StreamIterator
+
+# A step's number, how many rows it has, its record or batch, its marks and its statistics.
+Delivery: TypeAlias = tuple[int, int, Any, Marks | None, Amounts]
+
+
+def unchanged(value: Any) -> Any:
+    return value
+
+
+def deliveries(
+    parts: StreamParts,
+    start: Checkpoint[Any],
+    ranks: tuple[int, int],
+    collate_fn: Callable[[Any], Any],
+) -> Iterator[Delivery]:
+    reader = parts.ranks.reader()._replace(rank=ranks[0], ranks=ranks[1])
+    for item in iter(StreamIterator(parts, start, reader).next_item, None):
+        value = collate_fn(item.value) if item.size else None
+        yield item.step, item.size, value, item.marks, item.amounts
+
+
+class WorkerDataset(IterableDataset[Any]):
+    """Yields every step of the pass that was posted last."""
+
+    def __init__(self, parts: StreamParts, collate_fn: Callable[[Any], Any]) -> None:
+        self._parts, self._collate_fn = parts, collate_fn
+        self._posted: SharedInts | None = None
+
+    def post(self, start: Checkpoint[Any], ranks: tuple[int, int]) -> bool:
+        """Says whether workers that are running already can see it.
+
+        The rank is posted too: persistent workers may be older than the process group.
+        """
+        message = pickle.dumps((start, ranks))
+        has_room = self._posted is not None and len(message) <= self._posted.cells.nbytes
+        if self._posted is None or not has_room:
+            self._posted = SharedInts(len(message) + 1024)
+        cells = self._posted.cells
+        cells[:] = np.frombuffer(message.ljust(cells.nbytes), np.int64)
+        return has_room
+
+    def __iter__(self) -> Iterator[Delivery | TFRecordError]:
+        # A copy now, parsed later: an error in __iter__ itself would kill a persistent worker.
+        assert self._posted
+        return self._run(self._posted.cells.tobytes())
+
+    def _run(self, message: bytes) -> Iterator[Delivery | TFRecordError]:
+        start, ranks = pickle.loads(message)
+        try:
+            yield from deliveries(self._parts, start, ranks, self._collate_fn)
+        except TFRecordError as error:
+            if not get_worker_info() or type(error).__module__ != "tfrecord_stream":
+                raise
+            yield error  # DataLoader would rebuild it from its text, without its place.
