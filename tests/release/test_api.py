@@ -1,7 +1,7 @@
 """Pins the public surface.
 
-api.txt lists today's, and `python -m tests.release.test_api` rewrites it. Each file in released-api/
-lists a release's and never changes, so a removal fails even after that.
+api.txt lists today's, and `python -m tests.release.test_api` rewrites it. Each file in
+released-api/ lists a release's and never changes, so a removal fails even after that.
 """
 
 import ast
