@@ -112,7 +112,8 @@ def test_a_read_only_folder_gets_the_remedy(tmp_path, monkeypatch):
     assert "(Read-only file system). Pass --out FOLDER" in refusal("index", path)
 
 
-def test_an_interrupted_run_keeps_what_it_finished(tmp_path, monkeypatch):
+def test_an_interrupted_run_keeps_what_it_finished(tmp_path, monkeypatch, tune):
+    tune(parallel_files=1)
     paths, scan = data.shards(tmp_path, [1, 1, 1]), indexing.scan
 
     def interrupt(open_files, info, *rest):
@@ -122,7 +123,6 @@ def test_an_interrupted_run_keeps_what_it_finished(tmp_path, monkeypatch):
 
     with monkeypatch.context() as patch:
         patch.setattr(indexing, "scan", interrupt)
-        patch.setattr(indexing, "threads_for", lambda _: 1)
         assert "Aborted" in refusal("index", tmp_path)
     assert statuses(tmp_path) == ["current", "current", "indexed"]
 

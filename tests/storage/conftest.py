@@ -5,7 +5,6 @@ import os
 import pytest
 
 from tests.storage.servers import BucketProxy, WebServer
-from tfrecord_stream._storage.io import remote
 
 _buckets = itertools.count()
 
@@ -43,8 +42,8 @@ def s3_server(dummy_login):
 
 
 @pytest.fixture
-def short_pauses(monkeypatch):
-    monkeypatch.setattr(remote, "RETRY_PAUSES", (0, 0, 0))
+def short_pauses(tune):
+    tune(retry_pauses=(0, 0, 0))
 
 
 @pytest.fixture

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tfrecord_stream._storage.io.failures import classify
+from tfrecord_stream._storage.io.filesystem import FileSystem
 
 
 class HttpError(Exception):
@@ -24,4 +24,4 @@ class HttpError(Exception):
     ],
 )
 def test_only_passing_failures_of_gcsfs_are_retried(error, kind):
-    assert classify(error, is_http=False).kind == kind
+    assert FileSystem().source("gs://bucket").classify(error)[0] == kind

@@ -10,7 +10,6 @@ import pytest
 import tfrecord_stream as tfs
 from tests.data import frame, write
 from tests.storage.helpers import KINDS, NAME, PAYLOADS, PLAIN_WAYS, outcome, publish, raw
-from tfrecord_stream._storage.framing import inflate
 
 DATA = b"".join(map(frame, PAYLOADS))
 
@@ -31,10 +30,10 @@ def test_the_smallest_files_are_read(tmp_path, backend, compression, way, payloa
 @pytest.mark.parametrize("library", ["default", "zlib"])
 @pytest.mark.parametrize("compress", [gzip.compress, zlib.compress])
 def test_members_may_be_empty_and_may_end_anywhere(
-    tmp_path, backend, monkeypatch, compress, library, count
+    tmp_path, backend, tune, compress, library, count
 ):
     if library == "zlib":
-        monkeypatch.setattr(inflate, "_fast", zlib)
+        tune(fast_inflaters=0)
     for cut in range(0, len(DATA) + 1, 5):
         members = [b"", DATA[:cut], b"", b"", DATA[cut:], b""]
         (path := tmp_path / str(cut)).write_bytes(b"".join(map(compress, members)))

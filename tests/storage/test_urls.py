@@ -13,7 +13,6 @@ import tfrecord_stream as tfs
 from tests.data import COMPRESSORS, frame
 from tests.storage.helpers import PAYLOADS, index_text, raw, run_python
 from tfrecord_stream._storage.index import catalog
-from tfrecord_stream._storage.io import clients, remote
 
 
 def framed(payloads):
@@ -198,9 +197,8 @@ def test_every_kind_of_request_is_retried(store):
     assert list(stream_of(store, f"{store.root}/d/*")) == PAYLOADS
 
 
-def test_a_stalled_read_continues_at_the_last_good_offset(store, monkeypatch):
-    monkeypatch.setattr(clients, "STALL_SECONDS", 0.5)
-    monkeypatch.setattr(clients, "_clients", {})
+def test_a_stalled_read_continues_at_the_last_good_offset(store, tune):
+    tune(stall_seconds=0.5)
     stream = stream_of(store, store.put("a", framed(MEDIUM)), count=False)
     store.forget()
     store.fail_reads("stall", ("stall", 30_000))
@@ -230,10 +228,8 @@ def test_retries_are_bounded_and_a_failure_is_never_skipped(store, fault, error,
 
 
 @pytest.mark.parametrize("fault", [503, "stall"])
-def test_dropping_the_iterator_ends_its_requests(web, monkeypatch, tune, fault):
-    monkeypatch.setattr(clients, "STALL_SECONDS", 1000)
-    monkeypatch.setattr(clients, "_clients", {})
-    monkeypatch.setattr(remote, "RETRY_PAUSES", (0.01,) * 10_000)
+def test_dropping_the_iterator_ends_its_requests(web, tune, fault):
+    tune(stall_seconds=1000, retry_pauses=(0.01,) * 10_000)
     tune(unshuffled_window_bytes=1)
     # The first task lies within the first file, and the next ones reach the second.
     tune(task_records=2048)
@@ -267,11 +263,11 @@ def test_an_object_that_is_replaced_in_the_middle_of_a_read_is_an_error(store, n
         next(iter(stream))
 
 
-def test_a_server_without_ranges_serves_only_small_files(web, monkeypatch):
+def test_a_server_without_ranges_serves_only_small_files(web, tune):
     web.has_ranges, url = False, web.put("a", framed(MEDIUM))
     assert list(stream_of(web, url)) == MEDIUM
     assert tfs.IndexedDataset(url, "raw")[17] == MEDIUM[17]
-    monkeypatch.setattr(remote, "_LARGEST_WITHOUT_RANGES", 1000)
+    tune(largest_without_ranges_bytes=1000)
     # The refusal must not wait for the body, which here never comes.
     web.fault = lambda request: None if request.start is None else ("stall", 0)
     with pytest.raises(tfs.TFRecordError, match="ignores Range requests"):

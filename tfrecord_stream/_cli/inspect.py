@@ -21,7 +21,6 @@ from .._storage.io.filesystem import FileSystem
 from .._storage.io.info import FileInfo
 from .._storage.io.names import shown
 from .._storage.io.open_files import OpenFiles
-from .._storage.io.parallel import threads_for
 from .._storage.records.refs import RecordRefs
 from .._storage.records.sample import sample_frames
 from .common import (
@@ -76,7 +75,9 @@ def _report(infos: list[FileInfo], filesystem: FileSystem, reads_all: bool) -> d
     survey, unread = Survey(), Counter[str]()
     with contextlib.closing(OpenFiles(filesystem)) as open_files:
         compressions = map_parallel(
-            lambda file: catalog.compression(file, open_files), numbers, threads_for(infos)
+            lambda file: catalog.compression(file, open_files),
+            numbers,
+            filesystem.parallel_files(infos),
         )
         if reads_all:
             parts = _everything(catalog, open_files, counts)

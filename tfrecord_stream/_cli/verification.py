@@ -21,7 +21,6 @@ from .._storage.io.filesystem import FileSystem
 from .._storage.io.info import FileInfo
 from .._storage.io.names import split
 from .._storage.io.open_files import OpenFiles
-from .._storage.io.parallel import threads_for
 from .._storage.metadata.manifest import MANIFEST_NAME, Entry, read_manifest
 from .common import describe
 
@@ -67,7 +66,7 @@ def verify_files(infos: list[FileInfo], filesystem: FileSystem, index: str | Non
         contextlib.closing(OpenFiles(filesystem)) as open_files,
         progress_bar("Verifying", int(catalog.sizes.sum())) as bar,
     ):
-        map_parallel(check, range(len(infos)), threads_for(infos))
+        map_parallel(check, range(len(infos)), filesystem.parallel_files(infos))
     return verdicts
 
 

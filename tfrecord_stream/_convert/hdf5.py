@@ -30,27 +30,35 @@ def convert_hdf5(
         file = h5py.File(path, "r")
     except OSError as error:
         raise ConfigError(
-            f"{path} cannot be opened as HDF5 ({error}). Let its writer finish, or copy it again."
+            f"{path} cannot be opened as HDF5 ({error})",
+            remedy="Let its writer finish, or copy it again",
+            path=path,
         ) from None
     with file:
         root = member(file, group or "/")
         if not isinstance(root, h5py.Group):
-            raise ConfigError(f"{place_of(root)} is a dataset. Pass it as --dataset, not --group.")
+            raise ConfigError(
+                f"{place_of(root)} is a dataset",
+                remedy="Pass it as --dataset, not --group",
+                path=root.file.filename,
+            )
         tables = find_tables(root, layout, datasets)
         stem = root.name.strip("/") or os.path.splitext(os.path.basename(path))[0]
         names = [
             "_".join(filter(None, [destination.name, table.split])) or stem for table in tables
         ]
-        return _write(tables, names, destination)
+        return _write(path, tables, names, destination)
 
 
-def _write(tables: list[Table], names: list[str], destination: Destination) -> list[Written]:
+def _write(
+    path: str, tables: list[Table], names: list[str], destination: Destination
+) -> list[Written]:
     # Shapes that vary in several axes nearly always show it in the first records, so starting
     # again then is cheaper than looking at every record twice.
     flat: set[str] = set()
     while True:
         parts = [
-            Part(name, table.size, functools.partial(_records, table, flat))
+            Part(name, path, table.size, functools.partial(_records, path, table, flat))
             for name, table in zip(names, tables, strict=True)
         ]
         try:
@@ -58,7 +66,9 @@ def _write(tables: list[Table], names: list[str], destination: Destination) -> l
             break
         except ShapeRefusal as refusal:
             if refusal.key in flat:
-                raise ConfigError(f"{refusal.place}: {refusal}.") from None
+                raise ConfigError(
+                    f"{refusal.place}: {refusal.problem}", remedy=refusal.remedy, path=path
+                ) from None
             flat.add(refusal.key)
     for key in sorted(flat):
         warn(
@@ -68,13 +78,15 @@ def _write(tables: list[Table], names: list[str], destination: Destination) -> l
     return written
 
 
-def _records(table: Table, flat: set[str]) -> Iterator[Record]:
+def _records(path: str, table: Table, flat: set[str]) -> Iterator[Record]:
     for place, values in table.read():
         features: dict[str, Any] = {}
         sequences: dict[str, Any] = {}
         for key, value in _storable(values, flat):
             if key in features or key in sequences:
-                raise ConfigError(f"{place}: two values would be called {key!r}. Rename one.")
+                raise ConfigError(
+                    f"{place}: two values would be called {key!r}", remedy="Rename one", path=path
+                )
             (sequences if type(value) is list else features)[key] = value
         yield place, features, sequences or None
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import h5py
 
-from .._core.errors import ConfigError
+from .._core.errors import ConfigError, Verbatim
 from .._storage.discovery.paths import natural_key
 from .hdf5_layouts import Table, by_group, by_row, by_split, chosen_datasets, is_fuel
 from .hdf5_values import datasets_in, member, place_of
@@ -20,7 +20,9 @@ _MOST_LISTED = 20
 
 def find_tables(root: Any, layout: str | None, wanted: Sequence[str]) -> list[Table]:
     if not len(root):
-        raise ConfigError(f"{place_of(root)} is empty. Check the file.")
+        raise ConfigError(
+            f"{place_of(root)} is empty", remedy="Check the file", path=root.file.filename
+        )
     layout = layout or _guess(root, wanted)
     if layout == "groups":
         return by_group(root, wanted)
@@ -84,8 +86,9 @@ def _unclear(root: Any, reason: str) -> ConfigError:
         if len(root) <= _MOST_LISTED and _are_aligned(datasets_in(root)):
             options["--layout rows"] = "a record for each row of all datasets, at any depth"
     options["--layout groups"] = f"a record for each {'group' if groups else 'dataset'}"
-    lines += ["Pass one of:", *(f"  {option}  ({what})" for option, what in options.items())]
-    return ConfigError("\n".join(lines))
+    choices = (f"  {option}  ({what})" for option, what in options.items())
+    remedy = Verbatim("\n".join(["Pass one of:", *choices]))
+    return ConfigError("\n".join(lines), remedy=remedy, path=root.file.filename)
 
 
 def _summary(node: Any) -> str:

@@ -60,7 +60,11 @@ def by_group(root: Any, wanted: Sequence[str]) -> list[Table]:
             unseen.difference_update(key for key, _ in values)
             yield f"{where}/{name}", values + [(NAME_KEY, name)] * keeps_names
         if unseen:
-            raise ConfigError(f"{place_of(root)}: no group has {min(unseen)!r}. Check --dataset.")
+            raise ConfigError(
+                f"{place_of(root)}: no group has {min(unseen)!r}",
+                remedy="Check --dataset",
+                path=root.file.filename,
+            )
 
     return [Table(None, len(names), records)]
 
@@ -80,8 +84,9 @@ def by_split(root: Any, wanted: Sequence[str]) -> list[Table]:
     sources = {_text(entry["source"]) for entry in entries}
     if unknown := sorted(set(wanted) - sources):
         raise ConfigError(
-            f"{place_of(root)} has no source {unknown[0]!r}. "
-            f"Pass --dataset with some of: {', '.join(sorted(sources))}."
+            f"{place_of(root)} has no source {unknown[0]!r}",
+            remedy=f"Pass --dataset with some of: {', '.join(sorted(sources))}",
+            path=root.file.filename,
         )
     for entry in entries:
         source = _text(entry["source"])
@@ -99,8 +104,9 @@ def by_split(root: Any, wanted: Sequence[str]) -> list[Table]:
         sizes = {source: len(rows) for source, rows in selections.items()}
         if len(set(sizes.values())) > 1:
             raise ConfigError(
-                f"{place_of(root)}: the sources of the split {split!r} differ in length ({sizes}). "
-                "Name those of one length with --dataset."
+                f"{place_of(root)}: the sources of the split {split!r} differ in length ({sizes})",
+                remedy="Name those of one length with --dataset",
+                path=root.file.filename,
             )
         columns = {
             source: functools.partial(_fuel_column, root[source], rows)
@@ -108,7 +114,11 @@ def by_split(root: Any, wanted: Sequence[str]) -> list[Table]:
         }
         tables.append(_table(root, split, max(sizes.values()), columns))
     if not tables:
-        raise ConfigError(f"{place_of(root)}: no split has these sources. Pass --layout rows.")
+        raise ConfigError(
+            f"{place_of(root)}: no split has these sources",
+            remedy="Pass --layout rows",
+            path=root.file.filename,
+        )
     return tables
 
 
@@ -118,7 +128,11 @@ def chosen_datasets(root: Any, wanted: Sequence[str]) -> dict[str, Any]:
     chosen = {name.strip("/"): member(root, name) for name in wanted}
     for node in chosen.values():
         if not isinstance(node, h5py.Dataset):
-            raise ConfigError(f"{place_of(node)} is a group. Pass it as --group, not --dataset.")
+            raise ConfigError(
+                f"{place_of(node)} is a group",
+                remedy="Pass it as --group, not --dataset",
+                path=node.file.filename,
+            )
     return chosen
 
 
@@ -166,8 +180,9 @@ def _fuel_rows(root: Any, source: str, entry: Any) -> range | Ints:
     if not 0 <= low <= high <= length:
         raise ConfigError(
             f"{place_of(root)}: the split {_text(entry['split'])!r} takes rows {low:,} to "
-            f"{high:,} of {source!r}, which has {length:,}. Correct the attribute 'split', or pass "
-            "--layout rows."
+            f"{high:,} of {source!r}, which has {length:,}",
+            remedy="Correct the attribute 'split', or pass --layout rows",
+            path=root.file.filename,
         )
     return rows
 
@@ -182,7 +197,9 @@ def _fuel_column(dataset: Any, rows: range | Ints) -> Iterator[Any]:
         if value.size != np.prod(shape, dtype=np.int64):
             raise ConfigError(
                 f"{place_of(dataset)}, row {row}: {value.size:,} values do not fill the shape "
-                f"{shape.tolist()}. Correct {shapes.name}, or pass --layout rows."
+                f"{shape.tolist()}",
+                remedy=f"Correct {shapes.name}, or pass --layout rows",
+                path=dataset.file.filename,
             )
         yield value.reshape(shape)
 

@@ -27,9 +27,11 @@ def member(group: Any, name: str) -> Any:
     except KeyError:
         is_link = group.get(name, getlink=True) is not None
         raise ConfigError(
-            f"{place_of(group)}: {name!r} is a link to nothing, or is damaged. Restore its target."
+            f"{place_of(group)}: {name!r} is a link to nothing, or is damaged"
             if is_link
-            else f"{place_of(group)} has no member {name!r}. Check the name."
+            else f"{place_of(group)} has no member {name!r}",
+            remedy="Restore its target" if is_link else "Check the name",
+            path=group.file.filename,
         ) from None
 
 
@@ -54,8 +56,10 @@ def read(dataset: Any, selection: Any = ()) -> Any:
         return dataset[selection]
     except (OSError, TypeError) as error:
         raise ConfigError(
-            f"{place_of(dataset)} cannot be read ({error}). Copy the file again if it is damaged; "
-            "if a plug-in compressed it, set HDF5_PLUGIN_PATH."
+            f"{place_of(dataset)} cannot be read ({error})",
+            remedy="Copy the file again if it is damaged; if a plug-in compressed it, set "
+            "HDF5_PLUGIN_PATH",
+            path=dataset.file.filename,
         ) from None
 
 

@@ -45,7 +45,9 @@ def convert_images(folder: str, destination: Destination, seed: int) -> list[Wri
                 others.append(path)
     if not images:
         raise ConfigError(
-            f"{folder} has no class folder with images. Arrange it as {folder}/CLASS/IMAGE."
+            f"{folder} has no class folder with images",
+            remedy=f"Arrange it as {folder}/CLASS/IMAGE",
+            path=folder,
         )
     if others:
         warn(f"Left out, as no image in a class folder: {abridged(others)}")
@@ -56,7 +58,7 @@ def convert_images(folder: str, destination: Destination, seed: int) -> list[Wri
         data = Path(path).read_bytes()
         if not _MAGIC.match(data):
             cause = f"starts with {data[:12]!r}, as no image does" if data else "is empty"
-            raise ConfigError(f"{path} {cause}. Replace it, or remove it.")
+            raise ConfigError(f"{path} {cause}", remedy="Replace it, or remove it", path=path)
         features = {
             "image/encoded": data,
             "image/class/label": number + 1,
@@ -70,7 +72,7 @@ def convert_images(folder: str, destination: Destination, seed: int) -> list[Wri
         for start in range(0, len(order), _READ_AHEAD):
             yield from map_parallel(load, order[start : start + _READ_AHEAD].tolist(), _READERS)
 
-    part = Part(destination.name or os.path.basename(folder), len(images), read)
+    part = Part(destination.name or os.path.basename(folder), folder, len(images), read)
     written = write_parts([part], destination)
     _write_classes(written[0].prefix + _CLASSES_SUFFIX, classes)
     return written
@@ -79,13 +81,15 @@ def convert_images(folder: str, destination: Destination, seed: int) -> list[Wri
 def _check_classes(folder: str, classes: list[str], destination: Destination) -> None:
     if classes and {name.lower() for name in classes} <= _SPLITS:
         raise ConfigError(
-            f"{folder} holds {abridged(classes)}, which are splits and not classes. "
-            f"Convert each by itself, starting with {os.path.join(folder, classes[0])}."
+            f"{folder} holds {abridged(classes)}, which are splits and not classes",
+            remedy=f"Convert each by itself, starting with {os.path.join(folder, classes[0])}",
+            path=folder,
         )
     if Path(folder).resolve() in Path(destination.folder).resolve().parents:
         raise ConfigError(
-            f"{destination.folder} lies in {folder}, where it would count as a class. "
-            "Choose a folder outside."
+            f"{destination.folder} lies in {folder}, where it would count as a class",
+            remedy="Choose a folder outside",
+            path=destination.folder,
         )
 
 

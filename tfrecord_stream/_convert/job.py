@@ -45,6 +45,8 @@ class Part(NamedTuple):
     """The records of one set of shards."""
 
     name: str
+    # The file or folder that they come from.
+    path: str
     size: int
     read: Callable[[], Iterable[Record]]
 
@@ -74,8 +76,12 @@ def write_parts(parts: Sequence[Part], destination: Destination) -> list[Written
                         raise
                     except Refusal as refusal:
                         raise ConfigError(
-                            f"{place}: {refusal}, or leave it out by naming the others with "
-                            "--dataset."
+                            f"{place}: {refusal.problem}",
+                            remedy=(
+                                refusal.remedy,
+                                "leave it out by naming the others with --dataset",
+                            ),
+                            path=part.path,
                         ) from None
                     shards.add(frame(encoded.payload))
                     bar.update()

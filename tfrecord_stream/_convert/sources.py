@@ -11,7 +11,7 @@ from .._codec.interface import HEADER_SIZE
 from .._core.errors import ConfigError
 from .._storage.discovery.paths import expand, normalise
 from .._storage.io.filesystem import FileSystem
-from .._storage.io.names import is_url, shown
+from .._storage.io.names import shown
 from .images import holds_images
 
 _HDF5_MAGIC = b"\x89HDF\r\n\x1a\n"
@@ -23,20 +23,27 @@ def classify(specs: Sequence[str]) -> tuple[Literal["hdf5", "images", "tfrecords
     if os.path.isdir(first) and holds_images(first):
         if len(specs) > 1:
             raise ConfigError(
-                f"{first} holds images, and is one of {len(specs)} sources. "
-                "Name only the one folder that holds the class folders."
+                f"{first} holds images, and is one of {len(specs)} sources",
+                remedy="Name only the one folder that holds the class folders",
+                path=first,
             )
         return "images", first
-    infos = expand(first, FileSystem())
+    filesystem = FileSystem()
+    infos = expand(first, filesystem)
     path = infos[0].path
-    if is_url(path):
+    if filesystem.source(path).is_remote:
         if path.endswith((".h5", ".hdf5")):
-            raise ConfigError(f"{shown(path)} is a URL. Download HDF5 files before converting.")
+            raise ConfigError(
+                f"{shown(path)} is a URL",
+                remedy="Download HDF5 files before converting",
+                path=shown(path),
+            )
     elif _is_hdf5(path):
         if len(specs) + len(infos) > 2:
             raise ConfigError(
-                f"{path} is an HDF5 file, and is one of several sources. Convert each by itself; "
-                "they can share OUT_FOLDER."
+                f"{path} is an HDF5 file, and is one of several sources",
+                remedy="Convert each by itself; they can share OUT_FOLDER",
+                path=path,
             )
         return "hdf5", path
     return "tfrecords", first

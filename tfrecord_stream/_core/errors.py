@@ -18,6 +18,10 @@ class Remedy(enum.Enum):
     RAISE_SIZE_LIMIT = "If that size is right, raise max_record_bytes"
 
 
+class Verbatim(str):
+    """A remedy that ends in a command or a table, which a full stop would spoil."""
+
+
 # One remedy, or alternatives. None ends in a full stop.
 Remedies: TypeAlias = str | Remedy | tuple[str | Remedy, ...]
 # A front end's own words for remedies. None leaves one out.
@@ -58,7 +62,11 @@ class TFRecordError(Exception):
         self._remedies = remedy if isinstance(remedy, tuple) else (remedy,)
         self.path, self.record, self.offset = path, record, offset
         self.remedy = worded(remedy) or None
-        super().__init__(*([f"{self._problem}. {self.remedy}."] if self.remedy else args))
+        if self.remedy:
+            is_verbatim = isinstance(self._remedies[-1], Verbatim)
+            gap = "\n" if is_verbatim and "\n" in self.remedy else ". "
+            args = (f"{self._problem}{gap}{self.remedy}{'' if is_verbatim else '.'}",)
+        super().__init__(*args)
 
 
 class CorruptRecordError(TFRecordError):

@@ -17,9 +17,9 @@ else:
 class _Bar(_Tqdm):
     # tqdm would otherwise leave a monitor thread and a semaphore behind.
     monitor_interval = 0
-    _lock = threading.RLock()
 
 
+_Bar.set_lock(threading.RLock())
 os.register_at_fork(after_in_child=lambda: _Bar.set_lock(threading.RLock()))
 
 

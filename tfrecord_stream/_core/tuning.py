@@ -19,6 +19,40 @@ class Tuning:
     # Storage.
     # count="auto" scans compressed and remote files up to this size in all.
     cheap_scan_bytes: int = 2 * GiB
+    # A smaller local file is scanned as fast as its entry in the cache would be read.
+    cached_scan_bytes: int = 256 * KiB
+    # A catalog keeps the offsets of at least this many files, and beyond that up to these bytes.
+    offsets_files: int = 256
+    offsets_bytes: int = 64 * MiB
+    # A sequential read, unless a record or the read-ahead is larger.
+    read_bytes: int = 1 * MiB
+    # Above this, passing a local record by its header is cheaper than reading it.
+    hop_bytes: int = 16 * KiB
+    # Reading this much that is not needed costs less than another request.
+    local_gap_bytes: int = 2 * KiB
+    remote_gap_bytes: int = 256 * KiB
+    inflate_bytes: int = 256 * KiB
+    # ISA-L is about three times as fast as zlib, and needs twice the memory.
+    fast_inflaters: int = 256
+    # The descriptors that are kept, that may be lent to the codec, and that one native read takes.
+    open_files: int = 64
+    lent_files: int = 128
+    files_per_read: int = 16
+    # How many files are counted or looked up at once, and how many ranges are fetched at once.
+    parallel_files: int = 16
+    parallel_requests: int = 8
+    connections: int = 64
+    # What the remote files that a process reads share for reading ahead, and the most for one.
+    read_ahead_bytes: int = 64 * MiB
+    largest_read_ahead_bytes: int = 8 * MiB
+    smallest_request_bytes: int = 16 * KiB
+    largest_request_bytes: int = 64 * MiB
+    # Each read from a server without ranges starts at the file's first byte.
+    largest_without_ranges_bytes: int = 16 * MiB
+    # A server that is silent for this long counts as a failed attempt.
+    stall_seconds: float = 20.0
+    # The pauses before each further attempt, in seconds.
+    retry_pauses: tuple[float, ...] = (0.05, 0.2, 0.5, 1.0, 2.0, 4.0, 8.0, 15.0)
 
     # The order of a fresh epoch. docs/order.md has the measurements behind these.
     window_bytes: int = 128 * MiB

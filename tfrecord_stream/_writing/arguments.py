@@ -6,13 +6,13 @@ import os
 
 from .._storage.discovery.paths import normalise
 from .._storage.framing.sniff import Compression
-from .._storage.io.names import is_url, shown
+from .._storage.io.names import is_writable, shown
 
 
 def local_path(path: str | os.PathLike[str]) -> str:
     if not os.fspath(path):
         raise ValueError("The path is empty. Name the file to write.")
-    if is_url(found := normalise(path)):
+    if not is_writable(found := normalise(path)):
         raise ValueError(f"{shown(found)} is a URL. Write to a local folder, and upload that.")
     return found
 

@@ -37,8 +37,13 @@ class Encoded(NamedTuple):
 class Refusal(Exception):
     """A record cannot be stored. The writer adds the file and the record's number."""
 
+    def __init__(self, problem: str, remedy: str) -> None:
+        super().__init__(f"{problem}. {remedy}")
+        self.problem, self.remedy = problem, remedy
+
     def at(self, path: str, record: int) -> ConfigError:
-        return ConfigError(f"{path}, record {record}: {self}.")
+        problem = f"{path}, record {record}: {self.problem}"
+        return ConfigError(problem, remedy=self.remedy, path=path, record=record)
 
 
 class _Heads(dict[str, list[bytes]]):
@@ -76,7 +81,7 @@ def encode_example(
             if kind is int or kind is int64:
                 number = int(value)
                 if not -(1 << 63) <= number < 1 << 63:
-                    raise Unwritable(OUTSIDE_INT64)
+                    raise Unwritable(*OUTSIDE_INT64)
                 digits = varint(number if number >= 0 else number + (1 << 64))
                 parts.append(_heads[key][len(digits)] + digits)
                 forms[key] = _INT
@@ -85,7 +90,7 @@ def encode_example(
                 try:
                     parts.append(_heads[key][0] + _pack_float(value))
                 except OverflowError:
-                    raise Unwritable(OUTSIDE_FLOAT32) from None
+                    raise Unwritable(*OUTSIDE_FLOAT32) from None
                 forms[key] = _FLOAT
             elif value is not None:
                 feature, forms[key] = encode_value(value, has_schema)
@@ -98,8 +103,8 @@ def encode_example(
                     feature_list, step_forms[key] = _encode_steps(steps, has_schema)
                     parts.append(_entry(key, feature_list))
             payload += wire.field(wire.SECOND, b"".join(parts))
-    except Unwritable as problem:
-        raise Refusal(f"{key!r} {problem}") from None
+    except Unwritable as error:
+        raise Refusal(f"{key!r} {error.problem}", error.remedy) from None
     return Encoded(payload, forms, step_forms)
 
 
@@ -122,7 +127,9 @@ def as_payload(record: object, sequences: object) -> bytes | None:
 def _encode_steps(steps: Any, has_schema: bool) -> tuple[bytes, list[Form | None]]:
     if not isinstance(steps, list | tuple | range):
         if not hasattr(steps, "__array__") or not (steps := as_array(steps)).ndim:
-            raise Unwritable("is no sequence. Pass a list or an array, with one item for each step")
+            raise Unwritable(
+                "is no sequence", "Pass a list or an array, with one item for each step"
+            )
         if not len(steps) and steps.dtype.kind != "O":
             return b"", [encode_value(np.zeros(steps.shape[1:], steps.dtype), has_schema)[1]]
     encoded = [encode_value(step, has_schema) for step in steps]
@@ -132,8 +139,10 @@ def _encode_steps(steps: Any, has_schema: bool) -> tuple[bytes, list[Form | None
 
 def _entry(key: str, value: bytes) -> bytes:
     if not isinstance(key, str):
-        raise Unwritable("cannot name a feature. Use a str")
+        raise Unwritable("cannot name a feature", "Use a str")
     try:
         return wire.map_entry(key, value)
     except UnicodeEncodeError:
-        raise Unwritable("cannot name a feature, since UTF-8 cannot encode it") from None
+        raise Unwritable(
+            "cannot name a feature, since UTF-8 cannot encode it", "Rename it"
+        ) from None

@@ -25,7 +25,7 @@ class ShapeRefusal(Refusal):
 
     def __init__(self, key: str, problem: str) -> None:
         super().__init__(
-            f"{key!r} {problem}. Store it flattened, with its shape as another feature"
+            f"{key!r} {problem}", "Store it flattened, with its shape as another feature"
         )
         self.key, self.place = key, ""
 
@@ -80,8 +80,8 @@ def _merge(key: str, known: _Known, form: Form | None) -> _Known:
             dtype = np.result_type(known.dtype, form.dtype).str
         elif (known.type, known.dtype) != (form.type, form.dtype):
             raise Refusal(
-                f"{key!r} holds {_name(form.dtype)}, but it held {_name(known.dtype)} before. "
-                "Convert it to one type in all records"
+                f"{key!r} holds {_name(form.dtype)}, but it held {_name(known.dtype)} before",
+                "Convert it to one type in all records",
             )
         if len(known.shape) != len(shape):
             raise ShapeRefusal(key, f"has the shape {form.shape}, but it had {known.shape} before")
@@ -97,8 +97,8 @@ def _merge(key: str, known: _Known, form: Form | None) -> _Known:
             _feature(merged, None, False)
         except ValueError:
             raise Refusal(
-                f"{key!r} has the shape {form.shape}, and the limit is 2**28 values. "
-                "Divide it among several records"
+                f"{key!r} has the shape {form.shape}, and the limit is 2**28 values",
+                "Divide it among several records",
             ) from None
     return merged
 

@@ -70,7 +70,8 @@ class ShardWriter(Writer):
             try:
                 if self._records and is_raw != self._is_raw:
                     raise Refusal(
-                        "no schema can describe raw payloads among dicts. Write only one of the two"
+                        "no schema can describe raw payloads among dicts",
+                        "Write only one of the two",
                     )
                 if payload is None:
                     encoded = encode_example(record, sequences, has_schema=True)  # type: ignore[arg-type]

@@ -22,13 +22,18 @@ class Form(NamedTuple):
 
 
 class Unwritable(Exception):
-    """Its message completes a sentence whose subject is the feature."""
+    """The problem completes a sentence whose subject is the feature."""
+
+    def __init__(self, problem: str, remedy: str) -> None:
+        super().__init__(problem, remedy)
+        self.problem, self.remedy = problem, remedy
 
 
 INT64, FLOAT32, BOOL = np.dtype(np.int64).str, np.dtype(np.float32).str, np.dtype(bool).str
-OUTSIDE_INT64 = "holds an integer outside int64. Store it as a str or as bytes"
+OUTSIDE_INT64 = "holds an integer outside int64", "Store it as a str or as bytes"
 OUTSIDE_FLOAT32 = (
-    "holds a number too large for float32. Pass it to ShardWriter as a np.float64, or scale it"
+    "holds a number too large for float32",
+    "Pass it to ShardWriter as a np.float64, or scale it",
 )
 _STRINGS = (bytes, str, bytearray, memoryview)
 
@@ -55,17 +60,17 @@ def as_array(value: Any) -> NDArray[Any]:
     if hasattr(value, "detach") and hasattr(value, "numpy"):
         try:
             return np.asarray(value.numpy(force=True))
-        except (TypeError, RuntimeError) as error:
+        except (TypeError, RuntimeError):
             raise Unwritable(
-                f"is a tensor that NumPy cannot hold ({str(error).partition('.')[0]}). "
-                "Make it dense, and convert it with .float() or .view(torch.int16)"
+                f"is a tensor that NumPy cannot hold ({value.type()})",
+                "Make it dense, and convert it with .float() or .view(torch.int16)",
             ) from None
     if not hasattr(value, "__array__"):
         raise Unwritable(
-            f"is a {type(value).__name__}. Pass a number, str, bytes, list, array or tensor"
+            f"is a {type(value).__name__}", "Pass a number, str, bytes, list, array or tensor"
         )
     if hasattr(value, "filled") and np.ma.is_masked(value):
-        raise Unwritable("has masked values. Call .filled(), or store the mask as a feature")
+        raise Unwritable("has masked values", "Call .filled(), or store the mask as a feature")
     return np.asarray(value)
 
 
@@ -78,8 +83,8 @@ def _encode_array(array: NDArray[Any], has_schema: bool) -> tuple[bytes, Form | 
         return _encode_items(array.ravel().tolist(), array.shape, has_schema)
     if kind not in "biufc" or dtype.char in "gG":
         raise Unwritable(
-            f"has the dtype {dtype}, which no tensor can hold. "
-            "Convert it to numbers, with one feature for each field if it has fields"
+            f"has the dtype {dtype}, which no tensor can hold",
+            "Convert it to numbers, with one feature for each field if it has fields",
         )
     if not dtype.isnative:
         dtype = dtype.newbyteorder("=")
@@ -93,9 +98,9 @@ def _encode_array(array: NDArray[Any], has_schema: bool) -> tuple[bytes, Form | 
     if has_no_list:
         narrower = {"f": "np.float32", "u": "np.int64"}.get(kind)
         raise Unwritable(
-            f"has the dtype {dtype}, which an Example cannot hold. "
-            + (f"Convert it with .astype({narrower}), or keep" if narrower else "Keep")
-            + " every bit with .tobytes() or with ShardWriter"
+            f"has the dtype {dtype}, which an Example cannot hold",
+            (f"Convert it with .astype({narrower}), or keep" if narrower else "Keep")
+            + " every bit with .tobytes() or with ShardWriter",
         )
     if kind == "f":
         packed = array.astype("<f4", copy=False).tobytes()
@@ -127,18 +132,18 @@ def _encode_items(
         try:
             feature = wire.int_feature(items if types == {int} else list(map(int, items)))
         except (ValueError, OverflowError):
-            raise Unwritable(OUTSIDE_INT64) from None
+            raise Unwritable(*OUTSIDE_INT64) from None
         return feature, Form("int", INT64, shape)
     if all(issubclass(each, int | float | np.number) for each in types) and not _are_numpy(types):
         return wire.float_feature(_pack_floats(items, types)), Form("float", FLOAT32, shape)
     if not all(hasattr(each, "__array__") and not issubclass(each, _STRINGS) for each in types):
         names = " and ".join(sorted(each.__name__ for each in types))
-        raise Unwritable(f"is a list of {names}. Pass only numbers, only strings or only arrays")
+        raise Unwritable(f"is a list of {names}", "Pass only numbers, only strings or only arrays")
     arrays = [as_array(item) for item in items]
     if len({array.shape for array in arrays}) > 1:
         raise _ragged()
     if len(dtypes := {str(array.dtype) for array in arrays if array.dtype.kind not in "SU"}) > 1:
-        raise Unwritable(f"mixes {' and '.join(sorted(dtypes))}. Convert it to one dtype")
+        raise Unwritable(f"mixes {' and '.join(sorted(dtypes))}", "Convert it to one dtype")
     return _encode_array(np.stack(arrays).reshape(shape + arrays[0].shape), has_schema)
 
 
@@ -148,17 +153,17 @@ def _are_numpy(types: set[type]) -> bool:
 
 def _pack_floats(items: list[Any], types: set[type]) -> bytes:
     if any(issubclass(each, np.complexfloating) for each in types):
-        raise Unwritable("mixes real and complex numbers. Pass an array")
+        raise Unwritable("mixes real and complex numbers", "Pass an array")
     try:
         packed = struct.pack(f"<{len(items)}f", *items)
     except (OverflowError, struct.error):
-        raise Unwritable(OUTSIDE_FLOAT32) from None
+        raise Unwritable(*OUTSIDE_FLOAT32) from None
     if types != {float}:
         for item, stored in zip(items, struct.unpack(f"<{len(items)}f", packed), strict=True):
             if isinstance(item, int | np.integer) and int(item) != stored:
                 raise Unwritable(
-                    f"mixes floats with {item}, which float32 would round. Pass float({item}) "
-                    "to accept that, or store it in a feature of its own"
+                    f"mixes floats with {item}, which float32 would round",
+                    f"Pass float({item}) to accept that, or store it in a feature of its own",
                 )
     return packed
 
@@ -168,12 +173,12 @@ def _as_bytes(value: bytes | str | bytearray | memoryview) -> bytes:
         return value.encode() if isinstance(value, str) else bytes(value)
     except UnicodeEncodeError as error:
         raise Unwritable(
-            f"is a str that UTF-8 cannot encode ({error.reason}). Pass bytes"
+            f"is a str that UTF-8 cannot encode ({error.reason})", "Pass bytes"
         ) from None
 
 
 def _ragged() -> Unwritable:
     return Unwritable(
-        "has rows of different lengths. Pass it in `sequences`, or store the values and the "
-        "lengths as two features"
+        "has rows of different lengths",
+        "Pass it in `sequences`, or store the values and the lengths as two features",
     )

@@ -7,20 +7,19 @@ without a word. Python's also follows a loop of links round and round.
 from __future__ import annotations
 
 import fnmatch
-import os
+import itertools
 import re
-from urllib.parse import unquote
 
-from ..io.filesystem import FileSystem, Listing
-from ..io.names import is_http, is_url
+from ..io.filesystem import FileSystem
+from ..io.names import source_type
+from ..io.source import Listing
 
 _WILDCARD = re.compile(r"[*?[]")
 _PRIVATE = re.compile(r"[_.]|lost\+found\Z")
 
 
 def has_wildcard(path: str) -> bool:
-    below_root = _anchor(path.partition("?")[0] if is_http(path) else path)[1]
-    return _WILDCARD.search(below_root) is not None
+    return _WILDCARD.search(path, *source_type(path).pattern_span(path)) is not None
 
 
 def is_private(name: str) -> bool:
@@ -31,21 +30,10 @@ def public_children(folder: str, filesystem: FileSystem) -> Listing:
     return _choose(filesystem.children(folder), folder.rstrip("/"), "*")
 
 
-def identity(folder: str) -> str:
-    """The same for all the links to one folder."""
-    return folder.rstrip("/") if is_url(folder) else os.path.realpath(folder)
-
-
 def glob(pattern: str, filesystem: FileSystem) -> Listing:
     """The matches of an absolute pattern. A wildcard at the start matches no private name."""
-    root, below = _anchor(pattern)
-    return _match(root, below.strip("/").split("/"), filesystem, set())
-
-
-def _anchor(path: str) -> tuple[str, str]:
-    """The protocol and host, in which nothing is a wildcard, and the rest."""
-    end = (path + "/").index("/", path.index("://") + 3) if is_url(path) else 0
-    return path[:end], path[end:]
+    root = source_type(pattern).pattern_span(pattern)[0]
+    return _match(pattern[:root], pattern[root:].strip("/").split("/"), filesystem, set())
 
 
 def _match(
@@ -53,11 +41,12 @@ def _match(
 ) -> Listing:
     part, *rest = parts
     # A folder such as "run[1]" is meant literally if it exists.
-    inside = f"{folder}/{part}"
-    is_possible = "*" not in part or not is_url(folder)
-    if rest and (not _WILDCARD.search(part) or (is_possible and filesystem.is_folder(inside))):
+    inside, source = f"{folder}/{part}", filesystem.source(folder)
+    if rest and (
+        not _WILDCARD.search(part) or (source.may_exist(part) and source.is_folder(inside))
+    ):
         return _match(inside, rest, filesystem, seen)
-    place = identity(folder or "/"), len(parts)
+    place = source.identity(folder or "/"), len(parts)
     if place in seen:
         return {}
     seen.add(place)
@@ -72,20 +61,14 @@ def _match(
         return chosen
     found = _match(folder, rest, filesystem, seen) if part == "**" else {}
     for path, info in sorted(chosen.items()):
-        if info.is_folder if info else _may_be_folder(path, filesystem):
+        if info.is_folder if info else not source.lists_folders and source.is_folder(path):
             found.update(_match(path, parts if part == "**" else rest, filesystem, seen))
     return found
 
 
-def _may_be_folder(path: str, filesystem: FileSystem) -> bool:
-    # A listing of URLs marks its folders, so asking about each file would be a waste.
-    return not is_url(path) and filesystem.is_folder(path)
-
-
 def _choose(listing: Listing, folder: str, part: str) -> Listing:
-    start, is_quoted = len(folder) + 1, is_http(folder)
-    pattern = fnmatch.translate(unquote(part) if is_quoted else part)
+    start = len(folder) + 1
+    unquoted, *names = source_type(folder).unquoted([part, *[path[start:] for path in listing]])
+    pattern = fnmatch.translate(unquoted)
     matches = re.compile(pattern if is_private(part) else f"(?!{_PRIVATE.pattern}){pattern}").match
-    if is_quoted:
-        return {path: info for path, info in listing.items() if matches(unquote(path[start:]))}
-    return {path: info for path, info in listing.items() if matches(path, start)}
+    return dict(itertools.compress(listing.items(), map(matches, names)))

@@ -14,7 +14,7 @@ from ..._core.threads import map_parallel
 from ..._core.warn import warn
 from ..io.filesystem import FileSystem
 from ..io.info import FileInfo
-from ..io.names import is_url, shown, split
+from ..io.names import shown, split
 from ..metadata.tfds_info import read_splits
 from .paths import expand, forms_of, normalise
 
@@ -48,7 +48,7 @@ def _list_source(source: Any, filesystem: FileSystem) -> list[FileInfo]:
         raise TypeError(f"{wrong[0]!r} is not a path. Name files, folders, globs or URLs.")
     if isinstance(source, set | frozenset):  # Each rank would see another order.
         specs.sort(key=os.fsdecode)
-    threads = 16 if is_url(os.fsdecode(specs[0])) else 1
+    threads = filesystem.source(os.fsdecode(specs[0])).parallel_lookups
     expanded = map_parallel(lambda spec: expand(spec, filesystem), specs, threads)
     infos = []
     for spec, found in zip(specs, expanded, strict=True):
@@ -71,7 +71,11 @@ def _check_splits(spec: str, found: list[FileInfo], filesystem: FileSystem) -> N
                 remedy=f"Choose one: tfs.tfds({shown(folder)!r}, {next(iter(splits))!r})",
                 path=shown(folder),
             )
-    shared = len(os.path.commonpath(folders).rstrip("/").split("/")) + is_url(spec)
+    rows = [folder.rstrip("/").split("/") for folder in folders]
+    shared = next(
+        (n for n, parts in enumerate(zip(*rows, strict=False)) if len(set(parts)) > 1),
+        min(map(len, rows)),
+    )
     forms = (form.split("/", shared)[-1].lower() for form in forms_of(paths))
     names = {"/".join(_SPLIT.findall(form)) for form in forms} - {""}
     if any(tfds_splits.values()):

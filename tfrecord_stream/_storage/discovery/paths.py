@@ -5,14 +5,13 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Iterable
-from urllib.parse import unquote
 
 from ..._core.threads import map_parallel
-from ..io.filesystem import FileSystem, Listing
+from ..io.filesystem import FileSystem
 from ..io.info import FileInfo
-from ..io.names import SHARD_NAME, is_url, shard_name, shown, split
-from ..io.remote import may_mean_absent
-from .globs import glob, has_wildcard, identity, public_children
+from ..io.names import SHARD_NAME, shard_name, shown, source_type, split
+from ..io.source import Listing
+from .globs import glob, has_wildcard, public_children
 
 INDEX_SUFFIXES = (".idx", ".index", ".tfindex")
 # A regular expression for a data file's suffix.
@@ -35,15 +34,7 @@ _MOST_SHARDS = 10_000_000
 def normalise(path: str | os.PathLike[str]) -> str:
     """An absolute path, which stays right when the working folder changes, or the URL itself."""
     text = os.fsdecode(path)
-    if text.startswith("file://"):
-        text = unquote(text.removeprefix("file://"))
-    if is_url(text):
-        return text
-    # After a link, ".." leads to the parent of its target, which abspath does not know.
-    before, dots, after = (os.path.expanduser(text) + "/").rpartition("/../")
-    if dots and os.path.realpath(before + dots) != os.path.realpath(os.path.abspath(before + dots)):
-        return os.path.abspath(f"{os.path.realpath(before + dots)}/{after}")
-    return os.path.abspath(before + dots + after)
+    return source_type(text).absolute(text)
 
 
 def expand(spec: str | os.PathLike[str], filesystem: FileSystem) -> list[FileInfo]:
@@ -55,7 +46,9 @@ def expand(spec: str | os.PathLike[str], filesystem: FileSystem) -> list[FileInf
     if found and not found.is_folder:
         return [found]
     if found:
-        files = _walk(public_children(path, filesystem), filesystem, {identity(path)})
+        files = _walk(
+            public_children(path, filesystem), filesystem, {source_type(path).identity(path)}
+        )
     elif sharded := _SHARDED.fullmatch(path):
         return _shards(sharded[1], sharded[2], sharded[3] or "", filesystem)
     elif has_wildcard(os.fsdecode(spec)):
@@ -73,14 +66,19 @@ def expand(spec: str | os.PathLike[str], filesystem: FileSystem) -> list[FileInf
 
 def describe_literal(path: str, filesystem: FileSystem) -> FileInfo | None:
     """What exists under this very name, which may also be a pattern."""
-    if not is_url(path) or not (has_wildcard(path) or _SHARDED.fullmatch(path)):
-        return filesystem.info(path)
+    source = filesystem.source(path)
+    if not source.may_exist(path) and _is_pattern(path):
+        return None
     try:
-        return None if "*" in path else filesystem.info(path)
+        return source.info(path)
     except OSError as error:
-        if may_mean_absent(path, error):
+        if source.may_mean_absent(error) and _is_pattern(path):
             return None
         raise
+
+
+def _is_pattern(path: str) -> bool:
+    return has_wildcard(path) or _SHARDED.fullmatch(path) is not None
 
 
 def natural_key(path: str) -> tuple[str, str]:
@@ -96,11 +94,12 @@ def forms_of(paths: Iterable[str]) -> set[str]:
     return set(map(os.fsdecode, set(joined.split(b"\0"))))
 
 
-def describe_all(paths: Iterable[str], filesystem: FileSystem) -> list[FileInfo | None]:
-    listed = list(paths)
-    if listed and is_url(listed[0]):
-        return map_parallel(filesystem.info, listed, threads=16)
-    return list(map(filesystem.info, listed))
+def describe_all(paths: list[str], filesystem: FileSystem) -> list[FileInfo | None]:
+    """For paths of one file system."""
+    source = filesystem.source(paths[0] if paths else "/")
+    if source.parallel_lookups == 1:
+        return list(map(source.info, paths))
+    return map_parallel(source.info, paths, source.parallel_lookups)
 
 
 def _shards(base: str, number: str, suffix: str, filesystem: FileSystem) -> list[FileInfo]:
@@ -142,7 +141,7 @@ def _walk(listing: Listing, filesystem: FileSystem, seen: set[str]) -> dict[str,
         described.append(info)
     files = {info.path: info for info in described if not info.is_folder}
     for folder in sorted(info.path for info in described if info.is_folder):
-        if (real := identity(folder)) not in seen:  # Links may form a loop.
+        if (real := source_type(folder).identity(folder)) not in seen:  # Links may form a loop.
             seen.add(real)
             files.update(_walk(public_children(folder, filesystem), filesystem, seen))
     return files

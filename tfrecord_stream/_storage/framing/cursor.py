@@ -11,17 +11,14 @@ from ..._codec.frames import explain_span, frame_size
 from ..._codec.interface import FRAME_OVERHEAD, HEADER_SIZE
 from ..._core.arrays import Ints, ints
 from ..._core.errors import CorruptRecordError, Fault, Remedy, StaleIndexError, damage
+from ..io.filesystem import FileSystem
 from ..io.info import FileInfo
-from ..io.names import is_url, shown
-from ..io.readahead import share_of_budget
+from ..io.names import shown
 from .inflate import Inflater
 from .resync import next_frame
 from .sniff import HEAD_SIZE, Compression, detect
 
 MAX_RECORD_BYTES = 1 << 30
-_LARGEST_READ = 1 << 20
-# Above this, passing a record by its header is cheaper than reading it.
-_WORTH_HOPPING = 16 << 10
 
 
 class Block(NamedTuple):
@@ -49,7 +46,7 @@ def too_large(size: int, limit: int) -> Fault:
     )
 
 
-class ByteSource(Protocol):
+class Readable(Protocol):
     def read(self, info: FileInfo, offset: int, size: int) -> bytes: ...
 
 
@@ -58,7 +55,7 @@ class Cursor:
 
     def __init__(
         self,
-        source: ByteSource,
+        files: Readable,
         info: FileInfo,
         compression: Compression,
         max_record_bytes: int = MAX_RECORD_BYTES,
@@ -66,15 +63,14 @@ class Cursor:
     ) -> None:
         """`neighbours` is how many cursors share the memory for reading ahead."""
         self._info, self._limit = info, max_record_bytes
-        self._fetch = functools.partial(source.read, info)
-        self._is_local = not is_url(info.path)
-        self._smallest_read = 2048
-        if not self._is_local:
-            self._smallest_read = share_of_budget(neighbours)
+        self._fetch = functools.partial(files.read, info)
+        source = (files if isinstance(files, FileSystem) else FileSystem()).source(info.path)
+        self._tuning, self._is_remote = source.tuning, source.is_remote
+        self._smallest_read = source.read_ahead_bytes(neighbours)
         self._inflater = None
         if compression != "none":
             self._inflater = Inflater(
-                self._fetch, compression, self._smallest_read, neighbours > 256
+                self._fetch, compression, self._smallest_read, neighbours, self._tuning
             )
         self.record = 0
         self.last_fault: Fault | None = None
@@ -105,7 +101,7 @@ class Cursor:
         rest = self._buffer[self._bounds[0] :]
         self.offset += int(self._bounds[0])
         typical = self.offset // self.record + 1 if self.record else 1024
-        wanted = min(count * typical + typical, _LARGEST_READ)
+        wanted = min(count * typical + typical, self._tuning.read_bytes)
         size = frame_size(rest) if len(rest) >= HEADER_SIZE else HEADER_SIZE
         if self._inflater:
             return self._inflate(self._inflater, rest, size, wanted)
@@ -121,10 +117,10 @@ class Cursor:
             return self._pass_over(span, explain_span(start, span, ends_file=True))
         elif size - FRAME_OVERHEAD > self._limit:
             return self._pass_over(size, too_large(size, self._limit))
-        elif keep or max(size, typical) < _WORTH_HOPPING or not self._is_local:
+        elif keep or max(size, typical) < self._tuning.hop_bytes or self._is_remote:
             wanted = max(size + HEADER_SIZE, wanted, self._smallest_read)
             # Joining costs a copy: more than reading a local file again, less than a download.
-            kept = b"" if self._is_local else rest
+            kept = rest if self._is_remote else b""
             self._hold(kept + self._fetch(self.offset + len(kept), wanted - len(kept)))
         elif size == HEADER_SIZE:
             self._hold(self._fetch(self.offset, HEADER_SIZE))
@@ -137,8 +133,9 @@ class Cursor:
         path = shown(self._info.path)
         if (found := detect(self._fetch(0, HEAD_SIZE), path)) not in (None, "none"):
             raise StaleIndexError(
-                f"{path} is compressed with {found}, but its published count is for a plain file. "
-                "Run `tfrecord-stream index --force` on it."
+                f"{path} is compressed with {found}, but its published count is for a plain file",
+                remedy="Run `tfrecord-stream index --force` on it",
+                path=path,
             )
 
     def _inflate(
@@ -150,9 +147,9 @@ class Cursor:
             return self._give_up(damage(f"{inflater.damage or cause}, and the rest cannot be read"))
         if size - FRAME_OVERHEAD > self._limit:
             raise too_large(size, self._limit).at(shown(self._info.path), self.record, self.offset)
-        parts, have = [rest], len(rest)
+        parts, have, most = [rest], len(rest), self._tuning.read_bytes
         # The buffer grows only with what really inflates, whatever the header claims.
-        while have < size and (part := inflater.read(min(max(size - have, wanted), _LARGEST_READ))):
+        while have < size and (part := inflater.read(min(max(size - have, wanted), most))):
             parts.append(part)
             have += len(part)
         if have >= size:

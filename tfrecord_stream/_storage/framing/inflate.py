@@ -6,14 +6,13 @@ import zlib
 from collections.abc import Callable
 from typing import Any
 
+from ..._core.tuning import Tuning
 from .sniff import WINDOW_BITS, Compression
 
 try:
     from isal import isal_zlib as _fast
 except ImportError:  # It has no wheels for some processors.
     _fast = zlib  # type: ignore[misc]
-
-_LARGEST_FEED = 256 << 10
 
 
 class Inflater:
@@ -24,11 +23,12 @@ class Inflater:
         fetch: Callable[[int, int], bytes],
         compression: Compression,
         smallest_read: int,
-        is_compact: bool,
+        neighbours: int,
+        tuning: Tuning,
     ) -> None:
         self._fetch, self._compression, self._smallest_read = fetch, compression, smallest_read
-        # ISA-L is about three times as fast as zlib, and needs twice the memory.
-        self._library: Any = zlib if is_compact else _fast
+        self._library: Any = zlib if neighbours > tuning.fast_inflaters else _fast
+        self._largest_feed = tuning.inflate_bytes
         self._is_salvaging = False
         self.damage: str | None = None
         self._member: Any = None
@@ -47,7 +47,7 @@ class Inflater:
                 if not self._input:
                     break
                 self._member = self._library.decompressobj(WINDOW_BITS[self._compression])
-            feed = self._input[: min(max(size, 4096), _LARGEST_FEED)]
+            feed = self._input[: min(max(size, 4096), self._largest_feed)]
             checkpoint = self._member.copy() if self._is_salvaging else None
             try:
                 output: bytes = self._member.decompress(feed, size)
@@ -85,6 +85,7 @@ class Inflater:
         return self.read(size)
 
     def _last_output(self, member: Any, feed: memoryview, error: Exception) -> bytes:
+        # zlib.error has only its text. Nothing depends on its form: at worst it is quoted whole.
         reason = str(error).rpartition(": ")[2]
         self.damage = f"the {self._compression} stream is damaged ({reason})"
         parts = []

@@ -13,19 +13,16 @@ import numpy as np
 import platformdirs
 
 from ..._core.arrays import Ints, ints
-from ..._core.errors import Fault
+from ..._core.errors import Fault, TFRecordError
 from ..io.atomic import write_atomically
 from ..io.info import FileInfo
-from ..io.names import is_url, shown
+from ..io.names import shown
 from ..io.open_files import OpenFiles
-from ..io.remote import NO_VERSION
 from .cursor import Cursor
 from .sniff import Compression
 
 # Entries of another version lie in another folder, and are simply not found.
 _CACHE_VERSION = 1
-# A smaller local file is scanned as fast as its entry would be read.
-_WORTH_CACHING = 256 << 10
 
 
 class Scan(NamedTuple):
@@ -33,7 +30,7 @@ class Scan(NamedTuple):
     # For a plain file: where each record starts, and its size at the end.
     offsets: Ints | None
     # The error of the first damaged stretch. Each such stretch counts as one record.
-    damage: str | None = None
+    damage: TFRecordError | None = None
     # What is wrong with each such record.
     faults: tuple[tuple[int, Fault], ...] = ()
 
@@ -47,17 +44,20 @@ def scan(open_files: OpenFiles, info: FileInfo, compression: Compression, limit:
             starts.append(block.bounds[:-1] + block.offset)
         if block.fault and block.fault.skippable:
             faults.append((block.record, block.fault))
-            damage = damage or str(block.fault.at(shown(info.path), block.record, block.offset))
+            damage = damage or block.fault.at(shown(info.path), block.record, block.offset)
     offsets = np.concatenate([*starts, ints([info.size])]) if compression == "none" else None
     return Scan(cursor.record, offsets, damage, tuple(faults))
 
 
-def cached(info: FileInfo, compute: Callable[[], Scan], variant: str = "") -> Scan:
+def cached(
+    info: FileInfo, version: int | None, compute: Callable[[], Scan], variant: str = ""
+) -> Scan:
     """The cache changes only the speed: a damaged or unwritable entry is ignored.
 
-    `variant` stands for whatever else the result depends on.
+    `version` is the source's `cache_version`. `variant` stands for whatever else the result
+    depends on.
     """
-    if (version := _version(info)) is None:
+    if version is None:
         return compute()
     name = hashlib.sha256(os.fsencode(f"{info.path}\0{variant}")).hexdigest()[:32]
     folder = os.environ.get("TFRECORD_STREAM_CACHE") or platformdirs.user_cache_dir(
@@ -76,16 +76,3 @@ def cached(info: FileInfo, compute: Callable[[], Scan], variant: str = "") -> Sc
             os.makedirs(os.path.dirname(path), exist_ok=True)
             write_atomically(path, ints([zlib.crc32(body)]).tobytes() + body, is_durable=False)
     return result
-
-
-def _version(info: FileInfo) -> int | None:
-    """What changes whenever the file does, or None if its scan is not to be cached."""
-    if is_url(info.path):
-        return None if info.version == NO_VERSION else info.version
-    if info.size < _WORTH_CACHING:
-        return None
-    try:
-        # Archives and `cp -p` give different files the same mtime, but cannot set the ctime.
-        return hash((info.version, os.stat(info.path).st_ctime_ns))
-    except OSError:
-        return None

@@ -73,15 +73,19 @@ def detect(head: bytes, path: str) -> Compression | None:
     if len(head) >= HEADER_SIZE and repaired_length(head) is not None:
         return "none"
     if content.startswith(b"\x1f\x8b\x08"):
-        raise TFRecordError(f"{path}, once inflated, is compressed with gzip again. {_UNPACK}.")
-    _refuse_foreign(content, f"{path}, once inflated,")
+        raise TFRecordError(
+            f"{path}, once inflated, is compressed with gzip again", remedy=_UNPACK, path=path
+        )
+    _refuse_foreign(content, path, ", once inflated,")
     _refuse_foreign(head, path)
     # A damaged length that happens to look compressed is followed by zeros.
     is_length = not content and len(head) > 8 and not any(head[3:8]) and head[2] != 8
     return None if is_length else kind
 
 
-def _refuse_foreign(head: bytes, name: str) -> None:
+def _refuse_foreign(head: bytes, path: str, state: str = "") -> None:
     for pattern, description, remedy in _FOREIGN:
         if re.match(pattern, head):
-            raise TFRecordError(f"{name} is {description}, not a TFRecord file. {remedy}.")
+            raise TFRecordError(
+                f"{path}{state} is {description}, not a TFRecord file", remedy=remedy, path=path
+            )

@@ -11,7 +11,7 @@ from typing import Any, Literal
 import numpy as np
 
 from ..._core.arrays import Ints, bounds_of, ints
-from ..._core.errors import ConfigError, Fault, StaleIndexError
+from ..._core.errors import ConfigError, Fault, StaleIndexError, TFRecordError
 from ..._core.progress import progress_bar
 from ..._core.threads import map_parallel
 from ..._core.tuning import changes_in, tuned
@@ -22,13 +22,11 @@ from ..framing.scan import Scan, cached, scan
 from ..framing.sniff import Compression, sniff
 from ..io.filesystem import FileSystem
 from ..io.info import FileInfo
-from ..io.names import is_url, shown
+from ..io.names import shown
 from ..io.open_files import OpenFiles
-from ..io.parallel import threads_for
 from .index_file import check_against_data, decode_index, stale
 from .published import IndexMetadata, IndexPlace, find_abridged, in_full
 
-_OFFSETS_BUDGET = 64 << 20
 _COMPRESSIONS: tuple[Compression | None, ...] = (None, "none", "gzip", "zlib")
 
 
@@ -64,7 +62,7 @@ class Catalog:
         """`needs_offsets` is for random access: it refuses compression, and keeps all offsets."""
         self.filesystem, self.max_record_bytes = filesystem, max_record_bytes
         self.sizes = ints([info.size for info in infos])
-        self.is_remote = any(is_url(info.path) for info in infos if info.path[0] != "/")
+        self.is_remote = any(source.is_remote for source in filesystem.sources(infos))
         # The number of records before each file, and in all. None without counts.
         self.record_bounds: Ints | None = None
         # Without counts: those of the files read to their end, which a later pass can then skip.
@@ -177,7 +175,7 @@ class Catalog:
         count: bool | Literal["auto"],
         open_files: OpenFiles,
     ) -> None:
-        threads = threads_for(infos)
+        threads = self.filesystem.parallel_files(infos)
         self._index_paths = _Strings(each.index_path for each in published)
         self._compressions[:] = [_COMPRESSIONS.index(each.compression) for each in published]
         is_plain = self._compressions == _COMPRESSIONS.index("none")
@@ -195,9 +193,8 @@ class Catalog:
         self.has_offsets[:] = is_plain
         if self.is_remote and not self._needs_offsets:
             # What has no index is scanned when it is first read, unless that means a download.
-            pairs = zip(infos, published, strict=True)
-            self.has_offsets &= [bool(p.index_path) or not is_url(info.path) for info, p in pairs]
-        damage: dict[int, str] = {}
+            self.has_offsets &= [not self._needs_download(file) for file in range(len(infos))]
+        damage: dict[int, TFRecordError] = {}
 
         def count_one(file: int) -> None:
             is_plain = self.compression(file, open_files) == "none"
@@ -235,8 +232,10 @@ class Catalog:
         if (compression := self.compression(file, open_files)) != "none":
             raise ConfigError(
                 f"{shown(self._paths[file])} is compressed with {compression}, so its records "
-                "cannot be read in random order. Write uncompressed shards with `tfrecord-stream "
-                "convert`, or use TFRecordStream(shuffle=True)."
+                "cannot be read in random order",
+                remedy="Write uncompressed shards with `tfrecord-stream convert`, or use "
+                "TFRecordStream(shuffle=True)",
+                path=shown(self._paths[file]),
             )
 
     def _is_cheap(self, files: list[int], open_files: OpenFiles, threads: int) -> bool:
@@ -244,7 +243,7 @@ class Catalog:
         limit = self.filesystem.tuning.cheap_scan_bytes
         if self.sizes[files].sum() <= limit:
             return True
-        is_download = {n: is_url(self._paths[n]) and not self._index_paths[n] for n in files}
+        is_download = {n: self._needs_download(n) for n in files}
         costly = int(self.sizes[[n for n in files if is_download[n]]].sum())
         # An index says nothing about a compressed file, so the rest are judged by their content.
         rest = [n for n in files if not is_download[n]]
@@ -253,6 +252,10 @@ class Catalog:
             kinds = map_parallel(lambda file: self.compression(file, open_files), group, threads)
             costly += int(self.sizes[group][[kind != "none" for kind in kinds]].sum())
         return costly <= limit
+
+    def _needs_download(self, file: int) -> bool:
+        """To find its offsets."""
+        return not self._index_paths[file] and self.filesystem.source(self._paths[file]).is_remote
 
     def _index_path(self, file: int) -> str:
         return in_full(self._index_paths[file], self._paths[file])
@@ -275,15 +278,16 @@ class Catalog:
         limit = self.max_record_bytes
         # Only the scan of a compressed file stops at a record above the limit.
         variant = "" if compression == "none" else f"{compression} {limit}"
-        return cached(info, lambda: scan(open_files, info, compression, limit), variant)
+        version = self.filesystem.source(info.path).cache_version(info)
+        return cached(info, version, lambda: scan(open_files, info, compression, limit), variant)
 
     def _remember(self, file: int, offsets: Ints) -> None:
         if self._offsets.setdefault(file, offsets) is offsets:
             self._offset_bytes += offsets.nbytes
         # The files being read at the moment stay, however large they are.
         while (
-            self._offset_bytes > _OFFSETS_BUDGET
-            and len(self._offsets) > 256
+            self._offset_bytes > self.filesystem.tuning.offsets_bytes
+            and len(self._offsets) > self.filesystem.tuning.offsets_files
             and not self._needs_offsets
         ):
             self._offset_bytes -= self._offsets.popitem(last=False)[1].nbytes

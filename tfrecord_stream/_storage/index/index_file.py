@@ -11,11 +11,11 @@ import numpy as np
 from ..._codec.frames import frame_size
 from ..._codec.interface import FRAME_OVERHEAD, HEADER_SIZE
 from ..._core.arrays import Ints, ints
-from ..._core.errors import StaleIndexError
+from ..._core.errors import StaleIndexError, Verbatim
 from ..framing.cursor import MAX_RECORD_BYTES
 from ..framing.scan import scan
 from ..io.info import FileInfo
-from ..io.names import is_url, shown
+from ..io.names import shown
 from ..io.open_files import OpenFiles
 
 INDEX_FOLDER = ".tfrecord-index"
@@ -53,7 +53,7 @@ def decode_index(text: bytes, index_path: str, data: FileInfo) -> Ints:
         cause = (
             f"entry {at + 1} is '{starts[at]} {sizes[at]}', not a record at byte {offsets[at]:,}"
         )
-        raise stale(index_path, data, cause)
+        raise stale(index_path, data, cause, at, int(offsets[at]))
     if offsets[-1] != data.size:
         cause = f"its {len(sizes):,} records cover {offsets[-1]:,} bytes, not {data.size:,}"
         raise stale(index_path, data, cause)
@@ -65,7 +65,8 @@ def check_against_data(
 ) -> None:
     """Compares a few entries with the headers in the file. Each read then checks its own."""
     records = len(offsets) - 1
-    spots = {records - 1} if is_url(data.path) else {0, records // 2, records - 1}
+    is_remote = open_files.source(data.path).is_remote
+    spots = {records - 1} if is_remote else {0, records // 2, records - 1}
     for record in sorted(spots) if records else ():
         start, end = offsets[record : record + 2].tolist()
         size = frame_size(open_files.read(data, start, HEADER_SIZE))
@@ -77,16 +78,25 @@ def check_against_data(
             if real.damage and real.offsets is not None and np.isin(real.offsets, offsets).all():
                 return
         cause = f"no record of {end - start:,} bytes starts at byte {start:,}"
-        raise stale(index_path, data, cause)
+        raise stale(index_path, data, cause, record, start)
 
 
-def stale(index_path: str, data: FileInfo, cause: str) -> StaleIndexError:
+def stale(
+    index_path: str,
+    data: FileInfo,
+    cause: str,
+    record: int | None = None,
+    offset: int | None = None,
+) -> StaleIndexError:
     """Without an `index_path`, the error is about a count from a manifest or from TFDS."""
     path, folder = shown(data.path), index_path.rpartition("/")[0]
     command = f"tfrecord-stream index --force {shlex.quote(path)}"
     if folder and folder.removesuffix(f"/{INDEX_FOLDER}") != path.rpartition("/")[0]:
         command += f" --out {shlex.quote(shown(folder))}"
     return StaleIndexError(
-        f"{shown(index_path) or 'The published count'} does not describe {path}: {cause}. "
-        f"If the data file is as it should be, rebuild the index with: {command}"
+        f"{shown(index_path) or 'The published count'} does not describe {path}: {cause}",
+        remedy=Verbatim(f"If the data file is as it should be, rebuild the index with: {command}"),
+        path=path,
+        record=record,
+        offset=offset,
     )

@@ -15,9 +15,8 @@ from ..framing.sniff import sniff
 from ..io.atomic import write_atomically
 from ..io.filesystem import FileSystem
 from ..io.info import FileInfo
-from ..io.names import is_url, shown, split
+from ..io.names import is_writable, shown, split
 from ..io.open_files import OpenFiles
-from ..io.parallel import threads_for
 from ..metadata.manifest import MANIFEST_NAME, Entry, read_manifest, update_manifest
 from .index_file import INDEX_FOLDER, encode_index
 
@@ -64,7 +63,7 @@ def index_files(
             contextlib.closing(OpenFiles(filesystem)) as open_files,
             progress_bar("Indexing", sum(info.size for info in due)) as bar,
         ):
-            map_parallel(index_one, due, threads_for(due))
+            map_parallel(index_one, due, filesystem.parallel_files(due))
     finally:
         # Also after an interruption, so that the next run goes on from here.
         for folder, members in _by_folder(due, folders).items():
@@ -90,7 +89,7 @@ def _index(info: FileInfo, folder: str, open_files: OpenFiles) -> Entry:
     compression = sniff(open_files, info)
     found = scan(open_files, info, compression, NO_LIMIT)
     if found.damage:
-        raise TFRecordError(found.damage)
+        raise found.damage
     if found.offsets is not None:
         path = f"{folder}/{split(info.path)[1]}.idx"
         try:
@@ -136,8 +135,9 @@ def _current(
     except StaleIndexError:
         if not is_ours:  # It may be another program's file of that name.
             raise ConfigError(
-                f"{folder}/{MANIFEST_NAME} is not a valid manifest. "
-                "Choose another folder for --out, or pass --force to replace it."
+                f"{folder}/{MANIFEST_NAME} is not a valid manifest",
+                remedy="Choose another folder for --out, or pass --force to replace it",
+                path=f"{folder}/{MANIFEST_NAME}",
             ) from None
         return {}
     present, current = filesystem.names(folder) or set(), {}
@@ -150,19 +150,26 @@ def _current(
 
 
 def _require_places(infos: list[FileInfo], out: str | None) -> None:
-    if out and is_url(out):
-        raise ConfigError(f"--out {shown(out)} is a URL. Name a local folder, then {_UPLOAD}.")
+    if out and not is_writable(out):
+        raise ConfigError(
+            f"--out {shown(out)} is a URL",
+            remedy=f"Name a local folder, then {_UPLOAD}",
+            path=shown(out),
+        )
     owners: dict[str, str] = {}
     for info in infos:
-        if not out and is_url(info.path):
+        if not out and not is_writable(info.path):
             raise ConfigError(
-                f"{shown(info.path)} is a URL, and indexes are written only to local folders. "
-                f"Pass --out FOLDER, then {_UPLOAD}."
+                f"{shown(info.path)} is a URL, and indexes are written only to local folders",
+                remedy=f"Pass --out FOLDER, then {_UPLOAD}",
+                path=shown(info.path),
             )
         if out and (owner := owners.setdefault(split(info.path)[1], info.path)) != info.path:
             raise ConfigError(
-                f"{shown(owner)} and {shown(info.path)} have the same name, so their indexes would "
-                "collide. Index each of their folders with an --out of its own."
+                f"{shown(owner)} and {shown(info.path)} have the same name, so their indexes "
+                "would collide",
+                remedy="Index each of their folders with an --out of its own",
+                path=shown(owner),
             )
 
 
@@ -174,6 +181,8 @@ def _require_writable(folder: str) -> None:
         cause = error.strerror
     if cause:
         raise ConfigError(
-            f"{folder} cannot be written ({cause}). Pass --out FOLDER with a folder that you can "
-            "write to, and read with index=FOLDER."
+            f"{folder} cannot be written ({cause})",
+            remedy="Pass --out FOLDER with a folder that you can write to, and read with "
+            "index=FOLDER",
+            path=folder,
         )

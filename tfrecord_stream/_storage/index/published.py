@@ -17,9 +17,8 @@ from ..discovery.paths import DATA_SUFFIX, INDEX_SUFFIXES, describe_literal, nat
 from ..framing.sniff import Compression, sniff
 from ..io.filesystem import FileSystem
 from ..io.info import FileInfo
-from ..io.names import is_http, shown, split
+from ..io.names import shown, split
 from ..io.open_files import OpenFiles
-from ..io.remote import may_mean_absent
 from ..metadata.manifest import MANIFEST_NAME, Row, read_rows
 from ..metadata.tfds_info import INFO_NAME, read_splits
 from .index_file import INDEX_FOLDER, stale
@@ -63,8 +62,8 @@ def find_abridged(
     else:
         pattern = pattern.removesuffix(f"/{MANIFEST_NAME}")
         described = describe_literal(pattern, filesystem)
-        # A web server may hide a folder and still serve what is in it.
-        is_hidden = not described and is_http(pattern) and not has_wildcard(pattern)
+        may_hide = not filesystem.source(pattern).lists_everything
+        is_hidden = not described and may_hide and not has_wildcard(pattern)
         if is_hidden or (described and described.is_folder):
             names = [split(info.path)[1] for info in infos]
             found = finder.in_folder(pattern.rstrip("/"), names, infos)
@@ -206,9 +205,10 @@ class _Finder:
         return ""
 
     def _exists(self, folder: str, name: str) -> bool:
+        source = self._filesystem.source(folder)
         try:
-            return self._filesystem.info(f"{folder}/{name}") is not None
+            return source.info(f"{folder}/{name}") is not None
         except OSError as error:
-            if isinstance(error, PermissionError) or may_mean_absent(folder, error):
+            if isinstance(error, PermissionError) or source.may_mean_absent(error):
                 return False
             raise

@@ -1,1 +1,1 @@
-"""Bytes from local files and URLs."""
+"""Bytes from local files and URLs. Only this package knows how the two differ."""

@@ -1,77 +1,47 @@
-"""One way to list, describe and read small files, for local paths and URLs alike."""
+"""Hands each path to its byte source."""
 
 from __future__ import annotations
 
-import os
-import stat
-from collections.abc import Mapping
-from typing import Any, TypeAlias
+from collections.abc import Iterable, Mapping
+from typing import Any
 
 from ..._core.tuning import current_tuning
 from .info import FileInfo
-from .names import is_url
-from .remote import Remote
-
-# Paths, each with its description if the listing came with one.
-Listing: TypeAlias = dict[str, FileInfo | None]
+from .names import protocol_of, source_type
+from .source import ByteSource, Listing
 
 
 class FileSystem:
-    """Holds only options, so it pickles and survives a fork."""
+    """For listing and for small files. It holds nothing open, so it pickles and survives a fork."""
 
     def __init__(self, storage_options: Mapping[str, Any] | None = None) -> None:
         self.storage_options, self.tuning = dict(storage_options or {}), current_tuning()
-        self.remote = Remote(storage_options)
+        self._sources: dict[str, ByteSource] = {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**self.__dict__, "_sources": {}}
+
+    def source(self, path: str) -> ByteSource:
+        protocol = protocol_of(path)
+        return self._sources.get(protocol) or self._sources.setdefault(
+            protocol, source_type(path)(protocol, self.storage_options, self.tuning)
+        )
+
+    def sources(self, infos: Iterable[FileInfo]) -> set[ByteSource]:
+        return set(map(self.source, {"/" if i.path[0] == "/" else i.path for i in infos}))
+
+    def parallel_files(self, infos: Iterable[FileInfo]) -> int:
+        """How many of these files to read at once."""
+        return max((source.parallel_files for source in self.sources(infos)), default=1)
 
     def info(self, path: str) -> FileInfo | None:
-        """None if nothing is there."""
-        if path[:1] != "/" and is_url(path):
-            return self.remote.info(path)
-        try:
-            found = os.stat(path)
-        except (FileNotFoundError, NotADirectoryError):
-            if os.path.islink(path):
-                raise FileNotFoundError(
-                    f"{path} is a link to {os.readlink(path)}, which does not exist. "
-                    "Restore that file, or remove the link."
-                ) from None
-            return None
-        if stat.S_ISREG(found.st_mode):
-            return FileInfo(path, found.st_size, found.st_mtime_ns, False)
-        if stat.S_ISDIR(found.st_mode):
-            return FileInfo(path, found.st_size, found.st_mtime_ns, True)
-        raise OSError(f"{path} is a pipe, socket or device. Copy its data into a file first.")
-
-    def is_folder(self, path: str) -> bool:
-        if not is_url(path):
-            return os.path.isdir(path)
-        found = self.remote.info(path)
-        return found is not None and found.is_folder
+        return self.source(path).info(path)
 
     def children(self, folder: str) -> Listing:
-        """What lies directly in a folder."""
-        if is_url(folder):
-            return self.remote.children(folder)
-        inside = folder.rstrip("/") + "/"
-        # In order, every later step over many files finds them next to each other in memory.
-        return {inside + name: None for name in sorted(os.listdir(folder))}
+        return self.source(folder).children(folder)
 
     def names(self, folder: str) -> set[str] | None:
-        """What a folder holds: nothing if it is missing, and None if it cannot be listed."""
-        if is_url(folder):
-            return self.remote.names(folder)
-        try:
-            return set(os.listdir(folder))
-        except (FileNotFoundError, NotADirectoryError):
-            return set()
-        except PermissionError:
-            return None
+        return self.source(folder).names(folder)
 
     def read_if_present(self, path: str) -> bytes | None:
-        if is_url(path):
-            return self.remote.read_if_present(path)
-        try:
-            with open(path, "rb") as file:
-                return file.read()
-        except (FileNotFoundError, NotADirectoryError):
-            return None
+        return self.source(path).read_if_present(path)

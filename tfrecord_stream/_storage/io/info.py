@@ -20,12 +20,15 @@ class FileInfo(NamedTuple):
         change = f"it had {self.size:,} bytes and has {size:,}"
         raise StaleIndexError(
             f"{self.path} changed after the dataset was created "
-            f"({change if size != self.size else 'it was written to'}). Let the writer finish, "
-            "run `tfrecord-stream index` if the file has an index, and create the dataset again."
+            f"({change if size != self.size else 'it was written to'})",
+            remedy="Let the writer finish, run `tfrecord-stream index` if the file has an index, "
+            "and create the dataset again",
+            path=self.path,
         )
 
     def vanished(self) -> StaleIndexError:
         return StaleIndexError(
-            f"{self.path} was moved or removed after the dataset was created. Put it back, or "
-            "create the dataset again."
+            f"{self.path} was moved or removed after the dataset was created",
+            remedy="Put it back, or create the dataset again",
+            path=self.path,
         )

@@ -1,35 +1,41 @@
-"""Paths and URLs as text."""
+"""Paths and URLs as text, and the file system that each belongs to."""
 
 from __future__ import annotations
 
 import re
-from urllib.parse import unquote
+
+from .local import LocalSource
+from .remote import RemoteSource
+from .source import SOURCE_TYPES, ByteSource
 
 _URL = re.compile(r"([A-Za-z][A-Za-z0-9+]+)://")
 # The name of a shard: its prefix, the number of shards, and its suffix.
 SHARD_NAME = re.compile(r"(.*)-[0-9]{5,}-of-([0-9]{5,})(\.[^/]*)?", re.DOTALL)
 
 
-def is_url(path: str) -> bool:
-    return "://" in path and _URL.match(path) is not None
+def protocol_of(path: str) -> str:
+    url = path[:1] != "/" and _URL.match(path)
+    return url[1] if url else "file"
 
 
-def is_http(path: str) -> bool:
-    return path.startswith(("http://", "https://"))
+def source_type(path: str) -> type[ByteSource]:
+    """A protocol without an adapter of its own goes through fsspec as it is."""
+    return SOURCE_TYPES.get(protocol_of(path), RemoteSource)
+
+
+def is_writable(path: str) -> bool:
+    """Only local paths are."""
+    return source_type(path) is LocalSource
 
 
 def shown(path: str) -> str:
     """A path without the password or signature that a URL may carry."""
-    return re.sub(r"//[^/]*@", "//", path.partition("?")[0], count=1) if is_http(path) else path
+    return source_type(path).shown(path)
 
 
 def split(path: str) -> tuple[str, str]:
     """The folder and the name."""
-    if path[:1] == "h" and is_http(path):
-        folder, _, name = path.partition("?")[0].rpartition("/")
-        return folder, unquote(name)
-    folder, _, name = path.rpartition("/")
-    return folder or "/", name
+    return (LocalSource if path[:1] == "/" else source_type(path)).split(path)
 
 
 def shard_name(base: str, index: int, count: int, suffix: str = "") -> str:

@@ -8,14 +8,6 @@ from collections import OrderedDict
 from .info import FileInfo
 from .open_files import OpenFiles
 
-_BUDGET = 64 << 20
-_LARGEST = 8 << 20
-
-
-def share_of_budget(tracks: int) -> int:
-    """How much each of this many places may read ahead."""
-    return max(16 << 10, min(_LARGEST, _BUDGET // tracks))
-
 
 class ReadAhead:
     """Thread-safe. A read that starts where an earlier one ended continues its track."""
@@ -33,7 +25,8 @@ class ReadAhead:
             data, held = bytes(held[:size]), held[size:]
         else:
             # A track may end anywhere, so the bet grows only with what it has read so far.
-            bet = min(share_of_budget(self._tracks), (offset - origin) // 4)
+            share = self._open_files.source(info.path).read_ahead_bytes(self._tracks)
+            bet = min(share, (offset - origin) // 4)
             missing = size - len(held)
             fetched = self._open_files.read(info, offset + len(held), max(missing, bet))
             data, held = bytes(held) + fetched[:missing], memoryview(fetched[missing:])

@@ -52,7 +52,9 @@ def read_rows(folder: str, filesystem: FileSystem) -> dict[str, Row]:
         if document["version"] != _VERSION:
             raise TFRecordError(
                 f"{shown(path)} has version {document['version']}, and this release reads version "
-                f"{_VERSION}. Upgrade tfrecord-stream."
+                f"{_VERSION}",
+                remedy="Upgrade tfrecord-stream",
+                path=shown(path),
             )
         rows: dict[str, Row] = document["files"]
         for name, row in rows.items():
@@ -61,8 +63,9 @@ def read_rows(folder: str, filesystem: FileSystem) -> dict[str, Row]:
         return rows
     except (ValueError, KeyError, TypeError, AttributeError) as error:
         raise StaleIndexError(
-            f"{shown(path)} is not a valid manifest ({type(error).__name__}: {error}). "
-            "Rebuild it by running `tfrecord-stream index --force` on the data."
+            f"{shown(path)} is not a valid manifest ({type(error).__name__}: {error})",
+            remedy="Rebuild it by running `tfrecord-stream index --force` on the data",
+            path=shown(path),
         ) from None
 
 

@@ -74,7 +74,9 @@ def _read(path: str, filesystem: FileSystem) -> dict[str, Feature] | None:
         if document["version"] != _VERSION:
             raise FeatureError(
                 f"{shown(path)} has version {document['version']}, and this release reads version "
-                f"{_VERSION}. Upgrade tfrecord-stream."
+                f"{_VERSION}",
+                remedy="Upgrade tfrecord-stream",
+                path=shown(path),
             )
         return {name: Feature(**fields) for name, fields in document["features"].items()} or None
     except (ValueError, KeyError, TypeError, AttributeError) as error:

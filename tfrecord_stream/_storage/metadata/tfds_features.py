@@ -40,13 +40,18 @@ def read_features(folder: str, filesystem: FileSystem) -> dict[str, Feature | st
     path = f"{folder}/features.json"
     text = filesystem.read_if_present(path)
     if text is None:
-        raise FeatureError(f"{shown(path)} does not exist. Copy it too, or pass features={{...}}.")
+        raise FeatureError(
+            f"{shown(path)} does not exist",
+            remedy="Copy it too, or pass features={...}",
+            path=shown(path),
+        )
     try:
         return dict(sorted(_leaves(json.loads(text), "", ())))
     except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
         raise FeatureError(
-            f"{shown(path)} is not valid TFDS metadata ({type(error).__name__}: {error}). "
-            "Copy it again, or pass features={...}."
+            f"{shown(path)} is not valid TFDS metadata ({type(error).__name__}: {error})",
+            remedy="Copy it again, or pass features={...}",
+            path=shown(path),
         ) from None
 
 

@@ -26,8 +26,9 @@ def read_splits(folder: str, filesystem: FileSystem) -> dict[str, dict[str, int]
         file_format = info.get("fileFormat") or "tfrecord"
         if file_format != "tfrecord" and "tfrecord" not in info.get("alternativeFileFormats", ()):
             raise TFRecordError(
-                f"{shown(path)} says that the shards are {file_format} files. "
-                "Build the dataset with --file_format=tfrecord."
+                f"{shown(path)} says that the shards are {file_format} files",
+                remedy="Build the dataset with --file_format=tfrecord",
+                path=shown(path),
             )
         splits = {}
         for split in info["splits"]:
@@ -42,8 +43,9 @@ def read_splits(folder: str, filesystem: FileSystem) -> dict[str, dict[str, int]
         return splits
     except (ValueError, KeyError, TypeError, AttributeError) as error:
         raise TFRecordError(
-            f"{shown(path)} is not valid TFDS metadata ({type(error).__name__}: {error}). "
-            "Copy it again, or remove it."
+            f"{shown(path)} is not valid TFDS metadata ({type(error).__name__}: {error})",
+            remedy="Copy it again, or remove it",
+            path=shown(path),
         ) from None
 
 

@@ -19,9 +19,6 @@ from ..io.open_files import OpenFiles
 from .refs import BUFFER, FILE, OFFSET, RECORD, SIZE, START, RecordRefs
 
 _T = TypeVar("_T")
-# Reading this much that is not needed costs less than another request.
-_LOCAL_GAP = 2 << 10
-_REMOTE_GAP = 256 << 10
 
 
 class RandomRead:
@@ -30,7 +27,7 @@ class RandomRead:
     def __init__(self, catalog: Catalog, open_files: OpenFiles, ids: Ints) -> None:
         bounds = catalog.record_bounds
         assert bounds is not None
-        self._open_files, self._is_remote = open_files, catalog.is_remote
+        self._open_files = open_files
         self._order = np.argsort(ids)
         self._files = files = bounds.searchsorted(ids[self._order], side="right") - 1
         self._records = records = ids[self._order] - bounds[files]
@@ -55,7 +52,7 @@ class RandomRead:
     def frames(self) -> RecordRefs:
         """Reads them, neighbours in a file together."""
         starts, ends, owners, order = self._starts, self._ends, self._owners, self._order
-        gap = _REMOTE_GAP if self._is_remote else _LOCAL_GAP
+        gap = max((each.request_bytes for each in self._open_files.sources(self._infos)), default=0)
         is_first = np.ones(len(order), dtype=bool)
         is_first[1:] = (owners[1:] != owners[:-1]) | (starts[1:] - ends[:-1] > gap)
         firsts = np.flatnonzero(is_first)
@@ -84,7 +81,7 @@ class RandomRead:
 
     def lend(self, read: Callable[[Ints], _T]) -> _T | None:
         """Lets `read` fetch rows of (descriptor, offset, size) itself, if that is possible."""
-        if self._is_remote or self._faults:
+        if self._faults:
             return None
 
         def with_numbers(numbers: list[int]) -> _T:

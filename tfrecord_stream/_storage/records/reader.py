@@ -97,7 +97,8 @@ class Reader:
     def will_need(self, file: int, first: int, count: int) -> None:
         offsets = self.catalog.offsets(file, self.open_files)
         start, end = int(offsets[first]), int(offsets[first + count])
-        self.open_files.will_need(self.catalog.info(file), start, end - start)
+        info = self.catalog.info(file)
+        self.open_files.source(info.path).will_need(info, start, end - start)
 
     def _run_by_offsets(self, file: int, first: int, count: int) -> list[Block]:
         """The blocks of a local dataset come without their bytes, which `runs` reads together."""

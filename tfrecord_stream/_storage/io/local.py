@@ -1,0 +1,219 @@
+"""Local files, by positioned reads through a bounded pool of descriptors.
+
+Files are never mapped: a mapped file that shrinks would kill the process with SIGBUS.
+"""
+
+from __future__ import annotations
+
+import os
+import stat
+import sys
+import threading
+import weakref
+from collections import OrderedDict
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import CancelledError
+from typing import Any, TypeVar
+from urllib.parse import unquote
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..._codec import codec
+from ..._core.arrays import Ints, equal_runs, ints
+from ..._core.platform import usable_cores
+from ..._core.threads import map_parallel
+from ..._core.tuning import Tuning
+from .info import FileInfo
+from .source import ByteSource, Listing
+
+_T = TypeVar("_T")
+# The kernel cuts longer advice down to about this.
+_LARGEST_ADVICE = 1 << 20
+
+
+class LocalSource(ByteSource):
+    protocols = ("file",)
+    is_remote = lists_folders = False
+
+    def __init__(self, protocol: str, options: Mapping[str, Any], tuning: Tuning) -> None:
+        super().__init__(protocol, options, tuning)
+        self._open: OrderedDict[str, _Descriptor] = OrderedDict()
+        # These include the ones that were evicted while a thread still reads from them.
+        self._alive: weakref.WeakValueDictionary[str, _Descriptor] = weakref.WeakValueDictionary()
+        self._lock = threading.Lock()
+
+    @staticmethod
+    def absolute(path: str) -> str:
+        if path.startswith("file://"):
+            path = unquote(path.removeprefix("file://"))
+        # After a link, ".." leads to the parent of its target, which abspath does not know.
+        before, dots, after = (os.path.expanduser(path) + "/").rpartition("/../")
+        real = os.path.realpath
+        if dots and real(before + dots) != real(os.path.abspath(before + dots)):
+            return os.path.abspath(f"{real(before + dots)}/{after}")
+        return os.path.abspath(before + dots + after)
+
+    @staticmethod
+    def pattern_span(path: str) -> tuple[int, int]:
+        return 0, len(path)
+
+    @staticmethod
+    def may_exist(pattern: str) -> bool:
+        return True
+
+    @staticmethod
+    def identity(folder: str) -> str:
+        return os.path.realpath(folder)
+
+    @property
+    def request_bytes(self) -> int:
+        return self.tuning.local_gap_bytes
+
+    @property
+    def parallel_lookups(self) -> int:
+        return 1
+
+    @property
+    def parallel_files(self) -> int:
+        return min(usable_cores(), self.tuning.parallel_files)
+
+    def read_ahead_bytes(self, tracks: int) -> int:
+        return self.request_bytes  # The kernel reads ahead.
+
+    def info(self, path: str) -> FileInfo | None:
+        try:
+            found = os.stat(path)
+        except (FileNotFoundError, NotADirectoryError):
+            if os.path.islink(path):
+                raise FileNotFoundError(
+                    f"{path} is a link to {os.readlink(path)}, which does not exist. "
+                    "Restore that file, or remove the link."
+                ) from None
+            return None
+        if stat.S_ISREG(found.st_mode):
+            return FileInfo(path, found.st_size, found.st_mtime_ns, False)
+        if stat.S_ISDIR(found.st_mode):
+            return FileInfo(path, found.st_size, found.st_mtime_ns, True)
+        raise OSError(f"{path} is a pipe, socket or device. Copy its data into a file first.")
+
+    def children(self, folder: str) -> Listing:
+        inside = folder.rstrip("/") + "/"
+        # In order, every later step over many files finds them next to each other in memory.
+        return {inside + name: None for name in sorted(os.listdir(folder))}
+
+    def is_folder(self, path: str) -> bool:
+        return os.path.isdir(path)
+
+    def names(self, folder: str) -> set[str] | None:
+        try:
+            return set(os.listdir(folder))
+        except (FileNotFoundError, NotADirectoryError):
+            return set()
+        except PermissionError:
+            return None
+
+    def cache_version(self, info: FileInfo) -> int | None:
+        if info.size < self.tuning.cached_scan_bytes:
+            return None
+        try:
+            # Archives and `cp -p` give different files the same mtime, but cannot set the ctime.
+            return hash((info.version, os.stat(info.path).st_ctime_ns))
+        except OSError:
+            return None
+
+    def read_if_present(self, path: str) -> bytes | None:
+        try:
+            with open(path, "rb") as file:
+                return file.read()
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+
+    def read(self, info: FileInfo, offset: int, size: int) -> bytes:
+        descriptor, data = self._descriptor(info), b""
+        try:
+            while len(data) < size:
+                part = os.pread(descriptor.number, size - len(data), offset + len(data))
+                if not part:
+                    break
+                data += part
+        except OSError as error:
+            raise OSError(error.errno, f"{error.strerror} at byte {offset:,}", info.path) from None
+        _require_unchanged(info, descriptor)
+        if len(data) < size:
+            info.require_unchanged(offset + len(data), info.version)
+        return data
+
+    def read_into(
+        self, buffer: NDArray[np.uint8], infos: Sequence[FileInfo], ranges: Ints, threads: int = 1
+    ) -> None:
+        width = self.tuning.files_per_read
+
+        def read_group(numbered_place: tuple[int, slice]) -> None:
+            group, place = numbered_place
+            rows, members = ranges[place], infos[group * width : (group + 1) * width]
+            held = [self._descriptor(info) for info in members]
+            numbered = rows.copy()
+            numbered[:, 0] = ints([each.number for each in held])[rows[:, 0] % width]
+            if codec().read_into(buffer, numbered) >= 0:
+                for file, offset, size, start in rows.tolist():  # This finds the reason.
+                    buffer.data[start : start + size] = self.read(infos[file], offset, size)
+            for info, descriptor in zip(members, held, strict=True):
+                _require_unchanged(info, descriptor)
+
+        groups = list(equal_runs(ranges[:, 0] // width))
+        map_parallel(read_group, groups, min(threads, self.tuning.open_files // width))
+
+    def lend(self, infos: Sequence[FileInfo], use: Callable[[list[int]], _T]) -> _T | None:
+        held = []
+        for info in infos:
+            if len(self._alive) >= self.tuning.lent_files and info.path not in self._alive:
+                return None
+            held.append(self._descriptor(info))
+        result = use([descriptor.number for descriptor in held])
+        for info, descriptor in zip(infos, held, strict=True):
+            _require_unchanged(info, descriptor)
+        return result
+
+    def will_need(self, info: FileInfo, offset: int, size: int) -> None:
+        if sys.platform == "linux" and size:
+            descriptor = self._descriptor(info)
+            for start in range(offset, offset + size, _LARGEST_ADVICE):
+                length = min(_LARGEST_ADVICE, offset + size - start)
+                os.posix_fadvise(descriptor.number, start, length, os.POSIX_FADV_WILLNEED)
+
+    def close(self) -> None:
+        super().close()
+        self._open = OrderedDict()
+
+    def _descriptor(self, info: FileInfo) -> _Descriptor:
+        path = info.path
+        with self._lock:
+            if found := self._open.pop(path, None):
+                self._open[path] = found
+                return found
+        opened = self._alive.get(path) or _Descriptor(info)
+        with self._lock:
+            pool = self._open
+            if self.is_closed:
+                raise CancelledError
+            pool[path] = self._alive[path] = opened
+            if len(pool) > self.tuning.open_files:
+                pool.popitem(last=False)
+        return opened
+
+
+class _Descriptor:
+    """Closes when the last reference goes, so eviction cannot disturb a read in progress."""
+
+    def __init__(self, info: FileInfo) -> None:
+        try:
+            self.number = os.open(info.path, os.O_RDONLY | os.O_CLOEXEC)
+        except (FileNotFoundError, NotADirectoryError):
+            raise info.vanished() from None
+        weakref.finalize(self, os.close, self.number).atexit = False
+
+
+def _require_unchanged(info: FileInfo, descriptor: _Descriptor) -> None:
+    now = os.fstat(descriptor.number)
+    info.require_unchanged(now.st_size, now.st_mtime_ns)

@@ -1,0 +1,36 @@
+"""Decides which failures of a request are worth another attempt."""
+
+from __future__ import annotations
+
+import re
+from typing import Literal, TypeAlias
+
+# A "bug" is raised as it is, with its traceback.
+Kind: TypeAlias = Literal["missing", "denied", "refused", "transient", "bug"]
+
+_BUGS = (
+    *(ArithmeticError, AssertionError, AttributeError, ImportError, LookupError, MemoryError),
+    *(NameError, ReferenceError, RuntimeError, StopIteration, SyntaxError, SystemError, Warning),
+)
+
+
+def kind_of(error: BaseException, status: int) -> Kind:
+    """`status` is the HTTP status, or 0."""
+    if isinstance(error, FileNotFoundError) or status in (404, 410):
+        return "missing"
+    lacks_login = type(error).__name__.endswith("CredentialsError")
+    if isinstance(error, PermissionError) or status in (401, 403) or lacks_login:
+        return "denied"
+    is_refusal = 300 <= status < 500 and status not in (408, 429)
+    # Clients raise these for options and URLs that they do not understand.
+    if is_refusal or isinstance(error, TypeError | ValueError | NotImplementedError):
+        return "refused"
+    is_network = status or isinstance(error, OSError)
+    return "bug" if isinstance(error, _BUGS) and not is_network else "transient"
+
+
+def quoted(error: BaseException) -> str:
+    """A client's error, without the queries of its URLs, which may hold signatures."""
+    return re.sub(r"(://[^\s?]*)\?[^\s'\"]*", r"\1", f"{type(error).__name__}: {error}").rstrip(
+        ": "
+    )

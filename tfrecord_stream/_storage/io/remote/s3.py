@@ -1,0 +1,47 @@
+"""s3://, through s3fs."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from .base import RemoteSource, version_of
+from .download import Download
+
+
+class S3Source(RemoteSource):
+    protocols = ("s3", "s3a")
+    extra = "s3"
+
+    def connect(self, options: dict[str, Any]) -> Any:
+        # The retries of botocore and of s3fs would multiply with ours, into hundreds.
+        options["config_kwargs"] = {
+            "retries": {"total_max_attempts": 1},
+            "read_timeout": self.tuning.stall_seconds,
+            "max_pool_connections": self.tuning.connections,
+            **(options.get("config_kwargs") or {}),
+        }
+        client = super().connect(options)
+        client.retries = 1
+        return client
+
+    def request(self, url: str, start: int, end: int, download: Download) -> None:
+        client = self.client
+        # Only this private method gives a stream that can be cancelled, with the user's options
+        # applied. Without it, reads take the public way of the other protocols.
+        if (call := getattr(client, "_call_s3", None)) is None:
+            super().request(url, start, end, download)
+            return
+        bucket, key, version = client.split_path(url)
+        more = {**client.req_kw, **({"VersionId": version} if version else {})}
+
+        async def stream() -> None:
+            span = f"bytes={start}-{end - 1}"
+            got = await call("get_object", Bucket=bucket, Key=key, Range=span, **more)
+            try:
+                length = got.get("ContentLength")
+                download.begin_reply(got.get("ContentRange"), length, version_of(got))
+                await download.drain(got["Body"].read)
+            finally:
+                got["Body"].close()
+
+        download.wait_for(stream(), client.loop)

@@ -1,0 +1,170 @@
+"""`ByteSource`: all that the package needs of a file system."""
+
+from __future__ import annotations
+
+import abc
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, ClassVar, TypeAlias, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..._core.arrays import Ints
+from ..._core.threads import map_parallel
+from ..._core.tuning import Tuning
+from .info import FileInfo
+
+_T = TypeVar("_T")
+# Paths, each with its description if the listing came with one.
+Listing: TypeAlias = dict[str, FileInfo | None]
+# By protocol. A subclass enters itself by naming its `protocols`.
+SOURCE_TYPES: dict[str, type[ByteSource]] = {}
+
+
+class ByteSource(abc.ABC):
+    """One file system. Thread-safe, and cheap to create.
+
+    The defaults are those of an object store. For a protocol that fsspec knows, subclass
+    `remote.base.RemoteSource` in a new file of `remote/`, and override what differs.
+    """
+
+    protocols: ClassVar[tuple[str, ...]] = ()
+    # Whether bytes are downloaded: then none is fetched twice, and a scan costs as much as a pass.
+    is_remote: ClassVar[bool] = True
+    # Whether a name that is not in its folder's listing does not exist.
+    lists_everything: ClassVar[bool] = True
+    # Whether an entry that a listing leaves undescribed is surely no folder.
+    lists_folders: ClassVar[bool] = True
+
+    def __init_subclass__(cls) -> None:
+        SOURCE_TYPES.update(dict.fromkeys(vars(cls).get("protocols", ()), cls))
+
+    def __init__(self, protocol: str, options: Mapping[str, Any], tuning: Tuning) -> None:
+        self.protocol, self.options, self.tuning = protocol, options, tuning
+        self.is_closed = False
+
+    # Names. None of these makes a request.
+
+    @staticmethod
+    def absolute(path: str) -> str:
+        """The form that stays right when the working folder changes."""
+        return path
+
+    @staticmethod
+    def shown(path: str) -> str:
+        """Without the password or signature that it may carry."""
+        return path
+
+    @staticmethod
+    def split(path: str) -> tuple[str, str]:
+        """The folder and the name."""
+        folder, _, name = path.rpartition("/")
+        return folder or "/", name
+
+    @staticmethod
+    def pattern_span(path: str) -> tuple[int, int]:
+        """Where wildcards count: not in the protocol, the host or a query."""
+        return (path + "/").index("/", path.index("://") + 3), len(path)
+
+    @staticmethod
+    def unquoted(names: list[str]) -> list[str]:
+        """Parts of paths, as their owner would spell them."""
+        return names
+
+    @staticmethod
+    def may_exist(pattern: str) -> bool:
+        """Whether it is worth asking for something of this very name."""
+        return "*" not in pattern
+
+    @staticmethod
+    def identity(folder: str) -> str:
+        """The same for all the ways to one folder."""
+        return folder.rstrip("/")
+
+    # Costs.
+
+    @property
+    def request_bytes(self) -> int:
+        """Reading this much that is not needed costs less than another request."""
+        return self.tuning.remote_gap_bytes
+
+    @property
+    def parallel_lookups(self) -> int:
+        return self.tuning.parallel_files
+
+    @property
+    def parallel_files(self) -> int:
+        """How many files to read at once."""
+        return self.tuning.parallel_files
+
+    def read_ahead_bytes(self, tracks: int) -> int:
+        """How much each of this many sequential readers should ask for at once."""
+        tuning = self.tuning
+        share = min(tuning.largest_read_ahead_bytes, tuning.read_ahead_bytes // tracks)
+        return max(tuning.smallest_request_bytes, share)
+
+    # Looking.
+
+    @abc.abstractmethod
+    def info(self, path: str) -> FileInfo | None:
+        """None if nothing is there."""
+
+    @abc.abstractmethod
+    def children(self, folder: str) -> Listing:
+        """What lies directly in a folder."""
+
+    def is_folder(self, path: str) -> bool:
+        found = self.info(path)
+        return found is not None and found.is_folder
+
+    def names(self, folder: str) -> set[str] | None:
+        """What a folder holds: nothing if it is missing, and None if that cannot be known."""
+        if not self.lists_everything:
+            return None
+        try:
+            return {self.split(path)[1] for path in self.children(folder)}
+        except FileNotFoundError:
+            return set()
+        except PermissionError:
+            return None
+
+    def may_mean_absent(self, error: OSError) -> bool:
+        """Whether a name that was only a guess can fail so because it does not exist."""
+        return False
+
+    def cache_version(self, info: FileInfo) -> int | None:
+        """What changes whenever the file does, or None if nothing about it is to be cached."""
+        return None
+
+    # Reading.
+
+    @abc.abstractmethod
+    def read_if_present(self, path: str) -> bytes | None:
+        """A small file, whole."""
+
+    @abc.abstractmethod
+    def read(self, info: FileInfo, offset: int, size: int) -> bytes:
+        """Exactly `size` bytes of the file that `info` describes, or StaleIndexError."""
+
+    def read_into(
+        self, buffer: NDArray[np.uint8], infos: Sequence[FileInfo], ranges: Ints, threads: int = 1
+    ) -> None:
+        """Reads rows of (index into `infos`, offset, size, start in `buffer`), sorted by file."""
+
+        def read_one(row: list[int]) -> None:
+            file, offset, size, start = row
+            if size:
+                buffer.data[start : start + size] = self.read(infos[file], offset, size)
+
+        map_parallel(read_one, ranges.tolist(), self.tuning.parallel_requests)
+
+    def lend(self, infos: Sequence[FileInfo], use: Callable[[list[int]], _T]) -> _T | None:
+        """Calls `use` with a descriptor for each file. None if there are none to be had."""
+        return None
+
+    def will_need(self, info: FileInfo, offset: int, size: int) -> None:  # noqa: B027
+        """A hint that scattered reads from this range follow."""
+
+    def close(self) -> None:
+        """Also ends the work of threads that still read. It takes no lock: finalizers call it."""
+        self.is_closed = True
