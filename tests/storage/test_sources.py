@@ -1,6 +1,7 @@
 """The one interface to all file systems, and the fences around other libraries."""
 
 import ast
+import pickle
 import re
 import threading
 from pathlib import Path
@@ -41,7 +42,9 @@ class DictSource(ByteSource):
         return self.options["files"][info.path][offset : offset + size]
 
 
-def test_a_file_system_is_one_class():
+@pytest.mark.parametrize("is_remote", [True, False])
+def test_a_file_system_is_one_class_that_states_its_own_costs(monkeypatch, is_remote):
+    monkeypatch.setattr(DictSource, "is_remote", is_remote)
     files = {f"dict://d/a-0000{n}-of-00002": DATA for n in range(2)}
     options = {"storage_options": {"files": files}}
     for form in ("dict://d", "dict://d/a-*", "dict://d/a@2"):
@@ -81,13 +84,33 @@ def test_only_io_looks_at_the_protocol_of_a_path():
 
 
 def test_every_error_of_storage_is_raised_with_its_path_and_remedy():
-    kinds = ("TFRecordError", "ConfigError", "FeatureError", "StaleIndexError")
+    # Code of the package catches these, and raises another in their place.
+    internal = re.compile(r"_storage/(metadata/.*ValueError|io/remote/.*ConnectionError)")
     calls = [
-        (path, node.lineno, {keyword.arg for keyword in node.keywords})
+        (f"{path}:{node.lineno} {node.exc.func.id}", {each.arg for each in node.exc.keywords})
         for path, node in nodes("_storage", "_writing", "_convert", "_cli")
-        if isinstance(node, ast.Call) and getattr(node.func, "id", None) in kinds
+        if isinstance(node, ast.Raise) and isinstance(node.exc, ast.Call)
+        if getattr(node.exc.func, "id", "").endswith("Error")
     ]
-    assert calls and not [call for call in calls if not {"path", "remedy"} <= call[2]]
+    bare = [place for place, keywords in calls if not {"path", "remedy"} <= keywords]
+    assert calls and not [place for place in bare if not internal.match(place)]
+
+
+def test_errors_of_built_in_types_hold_their_path_and_remedy(tmp_path, web):
+    (tmp_path / "loop").symlink_to(tmp_path / "loop")
+    there = write(tmp_path / "there", [b"x"])
+    for kind, action, path in [
+        (FileNotFoundError, raw, str(tmp_path / "absent")),
+        (OSError, raw, str(tmp_path / "loop")),
+        (FileNotFoundError, raw, web.put("a", DATA) + "bsent"),
+        (FileExistsError, tfs.TFRecordWriter, there),
+        (OSError, tfs.TFRecordWriter, f"{there}/inside"),
+        (ValueError, tfs.ShardWriter, "dict://d/a"),
+    ]:
+        with pytest.raises(kind) as raised:
+            action(path)
+        error = pickle.loads(pickle.dumps(raised.value))
+        assert (error.path, error.record, error.offset) == (path, None, None) and error.remedy
 
 
 def test_errors_hold_their_place_and_remedy_as_data(tmp_path):

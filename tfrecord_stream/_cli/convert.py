@@ -12,6 +12,7 @@ from .._convert.images import convert_images
 from .._convert.job import Destination, Written
 from .._convert.records import convert_records
 from .._convert.sources import classify
+from .._core.errors import placed
 from .._writing.arguments import checked_compression, local_path
 from .._writing.shard_set import DEFAULT_SHARD_BYTES
 from .common import counted, data_specs, json_option, say, say_json, size_text
@@ -134,9 +135,9 @@ def _convert_hdf5(
     try:
         from .._convert.hdf5 import convert_hdf5
     except ImportError as error:
-        raise ImportError(
-            f"Converting {path} needs: pip install 'tfrecord-stream[hdf5]' ({error})"
-        ) from None
+        remedy = "pip install 'tfrecord-stream[hdf5]'"
+        message = f"Converting {path} needs: {remedy} ({error})"
+        raise placed(ImportError(message), remedy=remedy, path=path) from None
     return convert_hdf5(path, destination, layout, group, datasets)
 
 

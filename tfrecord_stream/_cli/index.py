@@ -10,7 +10,7 @@ from .._storage.discovery.paths import normalise
 from .._storage.index.index_file import INDEX_FOLDER
 from .._storage.index.indexing import Outcome, index_files, index_folder
 from .._storage.io.filesystem import FileSystem
-from .._storage.io.names import is_writable, shown
+from .._storage.io.names import is_local, shown
 from .common import complain, counted, files_argument, json_option, list_files, say, say_json
 
 
@@ -76,6 +76,6 @@ def _summarise(outcomes: list[Outcome], out: str | None) -> None:
         place = folders.pop() if len(folders) == 1 else f"{INDEX_FOLDER}/ beside each file"
         say(f"The indexes are in {place}")
     if out and good:
-        needs_upload = not all(is_writable(each.info.path) for each in good)
+        needs_upload = not all(is_local(each.info.path) for each in good)
         upload = f", or upload the folder as {INDEX_FOLDER}/ beside the data" * needs_upload
         say(f"Read with index={out!r}{upload}.")

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
 
 from .._codec.frames import frame
-from .._core.errors import ConfigError
+from .._core.errors import ConfigError, error_of
 from .._core.features import Feature
 from .._core.progress import progress_bar
 from .._storage.framing.sniff import Compression
@@ -37,7 +37,12 @@ class Destination:
     def open(self, name: str) -> ShardSet:
         prefix = self.prefix(name)
         if not self.overwrite and (old := existing_files(prefix)):
-            raise FileExistsError(f"{old[0]} exists. Pass another --name, or --overwrite.")
+            raise error_of(
+                FileExistsError,
+                f"{old[0]} exists",
+                remedy="Pass another --name, or --overwrite",
+                path=old[0],
+            )
         return ShardSet(prefix, self.max_bytes, self.max_records, self.compression, self.overwrite)
 
 

@@ -11,7 +11,7 @@ from .._codec.interface import HEADER_SIZE
 from .._core.errors import ConfigError
 from .._storage.discovery.paths import expand, normalise
 from .._storage.io.filesystem import FileSystem
-from .._storage.io.names import shown
+from .._storage.io.names import is_local, shown
 from .images import holds_images
 
 _HDF5_MAGIC = b"\x89HDF\r\n\x1a\n"
@@ -28,10 +28,9 @@ def classify(specs: Sequence[str]) -> tuple[Literal["hdf5", "images", "tfrecords
                 path=first,
             )
         return "images", first
-    filesystem = FileSystem()
-    infos = expand(first, filesystem)
+    infos = expand(first, FileSystem())
     path = infos[0].path
-    if filesystem.source(path).is_remote:
+    if not is_local(path):
         if path.endswith((".h5", ".hdf5")):
             raise ConfigError(
                 f"{shown(path)} is a URL",

@@ -5,7 +5,9 @@ from __future__ import annotations
 import enum
 import sys
 from collections.abc import Mapping
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias, TypeVar
+
+_E = TypeVar("_E", bound=BaseException)
 
 
 class Remedy(enum.Enum):
@@ -91,6 +93,28 @@ class ConfigError(TFRecordError, ValueError):
     """Arguments or a saved state do not fit the data."""
 
     __module__ = "tfrecord_stream"
+
+
+def error_of(
+    kind: type[_E], problem: str, *, remedy: str, path: str | None, record: int | None = None
+) -> _E:
+    """An error of any type, such as FileNotFoundError, with the attributes of TFRecordError."""
+    if issubclass(kind, TFRecordError):
+        return kind(problem, remedy=remedy, path=path, record=record)
+    return placed(kind(f"{problem}. {remedy}."), remedy=remedy, path=path, record=record)
+
+
+def placed(
+    error: _E,
+    *,
+    remedy: str,
+    path: str | None,
+    record: int | None = None,
+    offset: int | None = None,
+) -> _E:
+    """Gives an exception the attributes of TFRecordError, and leaves its message alone."""
+    vars(error).update(path=path, record=record, offset=offset, remedy=remedy)
+    return error
 
 
 def worded(remedy: Remedies) -> str:

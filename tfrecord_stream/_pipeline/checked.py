@@ -13,6 +13,7 @@ from .._storage.index.indexing import NO_LIMIT
 from .._storage.io.filesystem import FileSystem
 from .._storage.io.info import FileInfo
 from .._storage.io.open_files import OpenFiles
+from .._storage.io.source import ByteSource
 from .._storage.records.refs import RecordRefs
 from .decoding import frame_fault, locate
 
@@ -52,6 +53,9 @@ class _Meter:
 
     def __init__(self, open_files: OpenFiles, bar: Any) -> None:
         self._open_files, self._bar, self._reached = open_files, bar, 0
+
+    def source(self, path: str) -> ByteSource:
+        return self._open_files.source(path)
 
     def read(self, info: FileInfo, offset: int, size: int) -> bytes:
         data = self._open_files.read(info, offset, size)

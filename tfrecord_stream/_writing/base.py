@@ -8,6 +8,7 @@ import threading
 import weakref
 from typing import TYPE_CHECKING, Any, NoReturn
 
+from .._core.errors import error_of
 from .._core.warn import warn
 
 if TYPE_CHECKING:
@@ -44,16 +45,27 @@ class Writer(abc.ABC):
             self._end()
 
     def __reduce__(self) -> NoReturn:
-        raise TypeError("A writer cannot be pickled. Create one in each process.")
+        raise error_of(
+            TypeError,
+            "A writer cannot be pickled",
+            remedy="Create one in each process",
+            path=self._path,
+        )
 
     def _require_open(self) -> None:
         if self._is_published:
-            raise ValueError(
-                f"The writer of {self._path} is closed. Write inside its `with` block."
+            raise error_of(
+                ValueError,
+                f"The writer of {self._path} is closed",
+                remedy="Write inside its `with` block",
+                path=self._path,
             )
         if not self._is_open:
-            raise ValueError(
-                f"{self._path} was discarded after an earlier error. Write it with a new writer."
+            raise error_of(
+                ValueError,
+                f"{self._path} was discarded after an earlier error",
+                remedy="Write it with a new writer",
+                path=self._path,
             )
 
     def _end(self) -> None:

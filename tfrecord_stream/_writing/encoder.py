@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._core.errors import ConfigError
+from .._core.errors import ConfigError, error_of
 from . import wire
 from .values import (
     FLOAT32,
@@ -37,13 +37,13 @@ class Encoded(NamedTuple):
 class Refusal(Exception):
     """A record cannot be stored. The writer adds the file and the record's number."""
 
-    def __init__(self, problem: str, remedy: str) -> None:
+    def __init__(self, problem: str, remedy: str, kind: type[Exception] = ConfigError) -> None:
         super().__init__(f"{problem}. {remedy}")
-        self.problem, self.remedy = problem, remedy
+        self.problem, self.remedy, self.kind = problem, remedy, kind
 
-    def at(self, path: str, record: int) -> ConfigError:
-        problem = f"{path}, record {record}: {self.problem}"
-        return ConfigError(problem, remedy=self.remedy, path=path, record=record)
+    def at(self, path: str | None, record: int | None) -> Exception:
+        problem = f"{path}, record {record}: {self.problem}" if path else self.problem
+        return error_of(self.kind, problem, remedy=self.remedy, path=path, record=record)
 
 
 class _Heads(dict[str, list[bytes]]):
@@ -109,18 +109,23 @@ def encode_example(
 
 
 def as_payload(record: object, sequences: object) -> bytes | None:
-    """The record if it is a raw payload, or None if it is a dict of features."""
+    """The record if it is a raw payload, or None if it is a dict of features. Raises Refusal."""
     if sequences is not None and not isinstance(sequences, Mapping):
-        raise TypeError(f"sequences is a {type(sequences).__name__}. Pass a dict of lists.")
+        raise Refusal(
+            f"sequences is a {type(sequences).__name__}", "Pass a dict of lists", TypeError
+        )
     if type(record) is dict or isinstance(record, Mapping):
         return None
     if not isinstance(record, bytes | bytearray | memoryview):
-        raise TypeError(
-            f"A {type(record).__name__} is no record. Pass a dict of features, or bytes, "
-            "such as message.SerializeToString()."
+        raise Refusal(
+            f"a {type(record).__name__} is no record",
+            "Pass a dict of features, or bytes, such as message.SerializeToString()",
+            TypeError,
         )
     if sequences is not None:
-        raise TypeError("A raw payload cannot have sequences. Pass a dict of features with them.")
+        raise Refusal(
+            "a raw payload cannot have sequences", "Pass a dict of features with them", TypeError
+        )
     return bytes(record)
 
 

@@ -8,6 +8,7 @@ import weakref
 import zlib
 from typing import Any
 
+from .._core.errors import error_of, placed
 from .._storage.framing.sniff import WINDOW_BITS, Compression
 from .._storage.io.atomic import temporary_name
 
@@ -70,9 +71,11 @@ class PendingFile:
 
     def _require_owner(self) -> None:
         if os.getpid() != self._owner:
-            raise RuntimeError(
-                f"The writer of {self._path} belongs to another process. "
-                "Give each process its own writer and its own name."
+            raise error_of(
+                RuntimeError,
+                f"The writer of {self._path} belongs to another process",
+                remedy="Give each process its own writer and its own name",
+                path=self._path,
             )
 
     def _flush(self, is_last: bool) -> None:
@@ -93,11 +96,17 @@ class PendingFile:
     def _failure(
         self, error: OSError, remedy: str = "Free some space, or write elsewhere"
     ) -> OSError:
-        return OSError(error.errno, f"{self._path} cannot be written ({error.strerror}). {remedy}.")
+        message = f"{self._path} cannot be written ({error.strerror}). {remedy}."
+        return placed(OSError(error.errno, message), remedy=remedy, path=self._path)
 
 
 def already_exists(path: str) -> FileExistsError:
-    return FileExistsError(f"{path} exists. Choose another name, or pass overwrite=True.")
+    return error_of(
+        FileExistsError,
+        f"{path} exists",
+        remedy="Choose another name, or pass overwrite=True",
+        path=path,
+    )
 
 
 def _remove(file: Any, path: str, owner: int) -> None:

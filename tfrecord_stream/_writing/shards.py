@@ -8,6 +8,7 @@ from typing import Any
 
 from .._codec.frames import frame
 from .._core.checks import whole_number
+from .._core.errors import error_of
 from .arguments import checked_compression, local_path
 from .base import Writer
 from .encoder import Refusal, as_payload, encode_example
@@ -42,7 +43,12 @@ class ShardWriter(Writer):
     ) -> None:
         target = local_path(prefix)
         if os.path.basename(os.fsdecode(prefix)) in ("", ".", ".."):
-            raise ValueError(f"{target} is a folder. Add the start of the names: {target}/train.")
+            raise error_of(
+                ValueError,
+                f"{target} is a folder",
+                remedy=f"Add the start of the names: {target}/train",
+                path=target,
+            )
         self._shards = ShardSet(
             target,
             None if max_bytes is None else whole_number("max_bytes", max_bytes, 1),
@@ -63,11 +69,11 @@ class ShardWriter(Writer):
             record: A dict of numbers, strings, lists, arrays and tensors; or a payload's bytes.
             sequences: A dict of lists of such values. It makes the record a SequenceExample.
         """
-        payload = as_payload(record, sequences)
         with self._lock:
             self._require_open()
-            is_raw = payload is not None
             try:
+                payload = as_payload(record, sequences)
+                is_raw = payload is not None
                 if self._records and is_raw != self._is_raw:
                     raise Refusal(
                         "no schema can describe raw payloads among dicts",

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from .._codec.frames import frame
+from .._core.errors import error_of
 from .._storage.index.indexing import forget, index_folder
 from .arguments import checked_compression, local_path
 from .base import Writer
@@ -36,11 +37,21 @@ class TFRecordWriter(Writer):
         if compression == "auto":
             compression = "gzip" if target.endswith(".gz") else "none"
         if os.path.isdir(target) or os.fsdecode(path).endswith("/"):
-            raise IsADirectoryError(f"{target} is a folder. Name a file inside it.")
+            raise error_of(
+                IsADirectoryError,
+                f"{target} is a folder",
+                remedy="Name a file inside it",
+                path=target,
+            )
         if os.path.lexists(target) and not overwrite:
             raise already_exists(target)
         if os.path.exists(target) and not os.path.isfile(target):
-            raise OSError(f"{target} is a pipe, socket or device. Name a regular file.")
+            raise error_of(
+                OSError,
+                f"{target} is a pipe, socket or device",
+                remedy="Name a regular file",
+                path=target,
+            )
         self._file = PendingFile(target, checked_compression(compression))
         self._overwrite = overwrite
         super().__init__(target)
@@ -54,12 +65,11 @@ class TFRecordWriter(Writer):
             record: A dict of numbers, strings, lists, arrays and tensors; or a payload's bytes.
             sequences: A dict of lists of such values. It makes the record a SequenceExample.
         """
-        payload = as_payload(record, sequences)
-        if payload is None:
-            try:
+        try:
+            if (payload := as_payload(record, sequences)) is None:
                 payload = encode_example(record, sequences).payload  # type: ignore[arg-type]
-            except Refusal as refusal:
-                raise refusal.at(self._path, self._records) from None
+        except Refusal as refusal:
+            raise refusal.at(self._path, self._records) from None
         with self._lock:
             self._require_open()
             try:

@@ -9,7 +9,8 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from .._writing.encoder import encode_example
+from .._core.errors import problem_of
+from .._writing.encoder import Refusal, encode_example
 from ._description import unknown_type
 
 Datum: TypeAlias = Mapping[str, tuple[Any, str]]
@@ -24,7 +25,7 @@ _EMPTY: dict[str, NDArray[Any]] = {
 
 
 def serialize(datum: Datum, sequence_datum: Datum | None) -> bytes:
-    """Raises the encoder's Refusal for a number that is out of range."""
+    """Raises the encoder's Refusal, with the type of error that the original raises."""
     features = {key: _typed(key, *_pair(key, pair)) for key, pair in datum.items()}
     lists = None
     if sequence_datum is not None:
@@ -34,19 +35,24 @@ def serialize(datum: Datum, sequence_datum: Datum | None) -> bytes:
 
 def _pair(key: str, pair: Any) -> tuple[Any, str]:
     if not isinstance(key, str):
-        raise TypeError(f"{key!r} cannot name a feature. Use a str.")
+        raise Refusal(f"{key!r} cannot name a feature", "Use a str", TypeError)
     try:
         value, name = pair
     except (TypeError, ValueError) as error:
-        raise type(error)(f'{key!r} is not a pair. Pass (value, type), as in (3, "int").') from None
+        raise Refusal(
+            f"{key!r} is not a pair", 'Pass (value, type), as in (3, "int")', type(error)
+        ) from None
     if not isinstance(name, str) or name not in _SINGLE:
-        raise unknown_type(key, name)
+        unknown = unknown_type(key, name)
+        raise Refusal(problem_of(unknown), unknown.remedy or "", type(unknown))
     return value, name
 
 
 def _steps(key: str, steps: Any, name: str) -> list[Any]:
     if not np.iterable(steps):
-        raise TypeError(f"{key!r} is no sequence. Pass a list with one item for each step.")
+        raise Refusal(
+            f"{key!r} is no sequence", "Pass a list with one item for each step", TypeError
+        )
     return [_typed(key, step, name) for step in steps]
 
 
@@ -78,4 +84,4 @@ def _converted(key: str, item: Any, name: str) -> int | float | bytes:
     if isinstance(item, list | tuple | np.ndarray):
         remedy = "Flatten it, since a feature has one axis"
     found = type(item).__name__
-    raise TypeError(f'{key!r} is declared as "{name}" but holds {found} values. {remedy}.')
+    raise Refusal(f'{key!r} is declared as "{name}" but holds {found} values', remedy, TypeError)

@@ -55,7 +55,8 @@ def types_of(described: Described) -> dict[str, Any]:
 
 def unknown_type(key: object, name: object, known: Iterable[str] = _TYPES) -> FeatureKeyError:
     return FeatureKeyError(
-        f"The type of {key!r} is given as {name!r}. Use one of {', '.join(map(repr, known))}."
+        f"The type of {key!r} is given as {name!r}",
+        remedy=f"Use one of {', '.join(map(repr, known))}",
     )
 
 

@@ -8,7 +8,6 @@ import weakref
 from typing import TYPE_CHECKING
 
 from .._codec import codec
-from .._core.errors import ConfigError
 from .._storage.discovery.listing import Path
 from .._writing import writer
 from .._writing.arguments import local_path
@@ -56,9 +55,6 @@ class TFRecordWriter:
             payload = serialize(datum, sequence_datum)
         except Refusal as refusal:
             raise refusal.at(self._path, self._records) from None
-        except (TypeError, KeyError, ValueError) as error:
-            error.args = (f"{self._path}, record {self._records}: {error}",)
-            raise
         self._writer.write(payload)
         self._records += 1
 
@@ -82,7 +78,7 @@ def _serialize(datum: Datum, sequence_datum: Datum | None) -> bytes:
     try:
         return serialize(datum, sequence_datum)
     except Refusal as refusal:
-        raise ConfigError(f"{refusal}.") from None
+        raise refusal.at(None, None) from None
 
 
 def _last_crash() -> object:

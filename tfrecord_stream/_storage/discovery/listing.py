@@ -9,7 +9,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any, TypeAlias
 
 from ..._core.checks import checked_weights
-from ..._core.errors import ConfigError
+from ..._core.errors import ConfigError, error_of
 from ..._core.threads import map_parallel
 from ..._core.warn import warn
 from ..io.filesystem import FileSystem
@@ -43,9 +43,19 @@ def _list_source(source: Any, filesystem: FileSystem) -> list[FileInfo]:
     is_single = isinstance(source, str | bytes | os.PathLike) or not isinstance(source, Iterable)
     specs = [source] if is_single else list(source)
     if not specs:
-        raise ValueError("The list of files is empty. Check the pattern that made it.")
+        raise error_of(
+            ValueError,
+            "The list of files is empty",
+            remedy="Check the pattern that made it",
+            path=None,
+        )
     if wrong := [spec for spec in specs if not isinstance(spec, str | bytes | os.PathLike)]:
-        raise TypeError(f"{wrong[0]!r} is not a path. Name files, folders, globs or URLs.")
+        raise error_of(
+            TypeError,
+            f"{wrong[0]!r} is not a path",
+            remedy="Name files, folders, globs or URLs",
+            path=None,
+        )
     if isinstance(source, set | frozenset):  # Each rank would see another order.
         specs.sort(key=os.fsdecode)
     threads = filesystem.source(os.fsdecode(specs[0])).parallel_lookups

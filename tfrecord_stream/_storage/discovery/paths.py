@@ -6,6 +6,7 @@ import os
 import re
 from collections.abc import Iterable
 
+from ..._core.errors import error_of
 from ..._core.threads import map_parallel
 from ..io.filesystem import FileSystem
 from ..io.info import FileInfo
@@ -40,7 +41,12 @@ def normalise(path: str | os.PathLike[str]) -> str:
 def expand(spec: str | os.PathLike[str], filesystem: FileSystem) -> list[FileInfo]:
     """The files that `spec` names. Something that exists under that very name always wins."""
     if not os.fspath(spec):
-        raise FileNotFoundError("The path is empty. Name a file, a folder or a glob.")
+        raise error_of(
+            FileNotFoundError,
+            "The path is empty",
+            remedy="Name a file, a folder or a glob",
+            path=None,
+        )
     path = normalise(spec)
     found = describe_literal(path, filesystem)
     if found and not found.is_folder:
@@ -54,11 +60,19 @@ def expand(spec: str | os.PathLike[str], filesystem: FileSystem) -> list[FileInf
     elif has_wildcard(os.fsdecode(spec)):
         files = _walk(glob(path, filesystem), filesystem, set())
     else:
-        raise FileNotFoundError(f"{shown(path)} does not exist. Check the path.")
+        raise error_of(
+            FileNotFoundError,
+            f"{shown(path)} does not exist",
+            remedy="Check the path",
+            path=shown(path),
+        )
     if not files:
-        raise FileNotFoundError(
-            f"No data file {'is in' if found else 'matches'} {shown(path)}. Check the path; "
-            "hidden, _*, index and metadata files are left out unless named in full."
+        raise error_of(
+            FileNotFoundError,
+            f"No data file {'is in' if found else 'matches'} {shown(path)}",
+            remedy="Check the path; hidden, _*, index and metadata files are left out "
+            "unless named in full",
+            path=shown(path),
         )
     is_aligned = len(forms_of(files)) == 1  # Then the plain order is the natural one.
     return list(map(files.__getitem__, sorted(files, key=None if is_aligned else natural_key)))
@@ -106,14 +120,19 @@ def _shards(base: str, number: str, suffix: str, filesystem: FileSystem) -> list
     spec = f"{shown(base)}@{number}{suffix}"
     count = _shard_count(base, suffix, filesystem) if number == "*" else int(number)
     if count > _MOST_SHARDS:
-        raise FileNotFoundError(f"{spec} does not exist. Check the path.")
+        raise error_of(
+            FileNotFoundError, f"{spec} does not exist", remedy="Check the path", path=spec
+        )
     paths = [shard_name(base, index, count, suffix) for index in range(count)]
     found = describe_all(paths, filesystem)
     missing = [path for path, info in zip(paths, found, strict=True) if info is None]
     if missing:
-        raise FileNotFoundError(
-            f"{len(missing)} of the {count} shards of {spec} are missing, "
-            f"such as {shown(missing[0])}. Copy them, or name the ones you have with a glob."
+        raise error_of(
+            FileNotFoundError,
+            f"{len(missing)} of the {count} shards of {spec} are missing, such as "
+            f"{shown(missing[0])}",
+            remedy="Copy them, or name the ones you have with a glob",
+            path=shown(missing[0]),
         )
     return [info for info in found if info]
 
@@ -125,8 +144,11 @@ def _shard_count(base: str, suffix: str, filesystem: FileSystem) -> int:
     counts = sorted({int(s[2]) for s in shards if (s[1], s[3] or "") == (name, suffix)} - {0})
     if len(counts) != 1:
         found = f"sets of {' and '.join(map(str, counts))} shards" if counts else "no shard"
-        raise FileNotFoundError(
-            f"{shown(base)}@*{suffix} matches {found}. Check the path, or write N in place of *."
+        raise error_of(
+            FileNotFoundError,
+            f"{shown(base)}@*{suffix} matches {found}",
+            remedy="Check the path, or write N in place of *",
+            path=shown(base),
         )
     return counts[0]
 
@@ -137,7 +159,12 @@ def _walk(listing: Listing, filesystem: FileSystem, seen: set[str]) -> dict[str,
     described = [info for info in listing.values() if info and not is_metadata(info.path)]
     for path, info in zip(undescribed, describe_all(undescribed, filesystem), strict=True):
         if info is None:
-            raise FileNotFoundError(f"{shown(path)} was listed but is gone. Try again.")
+            raise error_of(
+                FileNotFoundError,
+                f"{shown(path)} was listed but is gone",
+                remedy="Try again",
+                path=shown(path),
+            )
         described.append(info)
     files = {info.path: info for info in described if not info.is_folder}
     for folder in sorted(info.path for info in described if info.is_folder):

@@ -11,9 +11,9 @@ from ..._codec.frames import explain_span, frame_size
 from ..._codec.interface import FRAME_OVERHEAD, HEADER_SIZE
 from ..._core.arrays import Ints, ints
 from ..._core.errors import CorruptRecordError, Fault, Remedy, StaleIndexError, damage
-from ..io.filesystem import FileSystem
 from ..io.info import FileInfo
 from ..io.names import shown
+from ..io.source import ByteSource
 from .inflate import Inflater
 from .resync import next_frame
 from .sniff import HEAD_SIZE, Compression, detect
@@ -47,6 +47,8 @@ def too_large(size: int, limit: int) -> Fault:
 
 
 class Readable(Protocol):
+    def source(self, path: str) -> ByteSource: ...
+
     def read(self, info: FileInfo, offset: int, size: int) -> bytes: ...
 
 
@@ -64,7 +66,7 @@ class Cursor:
         """`neighbours` is how many cursors share the memory for reading ahead."""
         self._info, self._limit = info, max_record_bytes
         self._fetch = functools.partial(files.read, info)
-        source = (files if isinstance(files, FileSystem) else FileSystem()).source(info.path)
+        source = files.source(info.path)
         self._tuning, self._is_remote = source.tuning, source.is_remote
         self._smallest_read = source.read_ahead_bytes(neighbours)
         self._inflater = None

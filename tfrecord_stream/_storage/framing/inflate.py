@@ -85,9 +85,7 @@ class Inflater:
         return self.read(size)
 
     def _last_output(self, member: Any, feed: memoryview, error: Exception) -> bytes:
-        # zlib.error has only its text. Nothing depends on its form: at worst it is quoted whole.
-        reason = str(error).rpartition(": ")[2]
-        self.damage = f"the {self._compression} stream is damaged ({reason})"
+        self.damage = f"the {self._compression} stream is damaged ({error})"
         parts = []
         try:
             for index in range(len(feed)):

@@ -11,7 +11,7 @@ from typing import Any, Literal
 import numpy as np
 
 from ..._core.arrays import Ints, bounds_of, ints
-from ..._core.errors import ConfigError, Fault, StaleIndexError, TFRecordError
+from ..._core.errors import ConfigError, Fault, StaleIndexError, TFRecordError, error_of
 from ..._core.progress import progress_bar
 from ..._core.threads import map_parallel
 from ..._core.tuning import changes_in, tuned
@@ -266,8 +266,11 @@ class Catalog:
             return None
         text = self.filesystem.read_if_present(path)
         if text is None:
-            raise FileNotFoundError(
-                f"The index {shown(path)} does not exist. Run `tfrecord-stream index` on the data."
+            raise error_of(
+                FileNotFoundError,
+                f"The index {shown(path)} does not exist",
+                remedy="Run `tfrecord-stream index` on the data",
+                path=shown(path),
             )
         offsets = decode_index(text, path, info)
         check_against_data(offsets, path, info, open_files)

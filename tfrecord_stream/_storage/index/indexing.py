@@ -7,7 +7,7 @@ import os
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from ..._core.errors import ConfigError, StaleIndexError, TFRecordError
+from ..._core.errors import ConfigError, StaleIndexError, TFRecordError, error_of
 from ..._core.progress import progress_bar
 from ..._core.threads import map_parallel
 from ..framing.scan import scan
@@ -15,7 +15,7 @@ from ..framing.sniff import sniff
 from ..io.atomic import write_atomically
 from ..io.filesystem import FileSystem
 from ..io.info import FileInfo
-from ..io.names import is_writable, shown, split
+from ..io.names import is_local, shown, split
 from ..io.open_files import OpenFiles
 from ..metadata.manifest import MANIFEST_NAME, Entry, read_manifest, update_manifest
 from .index_file import INDEX_FOLDER, encode_index
@@ -96,9 +96,11 @@ def _index(info: FileInfo, folder: str, open_files: OpenFiles) -> Entry:
             # Readers notice an index that a power cut has emptied, so it is not worth an fsync.
             write_atomically(path, encode_index(found.offsets), is_durable=False)
         except OSError as error:
-            raise OSError(
-                f"{shown(info.path)}: {path} cannot be written ({error.strerror}). "
-                "Free some space, or pass --out FOLDER."
+            raise error_of(
+                OSError,
+                f"{shown(info.path)}: {path} cannot be written ({error.strerror})",
+                remedy="Free some space, or pass --out FOLDER",
+                path=path,
             ) from None
     return Entry(info.size, found.records, compression, info.version)
 
@@ -150,7 +152,7 @@ def _current(
 
 
 def _require_places(infos: list[FileInfo], out: str | None) -> None:
-    if out and not is_writable(out):
+    if out and not is_local(out):
         raise ConfigError(
             f"--out {shown(out)} is a URL",
             remedy=f"Name a local folder, then {_UPLOAD}",
@@ -158,7 +160,7 @@ def _require_places(infos: list[FileInfo], out: str | None) -> None:
         )
     owners: dict[str, str] = {}
     for info in infos:
-        if not out and not is_writable(info.path):
+        if not out and not is_local(info.path):
             raise ConfigError(
                 f"{shown(info.path)} is a URL, and indexes are written only to local folders",
                 remedy=f"Pass --out FOLDER, then {_UPLOAD}",

@@ -11,6 +11,7 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple, TypeAlias
 
+from ..._core.errors import error_of
 from ..discovery.globs import glob, has_wildcard
 from ..discovery.listing import Path
 from ..discovery.paths import DATA_SUFFIX, INDEX_SUFFIXES, describe_literal, natural_key, normalise
@@ -72,9 +73,12 @@ def find_abridged(
             found = _by_name(matches, infos) or _paired(matches, infos, shown(pattern))
     for info, published in zip(infos, found, strict=True):
         if published is _NOTHING:
-            raise FileNotFoundError(
-                f"index={shown(str(place))!r} has no index for {shown(info.path)}. Write one with "
-                "`tfrecord-stream index FILES --out FOLDER`, or leave the argument out."
+            raise error_of(
+                FileNotFoundError,
+                f"index={shown(str(place))!r} has no index for {shown(info.path)}",
+                remedy="Write one with `tfrecord-stream index FILES --out FOLDER`, or leave the "
+                "argument out",
+                path=shown(info.path),
             )
     return found
 
@@ -108,9 +112,11 @@ def _by_name(matches: list[str], infos: list[FileInfo]) -> list[IndexMetadata] |
 
 def _paired(paths: list[str], infos: list[FileInfo], origin: str) -> list[IndexMetadata]:
     if len(paths) != len(infos):
-        raise FileNotFoundError(
-            f"{origin} names {len(paths)} index files, for {len(infos)} data files. "
-            "Pass a folder of indexes, or one index for each file."
+        raise error_of(
+            FileNotFoundError,
+            f"{origin} names {len(paths)} index files, for {len(infos)} data files",
+            remedy="Pass a folder of indexes, or one index for each file",
+            path=None,
         )
     return [IndexMetadata(index_path=path) for path in paths]
 

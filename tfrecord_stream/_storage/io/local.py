@@ -5,6 +5,7 @@ Files are never mapped: a mapped file that shrinks would kill the process with S
 
 from __future__ import annotations
 
+import errno
 import os
 import stat
 import sys
@@ -21,6 +22,7 @@ from numpy.typing import NDArray
 
 from ..._codec import codec
 from ..._core.arrays import Ints, equal_runs, ints
+from ..._core.errors import error_of, placed
 from ..._core.platform import usable_cores
 from ..._core.threads import map_parallel
 from ..._core.tuning import Tuning
@@ -30,6 +32,7 @@ from .source import ByteSource, Listing
 _T = TypeVar("_T")
 # The kernel cuts longer advice down to about this.
 _LARGEST_ADVICE = 1 << 20
+_REMEDIES = {errno.EMFILE: "Raise the limit on open files with `ulimit -n`"}
 
 
 class LocalSource(ByteSource):
@@ -86,21 +89,33 @@ class LocalSource(ByteSource):
             found = os.stat(path)
         except (FileNotFoundError, NotADirectoryError):
             if os.path.islink(path):
-                raise FileNotFoundError(
-                    f"{path} is a link to {os.readlink(path)}, which does not exist. "
-                    "Restore that file, or remove the link."
+                raise error_of(
+                    FileNotFoundError,
+                    f"{path} is a link to {os.readlink(path)}, which does not exist",
+                    remedy="Restore that file, or remove the link",
+                    path=path,
                 ) from None
             return None
+        except OSError as error:
+            raise _placed(error, path) from None
         if stat.S_ISREG(found.st_mode):
             return FileInfo(path, found.st_size, found.st_mtime_ns, False)
         if stat.S_ISDIR(found.st_mode):
             return FileInfo(path, found.st_size, found.st_mtime_ns, True)
-        raise OSError(f"{path} is a pipe, socket or device. Copy its data into a file first.")
+        raise error_of(
+            OSError,
+            f"{path} is a pipe, socket or device",
+            remedy="Copy its data into a file first",
+            path=path,
+        )
 
     def children(self, folder: str) -> Listing:
         inside = folder.rstrip("/") + "/"
-        # In order, every later step over many files finds them next to each other in memory.
-        return {inside + name: None for name in sorted(os.listdir(folder))}
+        try:
+            # In order, every later step over many files finds them next to each other in memory.
+            return {inside + name: None for name in sorted(os.listdir(folder))}
+        except OSError as error:
+            raise _placed(error, folder) from None
 
     def is_folder(self, path: str) -> bool:
         return os.path.isdir(path)
@@ -128,6 +143,8 @@ class LocalSource(ByteSource):
                 return file.read()
         except (FileNotFoundError, NotADirectoryError):
             return None
+        except OSError as error:
+            raise _placed(error, path) from None
 
     def read(self, info: FileInfo, offset: int, size: int) -> bytes:
         descriptor, data = self._descriptor(info), b""
@@ -138,7 +155,8 @@ class LocalSource(ByteSource):
                     break
                 data += part
         except OSError as error:
-            raise OSError(error.errno, f"{error.strerror} at byte {offset:,}", info.path) from None
+            failure = OSError(error.errno, f"{error.strerror} at byte {offset:,}", info.path)
+            raise _placed(failure, info.path, offset) from None
         _require_unchanged(info, descriptor)
         if len(data) < size:
             info.require_unchanged(offset + len(data), info.version)
@@ -211,7 +229,14 @@ class _Descriptor:
             self.number = os.open(info.path, os.O_RDONLY | os.O_CLOEXEC)
         except (FileNotFoundError, NotADirectoryError):
             raise info.vanished() from None
+        except OSError as error:
+            raise _placed(error, info.path) from None
         weakref.finalize(self, os.close, self.number).atexit = False
+
+
+def _placed(error: OSError, path: str, offset: int | None = None) -> OSError:
+    remedy = _REMEDIES.get(error.errno or 0, "Check the path, its permissions and its disk")
+    return placed(error, remedy=remedy, path=path, offset=offset)
 
 
 def _require_unchanged(info: FileInfo, descriptor: _Descriptor) -> None:

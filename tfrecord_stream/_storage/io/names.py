@@ -23,8 +23,8 @@ def source_type(path: str) -> type[ByteSource]:
     return SOURCE_TYPES.get(protocol_of(path), RemoteSource)
 
 
-def is_writable(path: str) -> bool:
-    """Only local paths are."""
+def is_local(path: str) -> bool:
+    """Whether the operating system can open it, as the writers and h5py need."""
     return source_type(path) is LocalSource
 
 

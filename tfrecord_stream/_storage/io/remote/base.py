@@ -9,12 +9,12 @@ from collections.abc import Callable, Mapping
 from concurrent.futures import CancelledError
 from typing import Any, ClassVar, TypeVar
 
-from ...._core.errors import TFRecordError
+from ...._core.errors import TFRecordError, placed
 from ..info import FileInfo
 from ..source import ByteSource, Listing
 from .clients import shared_client
 from .download import NO_VERSION, Download
-from .failures import Kind, kind_of, quoted
+from .failures import Kind, final_error, kind_of, quoted
 
 _T = TypeVar("_T")
 # Google's etag also changes with an object's metadata, so its generation comes first.
@@ -65,9 +65,9 @@ class RemoteSource(ByteSource):
             return shared_client(key, lambda: self.connect(options))
         except ImportError as error:
             package = f"'tfrecord-stream[{self.extra}]'" if self.extra else "fsspec and its plug-in"
-            raise ImportError(
-                f"Reading {self.protocol}:// needs: pip install {package} ({error})"
-            ) from error
+            remedy = f"pip install {package}"
+            message = f"Reading {self.protocol}:// needs: {remedy} ({error})"
+            raise placed(ImportError(message), remedy=remedy, path=None) from error
 
     def info(self, path: str) -> FileInfo | None:
         try:
@@ -159,22 +159,8 @@ class RemoteSource(ByteSource):
                 if kind == "bug":
                     raise
             # The client's error is not chained, as its text may hold the URL's signature.
-            if kind == "missing":
-                raise FileNotFoundError(f"{url} does not exist. Check the URL.")
-            if kind == "denied":
-                raise PermissionError(
-                    f"{url}: access is denied ({summary}). "
-                    "Check your credentials, or pass them in storage_options."
-                )
-            if kind == "refused":
-                raise OSError(
-                    f"{url} cannot be read ({summary}). Check the URL and storage_options."
-                )
-            if (pause := next(pauses, None)) is None:
-                raise ConnectionError(
-                    f"{url} cannot be read after {len(self.tuning.retry_pauses) + 1} attempts "
-                    f"({summary}). Check the server, the network and storage_options."
-                )
+            if kind != "transient" or (pause := next(pauses, None)) is None:
+                raise final_error(kind, url, summary, len(self.tuning.retry_pauses) + 1)
             for _ in range(20):
                 if not self.is_closed:
                     time.sleep(pause / 20)

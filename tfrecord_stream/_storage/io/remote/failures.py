@@ -5,6 +5,8 @@ from __future__ import annotations
 import re
 from typing import Literal, TypeAlias
 
+from ...._core.errors import error_of
+
 # A "bug" is raised as it is, with its traceback.
 Kind: TypeAlias = Literal["missing", "denied", "refused", "transient", "bug"]
 
@@ -29,8 +31,26 @@ def kind_of(error: BaseException, status: int) -> Kind:
     return "bug" if isinstance(error, _BUGS) and not is_network else "transient"
 
 
+def final_error(kind: Kind, url: str, summary: str, attempts: int) -> OSError:
+    """For a request that is not made again."""
+    error, problem, remedy = {
+        "missing": (FileNotFoundError, " does not exist", "Check the URL"),
+        "denied": (
+            PermissionError,
+            f": access is denied ({summary})",
+            "Check your credentials, or pass them in storage_options",
+        ),
+        "refused": (OSError, f" cannot be read ({summary})", "Check the URL and storage_options"),
+        "transient": (
+            ConnectionError,
+            f" cannot be read after {attempts} attempts ({summary})",
+            "Check the server, the network and storage_options",
+        ),
+    }[kind]
+    return error_of(error, url + problem, remedy=remedy, path=url)
+
+
 def quoted(error: BaseException) -> str:
     """A client's error, without the queries of its URLs, which may hold signatures."""
-    return re.sub(r"(://[^\s?]*)\?[^\s'\"]*", r"\1", f"{type(error).__name__}: {error}").rstrip(
-        ": "
-    )
+    text = re.sub(r"(://[^\s?]*)\?[^\s'\"]*", r"\1", str(error))
+    return type(error).__name__ + f": {text}" * bool(text)

@@ -10,6 +10,6 @@ class GcsSource(RemoteSource):
     extra = "gcs"
 
     def status(self, error: BaseException) -> int:
-        # gcsfs turns a 403 into a bare OSError, which says so only in its text.
-        is_forbidden = isinstance(error, OSError) and str(error).startswith("Forbidden")
+        # gcsfs turns a 403 into a bare OSError, and no other status.
+        is_forbidden = type(error) is OSError and error.errno is None
         return 403 if is_forbidden else super().status(error)
