@@ -30,9 +30,15 @@ class Ragged:
         import torch  # Only users' functions call this, and they work on tensors.
 
         listed = list(rows)
-        if listed and all(isinstance(row, torch.Tensor) for row in listed):
-            return cls(torch.cat(listed), torch.from_numpy(bounds_of(list(map(len, listed)))))
-        return convert(join_rows([as_variable(row, 1) for row in listed]), torch.from_numpy)
+        if listed and all(isinstance(row, torch.Tensor) and row.ndim for row in listed):
+            # An empty row may not know its type.
+            values = torch.cat([row for row in listed if len(row)] or listed[:1])
+            return cls(values, torch.from_numpy(bounds_of(list(map(len, listed)))))
+        try:
+            marked = [as_variable(row, 1) for row in listed]
+        except TypeError as error:
+            raise TypeError(f"A row {error}.") from None
+        return convert(join_rows(marked), torch.from_numpy)
 
     @property
     def lengths(self) -> Any:

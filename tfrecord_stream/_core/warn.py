@@ -11,10 +11,11 @@ _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 
 
 def warn(message: str, category: type[Warning] = UserWarning) -> None:
-    """Attributes it to the first caller outside this package."""
+    """Attributes it to the first caller outside this package and torch's DataLoader."""
     level = 1
     for frame, _ in traceback.walk_stack(inspect.currentframe()):
-        if not frame.f_code.co_filename.startswith(_PACKAGE):
+        is_loader = frame.f_globals.get("__name__", "").startswith("torch.utils.data.")
+        if not is_loader and not frame.f_code.co_filename.startswith(_PACKAGE):
             break
         level += 1
     warnings.warn(message, category, stacklevel=level)

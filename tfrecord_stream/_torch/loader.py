@@ -201,6 +201,7 @@ class StreamLoader(DataLoader[Any]):
 def _catch_up(reference: weakref.ref[StreamLoader], epoch: int) -> None:
     if (loader := reference()) is None:
         return
+    loader._follow_stream()
     before, loader._state = loader._state, loader._state.caught_up(epoch)
     if before.epochs == "endless" and loader._state.epoch != before.epoch:
         warn(

@@ -119,7 +119,7 @@ def run_step(step: Step, context: Context, rows: Rows, skipped: list[TFRecordErr
             source, place = context.locate(rows.origins[row])
             if source.options.on_error == "raise" or not fault.skippable:
                 raise BadRecord(fault.at(*place))
-            if rows.valid is None or rows.valid[row]:
+            if rows.valid is None or rows.valid[row] or rows.is_filler:
                 skipped.append(fault.at(*place))
         rows = _without(rows, [row for row, _ in faults])
     context.meter.add(context.name, time.perf_counter() - started)

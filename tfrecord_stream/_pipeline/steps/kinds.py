@@ -11,7 +11,7 @@ import numpy as np
 
 from ..._core.arrays import ints
 from ..._core.checks import Names, names_in
-from ..._core.errors import ConfigError
+from ..._core.errors import ConfigError, Place
 from ..._core.ragged import (
     Ragged,
     StringList,
@@ -32,8 +32,9 @@ class Misfit(Exception):
     def __init__(self, cause: str, remedy: str) -> None:
         self.cause, self.remedy = cause, remedy
 
-    def error(self, whereabouts: str) -> ConfigError:
-        return ConfigError(f"In {whereabouts}: {self.cause}", remedy=self.remedy)
+    def error(self, whereabouts: str, place: Place | None = None) -> ConfigError:
+        at = place._asdict() if place else {}
+        return ConfigError(f"In {whereabouts}: {self.cause}", remedy=self.remedy, **at)
 
 
 def checked_kinds(ragged: Names, dense: Names) -> dict[str, Any]:
@@ -52,6 +53,8 @@ def depths_after(record: Any, ragged: Iterable[str], dense: Iterable[str]) -> di
 
 def shape_record(result: Any, depths: Mapping[str, int], named: Iterable[str]) -> Any:
     """Marks the ragged values for collation, and unmarks the others."""
+    if result is None:
+        raise Misfit("the function returned None", "Return the row; filter() drops rows")
     _require(result, named)
     if not isinstance(result, Mapping):
         return _dense(result)
@@ -71,10 +74,21 @@ def shape_batch(result: Any, ragged: Iterable[str], dense: Iterable[str]) -> dic
     shaped = {}
     for name in ragged:
         column = columns.to_numpy(result[name])
-        if not isinstance(column, Ragged):
-            column = join_rows([_ragged_value(name, row, 1) for row in column])
-        shaped[name] = column
+        shaped[name] = batch_column(name, column if isinstance(column, Ragged) else list(column), 1)
     return shaped | {name: dense_column(name, columns.to_numpy(result[name])) for name in dense}
+
+
+def batch_column(name: str, column: Any, depth: int) -> Any:
+    """An array or a Ragged shows its kind. A list of rows has the `depth` that its name had."""
+    if isinstance(column, Ragged):
+        return column
+    if depth and isinstance(column, list | tuple):
+        return join_rows([_ragged_value(name, row, depth) for row in column])
+    return dense_column(name, column)
+
+
+def depth_of_column(column: Any) -> int:
+    return 1 + depth_of_column(column.values) if isinstance(column, Ragged) else 0
 
 
 def dense_column(name: str, column: Any) -> Any:
@@ -83,7 +97,8 @@ def dense_column(name: str, column: Any) -> Any:
         return column.tolist()
     if not isinstance(column, Ragged | list | tuple):
         return column
-    rows = list(map(_dense, columns.split(column) if isinstance(column, Ragged) else column))
+    listed = columns.split(column) if isinstance(column, Ragged) else map(columns.to_numpy, column)
+    rows = list(map(_dense, listed))
     if not rows or not isinstance(rows[0], np.ndarray | numbers.Number | np.bool_):
         return [list(row) if isinstance(row, StringList) else row for row in rows]
     if len(shapes := set(map(np.shape, rows))) > 1:

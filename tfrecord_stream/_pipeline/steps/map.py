@@ -78,7 +78,7 @@ class Map(FunctionStep):
         try:
             return self._map_batch(rows, context)
         except kinds.Misfit as misfit:
-            raise misfit.error(self.whereabouts(rows, 0, context)) from None
+            raise self._unfit(misfit, rows, 0, context) from None
 
     def _map_records(self, rows: Rows, context: Context) -> list[Any]:
         records = rows.table.records()
@@ -91,8 +91,12 @@ class Map(FunctionStep):
                 result = self.call_on(record, rows, row, context)
                 results.append(kinds.shape_record(result, depths, named))
         except kinds.Misfit as misfit:
-            raise misfit.error(self.whereabouts(rows, len(results), context)) from None
+            raise self._unfit(misfit, rows, len(results), context) from None
         return results
+
+    def _unfit(self, misfit: kinds.Misfit, rows: Rows, row: int, context: Context) -> ConfigError:
+        place = context.locate(rows.origins[row])[1]
+        return misfit.error(self.whereabouts(rows, row, context), place)
 
     @property
     def _named(self) -> tuple[str, ...]:
@@ -109,6 +113,8 @@ class Map(FunctionStep):
         batch = rows.table.batch(tensors)
         if rows.valid is not None and isinstance(batch, MutableMapping):
             batch.setdefault(VALID, tensors.wrap({VALID: rows.valid})[VALID])
+        given = batch.items() if isinstance(batch, dict) and not self.is_after_batch else ()
+        depths = {name: kinds.depth_of_column(column) for name, column in given}
         result = self.call_on(batch, rows, 0, context)
         shaped = kinds.shape_batch(result, self.ragged, self.dense)
         if self.is_after_batch:
@@ -117,12 +123,15 @@ class Map(FunctionStep):
             _require_length("a list", result, len(rows))
             return rows.holding(Records([kinds.shape_record(each, {}, ()) for each in result]))
         if not isinstance(result, Mapping):
+            found = "None" if result is None else f"a {type(result).__name__}"
             raise kinds.Misfit(
-                f"the function returned a {type(result).__name__}",
+                f"the function returned {found}",
                 "Return a dict of columns, or put this step after batch()",
             )
         values = {
-            name: shaped[name] if name in shaped else kinds.dense_column(name, column)
+            name: shaped[name]
+            if name in shaped
+            else kinds.batch_column(name, column, depths.get(name, 0))
             for name, column in columns.to_numpy(result).items()
         }
         _require_length("", values, len(rows))
