@@ -7,7 +7,8 @@ import pytest
 from PIL import Image
 
 from tfrecord_stream._core.errors import RowFaults
-from tfrecord_stream.vision._crops import random_crops
+from tfrecord_stream.vision._crops import Crops
+from tfrecord_stream.vision._framing import Framing
 
 
 def picture(width=160, height=120, seed=0):
@@ -36,6 +37,18 @@ def declaring(data, width, height):
 
 def keys(count, first=0):
     return np.arange(first, first + count, dtype=np.uint64)
+
+
+def crops_by(framing, sizes, keys):
+    return Crops(framing.axes(framing.regions(sizes, keys), framing.size), framing.flips(keys))
+
+
+def random_crops(sizes, size, keys):
+    return crops_by(Framing.of(True, size, None), sizes, keys)
+
+
+def centre_crops(sizes, size, resize):
+    return crops_by(Framing.of(False, size, resize), sizes, keys(len(sizes)))
 
 
 def run(decoder, images, first_key=0):
@@ -72,3 +85,14 @@ def expected_random(image, key, size=224):
 def mean_error(found, expected):
     assert found.shape == expected.shape
     return np.abs(found.astype(np.int16) - expected).mean()
+
+
+def ruler(width, height, step=1):
+    """A PNG whose red is `step` times its x, and whose green is that times its y."""
+    y, x = np.mgrid[:height, :width] * step
+    return encode(Image.fromarray(np.stack([x, y, 0 * x], axis=2).astype(np.uint8)), "PNG")
+
+
+def shown_part(pixels):
+    """The (left, top, right, bottom) of a ruler that these enlarged, unflipped pixels show."""
+    return (*pixels[0, 0, :2].tolist(), *(pixels[-1, -1, :2].astype(int) + 1).tolist())

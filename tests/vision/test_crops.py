@@ -4,9 +4,7 @@ import random
 import numpy as np
 import pytest
 
-from tfrecord_stream.vision._crops import centre_crops, random_crops
-
-from .images import keys
+from .images import centre_crops, keys, random_crops
 
 
 def boxes(height, width, count):

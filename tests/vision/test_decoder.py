@@ -75,7 +75,7 @@ def test_a_direct_call_names_the_broken_row():
         ({"photo": IMAGES}, r"holds \['photo'\]"),
         (IMAGES, "holds a list"),
         ({"image": IMAGES[0]}, "one bytes value per record"),
-        ({"image": [IMAGES]}, "one bytes value per record"),
+        ({"image": [["a.jpg"]]}, "one bytes value per record"),
         ({"image": torch.zeros(3)}, "one bytes value per record"),
     ],
 )
@@ -88,12 +88,42 @@ def test_a_batch_without_encoded_images_is_refused(batch, message):
     ("options", "message"),
     [
         ({"size": 0}, "size must be at least 1"),
-        ({"size": (224, 224)}, "whole number"),
+        ({"size": 224.0}, "whole number"),
         ({"resize": 200}, "resize must be at least 224"),
         ({"max_pixels": 0}, "max_pixels must be at least 1"),
         ({"train": True, "resize": 256}, "evaluation only"),
+        ({"size": (224, 224, 3)}, "height, width"),
+        ({"size": (224, 0)}, "size must be at least 1"),
+        ({"size": (100, 300), "resize": 256}, "resize must be at least 300"),
+        ({"fit": "pad", "resize": 256}, "resize needs"),
+        ({"size": None, "resize": 256}, "resize needs"),
+        ({"fit": "fill"}, "fit must be one of"),
+        ({"flip": 0.5}, "flip must be one of"),
+        ({"interpolation": "nearest"}, "interpolation must be one of"),
+        ({"missing": "skip"}, "missing must be one of"),
+        ({"scale": (0.5, 1.5)}, "highest <= 1"),
+        ({"scale": (0, 1)}, "0 < lowest"),
+        ({"ratio": (2, 1)}, "lowest <= highest"),
+        ({"ratio": (1, float("inf"))}, "finite"),
+        ({"feature": []}, "feature is empty"),
+        ({"boxes": "image"}, "besides the images"),
     ],
 )
 def test_bad_arguments_are_refused(options, message):
     with pytest.raises(TypeError if message == "whole number" else ValueError, match=message):
         ImageDecoder(**{"train": False, **options})
+
+
+@pytest.mark.parametrize("options", [{"scale": 0.9}, {"ratio": ("3", "4")}, {"feature": [0]}])
+def test_arguments_of_the_wrong_type_are_refused(options):
+    with pytest.raises(TypeError, match=f"{next(iter(options))} must be"):
+        ImageDecoder(train=True, **options)
+
+
+def test_every_argument_survives_a_pickle_and_shows_in_the_repr():
+    text = (
+        "ImageDecoder(['a', 'b'], train=True, size=(8, 9), fit='pad', flip=False, "
+        "scale=(0.5, 0.6), ratio=(1.0, 2.0), interpolation='lanczos', boxes='c', missing='zeros', "
+        "max_pixels=99)"
+    )
+    assert repr(pickle.loads(pickle.dumps(eval(text)))) == text

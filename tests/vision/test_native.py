@@ -7,9 +7,19 @@ import pytest
 from PIL import Image
 
 from tfrecord_stream.vision import ImageDecoder
-from tfrecord_stream.vision._crops import centre_crops, random_crops
 
-from .images import encode, expected_centre, jpeg, keys, mean_error, picture, rgb, run
+from .images import (
+    centre_crops,
+    encode,
+    expected_centre,
+    jpeg,
+    keys,
+    mean_error,
+    picture,
+    random_crops,
+    rgb,
+    run,
+)
 
 
 def decode(native, jpegs, crops, size, tuned):
@@ -124,7 +134,17 @@ def test_shrinking_in_the_dct_keeps_photographs_within_2_in_255(native, photos, 
 
 @pytest.mark.parametrize(
     "axis",
-    [(-1, 10, 8, 0), (0, 121, 8, 0), (115, 6, 8, 0), (0, 0, 8, 0), (0, 9, 7, 0), (0, 9, 9, 2)],
+    [
+        (-1, 10, 8, 0),
+        (0, 121, 8, 0),
+        (115, 6, 8, 0),
+        (0, 0, 8, 0),
+        (0, 9, 7, 1),
+        (0, 9, 7, -2),
+        (0, 9, 9, 2),
+        (0, 9, 9, -1),
+        (0, 9, 0, 0),
+    ],
 )
 def test_a_crop_outside_the_image_is_refused(native, axis):
     crops = centre_crops(np.array([[120, 160]]), 8, 8)
@@ -136,4 +156,4 @@ def test_a_crop_outside_the_image_is_refused(native, axis):
 def test_an_output_of_the_wrong_shape_is_refused(native):
     crops = centre_crops(np.array([[120, 160]]), 8, 8)
     with pytest.raises(ValueError, match="wrong shape"):
-        native.decode([jpeg()], *crops, np.zeros((1, 8, 7, 3), np.uint8))
+        native.decode([jpeg()], *crops, np.zeros((1, 8, 8, 4), np.uint8))

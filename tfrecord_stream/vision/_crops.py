@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,51 +10,102 @@ from numpy.typing import NDArray
 from .._core.arrays import Ints
 from .._order.keyed import draws
 
-_MIN_AREA = 0.08
-_MAX_RATIO = 4 / 3
+Interval: TypeAlias = tuple[float, float]
+# A (height, width) for all images, or one for each.
+Size: TypeAlias = tuple[int, int] | Ints
+
+SCALE = (0.08, 1.0)
+RATIO = (3 / 4, 4 / 3)
 _ATTEMPTS = 10
+# A key's draws are an area and a ratio for each attempt, the corner, and last the flip.
+_FLIP_DRAW = 2 * _ATTEMPTS + 3
 
 
 class Crops(NamedTuple):
     """`axes[image]` holds (start, length, resized, offset) for the rows, then for the columns.
 
-    Along an axis, `length` pixels from `start` are resized to `resized` pixels, and the output is
-    the part of those that begins at `offset`.
+    Along an axis, `length` pixels from `start` are resized to `resized` pixels, and the output
+    begins at `offset` in those. Where it reaches beyond them, it is black. A flip comes last.
     """
 
     axes: Ints
     flips: NDArray[np.bool_]
 
 
-def centre_crops(sizes: Ints, size: int, resize: int) -> Crops:
-    """torchvision's Resize(resize) and CenterCrop(size), for each (height, width)."""
-    resized = sizes * resize // sizes.min(axis=1, keepdims=True)
-    offsets = np.rint((resized - size) / 2).astype(np.int64)
-    axes = np.stack([np.zeros_like(sizes), sizes, resized, offsets], axis=2)
-    return Crops(axes, np.zeros(len(sizes), dtype=np.bool_))
+class Regions(NamedTuple):
+    """A rectangle in each image: its (top, left) and its (height, width)."""
+
+    starts: Ints
+    lengths: Ints
+
+    @classmethod
+    def whole(cls, sizes: Ints) -> Regions:
+        return cls(np.zeros_like(sizes), sizes)
+
+    def take(self, images: Ints) -> Regions:
+        return Regions(self.starts[images], self.lengths[images])
+
+    def rescaled(self, old: Ints, new: Ints) -> Regions:
+        """The same parts of images that have the `new` sizes."""
+        starts, stops = (
+            np.rint(edges * new / old).astype(np.int64)
+            for edges in (self.starts, self.starts + self.lengths)
+        )
+        starts = np.minimum(starts, new - 1)
+        return Regions(starts, np.maximum(stops - starts, 1))
 
 
-def random_crops(sizes: Ints, size: int, keys: NDArray[np.uint64]) -> Crops:
-    """torchvision's RandomResizedCrop(size) and RandomHorizontalFlip(), decided by `keys` alone."""
-    areas, ratios, corners, flips = _uniform(keys, _ATTEMPTS, _ATTEMPTS, 2, 1)
-    areas = (_MIN_AREA + (1 - _MIN_AREA) * areas) * sizes.prod(axis=1, keepdims=True)
-    ratios = _MAX_RATIO ** (2 * ratios - 1)
+def stretched(regions: Regions, size: Size) -> Ints:
+    """The axes that make each region fill the output."""
+    return _centred(regions, np.full_like(regions.lengths, size), size)
+
+
+def padded(regions: Regions, size: Size) -> Ints:
+    """The axes that put each whole region in the middle of the output, as ImageOps.pad does."""
+    # How long each axis would be if the other one filled the output.
+    needed = np.rint(regions.lengths / regions.lengths[:, ::-1] * np.flip(size, -1))
+    return _centred(regions, np.clip(needed.astype(np.int64), 1, size), size)
+
+
+def covering(regions: Regions, size: Size, resize: Size) -> Ints:
+    """The axes that make each region just cover `resize`, and take the middle.
+
+    For a square, that is torchvision's Resize(resize) and CenterCrop(size).
+    """
+    needed = regions.lengths * np.flip(resize, -1) // regions.lengths[:, ::-1]
+    return _centred(regions, np.maximum(needed, resize), size)
+
+
+def random_regions(
+    sizes: Ints, keys: NDArray[np.uint64], scale: Interval = SCALE, ratio: Interval = RATIO
+) -> Regions:
+    """What torchvision's RandomResizedCrop cuts out, decided by `keys` alone."""
+    numbers = _uniform(keys, np.arange(1, _FLIP_DRAW))
+    areas, ratios, corners = np.split(numbers, [_ATTEMPTS, 2 * _ATTEMPTS], axis=1)
+    areas = (scale[0] + (scale[1] - scale[0]) * areas) * sizes.prod(axis=1, keepdims=True)
+    middle = np.sqrt(ratio[0] * ratio[1])
+    ratios = middle * (ratio[1] / middle) ** (2 * ratios - 1)
     attempts = np.rint(np.sqrt(np.stack([areas / ratios, areas * ratios], axis=2))).astype(np.int64)
     fits = ((attempts > 0) & (attempts <= sizes[:, None])).all(axis=2)
     found = fits.any(axis=1, keepdims=True)
 
     first_fit = attempts[np.arange(len(sizes)), fits.argmax(axis=1)]
     # Where no attempt fits: the largest central box of an allowed ratio.
-    largest = np.minimum(sizes, np.rint(sizes[:, ::-1] * _MAX_RATIO).astype(np.int64))
-    lengths = np.where(found, first_fit, largest)
+    allowed = np.rint(sizes[:, ::-1] * [1 / ratio[0], ratio[1]]).astype(np.int64)
+    lengths = np.where(found, first_fit, np.clip(allowed, 1, sizes))
     slack = sizes - lengths
-    starts = np.where(found, (corners * (slack + 1)).astype(np.int64), slack // 2)
-    axes = np.stack([starts, lengths, np.full_like(sizes, size), np.zeros_like(sizes)], axis=2)
-    return Crops(axes, flips[:, 0] < 0.5)
+    return Regions(np.where(found, (corners * (slack + 1)).astype(np.int64), slack // 2), lengths)
 
 
-def _uniform(keys: NDArray[np.uint64], *counts: int) -> list[NDArray[np.float64]]:
-    """For each count, that many numbers in [0, 1) per key."""
-    counters = np.tile(np.arange(1, sum(counts) + 1), (len(keys), 1))
-    numbers = (draws(keys[:, None], counters) >> np.uint64(32)) / 2.0**32
-    return np.split(numbers, np.cumsum(counts)[:-1], axis=1)
+def random_flips(keys: NDArray[np.uint64]) -> NDArray[np.bool_]:
+    return _uniform(keys, np.array([_FLIP_DRAW]))[:, 0] < 0.5
+
+
+def _centred(regions: Regions, resized: Ints, size: Size) -> Ints:
+    offsets = np.rint((resized - size) / 2).astype(np.int64)
+    return np.stack([*regions, resized, offsets], axis=2)
+
+
+def _uniform(keys: NDArray[np.uint64], counters: Ints) -> NDArray[np.float64]:
+    """For each key, one number in [0, 1) per counter."""
+    return (draws(keys[:, None], np.tile(counters, (len(keys), 1))) >> np.uint64(32)) / 2.0**32

@@ -2,38 +2,51 @@
 
 from __future__ import annotations
 
-import contextlib
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 
 from .._core.arrays import Ints
-from .._core.checks import whole_number
-from .._core.errors import CorruptRecordError, Fault, FeatureError, Remedy, RowFaults
+from .._core.checks import Names, names_in, one_of, whole_number
+from .._core.errors import Fault, FeatureError, RowFaults
 from .._pipeline.plain import PICKLE_VERSION, require_version
+from .._torch.tensors import to_tensors
 from . import _backend, _pillow
-from ._crops import Crops, centre_crops, random_crops
+from ._boxes import Boxes
+from ._crops import Crops
+from ._frames import Frames
+from ._framing import Framing
+from ._images import Images
 
 MAX_PIXELS = 80_000_000
-_JPEG_START = b"\xff\xd8"
 
 
 class ImageDecoder:
-    """A function for `map` that replaces encoded images with a uint8 tensor (B, 3, size, size).
+    """A function for `map` that replaces encoded images with uint8 tensors (..., 3, height, width).
 
-    The tensor is RGB and channels-last in memory. In `map`, or as a stream's `batch_transform`,
-    the decoder runs ahead on the stream's threads, and broken images follow its `on_error`.
+    They are RGB and channels-last in memory. In `map`, or as a stream's `batch_transform`, the
+    decoder runs ahead on the stream's threads, and broken images follow its `on_error`.
 
     Args:
-        feature: The name in the batch that holds one encoded image per record.
-        train: True takes a random resized crop and flips half of the images, keyed on the stream's
-            seed, epoch and position. False resizes and takes the centre.
-        size: The height and width of the output.
-        resize: For evaluation, the length of the shorter side before the centre is cut out. The
-            default is 256 for a size of 224, and in proportion for others.
+        feature: A name or a list of names. Each holds one encoded image in a row, or any number,
+            whose axes are kept. All images of a row share one crop and flip.
+        train: Whether to crop and flip at random, keyed on the stream's seed, epoch and position.
+        size: The output's side, or (height, width). None keeps the stored size, which the images
+            of a feature must then share.
+        fit: "crop" takes a random part in training, and otherwise the centre. "stretch" takes the
+            whole image. "pad" does too, keeps its proportions, and centres it on black.
+        flip: Whether to mirror half of the rows. None follows `train`.
+        scale: The least and the most of the area that a random crop keeps, by default (0.08, 1).
+            With this or `ratio`, training crops first for every `fit` and `size`.
+        ratio: The range of a random crop's width over its height, by default (3/4, 4/3).
+        interpolation: "bilinear", "bicubic" or "lanczos". Each is antialiased, as in Pillow.
+        boxes: A feature of relative (xmin, ymin, xmax, ymax), which follows the row's first image
+            and is clipped to it.
+        missing: With "zeros", an empty byte string gives a black image.
+        resize: For a centre crop, the side or (height, width) that the image is first scaled to
+            cover. The default is 256 for a size of 224, and in proportion for others.
         max_pixels: An image whose header declares more is refused before it is decoded.
     """
 
@@ -41,137 +54,134 @@ class ImageDecoder:
 
     def __init__(
         self,
-        feature: str = "image",
+        feature: Names = "image",
         *,
         train: bool,
-        size: int = 224,
-        resize: int | None = None,
+        size: int | Sequence[int] | None = 224,
+        fit: Literal["crop", "stretch", "pad"] = "crop",
+        flip: bool | None = None,
+        scale: Sequence[float] | None = None,
+        ratio: Sequence[float] | None = None,
+        interpolation: Literal["bilinear", "bicubic", "lanczos"] = "bilinear",
+        boxes: str | None = None,
+        missing: Literal["raise", "zeros"] = "raise",
+        resize: int | Sequence[int] | None = None,
         max_pixels: int = MAX_PIXELS,
     ) -> None:
-        if train and resize is not None:
-            raise ValueError("resize applies to evaluation only. Leave it out with train=True.")
-        self._feature = feature
+        self._features = names_in("feature", feature)
+        if not self._features:
+            raise ValueError("feature is empty. Name the features that hold images.")
+        if boxes is not None and (not isinstance(boxes, str) or boxes in self._features):
+            raise ValueError(f"boxes must name one feature besides the images, not {boxes!r}.")
         self._train = train
-        self._size = whole_number("size", size, 1)
-        self._resize = whole_number("resize", size * 256 // 224 if resize is None else resize, size)
+        self._framing = Framing.of(train, size, resize, fit, flip, scale, ratio)
+        self._interpolation = one_of("interpolation", interpolation, *_pillow.INTERPOLATIONS)
+        self._boxes = boxes
+        self._missing = one_of("missing", missing, "raise", "zeros")
         self._max_pixels = whole_number("max_pixels", max_pixels, 1)
         _backend.report_if_missing()
 
     def __repr__(self) -> str:
-        resize = "" if self._train else f", resize={self._resize}"
-        return f"ImageDecoder({self._feature!r}, train={self._train}, size={self._size}{resize})"
+        names = self._features[0] if len(self._features) == 1 else list(self._features)
+        options = {"train": self._train, **self._framing._asdict()}
+        options |= {"interpolation": self._interpolation, "boxes": self._boxes}
+        options |= {"missing": self._missing, "max_pixels": self._max_pixels}
+        shown = (f"{k}={v!r}" for k, v in options.items() if v is not None or k == "size")
+        return f"ImageDecoder({names!r}, {', '.join(shown)})"
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**self.__dict__, "version": PICKLE_VERSION}
+        return {**self.__dict__, "_framing": self._framing._asdict(), "version": PICKLE_VERSION}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
+        state = dict(state)
+        require_version({"version": state.pop("version", PICKLE_VERSION)})
+        if "_framing" in state:
+            state["_framing"] = Framing(**state["_framing"])
+        else:
+            state = _from_first_release(state)
         self.__dict__.update(state)
-        require_version({"version": self.__dict__.pop("version", PICKLE_VERSION)})
 
     def __call__(
         self, batch: Mapping[str, Any], rng: np.random.Generator | None = None
     ) -> dict[str, Any]:
         """Decodes on the calling thread. `rng` decides the crops; without one they never repeat."""
-        rows = len(self._images_of(batch))
+        rows = self._frames(batch)[0].row_count
         keys = np.random.default_rng(rng).integers(2**64, size=rows, dtype=np.uint64)
         try:
-            decoded = self.__map_rows__(dict(batch), keys)
+            return {**batch, **to_tensors(self._decoded(batch, keys))}
         except RowFaults as failure:
             row, fault = min(failure.faults.items())
             raise fault.error(
                 f"Row {row} of the batch: {fault.cause}",
                 remedy="To learn its file and record, or to skip it, pass the decoder itself to "
-                "the stream's map(), or as its batch_transform",
+                "the stream's map(), or as its batch_transform"
+                if fault.skippable
+                else fault.remedy,
             ) from None
-        decoded[self._feature] = torch.from_numpy(decoded[self._feature])
-        return decoded
 
     def __map_rows__(self, batch: dict[str, Any], keys: NDArray[np.uint64]) -> dict[str, Any]:
-        images = _Images(self._images_of(batch), self._feature)
-        sizes = images.measure(self._max_pixels)
-        if self._train:
-            crops = random_crops(sizes, self._size, keys)
-        else:
-            crops = centre_crops(sizes, self._size, self._resize)
-        pixels = images.decode(crops, self._size)
-        if images.faults:
-            raise RowFaults(dict(sorted(images.faults.items())))
-        return {**batch, self._feature: pixels.transpose(0, 3, 1, 2)}
+        decoded = self._decoded(batch, keys)
+        return {**batch, **decoded}
 
-    def _images_of(self, batch: Mapping[str, Any]) -> list[bytes]:
-        name = self._feature
-        if not isinstance(batch, Mapping) or name not in batch:
-            found = list(batch) if isinstance(batch, Mapping) else f"a {type(batch).__name__}"
+    def _decoded(self, batch: Mapping[str, Any], keys: NDArray[np.uint64]) -> dict[str, Any]:
+        """The columns that change."""
+        framing, allows_missing = self._framing, self._missing == "zeros"
+        features = [Images(each, self._max_pixels, allows_missing) for each in self._frames(batch)]
+        outputs = [framing.size or images.stored_size() for images in features]
+        first_sizes, first_outputs = _first_images(features, outputs, len(keys))
+        regions, flips = framing.regions(first_sizes, keys), framing.flips(keys)
+
+        columns: dict[str, Any] = {}
+        faults: dict[int, Fault] = {}
+        for images, output in zip(features, outputs, strict=True):
+            frames, rows = images.frames, images.frames.rows
+            own = regions.take(rows).rescaled(first_sizes[rows], images.sizes)
+            crops = Crops(framing.axes(own, output), flips[rows])
+            pixels = images.decode(crops, output, self._interpolation)
+            columns[frames.name] = frames.column(pixels.transpose(0, 3, 1, 2))
+            faults = images.row_faults() | faults
+        if self._boxes is not None:
+            boxes = Boxes(self._boxes, batch[self._boxes])
+            crops = Crops(framing.axes(regions, first_outputs), flips)
+            columns[self._boxes] = boxes.following(first_sizes, crops, first_outputs)
+            faults = boxes.row_faults() | faults
+        if faults:
+            raise RowFaults(dict(sorted(faults.items())))
+        return columns
+
+    def _frames(self, batch: Mapping[str, Any]) -> list[Frames]:
+        names = [*self._features, *([] if self._boxes is None else [self._boxes])]
+        for name in names:
+            if not isinstance(batch, Mapping) or name not in batch:
+                found = list(batch) if isinstance(batch, Mapping) else f"a {type(batch).__name__}"
+                raise FeatureError(
+                    f"ImageDecoder expected the feature {name!r}, but the batch holds {found}",
+                    remedy="Add it to the stream's features, or give the decoder its name",
+                )
+        frames = [Frames(name, batch[name]) for name in self._features]
+        if len(set(counts := [len(batch[name]) for name in names])) > 1:
             raise FeatureError(
-                f"ImageDecoder expected the feature {name!r}, but the batch holds {found}. Read it "
-                f'with features={{{name!r}: "byte"}}, or give the decoder its name.'
+                f"ImageDecoder expected {names} to have equally many rows, and found {counts}",
+                remedy="Pass it a batch, whose features all start with the axis of rows",
             )
-        images = batch[name]
-        if not isinstance(images, list | tuple) or not all(isinstance(i, bytes) for i in images):
-            raise FeatureError(
-                f"ImageDecoder expected {name!r} to be a list with one bytes value per record. "
-                f'Read it with features={{{name!r}: "byte"}} and a batch_size.'
-            )
-        return list(images)
+        return frames
 
 
-class _Images:
-    """The images of one batch, shared out between the extension and Pillow, and their faults."""
+def _first_images(
+    features: list[Images], outputs: list[tuple[int, int]], rows: int
+) -> tuple[Ints, Ints]:
+    """The size of each row's first image, which its crop is drawn for, and of that one's output."""
+    sizes = np.full((rows, 2), np.maximum(outputs[0], 1))
+    wanted = sizes.copy()
+    for images, output in zip(features[::-1], outputs[::-1], strict=True):
+        having, frames = images.firsts()
+        sizes[having], wanted[having] = images.sizes[frames], output
+    return sizes, wanted
 
-    def __init__(self, images: list[bytes], feature: str) -> None:
-        self.faults: dict[int, Fault] = {}
-        self._feature = feature
-        self._native = _backend.native()
-        self._jpegs = [
-            data if self._native and data.startswith(_JPEG_START) else None for data in images
-        ]
-        self._others = {row: data for row, data in enumerate(images) if self._jpegs[row] is None}
 
-    def measure(self, max_pixels: int) -> Ints:
-        """Each height and width. A row that fails counts as one pixel."""
-        sizes = np.ones((len(self._jpegs), 2), dtype=np.int64)
-        if self._native:
-            for row, cause in self._native.measure(self._jpegs, sizes).items():
-                self._broken(row, cause)
-        for row, data in list(self._others.items()):
-            with self._catching(row):
-                sizes[row] = _pillow.measure(data)
-        for row in np.flatnonzero(sizes.prod(axis=1) > max_pixels).tolist():
-            height, width = sizes[row]
-            cause = f"declares {width:,} x {height:,} pixels, and max_pixels is {max_pixels:,}"
-            self._fail(row, cause, "Raise max_pixels if the image is genuine")
-            sizes[row] = 1
-        return sizes
-
-    def decode(self, crops: Crops, size: int) -> NDArray[np.uint8]:
-        pixels = np.empty((len(self._jpegs), size, size, 3), dtype=np.uint8)
-        if self._native:
-            for row, cause in self._native.decode(self._jpegs, *crops, pixels).items():
-                self._broken(row, cause)
-        for row, data in list(self._others.items()):
-            with self._catching(row):
-                pixels[row] = _pillow.decode(data, crops.axes[row], crops.flips[row], size)
-        return pixels
-
-    @contextlib.contextmanager
-    def _catching(self, row: int) -> Iterator[None]:
-        try:
-            yield
-        except _pillow.BrokenImage as error:
-            self._broken(row, str(error))
-        except _pillow.OverPillowLimit as error:
-            remedy = "Raise max_pixels and PIL.Image.MAX_IMAGE_PIXELS if the image is genuine"
-            self._fail(row, f"declares too many pixels ({error})", remedy)
-
-    def _broken(self, row: int, cause: str) -> None:
-        # The record's checksums held, so copying the file again would not help.
-        self._fail(row, f"cannot be decoded: {cause}", "Write the file again without it")
-
-    def _fail(self, row: int, cause: str, remedy: str) -> None:
-        self.faults[row] = Fault(
-            CorruptRecordError,
-            f"the image in {self._feature!r} {cause}",
-            (remedy, Remedy.SKIP),
-        )
-        self._jpegs[row] = None
-        self._others.pop(row, None)
+def _from_first_release(state: dict[str, Any]) -> dict[str, Any]:
+    """Its decoders had one feature, and one side for the size."""
+    feature, size, resize = (state.pop(name) for name in ("_feature", "_size", "_resize"))
+    framing = Framing.of(state["_train"], size, None if state["_train"] else resize)
+    defaults = {"_interpolation": "bilinear", "_boxes": None, "_missing": "raise"}
+    return {**state, **defaults, "_features": (feature,), "_framing": framing}

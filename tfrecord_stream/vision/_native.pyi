@@ -12,5 +12,6 @@ def decode(
     flips: NDArray[np.bool_],
     pixels: NDArray[np.uint8],
     tuned: bool = True,
+    interpolation: str = "bilinear",
 ) -> dict[int, str]:
     """Writes each crop, passing over None. Returns why each broken row is broken."""

@@ -20,6 +20,11 @@ except ImportError as error:
 
 # Pillow knows many more, and hands some of them to other programs.
 _FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP")
+INTERPOLATIONS = {
+    "bilinear": Image.Resampling.BILINEAR,
+    "bicubic": Image.Resampling.BICUBIC,
+    "lanczos": Image.Resampling.LANCZOS,
+}
 
 
 class BrokenImage(Exception):
@@ -36,22 +41,27 @@ def measure(data: bytes) -> tuple[int, int]:
         return image.height, image.width
 
 
-def decode(data: bytes, axes: Ints, flip: bool, size: int) -> NDArray[np.uint8]:
-    """One of `Crops`, as (size, size, 3) pixels."""
+def decode(data: bytes, axes: Ints, flip: bool, interpolation: str, out: NDArray[np.uint8]) -> None:
+    """Writes one of `Crops` to `out`, which is (height, width, 3)."""
+    (top, height, rows, down), (left, width, columns, across) = axes.tolist()
+    # The padding, and what is left of the output within it.
+    above, beside = max(-down, 0), max(-across, 0)
+    tall, wide = min(rows, out.shape[0]), min(columns, out.shape[1])
+    # Only the part that is kept: a thin image would be huge if it were resized whole.
+    box = (
+        (across + beside) * width / columns,
+        (down + above) * height / rows,
+        (across + beside + wide) * width / columns,
+        (down + above + tall) * height / rows,
+    )
     with _opened(data) as image:
         rgb = _to_rgb(image)
-        (top, height, rows, down), (left, width, columns, across) = axes.tolist()
         if (width, height) != rgb.size:
             rgb = rgb.crop((left, top, left + width, top + height))
-        # Only the part that is kept: a thin image would be huge if it were resized whole.
-        box = (
-            across * width / columns,
-            down * height / rows,
-            (across + size) * width / columns,
-            (down + size) * height / rows,
-        )
-        pixels = np.asarray(rgb.resize((size, size), Image.Resampling.BILINEAR, box))
-    return pixels[:, ::-1] if flip else pixels
+        pixels = np.asarray(rgb.resize((wide, tall), INTERPOLATIONS[interpolation], box))
+    if pixels.shape != out.shape:
+        out[...] = 0
+    (out[:, ::-1] if flip else out)[above : above + tall, beside : beside + wide] = pixels
 
 
 @contextlib.contextmanager
@@ -64,8 +74,8 @@ def _opened(data: bytes) -> Iterator[Image.Image]:
                 raise BrokenImage("it is cut short")
             yield image
     except UnidentifiedImageError:
-        found = f"starts with {data[:12]!r}" if data else "is empty"
-        raise BrokenImage(f"it has no JPEG, PNG, WebP, GIF or BMP header, and {found}") from None
+        cause = f"it has no JPEG, PNG, WebP, GIF or BMP header, and starts with {data[:12]!r}"
+        raise BrokenImage(cause) from None
     except (Image.DecompressionBombError, Image.DecompressionBombWarning) as error:
         raise OverPillowLimit(str(error).rstrip(".")) from None
     except (BrokenImage, MemoryError):

@@ -55,23 +55,31 @@ Causes measure(const Jpegs& jpegs, Array<int64_t> sizes) {
   });
 }
 
+Interpolation interpolation_named(const std::string& name) {
+  if (name == "bilinear") return Interpolation::kBilinear;
+  if (name == "bicubic") return Interpolation::kBicubic;
+  if (name == "lanczos") return Interpolation::kLanczos;
+  throw std::invalid_argument("there is no such interpolation");
+}
+
 Causes decode(const Jpegs& jpegs, const Array<int64_t>& axes, const Array<bool>& flips,
-              Array<uint8_t> pixels, bool tuned) {
-  const size_t size = pixels.shape(1);
+              Array<uint8_t> pixels, bool tuned, const std::string& interpolation) {
+  const size_t height = pixels.shape(1);
+  const size_t width = pixels.shape(2);
   require_shape(axes, {jpegs.size(), 2, 4});
   require_shape(flips, {jpegs.size()});
-  require_shape(pixels, {jpegs.size(), size, size, kChannels});
+  require_shape(pixels, {jpegs.size(), height, width, kChannels});
   const auto numbers = axes.unchecked<3>();
   const bool* const flipped = flips.data();
   uint8_t* const out = pixels.mutable_data();
-  Decoder decoder(tuned);
+  Decoder decoder({static_cast<int>(height), static_cast<int>(width)},
+                  interpolation_named(interpolation), tuned);
   return for_each_jpeg(jpegs, [&](size_t row, Bytes jpeg) {
     const auto axis = [&](int index) {
       return Axis{numbers(row, index, 0), numbers(row, index, 1), numbers(row, index, 2),
                   numbers(row, index, 3)};
     };
-    decoder.decode(jpeg, {axis(0), axis(1), flipped[row]}, static_cast<int>(size),
-                   out + row * size * size * kChannels);
+    decoder.decode(jpeg, {axis(0), axis(1), flipped[row]}, out + row * height * width * kChannels);
   });
 }
 
@@ -81,5 +89,6 @@ Causes decode(const Jpegs& jpegs, const Array<int64_t>& axes, const Array<bool>&
 PYBIND11_MODULE(_native, module) {
   module.def("measure", &tfs::vision::measure, py::arg("jpegs"), py::arg("sizes").noconvert());
   module.def("decode", &tfs::vision::decode, py::arg("jpegs"), py::arg("axes"), py::arg("flips"),
-             py::arg("pixels").noconvert(), py::arg("tuned") = true);
+             py::arg("pixels").noconvert(), py::arg("tuned") = true,
+             py::arg("interpolation") = "bilinear");
 }

@@ -2,9 +2,7 @@
 
 #include <algorithm>
 
-#include "filter.h"
 #include "jpeg.h"
-#include "resize.h"
 
 namespace tfs::vision {
 namespace {
@@ -15,8 +13,11 @@ constexpr int kMaxShrink = 8;
 constexpr double kMinRemainingShrink = 3;
 
 bool fits(const Axis& axis, int extent, int size) {
-  return axis.start >= 0 && axis.length > 0 && axis.length <= extent - axis.start &&
-         axis.resized >= size && axis.offset >= 0 && axis.offset <= axis.resized - size;
+  if (size < 1 || axis.length < 1 || axis.resized < 1) return false;
+  // The output lies within the resized pixels, or they within it.
+  const int64_t slack = axis.resized - size;
+  return axis.start >= 0 && axis.length <= extent - axis.start &&
+         axis.offset >= std::min<int64_t>(slack, 0) && axis.offset <= std::max<int64_t>(slack, 0);
 }
 
 int dct_shrink(const Crop& crop) {
@@ -31,19 +32,26 @@ int dct_shrink(const Crop& crop) {
 
 Size jpeg_size(Bytes jpeg) { return JpegReader().open(jpeg); }
 
-Decoder::Decoder(bool tuned) : tuned_(tuned), scan_(tuned ? new ScanDecoder : nullptr) {}
+Decoder::Decoder(Size size, Interpolation interpolation, bool tuned)
+    : size_(size),
+      interpolation_(interpolation),
+      tuned_(tuned),
+      scan_(tuned ? new ScanDecoder : nullptr) {}
 
-void Decoder::decode(Bytes jpeg, const Crop& crop, int size, uint8_t* out) {
+void Decoder::decode(Bytes jpeg, const Crop& crop, uint8_t* out) {
   JpegReader reader;
   const Size full = reader.open(jpeg);
-  if (size < 1 || !fits(crop.rows, full.height, size) || !fits(crop.columns, full.width, size)) {
+  if (!fits(crop.rows, full.height, size_.height) || !fits(crop.columns, full.width, size_.width)) {
     throw std::invalid_argument("the crop does not fit the image");
   }
-  const int shrink = dct_shrink(crop);
-  const Filter rows(crop.rows, shrink, size, false);
-  const Filter columns(crop.columns, shrink, size, crop.flip);
-  const Span held = reader.start(shrink, rows.source, columns.source, scan_.get());
-  resize([&](uint8_t* row) { reader.read_row(row); }, held, rows, columns, tuned_, out);
+  // The sharper filters are chosen to match other libraries, so they get every pixel.
+  const int shrink = interpolation_ == Interpolation::kBilinear ? dct_shrink(crop) : 1;
+  if (!resizer_ || !(crop == last_crop_)) {
+    resizer_ = std::make_unique<Resizer>(crop, interpolation_, shrink, size_, tuned_);
+    last_crop_ = crop;
+  }
+  const Span held = reader.start(shrink, resizer_->rows(), resizer_->columns(), scan_.get());
+  resizer_->run([&](uint8_t* row) { reader.read_row(row); }, held, out);
 }
 
 }  // namespace tfs::vision

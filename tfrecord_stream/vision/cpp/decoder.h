@@ -4,6 +4,7 @@
 #include <memory>
 
 #include "image.h"
+#include "resize.h"
 #include "scan.h"
 
 namespace tfs::vision {
@@ -16,14 +17,19 @@ class Decoder {
  public:
   // Without `tuned`, libjpeg's Huffman decoder and the portable resize give the same pixels more
   // slowly. Tests compare the two.
-  explicit Decoder(bool tuned);
+  Decoder(Size size, Interpolation interpolation, bool tuned);
 
-  // Writes size x size RGB pixels. Throws BrokenImage, or std::invalid_argument if the crop does
-  // not fit the image.
-  void decode(Bytes jpeg, const Crop& crop, int size, uint8_t* out);
+  // Writes RGB pixels of the decoder's size. Throws BrokenImage, or std::invalid_argument if the
+  // crop does not fit the image.
+  void decode(Bytes jpeg, const Crop& crop, uint8_t* out);
 
  private:
+  Size size_;
+  Interpolation interpolation_;
   bool tuned_;
+  // The frames of a row share a crop, and in evaluation so do all images of one size.
+  Crop last_crop_{};
+  std::unique_ptr<Resizer> resizer_;
   std::unique_ptr<ScanDecoder> scan_;
 };
 

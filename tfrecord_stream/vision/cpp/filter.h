@@ -1,4 +1,4 @@
-// The weights of an antialiased bilinear resize along one axis, as Pillow defines them.
+// The weights of an antialiased resize along one axis, as Pillow defines them.
 #pragma once
 
 #include <vector>
@@ -14,13 +14,15 @@ constexpr int kHalfWeight = 1 << (kWeightBits - 1);
 constexpr int kTapGroup = 4;
 
 struct Filter {
-  // For `size` output pixels, from a source that the JPEG decoder has shrunk by `shrink`.
-  Filter(const Axis& axis, int shrink, int size, bool flip);
+  // For an output of `size` pixels, from a source that the JPEG decoder has shrunk by `shrink`.
+  Filter(const Axis& axis, Interpolation interpolation, int shrink, int size, bool flip);
 
   int size() const { return static_cast<int>(inputs.size()); }
   const int16_t* weights_of(int output) const { return &weights[size_t{1} * output * taps]; }
 
+  Span target;                   // The output without its padding. The filter makes only these.
   std::vector<Span> inputs;      // For each output pixel.
+  bool copies;                   // Whether the outputs are just the source's pixels.
   Span source;                   // All of the inputs.
   int taps;                      // A multiple of kTapGroup.
   std::vector<int16_t> weights;  // `taps` for each output pixel, padded with zeros.

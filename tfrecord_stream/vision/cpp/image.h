@@ -29,19 +29,30 @@ struct Span {
 };
 
 // One axis of a crop: source pixels [start, start + length) are resized to `resized` pixels, and
-// the output is the part of those that begins at `offset`.
+// the output begins at `offset` in those. Where it reaches beyond them, it is black.
 struct Axis {
   int64_t start;
   int64_t length;
   int64_t resized;
   int64_t offset;
+
+  bool operator==(const Axis& other) const {
+    return start == other.start && length == other.length && resized == other.resized &&
+           offset == other.offset;
+  }
 };
 
 struct Crop {
   Axis rows;
   Axis columns;
-  bool flip;
+  bool flip;  // Of the whole output, from left to right.
+
+  bool operator==(const Crop& other) const {
+    return rows == other.rows && columns == other.columns && flip == other.flip;
+  }
 };
+
+enum class Interpolation { kBilinear, kBicubic, kLanczos };
 
 // The data is at fault, not the caller.
 struct BrokenImage : std::runtime_error {

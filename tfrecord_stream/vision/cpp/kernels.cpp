@@ -3,6 +3,11 @@
 #include <algorithm>
 
 namespace tfs::vision {
+namespace {
+
+uint8_t to_byte(int32_t sum) { return static_cast<uint8_t>(std::clamp(sum >> kWeightBits, 0, 255)); }
+
+}  // namespace
 
 void Kernels::blend(const uint8_t* const* rows, const int16_t* weights, int count, size_t bytes,
                     uint8_t* blended) const {
@@ -13,9 +18,7 @@ void Kernels::blend(const uint8_t* const* rows, const int16_t* weights, int coun
     for (int row = 0; row < count; ++row) {
       for (size_t i = 0; i < kRowPadding; ++i) sums[i] += rows[row][at + i] * weights[row];
     }
-    for (size_t i = 0; i < kRowPadding; ++i) {
-      blended[at + i] = static_cast<uint8_t>(sums[i] >> kWeightBits);
-    }
+    for (size_t i = 0; i < kRowPadding; ++i) blended[at + i] = to_byte(sums[i]);
   }
 }
 
@@ -29,7 +32,7 @@ void Kernels::resize_from(int first, const uint8_t* blended, uint8_t* out) const
       for (int32_t& sum : sums) sum += *pixel++ * weights[tap];
     }
     for (int channel = 0; channel < kChannels; ++channel) {
-      out[output * kChannels + channel] = static_cast<uint8_t>(sums[channel] >> kWeightBits);
+      out[output * kChannels + channel] = to_byte(sums[channel]);
     }
   }
 }

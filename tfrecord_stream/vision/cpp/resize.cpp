@@ -1,6 +1,6 @@
 #include "resize.h"
 
-#include "kernels.h"
+#include <cstring>
 
 namespace tfs::vision {
 namespace {
@@ -10,30 +10,57 @@ constexpr size_t kCacheLine = 64;
 // The row is read again at once, so it starts this far off the allocator's alignment.
 constexpr size_t kMisalignment = 8;
 
+size_t bytes_of(int pixels) { return size_t{kChannels} * pixels; }
+
 }  // namespace
 
-void resize(const std::function<void(uint8_t*)>& read_row, Span held, const Filter& rows,
-            const Filter& columns, bool vectorise, uint8_t* out) {
-  std::unique_ptr<Kernels> kernels = vectorise ? avx2_kernels(columns) : nullptr;
-  if (!kernels) kernels = std::make_unique<Kernels>(columns);
+Resizer::Resizer(const Crop& crop, Interpolation interpolation, int shrink, Size size,
+                 bool vectorise)
+    : size_(size),
+      rows_(crop.rows, interpolation, shrink, size.height, false),
+      columns_(crop.columns, interpolation, shrink, size.width, crop.flip),
+      // Blending first is faster. But a filter with negative lobes overshoots, and each pass clips
+      // that, so it takes Pillow's usual order to give Pillow's edges.
+      columns_first_(interpolation != Interpolation::kBilinear && !columns_.copies),
+      kernels_(vectorise ? avx2_kernels(columns_) : nullptr) {
+  if (!kernels_) kernels_ = std::make_unique<Kernels>(columns_);
+}
 
-  const size_t margin = (columns.source.begin - held.begin) * kChannels;
-  const size_t bytes = columns.source.length() * kChannels;
-  const size_t stride = ((held.length() * kChannels + kRowPadding) / kCacheLine + 1) * kCacheLine;
-  std::vector<uint8_t> ring(kMisalignment + stride * rows.taps);
-  std::vector<uint8_t> blended(bytes + columns.taps * kChannels + kRowPadding);
-  std::vector<const uint8_t*> window(rows.taps);
-  const auto slot = [&](int row) { return &ring[kMisalignment + row % rows.taps * stride]; };
+void Resizer::run(const std::function<void(uint8_t*)>& read_row, Span held, uint8_t* out) {
+  const size_t pitch = bytes_of(size_.width);
+  if (rows_.size() < size_.height || columns_.size() < size_.width) {
+    std::memset(out, 0, pitch * size_.height);
+    out += pitch * rows_.target.begin + bytes_of(columns_.target.begin);
+  }
+  const size_t margin = bytes_of(columns_.source.begin - held.begin);
+  const size_t blended = bytes_of(columns_first_ ? columns_.size() : columns_.source.length());
+  const size_t slot_bytes = columns_first_ ? blended : bytes_of(held.length());
+  const size_t stride = ((slot_bytes + kRowPadding) / kCacheLine + 1) * kCacheLine;
+  ring_.resize(kMisalignment + stride * rows_.taps);
+  line_.resize(kMisalignment + std::max(blended, bytes_of(held.length() + columns_.taps)) +
+               kRowPadding);
+  uint8_t* const line = &line_[kMisalignment];
+  const auto slot = [&](int row) { return &ring_[kMisalignment + row % rows_.taps * stride]; };
+  std::vector<const uint8_t*> window(rows_.taps);
 
-  int next_row = rows.source.begin;
-  for (int output = 0; output < rows.size(); ++output, out += columns.size() * kChannels) {
-    const Span inputs = rows.inputs[output];
-    while (next_row < inputs.end) read_row(slot(next_row++));
+  int next_row = rows_.source.begin;
+  for (int output = 0; output < rows_.size(); ++output, out += pitch) {
+    const Span inputs = rows_.inputs[output];
+    for (; next_row < inputs.end; ++next_row) {
+      read_row(columns_first_ ? line : slot(next_row));
+      if (columns_first_) kernels_->resize(line + margin, slot(next_row));
+    }
     // An odd count takes one more slot, whose weight is zero.
     const int count = inputs.length() + inputs.length() % 2;
-    for (int tap = 0; tap < count; ++tap) window[tap] = slot(inputs.begin + tap) + margin;
-    kernels->blend(window.data(), rows.weights_of(output), count, bytes, blended.data());
-    kernels->resize(blended.data(), out);
+    for (int tap = 0; tap < count; ++tap) {
+      window[tap] = slot(inputs.begin + tap) + (columns_first_ ? 0 : margin);
+    }
+    kernels_->blend(window.data(), rows_.weights_of(output), count, blended, line);
+    if (columns_first_ || columns_.copies) {
+      std::memcpy(out, line, bytes_of(columns_.size()));
+    } else {
+      kernels_->resize(line, out);
+    }
   }
 }
 
