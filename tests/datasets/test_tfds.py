@@ -1,4 +1,5 @@
 import json
+import pickle
 import zlib
 
 import numpy as np
@@ -6,7 +7,7 @@ import pytest
 import torch
 
 import tfrecord_stream as tfs
-from tests.data import write
+from tests.data import ids, write
 
 PACKAGE = "tensorflow_datasets.core.features"
 
@@ -153,3 +154,111 @@ def test_mistakes_are_answered_with_the_choices(tmp_path):
         tfs.tfds(tmp_path, "train")
     with pytest.raises(tfs.TFRecordError, match="array_record files"):
         tfs.tfds(make(other, features, [], fileFormat="array_record"), "train")
+
+
+def episodes(**features):
+    steps = node("Dataset", "sequence", feature=group(**features), length="-1")
+    return group(id=tensor([], "int64"), steps=steps)
+
+
+NESTED = {"steps/x/ragged_flat_values": [1, 2, 3], "steps/x/ragged_row_lengths_0": [2, 1]}
+DYNAMIC = {"steps/x/shape": [1, 2, 2, 1], "steps/x/value": [b"ab", b"cd"]}
+PAIRS = {"steps/x": [zlib.compress(b"ab"), zlib.compress(b"")]}
+LAYOUTS = {
+    "nested": (sequence(tensor([], "int64")), NESTED),
+    "fixed": (sequence(tensor([], "int64"), 3), {**NESTED, "steps/x/ragged_row_lengths_0": [3]}),
+    "dynamic": (tensor([-1, -1], "uint8", encoding="bytes"), DYNAMIC),
+    "pairs": (tensor([-1, 2], "uint8", encoding="zlib"), PAIRS),
+}
+
+
+@pytest.mark.parametrize(
+    ("layout", "key", "values", "cause"),
+    [
+        ("nested", "/ragged_row_lengths_0", [2, 2], "row lengths"),
+        ("nested", "/ragged_row_lengths_0", [4, -1], "row lengths"),
+        ("nested", "/ragged_row_lengths_0", [(1 << 63) - 1] * 2 + [5], "row lengths"),
+        ("nested", "/ragged_row_lengths_0", None, "row lengths"),
+        ("fixed", "/ragged_row_lengths_0", [2, 1], r"row lengths .* \(None, 3\)"),
+        ("dynamic", "/shape", [1, 2], "1 shapes for 2 tensors"),
+        ("dynamic", "/shape", [1, 2, 2, 2], r"step 1: 2 bytes do not fit the shape \(2, 2\)"),
+        ("dynamic", "/shape", [-1, -2, 2, 1], r"step 0: its shape \(-1, -2\)"),
+        ("pairs", "", [zlib.compress(b"ab"), zlib.compress(b"abc")], "step 1: 3 bytes"),
+        ("pairs", "", [b"not deflated"], "step 0"),
+        ("pairs", "", [zlib.compress(b"ab")[:-2]], "step 0: it is cut short"),
+        ("pairs", "", [zlib.compress(bytes(600))] * 2, "step 1: .* max_record_bytes"),
+    ],
+)
+def test_pieces_that_disagree_name_the_record_and_can_be_skipped(
+    tmp_path, layout, key, values, cause
+):
+    feature, good = LAYOUTS[layout]
+    records = [{"id": 0, **good}, {"id": 1, **good, f"steps/x{key}": values}, {"id": 2, **good}]
+    make(tmp_path, episodes(x=feature), records)
+    options = {"batch_size": 3, "max_record_bytes": 1000}
+    with pytest.raises(tfs.FeatureError, match=f"'steps/x' .*{cause}") as caught:
+        list(tfs.tfds(tmp_path, "train", **options))
+    assert caught.value.record == 1
+    with pytest.warns(UserWarning, match="record 1"):
+        assert ids(tfs.tfds(tmp_path, "train", on_error="skip", **options)) == [0, 2]
+
+
+@pytest.mark.parametrize("shape", [[1 << 40, 0], [0, 1 << 62]])
+def test_an_empty_tensor_cannot_claim_a_huge_shape(tmp_path, shape):
+    record = {"id": 0, "steps/x/shape": shape, "steps/x/value": b""}
+    make(tmp_path, episodes(x=LAYOUTS["dynamic"][0]), [record])
+    with pytest.raises(tfs.FeatureError, match="exceeds max_record_bytes"):
+        list(tfs.tfds(tmp_path, "train"))
+
+
+def test_an_episodes_pieces_come_only_by_name(tmp_path):
+    make(tmp_path, episodes(x=LAYOUTS["nested"][0]), [{"id": 0, **NESTED}])
+    for names in (["steps"], ["steps/x"]):
+        assert [list(each) for each in tfs.tfds(tmp_path, "train", features=names)] == [["steps/x"]]
+    (record,) = tfs.tfds(tmp_path, "train", features=list(NESTED))
+    assert {name: value.tolist() for name, value in record.items()} == NESTED
+
+
+def test_nested_features_pass_through_workers_and_padding(tmp_path):
+    records = [{"id": n, **DYNAMIC} for n in range(3)]
+    make(tmp_path, episodes(x=LAYOUTS["dynamic"][0]), records)
+    stream = tfs.tfds(tmp_path, "train", batch_size=2, last_batch="pad")
+    padded = [[[97, 98], [0, 0]], [[99, 0], [100, 0]]]
+    for batch in tfs.StreamLoader(stream, num_workers=1):
+        assert batch["steps/x"].to_padded().tolist() == [padded] * 2
+    assert b"Nesting" not in pickle.dumps(stream)
+
+
+@pytest.mark.parametrize(
+    ("feature", "cause"),
+    [
+        (tensor([], "int8", encoding="zstd"), "has the encoding 'zstd'"),
+        (tensor([], "qint8"), "has the dtype qint8"),
+        (tensor([], "complex64"), "has the dtype complex64"),
+        (tensor([], "string", encoding="bytes"), "has the dtype string"),
+        (tensor([-1, -1], "int8"), r"has the shape \(None, None\)"),
+    ],
+)
+def test_an_unknown_storage_is_refused_and_the_rest_is_read(tmp_path, feature, cause):
+    make(tmp_path, group(id=tensor([], "int64"), x=feature), [{"id": 7}])
+    with pytest.raises(tfs.FeatureError, match=f"'x' {cause}"):
+        tfs.tfds(tmp_path, "train")
+    assert ids(tfs.tfds(tmp_path, "train", features=["id"])) == [7]
+
+
+def test_random_access_takes_its_types_from_features_json(tmp_path):
+    features = group(id=tensor([], "int64"), at=group(x=tensor([1, 2], "uint8")))
+    one, two = (make(tmp_path / name, features, [{"id": 7, "at/x": [1, 2]}]) for name in "ab")
+    both = [one / "toy-train*", two / "toy-train*"]
+    assert tfs.IndexedDataset(both)[1]["at/x"].tolist() == [[1, 2]]
+    assert list(tfs.IndexedDataset(both, ["at"])[0]) == ["at/x"]
+    assert tfs.IndexedDataset(both, {"at/x": tfs.Feature("int", 2)})[0]["at/x"].tolist() == [1, 2]
+    stranger = write(one / "other", [{"id": 8}])
+    assert tfs.IndexedDataset(stranger)[0]["id"].tolist() == [8]
+    (two / "features.json").write_text(json.dumps(group(id=tensor([], "int64"))))
+    with pytest.raises(
+        tfs.FeatureError, match=r"a/features\.json describes some.*b/features\.json"
+    ):
+        tfs.IndexedDataset(both)
+    (two / "features.json").unlink()
+    assert tfs.IndexedDataset(two / "toy-train*")[0]["at/x"].tolist() == [1, 2]

@@ -6,7 +6,7 @@ import math
 import numbers
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, fields, replace
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -37,8 +37,9 @@ class Feature:
     dtype: Any = None
     key: str | None = None
     sequence: bool = False
-    # Not a field: only TFDS's metadata sets it.
+    # Not fields: only TFDS's metadata sets them.
     _is_deflated = False
+    _nesting = None
 
     def __post_init__(self) -> None:
         if self.type not in _TYPES:
@@ -65,7 +66,7 @@ class Feature:
     def _identity(self) -> tuple[object, ...]:
         default = repr(default_values(self))  # As text, one NaN equals another.
         described = self.type, self.shape, str(self.dtype), self.key, bool(self.sequence)
-        return *described, default, is_deflated(self)
+        return *described, default, is_deflated(self), self._nesting
 
 
 # Pickles then name the public module, which never moves.
@@ -111,6 +112,29 @@ def deflated(feature: Feature) -> Feature:
 
 def is_deflated(feature: Feature) -> bool:
     return feature._is_deflated
+
+
+class Nesting(NamedTuple):
+    """How TFDS stored a feature that no single column can describe."""
+
+    # How many of the leading dimensions are Sequences. The others are those of each tensor.
+    sequences: int
+    # "none" for a flat list of values. With "bytes" or "zlib", a tensor is one byte string.
+    encoding: str
+    # Such bytes are widened to the feature's float32, since NumPy has no bfloat16.
+    is_bfloat16: bool = False
+
+
+def nested(feature: Feature, shape: tuple[int | None, ...], nesting: Nesting) -> Feature:
+    """The same values in a shape that may have any number of variable dimensions."""
+    copied = replace(feature)
+    object.__setattr__(copied, "shape", shape)
+    object.__setattr__(copied, "_nesting", tuple(nesting))  # Pickles name no private class.
+    return copied
+
+
+def nesting_of(feature: Feature) -> Nesting | None:
+    return feature._nesting and Nesting(*feature._nesting)
 
 
 def default_values(feature: Feature) -> list[Any] | None:

@@ -221,6 +221,9 @@ def join_rows(rows: Sequence[Any], depth: int | None = None) -> Ragged:
     ]
     if not inner and (blank := getattr(filled[0], "blank", None)) is not None:
         return Ragged(join_rows([blank])[:0], offsets)
+    if not inner and isinstance(filled[0], np.ndarray):  # An empty array still has its type.
+        blank = np.zeros(filled[0].shape[1:], filled[0].dtype)
+        return Ragged(join_rows([blank], depth - 1)[:0], offsets)
     if depth > 1:
         return Ragged(join_rows(inner, depth - 1), offsets)
     is_nested = bool(inner) and isinstance(inner[0], VariableArray | VariableList)

@@ -16,13 +16,14 @@ from .._codec.inference import describe_keys
 from .._codec.interface import HEADER_SIZE, ParsedColumn, Parser, StoredRecord
 from .._core.arrays import Ints
 from .._core.errors import Fault, FeatureError, RowFaults, TFRecordError
-from .._core.features import Feature, Selection
+from .._core.features import Feature, Selection, nesting_of
 from .._core.ragged import as_variable
 from .._storage.index.catalog import Catalog
 from .._storage.io.names import shown
 from .._storage.records.random_read import RandomRead
 from .._storage.records.refs import FILE, OFFSET, RecordRefs
 from . import columns
+from .nested import Nested, stored_parts
 from .rows import NUMPY, Columns, Records, Table, Tensors
 from .shaping import Shaped
 
@@ -92,7 +93,7 @@ def frame_fault(frames: RecordRefs, row: int, catalog: Catalog) -> Fault | None:
 
 
 class _Parsed(Columns):
-    def __init__(self, features: dict[str, Feature], shaped: dict[str, Shaped]) -> None:
+    def __init__(self, features: dict[str, Feature], shaped: dict[str, Shaped | Nested]) -> None:
         super().__init__({name: column.batched() for name, column in shaped.items()})
         self._features, self._shaped = features, shaped
 
@@ -106,8 +107,10 @@ class _Parsed(Columns):
         return [dict(zip(self._shaped, row, strict=True)) for row in rows]
 
     def _cells(self, name: str) -> list[Any]:
+        if isinstance(shaped := self._shaped[name], Nested):
+            return shaped.records(self.chosen)
         if self.chosen is None:
-            return self._shaped[name].records()
+            return shaped.records()
         cells = columns.split(columns.take(self.values[name], self.chosen))
         feature = self._features[name]
         if None not in feature.shape[1:] or (feature.type == "byte" and feature.dtype is None):
@@ -122,7 +125,8 @@ class _Parsed(Columns):
 class TypedDecoder:
     def __init__(self, features: dict[str, Feature], catalog: Catalog) -> None:
         self._features, self._catalog = features, catalog
-        self._columns = [column_of(name, feature) for name, feature in features.items()]
+        self._parts = {name: stored_parts(name, feature) for name, feature in features.items()}
+        self._columns = [column_of(name, part) for name in features for part in self._parts[name]]
         self._parser: Parser = codec().ColumnParser(self._columns)
 
     def __call__(self, frames: RecordRefs) -> Table:
@@ -139,9 +143,11 @@ class TypedDecoder:
         return None if bad_rows else self._shape(parsed)
 
     def _shape(self, parsed: list[ParsedColumn]) -> Table:
-        limit = self._catalog.max_record_bytes
-        pairs = zip(self._features.items(), parsed, strict=True)
-        shaped = {name: Shaped(name, spec, column, limit) for (name, spec), column in pairs}
+        limit, unused = self._catalog.max_record_bytes, iter(parsed)
+        shaped: dict[str, Shaped | Nested] = {}
+        for name, feature in self._features.items():
+            parts = [Shaped(name, part, next(unused), limit) for part in self._parts[name]]
+            shaped[name] = Nested(name, feature, parts, limit) if nesting_of(feature) else parts[0]
         return _Parsed(self._features, shaped)
 
 

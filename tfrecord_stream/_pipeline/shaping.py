@@ -32,13 +32,13 @@ class Shaped:
     def batched(self) -> Any:
         """An array, a list or a Ragged, with one row for each record."""
         if self._cells is None:
-            cells = _reshape(self._values, self._shape)
+            cells = rows_of(self._values, self._shape)
         else:
             split = self._shape.index(None)
             outer, inner = self._shape[:split], self._shape[split + 1 :]
             lengths = np.diff(self._cells) // _size(self._shape)
             cells = Ragged(
-                _reshape(self._values, inner), bounds_of(np.repeat(lengths, _size(outer)))
+                rows_of(self._values, inner), bounds_of(np.repeat(lengths, _size(outer)))
             )
             for size in reversed(outer):
                 cells = Ragged(cells, np.arange(0, len(cells) + 1, size, dtype=np.int64))
@@ -54,7 +54,7 @@ class Shaped:
                 return list(rows)
             return list(map(StringList if isinstance(rows, list) else np.copy, rows))
         else:
-            cells = _reshape(self._values, self._shape)
+            cells = rows_of(self._values, self._shape)
         if self._steps is None:
             return cells
         rows = [_marked(cells[a:b]) for a, b in pairwise(self._steps.tolist())]
@@ -107,6 +107,14 @@ class Shaped:
         )
 
 
+def inflate(value: bytes, limit: int) -> bytes:
+    inflater = zlib.decompressobj()
+    inflated = inflater.decompress(value, limit + 1)
+    if len(inflated) > limit or not inflater.eof:
+        raise zlib.error("it is cut short, or larger than max_record_bytes")
+    return inflated
+
+
 def _inflated(name: str, feature: Feature, column: ParsedColumn, limit: int) -> ParsedColumn:
     """The column as it would be had its values been stored uncompressed."""
     values, bounds, _ = column
@@ -117,10 +125,7 @@ def _inflated(name: str, feature: Feature, column: ParsedColumn, limit: int) -> 
         cell = bytearray()
         try:
             for value in values[start:stop]:
-                inflater = zlib.decompressobj()
-                cell += inflater.decompress(value, limit + 1 - len(cell))
-                if len(cell) > limit or not inflater.eof:
-                    raise zlib.error("it is cut short, or larger than max_record_bytes")
+                cell += inflate(value, limit - len(cell))
             if len(cell) % width if is_variable else len(cell) != width:
                 raise zlib.error(f"{len(cell):,} bytes do not fit the shape {feature.shape}")
         except zlib.error as error:
@@ -141,7 +146,7 @@ def _owners(bounds: Any, indices: Any) -> Any:
     return bounds.searchsorted(indices, side="right") - 1
 
 
-def _reshape(values: Any, shape: Sequence[Any]) -> Any:
+def rows_of(values: Any, shape: Sequence[Any]) -> Any:
     """Rows of the given shape."""
     if not isinstance(values, list):
         return values.reshape(-1, *shape) if shape else values
@@ -152,7 +157,7 @@ def _reshape(values: Any, shape: Sequence[Any]) -> Any:
 
 def _nested_lists(values: list[bytes], shape: list[int], depth: int) -> VariableList:
     if depth == 1:
-        return VariableList(_reshape(values, shape[1:]))
+        return VariableList(rows_of(values, shape[1:]))
     size = _size(shape[1:])
     rows = (values[row * size : (row + 1) * size] for row in range(shape[0]))
     return VariableList(_nested_lists(row, shape[1:], depth - 1) for row in rows)

@@ -12,7 +12,7 @@ from torch.utils.data import Dataset
 
 from .._core.arrays import Ints, ints
 from .._core.errors import WITHOUT_SKIPPING, RowFaults, reworded
-from .._core.features import Features
+from .._core.features import Features, Selection
 from .._pipeline.decoding import Decode, locate, make_decoder
 from .._pipeline.describe import describe_files
 from .._pipeline.plain import PICKLE_VERSION, require_version
@@ -23,6 +23,7 @@ from .._storage.framing.cursor import MAX_RECORD_BYTES
 from .._storage.index.catalog import Catalog
 from .._storage.index.published import IndexPlace
 from .._storage.io.open_files import OpenFiles
+from .._storage.metadata.tfds_features import find_features
 from .._storage.records.random_read import RandomRead
 from .lazy_records import LazyRecords, is_stackable
 
@@ -30,7 +31,8 @@ from .lazy_records import LazyRecords, is_stackable
 class IndexedDataset(Dataset[Any]):
     """Random access to the records of uncompressed files, for samplers.
 
-    The arguments mean what they do in `TFRecordStream`, but a transform gets no `rng`.
+    The arguments mean what they do in `TFRecordStream`, but a transform gets no `rng`. The
+    shards of a TFDS folder have the features that `tfds` gives them.
     """
 
     __module__ = "tfrecord_stream"
@@ -50,7 +52,7 @@ class IndexedDataset(Dataset[Any]):
         self._catalog, _ = open_catalog(
             files, True, index, "auto", storage_options, max_record_bytes, needs_offsets=True
         )
-        self._selection = resolve_features(features, self._catalog)
+        self._selection = _typed(resolve_features(features, self._catalog), self._catalog)
         self._transform = transform
         self._is_stackable = transform is None and is_stackable(self._selection)
         self._opened: tuple[int, OpenFiles, Decode] | None = None
@@ -105,3 +107,11 @@ class IndexedDataset(Dataset[Any]):
             row = min(failure.faults)
             error = locate(failure.faults[row], frames, row, self._catalog)
             raise reworded(error, WITHOUT_SKIPPING) from None
+
+
+def _typed(selection: Selection, catalog: Catalog) -> Selection:
+    """Takes the types from TFDS's features.json, where nothing else gave any."""
+    if selection is not None and not isinstance(selection, tuple):
+        return selection
+    described = find_features(catalog.paths(), catalog.filesystem)
+    return described.choose(selection) if described else selection

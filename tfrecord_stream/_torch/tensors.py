@@ -92,6 +92,11 @@ def _collate_strings(rows: Sequence[Any], *, collate_fn_map: Any = None) -> Any:
     return list(map(list, rows))
 
 
+def _collate_uint64(rows: Sequence[Any], *, collate_fn_map: Any = None) -> Any:
+    """torch makes a tensor of a uint64 array, but not of a list of such numbers."""
+    return torch.from_numpy(np.array(rows))
+
+
 def _refuse_batches(rows: Sequence[Any], *, collate_fn_map: Any = None) -> Any:
     raise ValueError(
         "The stream already makes batches, and DataLoader is batching them again. "
@@ -105,6 +110,7 @@ register_collation(
         VariableArray: _collate_variable,
         VariableList: _collate_variable,
         StringList: _collate_strings,
+        np.uint64: _collate_uint64,
         Ragged: _refuse_batches,
     }
 )

@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from typing import Any
 
 from .._core.errors import ConfigError, FeatureError
-from .._core.features import Feature, Features, select
+from .._core.features import Features, select
 from .._storage.discovery.listing import Path
 from .._storage.discovery.paths import expand, normalise
 from .._storage.io.filesystem import FileSystem
 from .._storage.io.names import shown
 from .._storage.io.names import split as split_path
-from .._storage.metadata.tfds_features import read_features
+from .._storage.metadata.tfds_features import FEATURES_NAME, read_features
 from .._storage.metadata.tfds_info import INFO_NAME, read_splits
 from .record_stream import TFRecordStream
 
@@ -37,7 +36,13 @@ def tfds(folder: Path, split: str, *, features: Features = None, **options: Any)
         )
     selection = select(features)
     if selection is None or isinstance(selection, tuple):
-        features = _choose(read_features(found, filesystem), selection, found)
+        if (described := read_features(found, filesystem)) is None:
+            raise FeatureError(
+                f"{shown(found)}/{FEATURES_NAME} does not exist",
+                remedy=("Copy it too", "pass features={...}"),
+                path=f"{shown(found)}/{FEATURES_NAME}",
+            )
+        features = described.choose(selection)
     return TFRecordStream([f"{found}/{name}" for name in splits[split]], features, **options)
 
 
@@ -55,23 +60,3 @@ def _find(folder: str, filesystem: FileSystem) -> tuple[str, dict[str, dict[str,
         listed = ", ".join(shown(each) for each, _ in found)
         raise ConfigError(f"{shown(folder)} holds several datasets. Name one of these: {listed}.")
     return found[0]
-
-
-def _choose(
-    known: Mapping[str, Feature | str], names: tuple[str, ...] | None, folder: str
-) -> dict[str, Feature]:
-    chosen = {}
-    for name in names or known:
-        keys = [key for key in known if key == name or key.startswith(f"{name}/")]
-        if not keys:
-            raise FeatureError(
-                f"{shown(folder)} has no feature {name!r}. Choose from: {', '.join(known)}."
-            )
-        for key in keys:
-            if isinstance(feature := known[key], str):
-                raise FeatureError(
-                    f"{shown(folder)}: {key!r} is a {feature}, whose storage is not known here. "
-                    "Pass a list of the other features, or typed features={...}."
-                )
-            chosen[key] = feature
-    return chosen

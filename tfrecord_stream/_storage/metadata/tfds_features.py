@@ -1,22 +1,19 @@
-"""features.json: the shapes and dtypes of a TFDS folder's features, under their stored keys."""
+"""features.json: which features a TFDS folder has, and how each is read."""
 
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator
-from typing import Any, TypeAlias
-
-import numpy as np
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
 
 from ..._core.errors import FeatureError
-from ..._core.features import Feature, deflated
+from ..._core.features import Feature
 from ..io.filesystem import FileSystem
-from ..io.names import shown
+from ..io.names import shown, split
+from .tfds_info import read_splits
+from .tfds_tensors import Leaf, Shape, Undecodable
 
-_Shape: TypeAlias = tuple[int | None, ...]
-# A class that is not known here has its name in place of a Feature.
-_Leaves: TypeAlias = Iterator[tuple[str, Feature | str]]
-
+FEATURES_NAME = "features.json"
 # The classes of the older form, and the fields that stand for them in the newer.
 _KINDS = {
     "FeaturesDict": "featuresDict",
@@ -36,53 +33,124 @@ _KINDS = {
 }
 
 
-def read_features(folder: str, filesystem: FileSystem) -> dict[str, Feature | str]:
-    path = f"{folder}/features.json"
+class TfdsFeatures:
+    """The features of a folder, by their paths."""
+
+    def __init__(self, path: str, leaves: Iterable[Leaf]) -> None:
+        self.path = path
+        self.decodable: dict[str, Feature] = {}
+        # Why each of the others cannot be read.
+        self.refused: dict[str, str] = {}
+        # The pieces in which some features are stored.
+        self.parts: dict[str, Feature] = {}
+        # What a choice of everything, or of a group, includes.
+        self._listed: list[str] = []
+        for leaf in leaves:
+            try:
+                self.decodable[leaf.key] = leaf.feature()
+                parts = dict(leaf.parts())
+            except Undecodable as error:
+                self.refused[leaf.key], parts = str(error), {}
+            self.parts |= parts
+            # Every feature of an episode has one row for each step, which a piece has not.
+            self._listed += [leaf.key, *([] if leaf.is_in_episode else parts)]
+        self._listed.sort()
+
+    def choose(self, names: Sequence[str] | None) -> dict[str, Feature]:
+        """A name is that of a feature, or of a group of them. None stands for all."""
+        keys = [key for name in names for key in self._under(name)] if names else self._listed
+        if refused := [key for key in keys if key in self.refused]:
+            causes = "; ".join(f"{key!r} {self.refused[key]}" for key in dict.fromkeys(refused))
+            raise FeatureError(
+                f"{shown(self.path)}: {causes}",
+                remedy="Pass a list of the other features, or typed features={...}",
+                path=shown(self.path),
+            )
+        return {key: self.decodable.get(key) or self.parts[key] for key in keys}
+
+    def _under(self, name: str) -> list[str]:
+        for known in (self._listed, self.parts):
+            if keys := [key for key in known if key == name or key.startswith(f"{name}/")]:
+                return keys
+        raise FeatureError(
+            f"{shown(self.path)} has no feature {name!r}",
+            remedy=f"Choose from: {', '.join(self._listed)}",
+            path=shown(self.path),
+        )
+
+
+def read_features(folder: str, filesystem: FileSystem) -> TfdsFeatures | None:
+    path = f"{folder}/{FEATURES_NAME}"
     text = filesystem.read_if_present(path)
     if text is None:
-        raise FeatureError(
-            f"{shown(path)} does not exist",
-            remedy="Copy it too, or pass features={...}",
-            path=shown(path),
-        )
+        return None
     try:
-        return dict(sorted(_leaves(json.loads(text), "", ())))
-    except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
+        return TfdsFeatures(path, _leaves(json.loads(text), Leaf()))
+    except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
         raise FeatureError(
             f"{shown(path)} is not valid TFDS metadata ({type(error).__name__}: {error})",
-            remedy="Copy it again, or pass features={...}",
+            remedy=("Copy it again", "pass features={...}"),
             path=shown(path),
         ) from None
 
 
-def _leaves(node: dict[str, Any], key: str, lengths: _Shape) -> _Leaves:
-    """`lengths` has one entry for each Sequence around the node."""
+def find_features(data_paths: Iterable[str], filesystem: FileSystem) -> TfdsFeatures | None:
+    """The features that the files share, if all of them are shards that TFDS wrote."""
+    folders: dict[str, set[str]] = {}
+    for folder, name in map(split, data_paths):
+        folders.setdefault(folder, set()).add(name)
+    found = []
+    for folder, names in folders.items():
+        splits = read_splits(folder, filesystem) or {}
+        if names.difference(*splits.values()) or not (each := read_features(folder, filesystem)):
+            return None
+        found.append(each)
+    first, *others = found
+    for other in others:
+        if (other.decodable, other.refused) != (first.decodable, first.refused):
+            raise FeatureError(
+                f"{shown(first.path)} describes some of the files, but {shown(other.path)} "
+                "differs from it",
+                remedy="Pass features={...} to say how all of them are read",
+                path=shown(other.path),
+            )
+    return first
+
+
+def _leaves(node: dict[str, Any], place: Leaf) -> Iterator[Leaf]:
+    """`place` has the key of the node and the Sequences around it."""
     name, kind, content = _open(node)
     if kind == "featuresDict":
-        is_proto = "pythonClassName" in node or "proto_cls" in node
-        for child_key, child in (content.get("features", {}) if is_proto else content).items():
-            yield from _leaves(child, f"{key}/{child_key}" if key else child_key, lengths)
+        is_proto = "pythonClassName" in node or node.get("proto_cls")
+        for key, child in (content.get("features", {}) if is_proto else content).items():
+            yield from _leaves(child, place.child(key))
     elif kind == "sequence":
-        yield from _leaves(content["feature"], key, (*lengths, _size(content.get("length"))))
+        inner = place.in_sequence(_size(content.get("length")))
+        # RLDS calls the group "steps", and a few datasets make it a Sequence.
+        is_episode = place.is_in_episode or name == "Dataset" or place.key == "steps"
+        yield from _leaves(content["feature"], inner._replace(is_in_episode=is_episode))
     elif kind == "translation":
-        is_variable = content.get("variableLanguagesPerExample") or name.endswith("Languages")
-        for part in ("language", "translation") if is_variable else content["languages"]:
-            inner = (*lengths, None) if is_variable else lengths
-            yield from _stored(f"{key}/{part}" if key else part, inner, (), "string")
+        if content.get("variableLanguagesPerExample") or name.endswith("Languages"):
+            yield from map(place.in_sequence(None).child, ("language", "translation"))
+        else:
+            yield from map(place.child, content["languages"])
     elif kind == "video":
-        yield from _stored(key, (*lengths, _shape(content)[0]), (), "string")
+        yield place.in_sequence(_size(_shape(content)[0]))
     elif kind == "text" and content.get("use_encoder"):
-        yield from _stored(key, lengths, (None,), "int64")
-    elif kind in ("image", "text") or content.get("lazyDecode") or content.get("lazy_decode"):
-        yield from _stored(key, lengths, (), "string")
+        yield place._replace(shape=(None,), dtype="int64")
+    elif kind == "text":
+        # TFDS leaves out a text that is None, and does not record that it may be.
+        yield place._replace(is_optional=not place.lengths)
+    elif kind == "image":
+        yield place
     elif kind == "classLabel":
-        yield from _stored(key, lengths, (), "int64")
+        yield place._replace(dtype="int64")
     elif kind == "boundingBox":
-        yield from _stored(key, lengths, (4,), "float32")
+        yield place._replace(shape=(4,), dtype="float32")
     elif kind in ("tensor", "audio"):
-        yield from _tensor(key, lengths, content)
+        yield _tensor(content, place)
     else:
-        yield key, name
+        yield place._replace(obstacle=f"is a {name}, whose storage is not known here")
 
 
 def _open(node: dict[str, Any]) -> tuple[str, str | None, dict[str, Any]]:
@@ -94,47 +162,24 @@ def _open(node: dict[str, Any]) -> tuple[str, str | None, dict[str, Any]]:
     return name, kind or _KINDS.get(name), content or {}
 
 
-def _tensor(key: str, lengths: _Shape, content: dict[str, Any]) -> _Leaves:
-    shape, dtype = _shape(content), content.get("dtype", "int64").removeprefix("tf.")
-    encoding = content.get("encoding") or "none"
-    if encoding == "none":
-        yield from _stored(key, lengths, shape, dtype, bool(content.get("optional")))
-        return
-    if shape.count(None) > 1:
-        yield from _stored(f"{key}/shape", lengths, (len(shape),), "int64")
-        key, shape = f"{key}/value", (None,)
-    if len(lengths) > 1 or (lengths and None in shape):
-        yield from _stored(key, lengths, (), "string")  # Each step has a size of its own.
-    else:
-        array = Feature("byte", (*lengths, *shape), dtype="int16" if dtype == "bfloat16" else dtype)
-        yield key, deflated(array) if encoding == "zlib" else array
+def _tensor(content: dict[str, Any], place: Leaf) -> Leaf:
+    # Audio has it in capitals.
+    encoding = (content.get("encoding") or "none").lower()
+    if content.get("lazyDecode") or content.get("lazy_decode"):
+        lost = f"is an Audio with lazy_decode and encoding={encoding!r}, whose file TFDS loses"
+        return place if encoding == "none" else place._replace(obstacle=lost)
+    return place._replace(
+        shape=_shape(content),
+        dtype=content.get("dtype", "int64").removeprefix("tf."),
+        encoding=encoding,
+        is_optional=bool(content.get("optional")),
+    )
 
 
-def _stored(
-    key: str, lengths: _Shape, shape: _Shape, dtype: str, optional: bool = False
-) -> _Leaves:
-    if len(lengths) > 1:
-        for level in range(len(lengths) - 1):
-            yield f"{key}/ragged_row_lengths_{level}", Feature("int", (None,))
-        key, lengths = f"{key}/ragged_flat_values", (None,)
-    shape = (*lengths, *shape)
-    if shape.count(None) > 1:  # The lengths are not stored, so only the flat values can be given.
-        shape = (None,)
-    optional = optional and None not in shape
-    if dtype in ("string", "object", "str_"):
-        yield key, Feature("byte", shape, default=b"" if optional else None)
-    elif "float" in dtype:
-        cast = "float32" if dtype == "bfloat16" else dtype
-        lowest = max(float(np.finfo(cast).min), float(np.finfo(np.float32).min))
-        yield key, Feature("float", shape, dtype=cast, default=lowest if optional else None)
-    else:
-        least = 0 if dtype == "bool" else int(np.iinfo(dtype).min)
-        yield key, Feature("int", shape, dtype=dtype, default=least if optional else None)
-
-
-def _shape(content: dict[str, Any]) -> _Shape:
+def _shape(content: dict[str, Any]) -> Shape:
     shape = content.get("shape") or ()
-    return tuple(map(_size, shape.get("dimensions", ()) if isinstance(shape, dict) else shape))
+    sizes = shape.get("dimensions", ()) if isinstance(shape, dict) else shape
+    return tuple(None if size is None or int(size) < 0 else int(size) for size in sizes)
 
 
 def _size(size: int | str | None) -> int | None:
