@@ -55,7 +55,7 @@ class Nested:
         lengths = self._sequence_lengths([*others, stored]) if nesting.sequences else []
         if nesting.encoding == "none":
             values = stored.values
-            self._values = _flattened(values) if isinstance(values, list) else values.ravel()
+            self._values: Any = _flattened(values) if isinstance(values, list) else values.ravel()
         else:
             self._values, self._shapes = self._decode(stored, shapes)
             self._starts = bounds_of(self._shapes.prod(axis=1))
@@ -142,7 +142,7 @@ class Nested:
         for index, data in enumerate(strings):
             try:
                 data = inflate(data, room) if encoding == "zlib" else data
-                shape = self._shape_of(len(data), shapes and shapes[index])
+                shape = self._shape_of(len(data), shapes[index] if shapes else None)
                 # Empty rows take no byte in the file, but an offset each in a batch.
                 room -= len(data) or 8 * max(accumulate(shape, operator.mul))
                 if room < 0 or math.prod(filter(None, shape)) >= 1 << 56:
