@@ -8,16 +8,20 @@ import os
 import signal
 import threading
 import warnings
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 import click
 
-from .._convert.job import abridged
 from .._core.errors import TFRecordError
-from .._storage.discovery.paths import expand, is_metadata
+from .._core.threads import map_parallel
+from .._storage.discovery.data_filter import DataFilter, LeftOut, holds_records
+from .._storage.discovery.listing import listed, warn_of
+from .._storage.discovery.paths import Found, discover, joined, looked_into, normalise
 from .._storage.io.filesystem import FileSystem
 from .._storage.io.info import FileInfo
+from .._storage.io.names import shown
 
 files_argument = click.argument("files", nargs=-1, required=True, type=click.Path(readable=False))
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, for scripts.")
@@ -60,20 +64,60 @@ def describe(error: Exception) -> str:
     return str(error)
 
 
-def data_specs(specs: Sequence[str]) -> list[str]:
-    """Makes `data/*` mean the same whether the shell expands it or this package does."""
-    names = {spec: os.path.basename(spec) for spec in specs}
-    others = {spec for spec, name in names.items() if name.startswith("_") or is_metadata(name)}
-    if not others or len(others) == len(names):
-        return list(names)
-    complain(f"Left out as not data: {abridged(sorted(others))}")
-    return [spec for spec in names if spec not in others]
+def data_specs(specs: Sequence[str]) -> tuple[list[str], list[LeftOut]]:
+    """Makes `data/*` mean the same whether the shell expands it or this package does.
+
+    A file that may be data stays, since the user may as well have typed it.
+    """
+    paths = {spec: normalise(spec) for spec in specs if os.path.exists(spec)}
+    chooser = DataFilter(FileSystem())
+    folders = chooser.add(dict.fromkeys(paths.values()))
+    chooser.data(is_needed=False)
+    left_out = [each for each in chooser.left_out if not each.may_be_data]
+    siblings, chooser.left_out = Counter(map(os.path.dirname, paths.values())), left_out
+    for folder in folders:
+        if siblings[os.path.dirname(folder)] > 1:
+            chooser.enters(folder)
+    left_out = [looked_into(each, chooser.filesystem) for each in left_out]
+    others = {path for each in left_out for path in each.paths}
+    kept = [spec for spec in dict.fromkeys(specs) if paths.get(spec) not in others]
+    if not others or not kept:
+        return list(dict.fromkeys(specs)), []
+    complain(f"Left out as not data: {listed(left_out)}")
+    return kept, left_out
+
+
+def find_files(specs: Sequence[str], filesystem: FileSystem) -> Found:
+    """Each file once, in the order given."""
+    kept, left_out = data_specs(specs)
+    found = joined([Found([], left_out), *(discover(spec, filesystem) for spec in kept)])
+    return found._replace(files=list({info.path: info for info in found.files}.values()))
 
 
 def list_files(specs: Sequence[str], filesystem: FileSystem) -> list[FileInfo]:
-    """Each file once, in the order given."""
-    found = (info for spec in data_specs(specs) for info in expand(spec, filesystem))
-    return list({info.path: info for info in found}.values())
+    warn_of(found := find_files(specs, filesystem))
+    return found.files
+
+
+def examined(left_out: Sequence[LeftOut], filesystem: FileSystem) -> list[LeftOut]:
+    """One for each path, in order. Unlike a stream, it looks into every doubtful file."""
+
+    def examine(each: LeftOut) -> LeftOut:
+        if each.is_guess and holds_records(each.paths[0], filesystem):
+            return LeftOut(each.paths, "named like a side file, but holds records", True)
+        return each
+
+    singles = {path: each._replace(paths=[path]) for each in left_out for path in each.paths}
+    threads = filesystem.source(min(singles, default="/")).parallel_lookups
+    return map_parallel(examine, [singles[path] for path in sorted(singles)], threads)
+
+
+def described_left_out(left_out: Sequence[LeftOut]) -> list[dict[str, Any]]:
+    return [
+        {"path": shown(path), "reason": each.reason, "may_be_data": each.may_be_data}
+        for each in left_out
+        for path in each.paths
+    ]
 
 
 def printable(text: str) -> str:

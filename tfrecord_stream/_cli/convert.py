@@ -97,7 +97,7 @@ def convert(
         raise click.BadParameter(
             f"{name!r} must not start with . or _, or contain / * ? or [.", param_hint="--name"
         )
-    specs = data_specs(source)
+    specs, _ = data_specs(source)
     kind, path = classify(specs)
     for option, value in {"layout": layout, "group": group, "dataset": dataset}.items():
         if value and kind != "hdf5":

@@ -15,6 +15,7 @@ from .._core.errors import StaleIndexError
 from .._core.progress import progress_bar
 from .._core.threads import map_parallel
 from .._pipeline.checked import plain_catalog, read_checked
+from .._storage.discovery.listing import warn_of
 from .._storage.index.catalog import Catalog
 from .._storage.index.indexing import NO_LIMIT
 from .._storage.io.filesystem import FileSystem
@@ -26,9 +27,11 @@ from .._storage.records.sample import sample_frames
 from .common import (
     complain,
     counted,
+    described_left_out,
+    examined,
     files_argument,
+    find_files,
     json_option,
-    list_files,
     one_line,
     say,
     say_json,
@@ -48,6 +51,8 @@ _MOST_FILES_LISTED = 10
 def inspect(files: tuple[str, ...], reads_all: bool, as_json: bool) -> None:
     """Print the size, record count and compression of FILES, and the features that they hold.
 
+    It lists what a folder or glob leaves out, and why.
+
     It ends with a features={...} block to paste into TFRecordStream. Shapes and presence come
     from a sample, unless you pass --all.
 
@@ -56,11 +61,15 @@ def inspect(files: tuple[str, ...], reads_all: bool, as_json: bool) -> None:
       tfrecord-stream inspect 'data/train-*'
     """
     filesystem = FileSystem()
-    report = _report(list_files(files, filesystem), filesystem, reads_all)
+    found = find_files(files, filesystem)
+    left_out = examined(found.left_out, filesystem)
+    warn_of(found._replace(left_out=left_out))
+    report = _report(found.files, filesystem, reads_all)
+    report["left_out"] = described_left_out(left_out)
     if as_json:
         say_json(report)
     else:
-        say("\n".join([*_files_text(report), "", *_features_text(report)]))
+        say("\n".join([*_files_text(report), *_left_out_text(report), "", *_features_text(report)]))
 
 
 def _report(infos: list[FileInfo], filesystem: FileSystem, reads_all: bool) -> dict[str, Any]:
@@ -169,6 +178,19 @@ def _files_text(report: dict[str, Any]) -> list[str]:
         *_table(("file", "size", "records", "compression"), rows),
         *[f"and {len(files) - len(rows):,} more"] * (len(files) > len(rows)),
     ]
+
+
+def _left_out_text(report: dict[str, Any]) -> list[str]:
+    """A few for each reason, so that many indexes do not crowd out the rest."""
+    by_reason: dict[str, list[str]] = {}
+    for each in report["left_out"]:
+        by_reason.setdefault(each["reason"], []).append(each["path"])
+    rows = []
+    for reason, paths in by_reason.items():
+        rows += [(path, reason) for path in paths[:_MOST_FILES_LISTED]]
+        if more := len(paths[_MOST_FILES_LISTED:]):
+            rows.append((f"and {more:,} more", reason))
+    return ["", *_table(("left out", "why"), rows)] if rows else []
 
 
 def _features_text(report: dict[str, Any]) -> list[str]:

@@ -3,21 +3,23 @@
 from __future__ import annotations
 
 import sys
-from collections import Counter
+from collections.abc import Sequence
 
 import click
 
-from .._storage.discovery.paths import normalise
+from .._storage.discovery.paths import Found, normalise
+from .._storage.discovery.shard_sets import missing_shards, mixed_generations, sets_among
 from .._storage.index.published import IndexMetadata
 from .._storage.io.filesystem import FileSystem
-from .._storage.io.info import FileInfo
-from .._storage.io.names import SHARD_NAME, shown, split
+from .._storage.io.names import shown, split
 from .common import (
     complain,
     counted,
+    described_left_out,
+    examined,
     files_argument,
+    find_files,
     json_option,
-    list_files,
     one_line,
     say,
     say_json,
@@ -33,6 +35,7 @@ from .verification import Verdict, verify_files
 def verify(files: tuple[str, ...], index: str | None, as_json: bool) -> None:
     """Check both checksums of every record in FILES, and their indexes and manifests.
 
+    Missing shards, two generations of shards and left-out files that may be data are faults too.
     Every fault is listed. If there is one, the exit status is 1.
 
     \b
@@ -43,16 +46,26 @@ def verify(files: tuple[str, ...], index: str | None, as_json: bool) -> None:
     folder = normalise(index).rstrip("/") if index else None
     if folder and filesystem.names(folder) == set():
         raise click.BadParameter(f"{shown(folder)} is no folder of indexes.", param_hint="--index")
-    infos = list_files(files, filesystem)
-    verdicts = verify_files(infos, filesystem, folder)
-    _warn_of_missing_shards(infos, filesystem)
-    faults = [fault for verdict in verdicts for fault in verdict.faults]
+    found = find_files(files, filesystem)
+    left_out = examined(found.left_out, filesystem)
+    verdicts = verify_files(found.files, filesystem, folder)
+    general = list(dict.fromkeys([*found.problems, *_faults_of_sets(files, found, filesystem)]))
+    general += [
+        f"{shown(each.paths[0])} is left out ({each.reason}), but may be data. Name it in full to "
+        "check it, or move it away."
+        for each in left_out
+        if each.may_be_data
+    ]
+    faults = [*(fault.message for verdict in verdicts for fault in verdict.faults), *general]
     if as_json:
-        say_json({"ok": not faults, "files": list(map(_described, verdicts))})
+        document = {"ok": not faults, "files": list(map(_described, verdicts)), "faults": general}
+        say_json({**document, "left_out": described_left_out(left_out)})
     else:
-        for fault in faults:
-            say(one_line(fault.message))
-        say(_summary(verdicts, len(faults)))
+        for fault in faults[: len(faults) - len(general)]:
+            say(one_line(fault))
+        for fault in general:
+            complain(f"Error: {one_line(fault)}")
+        say(_summary(verdicts, len(general)))
     sys.exit(1 if faults else 0)
 
 
@@ -66,31 +79,30 @@ def _described(verdict: Verdict) -> dict[str, object]:
     }
 
 
-def _summary(verdicts: list[Verdict], faults: int) -> str:
+def _summary(verdicts: list[Verdict], general: int) -> str:
     records = counted(sum(each.records for each in verdicts), "intact record")
     size = size_text(sum(each.info.size for each in verdicts))
     indexed = sum(each.published != IndexMetadata() for each in verdicts)
     faulty = counted(sum(bool(each.faults) for each in verdicts), "file")
-    result = f"{counted(faults, 'fault')} in {faulty}" if faults else "no faults"
+    faults = sum(len(each.faults) for each in verdicts)
+    results = [f"{counted(faults, 'fault')} in {faulty}"] * bool(faults)
+    results += [f"{counted(general, 'fault')} in the choice of files"] * bool(general)
+    result = ", ".join(results) or "no faults"
     files = counted(len(verdicts), "file")
     return f"Checked {files} ({size}, {indexed:,} with an index or count): {records}, {result}."
 
 
-def _warn_of_missing_shards(infos: list[FileInfo], filesystem: FileSystem) -> None:
-    """A part of a set may be all that was wanted, so this is no fault."""
-    names: dict[str, list[str]] = {}
-    for folder, name in (split(info.path) for info in infos):
-        names.setdefault(folder, []).append(name)
-    for folder, checked in names.items():
-        present = Counter(map(_set_of, filesystem.names(folder) or ()))
-        for key in dict.fromkeys(map(_set_of, checked)):
-            if key and 0 < present[key] < key[1]:
-                complain(
-                    f"Warning: {shown(folder)} has only {present[key]:,} of the {key[1]:,} shards "
-                    f"of {key[0]}."
-                )
-
-
-def _set_of(name: str) -> tuple[str, int, str | None] | None:
-    match = SHARD_NAME.fullmatch(name)
-    return (match[1], int(match[2]), match[3]) if match else None
+def _faults_of_sets(specs: Sequence[str], found: Found, filesystem: FileSystem) -> list[str]:
+    """For files that are named one by one, as when the shell expands a glob."""
+    named = set(map(normalise, specs))
+    sets = sets_among(info.path for info in found.files if info.path in named)
+    folders = {split(each.before)[0] for each in sets}
+    present = {f"{folder}/{name}" for folder in folders for name in filesystem.names(folder) or ()}
+    # To name some of the shards that are there asks for a part, which may be all that is wanted.
+    there = {each.pattern: each for each in sets_among(sorted(present))}
+    whole = [s for s in sets if s.pattern in there and s.numbers == there[s.pattern].numbers]
+    whole = whole if len(named) > 1 else []
+    parts = [there[each.pattern] for each in sets if each.pattern in there and each not in whole]
+    for problem in missing_shards(parts):
+        complain(f"Warning: {problem}")
+    return [*mixed_generations(sets), *missing_shards(whole)]

@@ -14,7 +14,6 @@ import numpy as np
 from .._core.errors import ConfigError
 from .._core.threads import map_parallel
 from .._core.warn import warn
-from .._storage.io.atomic import write_atomically
 from .job import Destination, Part, Record, Written, abridged, write_parts
 
 _SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".gif", ".webp", ".tif", ".tiff", ".ppm", ".pgm")
@@ -73,8 +72,10 @@ def convert_images(folder: str, destination: Destination, seed: int) -> list[Wri
             yield from map_parallel(load, order[start : start + _READ_AHEAD].tolist(), _READERS)
 
     part = Part(destination.name or os.path.basename(folder), folder, len(images), read)
-    written = write_parts([part], destination)
-    _write_classes(written[0].prefix + _CLASSES_SUFFIX, classes)
+    path = destination.prefix(part.name) + _CLASSES_SUFFIX
+    text = os.fsencode("".join(f"{name}\n" for name in classes))
+    written = write_parts([part], destination, {path: text})
+    _compare_classes(path, text)
     return written
 
 
@@ -93,9 +94,7 @@ def _check_classes(folder: str, classes: list[str], destination: Destination) ->
         )
 
 
-def _write_classes(path: str, classes: list[str]) -> None:
-    text = os.fsencode("".join(f"{name}\n" for name in classes))
-    write_atomically(path, text)
+def _compare_classes(path: str, text: bytes) -> None:
     for other in sorted(glob.glob(f"{glob.escape(os.path.dirname(path))}/*{_CLASSES_SUFFIX}")):
         if Path(other).read_bytes() != text:
             warn(

@@ -14,6 +14,7 @@ from .._core.progress import progress_bar
 from .._storage.framing.sniff import Compression
 from .._writing.encoder import Refusal, encode_example
 from .._writing.forms import SchemaBuilder, ShapeRefusal
+from .._writing.publication import publishing
 from .._writing.shard_set import ShardSet, existing_files
 
 # Where a record came from, its features, and its feature lists.
@@ -31,7 +32,7 @@ class Destination:
     overwrite: bool
 
     def prefix(self, name: str) -> str:
-        # Globs and folders leave out names that start with these.
+        # Globs and folders leave out hidden names, and Spark those that start with _.
         return os.path.join(self.folder, name.replace("/", "_").lstrip("._") or "data")
 
     def open(self, name: str) -> ShardSet:
@@ -63,8 +64,10 @@ class Written(NamedTuple):
     features: Mapping[str, Feature] | None
 
 
-def write_parts(parts: Sequence[Part], destination: Destination) -> list[Written]:
-    """Publishes no part until all are written. A ShapeRefusal is left for the caller."""
+def write_parts(
+    parts: Sequence[Part], destination: Destination, side_files: Mapping[str, bytes] | None = None
+) -> list[Written]:
+    """Publishes all parts and side files, or none. A ShapeRefusal is left for the caller."""
     sets: list[ShardSet] = []
     schemas = [SchemaBuilder() for _ in parts]
     try:
@@ -90,11 +93,16 @@ def write_parts(parts: Sequence[Part], destination: Destination) -> list[Written
                         ) from None
                     shards.add(frame(encoded.payload))
                     bar.update()
-        described = [schema.features() for schema in schemas]
-        return [
-            Written(destination.prefix(part.name), shards.publish(features), part.size, features)
-            for part, shards, features in zip(parts, sets, described, strict=True)
-        ]
+                shards.finish_shard()
+        written = []
+        with publishing(destination.folder) as publication:
+            for path, content in (side_files or {}).items():
+                publication.add_side_file(path, content)
+            for part, shards, schema in zip(parts, sets, schemas, strict=True):
+                described = schema.features()
+                paths = shards.stage(publication, described)
+                written.append(Written(destination.prefix(part.name), paths, part.size, described))
+        return written
     finally:
         for shards in sets:
             shards.discard()

@@ -10,8 +10,8 @@ from .._core.errors import ConfigError, FeatureError, with_remedy
 from .._core.progress import progress_bar
 from .._core.warn import warn
 from .._pipeline.checked import plain_catalog, read_checked
+from .._storage.discovery.file_names import DATA_SUFFIX
 from .._storage.discovery.listing import list_sources
-from .._storage.discovery.paths import DATA_SUFFIX
 from .._storage.io.filesystem import FileSystem
 from .._storage.io.names import split
 from .._storage.io.open_files import OpenFiles

@@ -21,6 +21,8 @@ class Tuning:
     cheap_scan_bytes: int = 2 * GiB
     # A smaller local file is scanned as fast as its entry in the cache would be read.
     cached_scan_bytes: int = 256 * KiB
+    # A folder's files of one unknown suffix are looked into one by one, up to this many names.
+    sniffed_names: int = 64
     # A catalog keeps the offsets of at least this many files, and beyond that up to these bytes.
     offsets_files: int = 256
     offsets_bytes: int = 64 * MiB

@@ -25,6 +25,7 @@ class PendingFile:
         self._path, self._temporary = path, temporary_name(path)
         self._buffer, self._owner = bytearray(), os.getpid()
         self._deflater = None
+        self._published_as: str | None = None
         if compression != "none":
             self._deflater = zlib.compressobj(wbits=WINDOW_BITS[compression])
         try:
@@ -32,7 +33,7 @@ class PendingFile:
                 os.makedirs(os.path.dirname(path))
             self._file = open(self._temporary, "xb", buffering=0)  # noqa: SIM115
         except OSError as error:
-            raise self._failure(error, "Choose a folder that you can write to") from None
+            raise cannot_write(path, error, "Choose a folder that you can write to") from None
         self._remove = weakref.finalize(self, _remove, self._file, self._temporary, self._owner)
 
     def write(self, data: bytes) -> None:
@@ -49,22 +50,36 @@ class PendingFile:
             if is_durable:
                 os.fsync(self._file.fileno())
             self._file.close()
+            self.stat = os.stat(self._temporary)
         except OSError as error:
-            raise self._failure(error) from None
+            raise cannot_write(self._path, error) from None
 
-    def publish(self, path: str, *, overwrite: bool) -> os.stat_result:
+    def publish(self, path: str, *, overwrite: bool) -> None:
         """Names the finished file."""
         if not overwrite:
             # Unlike a check, a link cannot lose a race. Not every file system has links.
             with contextlib.suppress(OSError):
                 os.link(self._temporary, path)
+                self._published_as = path
                 self._remove()
-                return os.stat(path)
+                return
             if os.path.lexists(path):
                 raise already_exists(path)
-        os.replace(self._temporary, path)
+        try:
+            os.replace(self._temporary, path)
+        except OSError as error:
+            raise cannot_write(path, error) from None
+        self._published_as = path
         self._remove.detach()
-        return os.stat(path)
+
+    def is_at(self, path: str) -> bool:
+        """Whether `publish` has taken effect, even if it was interrupted."""
+        if self._published_as == path:
+            return True
+        try:
+            return os.path.samestat(os.lstat(path), self.stat)
+        except FileNotFoundError:
+            return False
 
     def discard(self) -> None:
         self._remove()
@@ -91,13 +106,25 @@ class PendingFile:
             while rest:
                 rest = rest[self._file.write(rest) :]
         except OSError as error:
-            raise self._failure(error) from None
+            raise cannot_write(self._path, error) from None
 
-    def _failure(
-        self, error: OSError, remedy: str = "Free some space, or write elsewhere"
-    ) -> OSError:
-        message = f"{self._path} cannot be written ({error.strerror}). {remedy}."
-        return placed(OSError(error.errno, message), remedy=remedy, path=self._path)
+
+def whole_file(path: str, content: bytes, is_durable: bool = True) -> PendingFile:
+    file = PendingFile(path)
+    try:
+        file.write(content)
+        file.finish(is_durable=is_durable)
+    except BaseException:
+        file.discard()
+        raise
+    return file
+
+
+def cannot_write(
+    path: str, error: OSError, remedy: str = "Free some space, or write elsewhere"
+) -> OSError:
+    message = f"{path} cannot be written ({error.strerror}). {remedy}."
+    return placed(OSError(error.errno, message), remedy=remedy, path=path)
 
 
 def already_exists(path: str) -> FileExistsError:

@@ -10,15 +10,15 @@ from typing import NamedTuple
 
 from .._core.arrays import Ints, ints
 from .._core.features import Feature
-from .._storage.discovery.paths import DATA_SUFFIX
+from .._storage.discovery.file_names import DATA_SUFFIX
 from .._storage.framing.sniff import Compression
 from .._storage.index.index_file import encode_index
-from .._storage.index.indexing import forget, index_folder
 from .._storage.io.filesystem import FileSystem
 from .._storage.io.names import SHARD_NAME, shard_name
-from .._storage.metadata.manifest import Entry, update_manifest
+from .._storage.metadata.manifest import Entry
 from .._storage.metadata.schema import encode_schema, schema_path
-from .pending import PendingFile, already_exists
+from .pending import PendingFile, already_exists, whole_file
+from .publication import Publication, publishing
 
 DEFAULT_SHARD_BYTES = 256 << 20
 # With these, files of another writer would match the same glob and share the schema.
@@ -59,7 +59,7 @@ class ShardSet:
     def add(self, frame: bytes) -> None:
         records, end = len(self._offsets) - 1, self._offsets[-1] + len(frame)
         if records and (end > self._max_bytes or records == self._max_records):
-            self._finish_shard()
+            self.finish_shard()
             self._start_shard()
             end = len(frame)
         self._file.write(frame)
@@ -79,34 +79,28 @@ class ShardSet:
 
     def publish(self, features: Mapping[str, Feature] | None) -> list[str]:
         """Returns the paths of the shards."""
-        self._finish_shard()
-        count, indexes = len(self._finished), index_folder(self._prefix)
+        self.finish_shard()
+        with publishing(os.path.dirname(self._prefix)) as publication:
+            return self.stage(publication, features)
+
+    def stage(self, publication: Publication, features: Mapping[str, Feature] | None) -> list[str]:
+        """Like `publish`, as a part of something larger. The last shard must be finished."""
+        count = len(self._finished)
         paths = [shard_name(self._prefix, number, count) for number in range(count)]
-        schema = _whole(schema_path(paths[0]), encode_schema(features)) if features else None
-        os.makedirs(indexes, exist_ok=True)
-        # All that needs space is written by now. The old set goes first: a crash then leaves
-        # shards missing, which their names show, and never a mixture.
-        old = self._replaceable()
-        name = os.path.basename(self._prefix)
-        indexed = {each.removesuffix(".idx") for each in FileSystem().names(indexes) or ()}
-        names = [os.path.basename(path) for path in (*old, *paths)]
-        forget(indexes, {*names, *_shards_among(indexed, name)})
-        for path in old:
-            os.unlink(path)
-        if schema:
-            schema.publish(schema_path(paths[0]), overwrite=self._overwrite)
-        entries = {}
-        for path, shard in zip(paths, self._finished, strict=True):
-            name, found = (
-                os.path.basename(path),
-                shard.data.publish(path, overwrite=self._overwrite),
-            )
-            if shard.offsets:
-                shard.offsets.publish(f"{indexes}/{name}.idx", overwrite=True)
-            entries[name] = Entry(
-                found.st_size, shard.records, self._compression, found.st_mtime_ns
-            )
-        update_manifest(indexes, entries)
+        indexed = {n.removesuffix(".idx") for n in FileSystem().names(publication.indexes) or ()}
+        for path in self._replaceable():
+            publication.remove(path)
+            publication.forget(os.path.basename(path))
+        for name in _shards_among(indexed, os.path.basename(self._prefix)):
+            publication.forget(name)
+        if features:
+            publication.add_side_file(schema_path(paths[0]), encode_schema(features))
+        for path, (data, offsets, records) in zip(paths, self._finished, strict=True):
+            entry = Entry(data.stat.st_size, records, self._compression, data.stat.st_mtime_ns)
+            publication.add_data(path, data, entry, self._overwrite)
+            if offsets:
+                index = f"{publication.indexes}/{os.path.basename(path)}.idx"
+                publication.add_side_file(index, offsets)
         return paths
 
     def discard(self) -> None:
@@ -126,26 +120,15 @@ class ShardSet:
         self._file = PendingFile(self._prefix, self._compression)
         self._offsets = array.array("q", [0])
 
-    def _finish_shard(self) -> None:
+    def finish_shard(self) -> None:
         self._file.finish()
         index = None
         if self._compression == "none":
             text = encode_index(ints(self._offsets))
-            index = _whole(f"{self._prefix}.idx", text, is_durable=False)
+            index = whole_file(f"{self._prefix}.idx", text, is_durable=False)
         self._finished.append(_Shard(self._file, index, len(self._offsets) - 1))
 
 
 def _shards_among(names: set[str], base: str) -> list[str]:
     shards = filter(None, map(SHARD_NAME.fullmatch, names))
     return sorted(s[0] for s in shards if s[1] == base and _SUFFIXES.fullmatch(s[3] or ""))
-
-
-def _whole(path: str, content: bytes, is_durable: bool = True) -> PendingFile:
-    file = PendingFile(path)
-    try:
-        file.write(content)
-        file.finish(is_durable=is_durable)
-    except BaseException:
-        file.discard()
-        raise
-    return file

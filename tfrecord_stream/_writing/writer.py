@@ -8,11 +8,11 @@ from typing import Any
 
 from .._codec.frames import frame
 from .._core.errors import error_of
-from .._storage.index.indexing import forget, index_folder
 from .arguments import checked_compression, local_path
 from .base import Writer
 from .encoder import Refusal, as_payload, encode_example
 from .pending import PendingFile, already_exists
+from .publication import publishing
 
 
 class TFRecordWriter(Writer):
@@ -81,9 +81,10 @@ class TFRecordWriter(Writer):
 
     def _publish(self) -> None:
         self._file.finish()
-        if self._overwrite or not os.path.lexists(self._path):
-            forget(index_folder(self._path), [os.path.basename(self._path)])
-        self._file.publish(self._path, overwrite=self._overwrite)
+        with publishing(os.path.dirname(self._path), has_indexes=False) as publication:
+            if not self._overwrite and os.path.lexists(self._path):
+                raise already_exists(self._path)
+            publication.add_data(self._path, self._file, None, self._overwrite)
 
     def _discard(self) -> None:
         self._file.discard()

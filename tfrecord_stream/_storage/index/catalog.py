@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import contextlib
+import hashlib
+import multiprocessing
 import os
 from collections import OrderedDict
 from collections.abc import Iterable, Mapping
@@ -28,6 +30,11 @@ from .index_file import check_against_data, decode_index, stale
 from .published import IndexMetadata, IndexPlace, find_abridged, in_full
 
 _COMPRESSIONS: tuple[Compression | None, ...] = (None, "none", "gzip", "zlib")
+
+
+def _this_run() -> str:
+    """The same in a program and in the workers that it starts, by any method."""
+    return hashlib.sha256(multiprocessing.current_process().authkey).hexdigest()[:16]
 
 
 class _Strings:
@@ -71,6 +78,7 @@ class Catalog:
         self._needs_offsets = needs_offsets
         self._paths = _Strings(info.path for info in infos)
         self._versions = ints([info.version for info in infos])
+        self._stamps = ints([info.stamp for info in infos])
         self._declared = compression
         self._compressions = np.zeros(len(infos), dtype=np.int8)
         self._index_paths = _Strings([])
@@ -93,6 +101,7 @@ class Catalog:
             "paths": self.paths(),
             "sizes": self.sizes,
             "versions": self._versions,
+            "stamps": {_this_run(): self._stamps},
             "record_bounds": self.record_bounds,
             "has_offsets": self.has_offsets,
             "index_paths": self._index_paths.tolist(),
@@ -119,13 +128,16 @@ class Catalog:
             needs_offsets=plain["needs_offsets"],
         )
         catalog.record_bounds, catalog.has_offsets = plain["record_bounds"], plain["has_offsets"]
+        # Workers get the stamps. A later run may read a copy of the files, whose stamps differ.
+        catalog._stamps = plain.get("stamps", {}).get(_this_run(), catalog._stamps)
         catalog.learnt_counts = dict(plain["learnt_counts"])
         catalog._index_paths = _Strings(plain["index_paths"])
         catalog._compressions[:] = list(map(_COMPRESSIONS.index, plain["compressions"]))
         return catalog
 
     def info(self, file: int) -> FileInfo:
-        return FileInfo(self._paths[file], int(self.sizes[file]), int(self._versions[file]))
+        size, version = int(self.sizes[file]), int(self._versions[file])
+        return FileInfo(self._paths[file], size, version, False, int(self._stamps[file]))
 
     def paths(self) -> list[str]:
         return self._paths.tolist()

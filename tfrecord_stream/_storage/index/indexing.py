@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import os
-from collections.abc import Iterable
 from typing import NamedTuple
 
 from ..._core.errors import ConfigError, StaleIndexError, TFRecordError, error_of
@@ -70,19 +69,6 @@ def index_files(
             done = (outcomes[info.path] for info in members if info.path in outcomes)
             _record(folder, {split(each.info.path)[1]: each.entry for each in done})
     return [outcomes[info.path] for info in infos]
-
-
-def forget(folder: str, names: Iterable[str]) -> None:
-    """Removes what a local index folder says of these data files."""
-    if not os.path.isdir(folder):
-        return
-    listed = list(names)
-    with contextlib.suppress(StaleIndexError):
-        known = read_manifest(folder, FileSystem())
-        if gone := [name for name in listed if name in known]:
-            update_manifest(folder, dict.fromkeys(gone))
-    for name in listed:
-        _remove_index(folder, name)
 
 
 def _index(info: FileInfo, folder: str, open_files: OpenFiles) -> Entry:

@@ -12,9 +12,12 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple, TypeAlias
 
 from ..._core.errors import error_of
+from ..discovery.braces import find_braces
+from ..discovery.data_filter import DataFilter
+from ..discovery.file_names import DATA_SUFFIX, INDEX_SUFFIXES, MARKER
 from ..discovery.globs import glob, has_wildcard
 from ..discovery.listing import Path
-from ..discovery.paths import DATA_SUFFIX, INDEX_SUFFIXES, describe_literal, natural_key, normalise
+from ..discovery.paths import describe_literal, natural_key, normalise, spell_out
 from ..framing.sniff import Compression, sniff
 from ..io.filesystem import FileSystem
 from ..io.info import FileInfo
@@ -64,12 +67,13 @@ def find_abridged(
         pattern = pattern.removesuffix(f"/{MANIFEST_NAME}")
         described = describe_literal(pattern, filesystem)
         may_hide = not filesystem.source(pattern).lists_everything
-        is_hidden = not described and may_hide and not has_wildcard(pattern)
+        is_pattern = has_wildcard(pattern) or find_braces(pattern)
+        is_hidden = not described and may_hide and not is_pattern
         if is_hidden or (described and described.is_folder):
             names = [split(info.path)[1] for info in infos]
             found = finder.in_folder(pattern.rstrip("/"), names, infos)
         else:
-            matches = [pattern] if described else sorted(glob(pattern, filesystem), key=natural_key)
+            matches = [pattern] if described else _matches(pattern, filesystem)
             found = _by_name(matches, infos) or _paired(matches, infos, shown(pattern))
     for info, published in zip(infos, found, strict=True):
         if published is _NOTHING:
@@ -81,6 +85,14 @@ def find_abridged(
                 path=shown(info.path),
             )
     return found
+
+
+def _matches(pattern: str, filesystem: FileSystem) -> list[str]:
+    if (paths := spell_out(pattern, filesystem)) != [pattern] and not has_wildcard(pattern):
+        return paths
+    chooser = DataFilter(filesystem)
+    every = (path for each in paths for path in sorted(glob(each, chooser), key=natural_key))
+    return [path for path in every if not MARKER.fullmatch(split(path)[1])]
 
 
 def _by_folder(infos: list[FileInfo]) -> Iterator[tuple[str, list[str], list[FileInfo]]]:

@@ -7,10 +7,10 @@ import os
 import secrets
 
 
-def temporary_name(path: str) -> str:
+def temporary_name(path: str, suffix: str = "partial") -> str:
     """A hidden name beside `path`, which no glob of data files matches."""
     folder, name = os.path.split(path)
-    return os.path.join(folder, f".{name[:100]}.{secrets.token_hex(6)}.partial")
+    return os.path.join(folder, f".{name[:100]}.{secrets.token_hex(6)}.{suffix}")
 
 
 def write_atomically(path: str, data: bytes, *, is_durable: bool = True) -> None:

@@ -13,6 +13,9 @@ class FileInfo(NamedTuple):
     # Changes when the content does: a local file's mtime in nanoseconds, or a hash of an ETag.
     version: int
     is_folder: bool = False
+    # Tells a local file from a replacement of the same size and time. It differs for a copy, so it
+    # holds only within one run. 0 if it is not known.
+    stamp: int = 0
 
     def require_unchanged(self, size: int, version: int) -> None:
         if (size, version) == (self.size, self.version):
@@ -23,6 +26,14 @@ class FileInfo(NamedTuple):
             f"({change if size != self.size else 'it was written to'})",
             remedy="Let the writer finish, run `tfrecord-stream index` if the file has an index, "
             "and create the dataset again",
+            path=self.path,
+        )
+
+    def replaced(self) -> StaleIndexError:
+        return StaleIndexError(
+            f"{self.path} changed after the dataset was created (its size and modification time "
+            "are the same, but it was replaced, or its attributes were set again)",
+            remedy="Leave the files alone while they are read, and create the dataset again",
             path=self.path,
         )
 

@@ -32,6 +32,8 @@ from .source import ByteSource, Listing
 _T = TypeVar("_T")
 # The kernel cuts longer advice down to about this.
 _LARGEST_ADVICE = 1 << 20
+# The bits of a stamp.
+_CTIME, _INODE, _ATTRIBUTES = 0x7FFFFFFF << 32, 0xFFFF << 16, 0xFFFF
 _REMEDIES = {errno.EMFILE: "Raise the limit on open files with `ulimit -n`"}
 
 
@@ -99,7 +101,7 @@ class LocalSource(ByteSource):
         except OSError as error:
             raise _placed(error, path) from None
         if stat.S_ISREG(found.st_mode):
-            return FileInfo(path, found.st_size, found.st_mtime_ns, False)
+            return FileInfo(path, found.st_size, found.st_mtime_ns, False, _stamp(found))
         if stat.S_ISDIR(found.st_mode):
             return FileInfo(path, found.st_size, found.st_mtime_ns, True)
         raise error_of(
@@ -242,3 +244,23 @@ def _placed(error: OSError, path: str, offset: int | None = None) -> OSError:
 def _require_unchanged(info: FileInfo, descriptor: _Descriptor) -> None:
     now = os.fstat(descriptor.number)
     info.require_unchanged(now.st_size, now.st_mtime_ns)
+    # Archives and `cp -p` can set the mtime, but not the ctime. The inode alone proves nothing:
+    # FUSE renumbers files, and a disk gives a removed file's number to the next.
+    if not info.stamp or not (changes := info.stamp ^ _stamp(now)) & _CTIME:
+        return
+    # A new mode, owner, number of links or name changes the ctime too.
+    if changes & _INODE or not (changes & _ATTRIBUTES or _has_moved(info.path, now)):
+        raise info.replaced()
+
+
+def _has_moved(path: str, opened: os.stat_result) -> bool:
+    try:
+        return not os.path.samestat(os.stat(path), opened)
+    except FileNotFoundError:
+        return True
+
+
+def _stamp(found: os.stat_result) -> int:
+    """Three digests in one int64."""
+    attributes = hash((found.st_mode, found.st_uid, found.st_gid, found.st_nlink))
+    return found.st_ctime_ns % 0x7FFFFFFF << 32 | found.st_ino % 65521 << 16 | attributes % 65521

@@ -14,6 +14,7 @@ from ..framing.sniff import Compression
 from ..io.atomic import write_atomically
 from ..io.filesystem import FileSystem
 from ..io.names import shown
+from . import BAD_DOCUMENT
 
 MANIFEST_NAME = "manifest.json"
 _FORMAT = "tfrecord-stream manifest"
@@ -61,7 +62,7 @@ def read_rows(folder: str, filesystem: FileSystem) -> dict[str, Row]:
             if type(row) is not tuple:
                 raise ValueError(f"the entry of {name} is {row}")
         return rows
-    except (ValueError, KeyError, TypeError, AttributeError) as error:
+    except BAD_DOCUMENT as error:
         raise StaleIndexError(
             f"{shown(path)} is not a valid manifest ({type(error).__name__}: {error})",
             remedy="Rebuild it by running `tfrecord-stream index --force` on the data",
@@ -71,7 +72,7 @@ def read_rows(folder: str, filesystem: FileSystem) -> dict[str, Row]:
 
 def update_manifest(folder: str, entries: Mapping[str, Entry | None]) -> None:
     """Adds entries to a local manifest, or removes them where they are None."""
-    with _locked(folder):
+    with locked(folder):
         try:
             known = read_manifest(folder, FileSystem())
         except StaleIndexError:
@@ -102,7 +103,7 @@ def _row_if_valid(fields: dict[str, Any]) -> Row | dict[str, Any]:
 
 
 @contextlib.contextmanager
-def _locked(folder: str) -> Iterator[None]:
+def locked(folder: str) -> Iterator[None]:
     """Keeps writers that share a folder from dropping each other's entries."""
     descriptor = os.open(folder, os.O_RDONLY)
     try:

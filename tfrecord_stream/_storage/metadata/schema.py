@@ -9,6 +9,7 @@ from ..._core.errors import FeatureError
 from ..._core.features import Feature
 from ..io.filesystem import FileSystem
 from ..io.names import SHARD_NAME, shown, split
+from . import BAD_DOCUMENT
 
 _FORMAT = "tfrecord-stream schema"
 _VERSION = 1
@@ -79,7 +80,7 @@ def _read(path: str, filesystem: FileSystem) -> dict[str, Feature] | None:
                 path=shown(path),
             )
         return {name: Feature(**fields) for name, fields in document["features"].items()} or None
-    except (ValueError, KeyError, TypeError, AttributeError) as error:
+    except BAD_DOCUMENT as error:
         raise FeatureError(
             f"{shown(path)} is not a valid schema ({type(error).__name__}: {error})",
             remedy="Restore it, or pass features={...}",

@@ -10,6 +10,7 @@ from ..._core.errors import FeatureError
 from ..._core.features import Feature
 from ..io.filesystem import FileSystem
 from ..io.names import shown, split
+from . import BAD_DOCUMENT
 from .tfds_info import read_splits
 from .tfds_tensors import Leaf, Shape, Undecodable
 
@@ -86,7 +87,7 @@ def read_features(folder: str, filesystem: FileSystem) -> TfdsFeatures | None:
         return None
     try:
         return TfdsFeatures(path, _leaves(json.loads(text), Leaf()))
-    except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
+    except BAD_DOCUMENT as error:
         raise FeatureError(
             f"{shown(path)} is not valid TFDS metadata ({type(error).__name__}: {error})",
             remedy=("Copy it again", "pass features={...}"),

@@ -7,6 +7,7 @@ import json
 from ..._core.errors import TFRecordError
 from ..io.filesystem import FileSystem
 from ..io.names import shown
+from . import BAD_DOCUMENT
 
 INFO_NAME = "dataset_info.json"
 _TEMPLATE = "{DATASET}-{SPLIT}.{FILEFORMAT}-{SHARD_X_OF_Y}"
@@ -40,8 +41,10 @@ def read_splits(folder: str, filesystem: FileSystem) -> dict[str, dict[str, int]
                 _shard(template, info["name"], split["name"], index, len(lengths)): int(length)
                 for index, length in enumerate(lengths)
             }
+        if not all(0 <= n < 1 << 48 for shards in splits.values() for n in shards.values()):
+            raise ValueError("a shard's length is out of range")
         return splits
-    except (ValueError, KeyError, TypeError, AttributeError) as error:
+    except BAD_DOCUMENT as error:
         raise TFRecordError(
             f"{shown(path)} is not valid TFDS metadata ({type(error).__name__}: {error})",
             remedy="Copy it again, or remove it",
