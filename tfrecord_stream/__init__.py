@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from ._torch.dataset import Stream
     from ._torch.indexed import IndexedDataset
     from ._torch.loader import StreamLoader
+    from ._torch.mix import mix
     from ._torch.record_stream import TFRecordStream
     from ._torch.tfds import tfds
     from ._writing.shards import ShardWriter
@@ -43,6 +44,7 @@ __all__ = [
     "TFRecordStream",
     "TFRecordWriter",
     "backend",
+    "mix",
     "tfds",
 ]
 
@@ -52,6 +54,7 @@ _LAZY = {
     "StreamLoader": "._torch.loader",
     "Stream": "._torch.dataset",
     "TFRecordStream": "._torch.record_stream",
+    "mix": "._torch.mix",
     "tfds": "._torch.tfds",
     "ShardWriter": "._writing.shards",
     "TFRecordWriter": "._writing.writer",

@@ -1,10 +1,11 @@
-// A libFuzzer target for the framing and the parsers. scripts/fuzz builds and runs it.
+// A libFuzzer target for the framing, the parsers and packing. scripts/fuzz builds and runs it.
 #include <cstdlib>
 
 #include "columns.h"
 #include "cpu.h"
 #include "crc32c.h"
 #include "framing.h"
+#include "packing.h"
 #include "records.h"
 
 using namespace tfs;
@@ -48,9 +49,23 @@ std::vector<uint32_t> digest(const ColumnParser& parser, const std::vector<Bytes
   return sums;
 }
 
+// Takes each byte as the length of an item.
+void check_packing(const uint8_t* data, size_t size) {
+  const std::vector<int64_t> lengths(data, data + size), bins = best_fit(lengths, 255);
+  std::vector<int64_t> loads(size);
+  for (size_t item = 0; item < size; ++item) {
+    if ((loads.at(bins[item]) += lengths[item]) > 255) std::abort();
+  }
+  const Values repeated = repeat(bins.data(), lengths.data(), size);
+  const Bytes all{repeated.data(), repeated.data() + repeated.size()};
+  if (concatenate({all, {}, {data, data + size}}).size() != all.size() + size) std::abort();
+}
+
 }  // namespace
 
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
+  check_packing(data, std::min<size_t>(size, 128));
+
   // As a file.
   const std::vector<int64_t> bounds = split_frames({data, data + size});
   std::vector<Bytes> frames{{data, data + size}};

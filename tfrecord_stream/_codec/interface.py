@@ -76,3 +76,14 @@ class Codec(Protocol):
 
     def read_into(self, buffer: NDArray[np.uint8], ranges: Ints, /) -> int:
         """Reads rows of (descriptor, offset, size, start in buffer). Gives a failed row, or -1."""
+
+    def concatenate(self, buffers: list[Buffer], table: Ints, /) -> NDArray[np.uint8]:
+        """The spans of bytes that the table names, joined. They need not be frames."""
+
+    def repeat(self, values: Ints, counts: Ints, /) -> Ints: ...
+
+    def best_fit(self, lengths: Ints, capacity: int, /) -> Ints:
+        """Each item's bin: the longest goes first, each into the fullest bin that has room.
+
+        Ties go to the earlier item or bin.
+        """

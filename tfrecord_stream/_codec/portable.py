@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import bisect
 import os
 import re
 import struct
@@ -99,6 +100,26 @@ def read_into(buffer: NDArray[np.uint8], ranges: Ints) -> int:
                 return row
             rest = rest[got:]
     return -1
+
+
+def concatenate(buffers: list[Buffer], table: Ints) -> NDArray[np.uint8]:
+    spans = (_view(buffers[n])[start : start + size] for n, start, size in table[:, :3].tolist())
+    return np.frombuffer(bytearray().join(spans), np.uint8)
+
+
+def repeat(values: Ints, counts: Ints) -> Ints:
+    return np.repeat(values, counts)
+
+
+def best_fit(lengths: Ints, capacity: int) -> Ints:
+    bins, sizes = np.empty_like(lengths), lengths.tolist()
+    rooms: list[tuple[int, int]] = []  # The room left in a bin, and its number.
+    for item in np.argsort(-lengths, kind="stable").tolist():
+        found = bisect.bisect_left(rooms, (sizes[item], 0))
+        room, number = rooms.pop(found) if found < len(rooms) else (capacity, len(rooms))
+        bisect.insort(rooms, (room - sizes[item], number))
+        bins[item] = number
+    return bins
 
 
 def _view(data: Buffer) -> memoryview:

@@ -163,9 +163,12 @@ class Place(NamedTuple):
     path: str
     record: int
     offset: int
+    # In an episode that was unrolled.
+    step: int = -1
 
     def __str__(self) -> str:
-        return f"{self.path}, record {self.record} at byte {self.offset:,}"
+        step = f", step {self.step}" if self.step >= 0 else ""
+        return f"{self.path}, record {self.record} at byte {self.offset:,}{step}"
 
 
 class Fault(NamedTuple):
@@ -176,8 +179,8 @@ class Fault(NamedTuple):
     remedy: Remedies
     skippable: bool = True
 
-    def at(self, path: str, record: int, offset: int) -> TFRecordError:
-        problem = f"{Place(path, record, offset)}: {self.cause}"
+    def at(self, path: str, record: int, offset: int, step: int = -1) -> TFRecordError:
+        problem = f"{Place(path, record, offset, step)}: {self.cause}"
         return self.error(problem, remedy=self.remedy, path=path, record=record, offset=offset)
 
 

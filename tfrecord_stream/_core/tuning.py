@@ -64,6 +64,14 @@ class Tuning:
     tracks_with_offsets: int = 64
     tracks_without_offsets: int = 8
 
+    # The least that one stream of a mix gets of `window_bytes`.
+    smallest_window_bytes: int = 1 * MiB
+
+    # count="auto" allows a dry run over this many bytes of files. Each byte counts `slow_factor`
+    # times if it is remote, and again if a function is called for each row.
+    dry_run_bytes: int = 1 * GiB
+    slow_factor: int = 8
+
     # The executor.
     # A task holds several batches, up to these limits, so that threads seldom need the GIL.
     task_bytes: int = 4 * MiB

@@ -34,6 +34,8 @@ class Use(enum.IntEnum):
     BATCH = 8
     TRANSFORM = 9
     WORKERS = 10
+    ROWS = 11
+    ROW_SHUFFLE = 12
 
 
 def derive(*parts: int) -> int:

@@ -57,6 +57,18 @@ class Sampler:
         self.taken = ints(np.minimum(low // periods, sizes))
         self.draw(position - int(self.taken.sum()))
 
+    def position_of(self, source: int, record: int) -> int:
+        """How many records are drawn before that record of the source, if it has so many."""
+        periods, sizes = self._periods.tolist(), self.sizes.tolist()
+
+        def key_of(owner: int, number: int) -> tuple[int, int]:
+            jitter = int(draws(self._keys[owner], ints([number]))[0]) % periods[owner]
+            return number * periods[owner] + jitter, owner
+
+        key = key_of(source, record)
+        whole = (min(key[0] // period, ENDLESS) for period in periods)
+        return sum(min(n + (key_of(other, n) < key), sizes[other]) for other, n in enumerate(whole))
+
     def _draw_some(self, live: Ints, count: int) -> Ints:
         taken, periods = self.taken[live], self._periods[live]
         left = self.sizes[live] - taken

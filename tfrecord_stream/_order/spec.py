@@ -50,17 +50,20 @@ class OrderSpec:
         return runs - rounds * self.lanes, positions + (rounds - runs) * self.run
 
 
+def periods_of(weights: Sequence[float | Fraction]) -> list[int]:
+    """A source offers one record in each period, so a period is a quantised 1 / weight."""
+    heaviest = Fraction(max(weights))
+    return [
+        min(round(_SHORTEST_PERIOD * heaviest / Fraction(weight)), _LONGEST_PERIOD)
+        for weight in weights
+    ]
+
+
 class Sources:
     """Weighted groups of files. Source s owns the files from file_bounds[s] to the next bound."""
 
     def __init__(self, weights: Sequence[float | Fraction], file_bounds: Ints) -> None:
-        heaviest = Fraction(max(weights))
-        self.file_bounds = file_bounds
-        # A source offers one record in each period, so a period is a quantised 1 / weight.
-        self.periods = [
-            min(round(_SHORTEST_PERIOD * heaviest / Fraction(weight)), _LONGEST_PERIOD)
-            for weight in weights
-        ]
+        self.file_bounds, self.periods = file_bounds, periods_of(weights)
 
     @classmethod
     def of_periods(cls, periods: Sequence[int], file_bounds: Ints) -> Sources:

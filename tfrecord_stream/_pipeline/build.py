@@ -7,6 +7,7 @@ from typing import Any
 
 from .._core.checks import whole_number
 from .._core.errors import ConfigError
+from .chain import Mix
 from .pipeline import Pipeline
 from .record_pipeline import RecordPipeline
 from .rows import NUMPY, Tensors
@@ -14,9 +15,12 @@ from .source import Source
 from .steps.base import Step
 from .steps.batch import Batch
 from .steps.map import Map, RowWise
+from .windowed.pipeline import RowPipeline
 
 
-def build(source: Source, steps: Iterable[Step] = (), tensors: Tensors = NUMPY) -> Pipeline[Any]:
+def build(
+    source: Source | Mix, steps: Iterable[Step] = (), tensors: Tensors = NUMPY
+) -> Pipeline[Any]:
     fitted: list[Step] = []
     for step in steps:
         if not isinstance(step, Map) and any(each.makes_batches for each in fitted):
@@ -27,12 +31,15 @@ def build(source: Source, steps: Iterable[Step] = (), tensors: Tensors = NUMPY) 
         if not step.takes_records and not any(each.gives_types for each in fitted):
             source.require_types()
         fitted.append(step.following(fitted))
-    is_raw = source.selection == "raw" and [step.kind for step in fitted] == ["batch"]
-    if is_raw and source.options.last_batch == "pad":
+    is_raw = getattr(source, "selection", None) == "raw"
+    kinds = [step.kind for step in fitted if step.kind != "filter"]
+    if is_raw and kinds == ["batch"] and source.options.last_batch == "pad":
         raise ValueError(
             'last_batch="pad" puts its mask into a dict, but raw batches are lists. '
             "Pass a transform that returns a dict, or another last_batch."
         )
+    if isinstance(source, Mix) or any(step.changes_count for step in fitted):
+        return RowPipeline(source, tuple(fitted), tensors)
     return RecordPipeline(source, tuple(fitted), tensors)
 
 

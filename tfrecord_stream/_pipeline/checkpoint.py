@@ -31,6 +31,10 @@ class Mark(NamedTuple):
     # What its input needs to start reading there.
     bookmark: Any = None
 
+    @property
+    def end(self) -> int:
+        return self.first_row + self.rows
+
 
 Marks: TypeAlias = Mapping[str, Mark]
 

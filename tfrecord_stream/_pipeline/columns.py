@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from .._codec import codec
 from .._core.arrays import Ints, bounds_of
 from .._core.ragged import Ragged, StringList, VariableArray, VariableList, convert
 
@@ -30,7 +31,18 @@ def take(column: Any, rows: Ints) -> Any:
         return {name: take(each, rows) for name, each in column.items()}
     if isinstance(column, list | tuple):
         return [column[row] for row in rows.tolist()]
+    if isinstance(column, Ragged) and _is_flat(column.values):
+        values, starts = column.values, column.offsets[rows]
+        lengths = column.offsets[rows + 1] - starts
+        spans = np.column_stack([0 * starts, starts, lengths]) * (values.nbytes // len(values))
+        taken = codec().concatenate([values.reshape(-1).view(np.uint8)], spans)
+        return Ragged(taken.view(values.dtype).reshape(-1, *values.shape[1:]), bounds_of(lengths))
     return column[rows]
+
+
+def _is_flat(values: Any) -> bool:
+    is_numbers = isinstance(values, np.ndarray) and values.dtype.kind in "biufc"
+    return is_numbers and values.size > 0 and values.flags.c_contiguous
 
 
 def cut(column: Any, bounds: list[int]) -> Iterator[Any]:

@@ -102,9 +102,16 @@ class _Parsed(Columns):
         taken.chosen = rows if self.chosen is None else self.chosen[rows]
         return taken
 
+    def compacted(self) -> Table:
+        if self.chosen is None:
+            return self
+        compact = _Parsed(self._features, {})
+        compact.values, compact.chosen = self.columns(), np.arange(len(self.chosen))
+        return compact
+
     def records(self) -> list[Any]:
-        rows = zip(*map(self._cells, self._shaped), strict=True)
-        return [dict(zip(self._shaped, row, strict=True)) for row in rows]
+        rows = zip(*map(self._cells, self._features), strict=True)
+        return [dict(zip(self._features, row, strict=True)) for row in rows]
 
     def _cells(self, name: str) -> list[Any]:
         if isinstance(shaped := self._shaped[name], Nested):

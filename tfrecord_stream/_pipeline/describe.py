@@ -7,14 +7,28 @@ from typing import Any
 
 from .._storage.index.catalog import Catalog
 from .._storage.io.names import shown
+from .chain import Chain, Mix
 from .options import Options
 from .pipeline import Pipeline
+from .source import Source
 
 _MOST_FEATURES = 6
 
 
-def describe(pipeline: Pipeline[Any]) -> str:
+def describe(pipeline: Pipeline[Any] | Chain) -> str:
     source = pipeline.source
+    head = _describe_mix(source) if isinstance(source, Mix) else _describe_source(source)
+    return ".".join([head, *map(str, pipeline.steps)])
+
+
+def _describe_mix(mix: Mix) -> str:
+    streams = ", ".join(f"{name!r}: {describe(stream)}" for name, stream in mix.streams.items())
+    weights = ", ".join(f"{name!r}: {weight:g}" for name, weight in mix.weights.items())
+    parts = [f"{{{streams}}}", f"{{{weights}}}", *_changed(mix.options)]
+    return f"mix({', '.join(parts)})"
+
+
+def _describe_source(source: Source) -> str:
     parts = [
         describe_files(source.catalog),
         *[f"{len(source.groups)} sources"] * (len(source.groups) > 1),
@@ -25,8 +39,7 @@ def describe(pipeline: Pipeline[Any]) -> str:
         parts.append(f"features=[{', '.join(names[:_MOST_FEATURES] + more)}]")
     elif source.selection == "raw":
         parts.append("features='raw'")
-    head = f"TFRecordStream({', '.join(parts + _changed(pipeline.options))})"
-    return ".".join([head, *map(str, pipeline.steps)])
+    return f"TFRecordStream({', '.join(parts + _changed(source.options))})"
 
 
 def describe_files(catalog: Catalog) -> str:

@@ -15,11 +15,10 @@ import numpy as np
 
 from .._core.arrays import Ints, bounds_of, ints
 from .._core.errors import RowFaults, TFRecordError, problem_of, with_remedy
-from .._core.platform import local_ranks, usable_cores
 from .._core.threads import Pool, run_ahead
 from .._core.warn import warn
 from .checkpoint import Checkpoint, Mark
-from .pipeline import Fetched, Pipeline, ReaderId
+from .pipeline import Fetched, Pipeline, ReaderId, threads_of
 from .rows import Records, Rows
 from .stats import Amounts, Meter
 from .steps.base import BadRecord, Context, Step, run_step
@@ -44,12 +43,6 @@ class Item:
     # What is raised in its place. The pass can go on after a function's own exception.
     error: Exception | None = None
     ends_pass: bool = False
-
-
-def threads_of(pipeline: Pipeline[Any], workers: int) -> int:
-    if (given := pipeline.options.threads) is not None:
-        return given
-    return max(1, usable_cores() // (local_ranks() * max(1, workers)))
 
 
 class Executor:
@@ -87,7 +80,7 @@ class Executor:
         """One item for each of this reader's steps from `first_step` on."""
         if self._schedule.repeats and not first_step:
             warn(
-                f"This pass repeats {self._schedule.repeats} of the records, so that "
+                f"This pass repeats {self._schedule.repeats} of the {self._unit}, so that "
                 f"{self._reader.ranks} ranks take equal steps. For exact results, use a "
                 'TFRecordStream with a batch_size and last_batch="pad".'
             )
@@ -105,6 +98,13 @@ class Executor:
         self._fetcher.close()
         self._builders.join()
         self._planner.join()
+
+    @property
+    def _unit(self) -> str:
+        """What the schedule deals."""
+        if self._is_batched and self._pipeline.batch_size is None:
+            return "batches"
+        return "rows" if any(step.changes_count for step in self._pipeline.steps) else "records"
 
     @property
     def _is_heavy(self) -> bool:

@@ -9,6 +9,7 @@ from typing import Any, Generic, NamedTuple, Protocol
 
 from .._core.arrays import Ints
 from .._core.errors import TFRecordError
+from .._core.platform import local_ranks, usable_cores
 from .._order.schedule import BatchSchedule
 from .checkpoint import Checkpoint, Mark, OrderT
 from .options import Options
@@ -75,6 +76,10 @@ class Pipeline(abc.ABC, Generic[OrderT]):
     @property
     def batch_size(self) -> int | None:
         return next((step.size for step in self.steps if isinstance(step, Batch)), None)
+
+    @property
+    def length_depends_on_lanes(self) -> bool:
+        return False
 
     def require_complete(self) -> None:
         """Refuses what a later step could still have put right."""
@@ -153,3 +158,9 @@ class Pipeline(abc.ABC, Generic[OrderT]):
     def load(
         self, state: Mapping[str, Any] | Sequence[Mapping[str, Any]], ranks: int
     ) -> Checkpoint[OrderT]: ...
+
+
+def threads_of(pipeline: Pipeline[Any], workers: int) -> int:
+    if (given := pipeline.options.threads) is not None:
+        return given
+    return max(1, usable_cores() // (local_ranks() * max(1, workers)))

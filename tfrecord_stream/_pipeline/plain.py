@@ -10,16 +10,21 @@ from .._core.errors import ConfigError
 from .._order.spec import Sources
 from .._storage.index.catalog import Catalog
 from .build import build
+from .chain import Chain, Mix
 from .loader_state import LoaderState
 from .options import Options
 from .pipeline import Pipeline
 from .rows import Tensors
 from .source import Source
 from .steps.batch import Batch
+from .steps.batch_by_length import BatchByLength
+from .steps.filter import Filter
+from .steps.flat_map import FlatMap
 from .steps.map import Map
+from .steps.pack import Pack
 
 PICKLE_VERSION = 1
-_STEPS = {step.kind: step for step in (Map, Batch)}
+_STEPS = {step.kind: step for step in (Map, Filter, FlatMap, Pack, Batch, BatchByLength)}
 _LOADER_FIELDS = (
     *("epoch", "steps", "stream_choices"),
     *("is_loaded", "follows_whole_pass", "is_next_pass_empty"),
@@ -35,28 +40,40 @@ def require_version(plain: Mapping[str, Any]) -> None:
         )
 
 
-def to_plain(pipeline: Pipeline[Any]) -> dict[str, Any]:
+def to_plain(pipeline: Pipeline[Any] | Chain) -> dict[str, Any]:
     source = pipeline.source
+    steps = [{"kind": step.kind, **_fields(step)} for step in pipeline.steps]
+    common = {"options": _fields(source.options), "steps": steps}
+    if isinstance(source, Mix):
+        streams = {name: to_plain(stream) for name, stream in source.streams.items()}
+        mix = {"streams": streams, "weights": source.weights, "source_key": source.source_key}
+        return {**mix, **common}
     return {
         "files": source.catalog.to_plain(),
         "periods": source.groups.periods,
         "file_bounds": source.groups.file_bounds,
         "record_bytes": source.record_bytes,
         "features": source.selection,
-        "options": _fields(source.options),
-        "steps": [{"kind": step.kind, **_fields(step)} for step in pipeline.steps],
+        **common,
     }
 
 
 def from_plain(plain: Mapping[str, Any], tensors: Tensors) -> Pipeline[Any]:
     """It touches no file."""
-    source = Source(
-        Catalog.from_plain(plain["files"]),
-        Sources.of_periods(plain["periods"], plain["file_bounds"]),
-        Options(**plain["options"]),
-        plain["record_bytes"],
-        plain["features"],
-    )
+    options = Options(**plain["options"])
+    source: Source | Mix
+    if "streams" in plain:
+        built = {name: from_plain(each, tensors) for name, each in plain["streams"].items()}
+        streams = {name: Chain(each.source, each.steps) for name, each in built.items()}
+        source = Mix(streams, plain["weights"], plain["source_key"], options)
+    else:
+        source = Source(
+            Catalog.from_plain(plain["files"]),
+            Sources.of_periods(plain["periods"], plain["file_bounds"]),
+            options,
+            plain["record_bytes"],
+            plain["features"],
+        )
     described = map(dict, plain["steps"])
     return build(source, [_STEPS[each.pop("kind")](**each) for each in described], tensors)
 

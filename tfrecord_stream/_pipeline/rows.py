@@ -54,6 +54,10 @@ class Table(abc.ABC):
         """One that a function may change, and that keeps no other row's memory alive."""
         return Records(copy.deepcopy(self.records()))
 
+    def compacted(self) -> Table:
+        """The same values, where it is cheap to let go of those of other rows."""
+        return self
+
     def holds_records(self) -> bool:
         return False
 
@@ -108,6 +112,9 @@ class Columns(Table):
     def columns(self, tensors: Tensors = NUMPY) -> Any:
         return self.values if self.chosen is None else columns.take(self.values, self.chosen)
 
+    def compacted(self) -> Table:
+        return Columns(self.columns())
+
 
 class Result(Table):
     """What a function made of a whole batch. It may be anything, and is delivered as it is."""
@@ -138,7 +145,7 @@ class Result(Table):
 @dataclass(slots=True)
 class Rows:
     table: Table
-    # The file, number and offset of each row's record.
+    # The file, number and offset of each row's record. A fourth column holds its step, or -1.
     origins: Ints
     # Each row's place in the order, on which its random numbers are keyed.
     positions: Ints

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-from typing import Any, TypeVar
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, Literal, TypeVar
 
 from torch.utils.data import IterableDataset
 
@@ -14,8 +14,12 @@ from .._pipeline.describe import describe
 from .._pipeline.pipeline import Pipeline
 from .._pipeline.steps.base import Step
 from .._pipeline.steps.batch import Batch
+from .._pipeline.steps.batch_by_length import BatchByLength
+from .._pipeline.steps.filter import Filter
+from .._pipeline.steps.flat_map import FlatMap
 from .._pipeline.steps.kinds import checked_kinds
 from .._pipeline.steps.map import Map
+from .._pipeline.steps.pack import Pack
 from .distributed import Ranks
 from .parts import StreamParts
 from .stream_iterator import StreamIterator
@@ -63,6 +67,64 @@ class Stream(IterableDataset[Any]):
         """
         return self._then(Map.of(fn, bool(batched), bool(parallel), **checked_kinds(ragged, dense)))
 
+    def filter(self, fn: Callable[..., Any], *, batched: bool = False) -> Stream:
+        """Keeps the rows for which `fn` is true.
+
+        Args:
+            fn: It may run more than once on a row, and must give the same answer each time.
+            batched: Call it on many rows at once. It then returns a mask, with one bool for each.
+        """
+        return self._then(Filter(function=fn, batched=bool(batched)))
+
+    def flat_map(self, fn: Callable[..., Any], *, ragged: Names = (), dense: Names = ()) -> Stream:
+        """Replaces each row with the rows that `fn` returns or yields, which may be none.
+
+        `fn` may run more than once on a row, and must give the same rows each time. `ragged` and
+        `dense` are as for `map`.
+        """
+        return self._then(FlatMap(function=fn, **checked_kinds(ragged, dense)))
+
+    def pack(
+        self,
+        features: Names,
+        length: int,
+        *,
+        split: bool = True,
+        separator: float | Mapping[str, float] | None = None,
+        pad: float | Mapping[str, float] = 0,
+        too_long: Literal["raise", "truncate"] = "raise",
+    ) -> Stream:
+        """Packs sequences into rows of one length. Other features are dropped.
+
+        A row also holds `position_ids`, which count from 0 in each segment, and `segment_ids`,
+        which count from 1 and are 0 in padding.
+
+        Args:
+            features: A name, or several whose lengths are equal in each record.
+            length: The values in a row.
+            split: True joins the records and cuts them into rows. False keeps each one whole, and
+                fills the rows by best fit.
+            separator: A value to put after each record, or a dict with one for each feature.
+            pad: The value that fills a row, or a dict of those by feature.
+            too_long: With split=False, what to do with a record that fits no row.
+        """
+        return self._then(Pack.of(features, length, split, separator, pad, too_long))
+
+    def batch_by_length(
+        self, feature: str, *, max_tokens: int, max_rows: int | None = None
+    ) -> Stream:
+        """Batches of rows in which `feature` has like lengths.
+
+        Args:
+            feature: The name of a sequence.
+            max_tokens: The most that a batch's rows times its longest row may come to.
+            max_rows: The most rows in a batch.
+        """
+        if not isinstance(feature, str):
+            raise TypeError(f"feature must be the name of one feature, not {feature!r}.")
+        most = None if max_rows is None else whole_number("max_rows", max_rows, 1)
+        return self._then(BatchByLength(feature, whole_number("max_tokens", max_tokens, 1), most))
+
     def batch(self, size: int) -> Stream:
         """Batches of `size` rows, as dicts of tensors. It follows the stream's `last_batch`."""
         return self._then(Batch(whole_number("size", size, 1)))
@@ -106,7 +168,9 @@ class Stream(IterableDataset[Any]):
                 f"This pass repeats the shuffled order of epoch {epoch}. Call "
                 "stream.set_epoch(epoch) before each pass, or use tfs.StreamLoader, which does."
             )
-        start = pipeline.ready(pipeline.start(epoch, reader.ranks, reader.workers), reader.ranks)
+        # `len` cannot know the workers, so the length must not depend on them.
+        workers = 0 if pipeline.length_depends_on_lanes else reader.workers
+        start = pipeline.ready(pipeline.start(epoch, reader.ranks, workers), reader.ranks)
         pipeline.schedule(start, reader.ranks)  # Refuses a pass that cannot work.
         return StreamIterator(self._parts, start, reader, number)
 

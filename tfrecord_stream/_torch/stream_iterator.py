@@ -10,13 +10,14 @@ from typing import Any, NamedTuple
 
 from torch.utils.data import get_worker_info
 
-from .._core.errors import ConfigError, TFRecordError, problem_of, with_remedy
+from .._core.errors import ConfigError, problem_of
 from .._core.warn import warn
 from .._pipeline.checkpoint import Checkpoint, latest_marks
 from .._pipeline.executor import Executor, Item
 from .._pipeline.pipeline import ReaderId
 from .._pipeline.plain import PICKLE_VERSION, require_version
 from .._pipeline.stats import Meter
+from .._pipeline.steps.base import too_many_skipped
 from .ipc.transport import parcel
 from .parts import StreamParts
 
@@ -116,6 +117,11 @@ class StreamIterator:
                 f"{self._dealt_as()}",
                 remedy="Only tfs.StreamLoader resumes with other numbers",
             )
+        if pipeline.place_to_plain(start).get("stream") != state.get("stream"):
+            raise ConfigError(
+                "The state is of a mix with other streams or weights",
+                remedy="Only tfs.StreamLoader resumes with other ones",
+            )
         self.close()
         self._start, self._has_ended = start, False
         self._step = reader.worker + state["steps_taken"] * reader.workers
@@ -147,14 +153,8 @@ class StreamIterator:
         for error in item.skipped:
             is_new = str(error) not in self._skipped
             if len(self._skipped) + is_new > limit or self._fruitless_steps > limit:
-                raise _too_many(error, limit)
+                raise too_many_skipped(error, limit)
             self._parts.shared.note_skipped()
             if is_new:
                 self._skipped.add(str(error))
                 warn(f"Skipped {problem_of(error)}.")
-
-
-def _too_many(error: TFRecordError, limit: int) -> TFRecordError:
-    problem = f"{problem_of(error)}. This process has already skipped {limit} records in this pass"
-    remedy = "Find all the damage with `tfrecord-stream verify`, or raise max_errors"
-    return with_remedy(error, remedy, problem=problem)

@@ -9,6 +9,7 @@
 #include "cpu.h"
 #include "crc32c.h"
 #include "framing.h"
+#include "packing.h"
 #include "ranges.h"
 #include "records.h"
 
@@ -160,6 +161,41 @@ int64_t read_into(const py::object& buffer, const Table& table) {
   return read_ranges(ranges);
 }
 
+py::array concatenate_spans(const py::list& buffers, const Table& table) {
+  const Frames spans(buffers, table);
+  Values joined = [&] {
+    const WithoutGil released;
+    return concatenate(spans.all);
+  }();
+  return take_array<uint8_t>(joined);
+}
+
+std::vector<int64_t> checked_counts(const Table& counts) {
+  std::vector<int64_t> copied(counts.data(), counts.data() + counts.size());
+  const auto is_bad = [](int64_t count) { return count < 0 || count > INT32_MAX; };
+  if (std::any_of(copied.begin(), copied.end(), is_bad)) throw py::value_error("a count is invalid");
+  return copied;
+}
+
+py::array repeat_values(const Table& values, const Table& counts) {
+  if (values.size() != counts.size()) throw py::value_error("each value needs a count");
+  const std::vector<int64_t> checked = checked_counts(counts);
+  Values repeated = [&] {
+    const WithoutGil released;
+    return repeat(values.data(), checked.data(), checked.size());
+  }();
+  return take_array<int64_t>(repeated);
+}
+
+py::array best_fit_bins(const Table& lengths, int32_t capacity) {
+  const std::vector<int64_t> checked = checked_counts(lengths);
+  const std::vector<int64_t> bins = [&] {
+    const WithoutGil released;
+    return best_fit(checked, capacity);
+  }();
+  return py::array_t<int64_t>(bins.size(), bins.data());
+}
+
 template <typename Work>
 auto on_bytes(const py::object& data, Work work) {
   const View view(data);
@@ -194,6 +230,9 @@ PYBIND11_MODULE(_native, module) {
     return take_array<uint8_t>(values);
   });
   module.def("read_into", read_into);
+  module.def("concatenate", concatenate_spans);
+  module.def("repeat", repeat_values);
+  module.def("best_fit", best_fit_bins);
   py::class_<Parser>(module, "ColumnParser")
       .def(py::init(&make_parser))
       .def("parse", parse_memory)

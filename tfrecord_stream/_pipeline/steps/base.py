@@ -5,16 +5,18 @@ from __future__ import annotations
 import abc
 import dataclasses
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import ClassVar
 
 import numpy as np
 
-from ..._core.arrays import Ints
-from ..._core.errors import Place, RowFaults, TFRecordError
+from ..._core.arrays import Ints, ranges
+from ..._core.errors import Place, RowFaults, TFRecordError, problem_of, with_remedy
+from ..._core.features import Feature
+from ..._order.keyed import draws
 from ..._storage.io.names import shown
-from ..rows import Rows, Tensors
+from ..rows import Rows, Table, Tensors
 from ..source import Source
 from ..stats import Meter
 
@@ -31,14 +33,16 @@ class Context:
     meter: Meter
     # The step's name in messages and statistics.
     name: str = ""
+    # The features that a dry run has left out, as no step has asked for them yet.
+    unread: frozenset[str] = frozenset()
 
     def locate(self, origin: Ints) -> tuple[Source, Place]:
-        file, record, offset = origin.tolist()
+        file, *place = origin.tolist()
         for source in self.sources:
             if file < len(source.catalog):
                 break
             file -= len(source.catalog)
-        return source, Place(shown(source.catalog.info(file).path), record, offset)
+        return source, Place(shown(source.catalog.info(file).path), *place)
 
 
 class Step(abc.ABC):
@@ -47,6 +51,10 @@ class Step(abc.ABC):
     kind: ClassVar[str]
     # Whether it drops, splits or merges rows. Then it runs on whole windows.
     changes_count: ClassVar[bool] = False
+    # Whether its rows are new ones, which a shuffled stream shuffles again.
+    makes_rows: ClassVar[bool] = False
+    # Whether it needs all the rows of a window at once.
+    needs_window: ClassVar[bool] = False
     makes_batches: ClassVar[bool] = False
     # Whether it is the package's own work, which can be done for several batches at once.
     is_bulk: ClassVar[bool] = False
@@ -62,6 +70,19 @@ class Step(abc.ABC):
     def takes_records(self) -> bool:
         """Whether it works row by row, and so needs no types."""
         return False
+
+    def needs(self, features: Mapping[str, Feature]) -> Iterable[str]:
+        """Which of the source's features a dry run must read for it, as far as can be told."""
+        return ()
+
+    def row_bytes(self, before: int) -> int:
+        """A guess at the size of its rows, from that of the rows that it gets."""
+        return before
+
+    def signature(self) -> str:
+        """What a saved state knows it by."""
+        fields = dataclasses.asdict(self)  # type: ignore[call-overload]
+        return f"{self.kind}({', '.join(f'{name}={value!r}' for name, value in fields.items())})"
 
     def following(self, earlier: Sequence[Step]) -> Step:
         """Itself, fitted to its place in a pipeline."""
@@ -98,6 +119,12 @@ def named(steps: Sequence[Step], context: Context, prefix: str = "") -> list[tup
     ]
 
 
+def children_of(rows: Rows, counts: Ints, table: Table) -> Rows:
+    """The rows in `table`, of which each of `rows` has made `counts`."""
+    keys = draws(np.repeat(rows.positions, counts).view(np.uint64), ranges(0 * counts, counts))
+    return Rows(table, np.repeat(rows.origins, counts, axis=0), keys.view(np.int64))
+
+
 class BadRecord(Exception):
     """Carries the error of a record that may not be skipped, as opposed to a function's own."""
 
@@ -124,6 +151,12 @@ def run_step(step: Step, context: Context, rows: Rows, skipped: list[TFRecordErr
         rows = _without(rows, [row for row, _ in faults])
     context.meter.add(context.name, time.perf_counter() - started)
     return rows
+
+
+def too_many_skipped(error: TFRecordError, limit: int) -> TFRecordError:
+    problem = f"{problem_of(error)}. This process has already skipped {limit} records in this pass"
+    remedy = "Find all the damage with `tfrecord-stream verify`, or raise max_errors"
+    return with_remedy(error, remedy, problem=problem)
 
 
 def _without(rows: Rows, bad: list[int]) -> Rows:

@@ -15,6 +15,7 @@ from ..._core.errors import add_note
 from ..._order.keyed import Use
 from ..rows import Rows
 from .base import Context, Step
+from .partial import Partial
 
 _MOST_PLACES_NAMED = 3
 
@@ -59,6 +60,9 @@ class FunctionStep(Step):
     def takes_rng(self) -> bool:
         return any(map(_has_rng, (self.function, getattr(self.function, "forward", None))))
 
+    def signature(self) -> str:
+        return f"{self.kind}({'batched=True' if self.batched else ''})"
+
     def following(self, earlier: Sequence[Step]) -> Step:
         rivals = [each for each in earlier if isinstance(each, FunctionStep) and each.takes_rng]
         return dataclasses.replace(self, salt=sum(each.batched == self.batched for each in rivals))
@@ -72,6 +76,8 @@ class FunctionStep(Step):
         function: Callable[..., Any] | None = None,
     ) -> Any:
         """`value` is one of the rows or, if batched, all. `function` stands in for the user's."""
+        if context.unread and type(value) is dict:
+            value = Partial(value, context.unread)
         try:
             if not self.takes_rng:
                 return call(function or self.function, value)

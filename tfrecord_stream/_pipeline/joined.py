@@ -1,0 +1,122 @@
+"""Tables whose rows lie in several other tables."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from .._core.arrays import Ints, groups, ints
+from .._core.errors import Fault, RowFaults
+from . import columns
+from .rows import NUMPY, Records, Rows, Table, Tensors
+
+
+class Joined(Table):
+    """Row i is the next row of `tables[owners[i]]`. Each table is used up."""
+
+    def __init__(self, tables: Mapping[int, Table], owners: Ints) -> None:
+        self.tables, self.owners = tables, owners
+
+    @functools.cached_property
+    def _indices(self) -> Ints:
+        """Each row's number in its own table."""
+        indices = np.empty_like(self.owners)
+        for _, rows in groups(self.owners):
+            indices[rows] = np.arange(len(rows))
+        return indices
+
+    def parts(self) -> Iterator[tuple[int, Table, Ints]]:
+        """Each owner with its table and its rows."""
+        return ((owner, self.tables[owner], rows) for owner, rows in groups(self.owners))
+
+    def changed(self, change: Callable[[int, Table, Ints], Table]) -> Joined:
+        """The same rows with other values. It raises the faults of all the tables together."""
+        tables, faults = {}, dict[int, Fault]()
+        for owner, table, rows in self.parts():
+            try:
+                tables[owner] = change(owner, table, rows)
+            except RowFaults as failure:
+                faults.update({int(rows[row]): fault for row, fault in failure.faults.items()})
+        if faults:
+            raise RowFaults(faults)
+        return type(self)(tables, self.owners)
+
+    def take(self, rows: Ints) -> Table:
+        taken = self._taken(rows)
+        return next(iter(taken.tables.values())) if len(taken.tables) == 1 else taken
+
+    def parsed(self) -> Table:
+        return self.changed(lambda _, table, __: table.parsed())
+
+    def copy(self) -> Table:
+        return self.changed(lambda _, table, __: table.copy())
+
+    def holds_records(self) -> bool:
+        return any(table.holds_records() for table in self.tables.values())
+
+    def records(self) -> list[Any]:
+        records: list[Any] = self.in_order([table.records() for _, table, _ in self.parts()])
+        return records
+
+    def columns(self, tensors: Tensors = NUMPY) -> Any:
+        if self.holds_records():
+            return Records(self.records()).columns(tensors)
+        return self.in_order([table.columns(tensors) for _, table, _ in self.parts()])
+
+    def batch(self, tensors: Tensors) -> Any:
+        return tensors.collate(self.records()) if self.holds_records() else super().batch(tensors)
+
+    def in_order(self, parts: Sequence[Any]) -> Any:
+        """Puts together what each of `parts()` gave."""
+        joined = columns.join(parts)
+        if (self.owners[1:] >= self.owners[:-1]).all():
+            return joined
+        return columns.take(joined, np.argsort(np.argsort(self.owners, kind="stable")))
+
+    def _taken(self, rows: Ints) -> Joined:
+        owners, indices = self.owners[rows], self._indices[rows]
+        tables = {owner: self.tables[owner].take(indices[own]) for owner, own in groups(owners)}
+        return type(self)(tables, owners)
+
+
+class Mixed(Joined):
+    """The rows of a mix, whose owners are its streams. They stay apart until `Merge`."""
+
+    def take(self, rows: Ints) -> Table:
+        return self._taken(rows)
+
+    def split(self, bounds: list[int], tensors: Tensors) -> list[Table]:
+        return [self.take(np.arange(*bounds[n : n + 2])) for n in range(len(bounds) - 1)]
+
+
+def no_rows() -> Rows:
+    return Rows(Records([]), np.empty((0, 4), dtype=np.int64), ints([]))
+
+
+def concat_rows(parts: Sequence[Rows]) -> Rows:
+    """One after the other. It copies no value."""
+    parts = [part for part in parts if len(part)]
+    if len(parts) < 2:
+        return parts[0] if parts else no_rows()
+    return Rows(
+        _join_tables([part.table for part in parts], list(map(len, parts))),
+        np.concatenate([part.origins for part in parts]),
+        np.concatenate([part.positions for part in parts]),
+    )
+
+
+def _join_tables(tables: Sequence[Table], sizes: Sequence[int]) -> Table:
+    if len(tables) == 1:
+        return tables[0]
+    mixes = [table for table in tables if isinstance(table, Mixed)]
+    if not mixes:
+        return Joined(dict(enumerate(tables)), np.repeat(np.arange(len(tables)), ints(sizes)))
+    streams: dict[int, list[tuple[Table, int]]] = {}
+    for mix in mixes:
+        for stream, table, rows in mix.parts():
+            streams.setdefault(stream, []).append((table, len(rows)))
+    joined = {stream: _join_tables(*zip(*own, strict=True)) for stream, own in streams.items()}
+    return Mixed(joined, np.concatenate([mix.owners for mix in mixes]))

@@ -1,0 +1,89 @@
+"""Finds one variable-length feature of many rows, where it lies."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .._codec.inference import describe_keys
+from .._core.arrays import Ints, bounds_of, ints
+from .._core.errors import Fault, FeatureError, RowFaults
+from .._core.ragged import Ragged
+from . import columns
+from .joined import Joined
+from .rows import Columns, Table
+
+
+class Sequences(NamedTuple):
+    """Row i is `buffers[owners[i]][starts[i]:][:lengths[i]]`."""
+
+    buffers: list[Any]
+    owners: Ints
+    starts: Ints
+    lengths: Ints
+
+
+def sequences_of(table: Table, name: str, step: str) -> Sequences:
+    """It raises RowFaults unless every row has the feature, with a first axis."""
+    if isinstance(table, Joined):
+        buffers: list[Any] = []
+        places = np.empty((3, len(table.owners)), dtype=np.int64)
+
+        def collect(_: int, part: Table, rows: Ints) -> Table:
+            found = sequences_of(part, name, step)
+            places[:, rows] = found.owners + len(buffers), found.starts, found.lengths
+            buffers.extend(found.buffers)
+            return part
+
+        table.changed(collect)
+        return Sequences(buffers, *places)
+    if table.holds_records():
+        return _of_records(table.records(), name, step)
+    table = table if isinstance(table, Columns) else Columns(table.columns())
+    if name not in table.values:
+        raise RowFaults({0: _absent(table.values, name, step)._replace(skippable=False)})
+    column = table.values[name]
+    if isinstance(column, Ragged):
+        values, bounds = column.values, ints(column.offsets)
+    elif not _has_axis(column[0]):
+        raise RowFaults({0: _single(name, step)})
+    elif isinstance(column, list):
+        values, bounds = columns.join([[], *column]), bounds_of(list(map(len, column)))
+    else:
+        values = column.reshape(len(column) * column.shape[1], *column.shape[2:])
+        bounds = np.arange(len(column) + 1) * column.shape[1]
+    chosen = slice(None) if table.chosen is None else table.chosen
+    starts = bounds[:-1][chosen]
+    return Sequences([values], np.zeros_like(starts), starts, np.diff(bounds)[chosen])
+
+
+def _of_records(records: list[Any], name: str, step: str) -> Sequences:
+    faults = {}
+    for row, record in enumerate(records):
+        if not isinstance(record, Mapping) or name not in record:
+            faults[row] = _absent(record, name, step)
+        elif not _has_axis(record[name]):
+            faults[row] = _single(name, step)
+    if faults:
+        raise RowFaults(faults)
+    values = [record[name] for record in records]
+    lengths = ints(list(map(len, values)))
+    return Sequences(values, np.arange(len(values)), np.zeros_like(lengths), lengths)
+
+
+def _has_axis(value: Any) -> bool:
+    return isinstance(value, list | tuple) or getattr(value, "ndim", 0) > 0
+
+
+def _absent(row: Any, name: str, step: str) -> Fault:
+    found = describe_keys(list(row)) if isinstance(row, Mapping) else "no features by name"
+    cause = f"{step} needs the feature {name!r}, and the row has {found}"
+    return Fault(FeatureError, cause, "Correct the name, or add it to the stream's features")
+
+
+def _single(name: str, step: str) -> Fault:
+    cause = f"{step} needs a sequence, and {name!r} is a single value"
+    remedy = 'Give its Feature a shape, as in tfs.Feature("int", (None,))'
+    return Fault(FeatureError, cause, remedy, skippable=False)

@@ -1,0 +1,55 @@
+"""What is known of where the windows of each lane lie."""
+
+from __future__ import annotations
+
+import bisect
+from operator import attrgetter
+
+from ..checkpoint import Mark, Marks
+
+_WINDOW, _FIRST_ROW = attrgetter("window"), attrgetter("first_row")
+
+
+class KnownMarks:
+    """Only windows with rows have one. One thread at a time uses those of one lane."""
+
+    def __init__(self, marks: Marks) -> None:
+        self._lanes: dict[str, list[Mark]] = {}
+        self.update(marks)
+
+    def update(self, marks: Marks) -> None:
+        for name, mark in marks.items():
+            self.add(lane_of(name), Mark(*mark))
+
+    def add(self, lane: str, mark: Mark) -> None:
+        if not self.of_window(lane, mark.window):
+            bisect.insort(self._lanes.setdefault(lane, []), mark, key=_WINDOW)
+
+    def of_window(self, lane: str, window: int) -> Mark | None:
+        marks = self._lanes.get(lane, [])
+        index = bisect.bisect_left(marks, window, key=_WINDOW)
+        return marks[index] if index < len(marks) and marks[index].window == window else None
+
+    def before(self, lane: str, row: int) -> Mark | None:
+        """The last that starts before the row."""
+        marks = self._lanes.get(lane, [])
+        index = bisect.bisect_left(marks, row, key=_FIRST_ROW)
+        return marks[index - 1] if index else None
+
+    def rows(self, lane: str) -> int:
+        """How many the lane has, at least."""
+        return marks[-1].end if (marks := self._lanes.get(lane)) else 0
+
+    def forget(self, lane: str, row: int) -> None:
+        """Keeps only what is needed from the row on."""
+        marks = self._lanes.get(lane, [])
+        del marks[: max(0, bisect.bisect_left(marks, row, key=_FIRST_ROW) - 1)]
+
+
+def lasting(marks: Marks) -> dict[str, Mark]:
+    """Under names that a later window of their lane does not replace."""
+    return {f"{lane}@{mark.window}": mark for lane, mark in marks.items()}
+
+
+def lane_of(name: str) -> str:
+    return name.partition("@")[0]
