@@ -142,8 +142,8 @@ def test_counts_come_from_the_metadata_and_are_checked(tmp_path):
 def test_mistakes_are_answered_with_the_choices(tmp_path):
     features = group(x=tensor([], "int64"), odd=node("my.Mesh", "jsonFeature", json="{}"))
     folder = make(tmp_path / "1.0.0", features, [{"x": 1}])
-    with pytest.raises(ValueError, match="Pass one of these, whole: train, test"):
-        tfs.tfds(folder, "train[:10%]")
+    with pytest.raises(ValueError, match="Pass one of these: train, test"):
+        tfs.tfds(folder, "valid[:10%]")
     with pytest.raises(tfs.FeatureError, match=r"no feature 'y'. Choose from: odd, x"):
         tfs.tfds(folder, "train", features=["y"])
     with pytest.raises(tfs.FeatureError, match="'odd' is a Mesh"):

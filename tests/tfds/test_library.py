@@ -5,6 +5,7 @@ They are in one module, so that a parallel run builds the folders once.
 
 import json
 import pickle
+import re
 import shutil
 import sys
 
@@ -15,6 +16,7 @@ import torch
 from torch.utils.data import DataLoader
 
 import tfrecord_stream as tfs
+from tests.data import ids
 from tests.processes import run
 from tests.tfds import cases
 
@@ -154,3 +156,21 @@ def test_odd_features_are_read_or_refused(root, theirs, tmp_path, has_older_form
         "grid/shape": [2, 1],
         "grid/value": [1, 2],
     }
+
+
+@pytest.mark.parametrize("split", cases.SLICES)
+def test_a_slice_has_the_librarys_records_in_its_order(root, theirs, split):
+    stream, expected = tfs.tfds(root / "slices", split), theirs["slices"][split]
+    assert (ids(stream), len(stream)) == (expected, len(expected))
+    if set(re.findall(r"(?:^|\+) ?([\w-]+)", split)) == {"train"} != {split}:
+        files, subset = root / "slices/sliced/1.0.0/*-train.*", split.replace("train", "")
+        assert ids(tfs.TFRecordStream(files, subset=subset)) == expected
+        assert ids(tfs.IndexedDataset(files, subset=subset)) == expected
+
+
+@pytest.mark.parametrize("split", cases.BAD_SLICES)
+def test_a_slice_that_the_library_refuses_is_refused(root, theirs, split):
+    assert theirs["slices"][split] is None
+    with pytest.raises(tfs.ConfigError) as caught:
+        tfs.tfds(root / "slices", split)
+    assert caught.value.remedy

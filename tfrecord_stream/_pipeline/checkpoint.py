@@ -89,7 +89,8 @@ def load_order(state: Mapping[str, Any]) -> OrderSpec:
 
 
 def load_identity(state: Mapping[str, Any]) -> dict[str, Any]:
-    return {name: state["dataset"][name] for name in _DIFFERENCES}
+    dataset = state["dataset"]
+    return {"subset": dataset.get("subset"), **{name: dataset[name] for name in _DIFFERENCES}}
 
 
 def number(state: Mapping[str, Any], name: str, least: int) -> int:
@@ -152,6 +153,8 @@ def differences(source: Source, order: OrderSpec, identity: Mapping[str, Any]) -
         saved, now = identity[name], source.identity[name]
         if saved != now:
             found.append(f"{words} (saved {saved}, now {now})" if isinstance(now, int) else words)
+    if identity["subset"] != source.identity.get("subset"):
+        found.append("the subset")
     return found
 
 

@@ -15,6 +15,7 @@ from .._core.arrays import bounds_of
 from .._core.checks import one_of, whole_number
 from .._core.errors import ConfigError, FeatureError, RowFaults
 from .._core.features import Features, Selection, select
+from .._core.slices import parse_subset
 from .._core.tuning import Tuning
 from .._order import make_order
 from .._order.counted import records_in_pass
@@ -24,6 +25,7 @@ from .._storage.discovery.listing import Files, list_sources
 from .._storage.framing.cursor import MAX_RECORD_BYTES
 from .._storage.index.catalog import Catalog
 from .._storage.index.published import IndexPlace
+from .._storage.index.subset import take_subset
 from .._storage.io.filesystem import FileSystem
 from .._storage.io.names import shown
 from .._storage.metadata.schema import find_schema
@@ -60,12 +62,13 @@ class Source:
         compression: str | None = "auto",
         storage_options: Mapping[str, Any] | None = None,
         max_record_bytes: int = MAX_RECORD_BYTES,
+        subset: str | None = None,
         **options: Any,
     ) -> Source:
         """Lists and counts the files. It takes the arguments of `TFRecordStream`."""
         checked = Options(**options)
         reading = index, compression, storage_options, max_record_bytes
-        found = open_catalog(files, checked.count, *reading, checked.shuffle == "global")
+        found = open_catalog(files, checked.count, *reading, checked.shuffle == "global", subset)
         return cls.of(*found, checked)
 
     @classmethod
@@ -203,7 +206,9 @@ def open_catalog(
     storage_options: Mapping[str, Any] | None,
     max_record_bytes: int,
     needs_offsets: bool = False,
+    subset: str | None = None,
 ) -> tuple[Catalog, Sources]:
+    slices = None if subset is None else parse_subset(subset)
     if index is not None and not count:
         raise ValueError("count=False reads no index. Leave out one of the two arguments.")
     named = (compression or "none").lower() if isinstance(compression, str | None) else compression
@@ -220,7 +225,12 @@ def open_catalog(
         max_record_bytes=min(limit, 1 << 62),
         needs_offsets=needs_offsets,
     )
-    return catalog, Sources(weights, bounds_of([len(infos) for infos in sources]))
+    file_bounds = bounds_of([len(infos) for infos in sources])
+    if slices:
+        if catalog.record_bounds is None:
+            raise ConfigError("A slice needs record counts", remedy=COUNT_REMEDY)
+        catalog, file_bounds = take_subset(catalog, file_bounds, slices)
+    return catalog, Sources(weights, file_bounds)
 
 
 def resolve_features(features: Features, catalog: Catalog) -> Selection:

@@ -42,6 +42,7 @@ class IndexedDataset(Dataset[Any]):
         files: Files,
         features: Features = None,
         *,
+        subset: str | None = None,
         transform: Callable[[Any], Any] | None = None,
         index: IndexPlace = None,
         storage_options: Mapping[str, Any] | None = None,
@@ -50,7 +51,14 @@ class IndexedDataset(Dataset[Any]):
         if isinstance(files, Mapping):
             raise TypeError("IndexedDataset has no weights. Pass a list, and a weighted sampler.")
         self._catalog, _ = open_catalog(
-            files, True, index, "auto", storage_options, max_record_bytes, needs_offsets=True
+            files,
+            True,
+            index,
+            "auto",
+            storage_options,
+            max_record_bytes,
+            needs_offsets=True,
+            subset=subset,
         )
         self._selection = _typed(resolve_features(features, self._catalog), self._catalog)
         self._transform = transform

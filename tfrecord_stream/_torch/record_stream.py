@@ -24,6 +24,7 @@ class TFRecordStream(Stream):
             ratios, which makes each one a source.
         features: None for everything, a list of names, a dict of name to "int", "float", "byte" or
             `Feature`, or "raw" for the payloads.
+        subset: A slice of each source, such as "[:95%]", "[100:200]" or "[:10]+[-10:]".
         batch_size: With a size, items are dicts of tensors; without, records of NumPy values.
         shuffle: True shuffles in windows, with sequential reads. "global" is a true permutation.
         shuffle_buffer: Records in a window. The default follows from the record size.
@@ -53,6 +54,7 @@ class TFRecordStream(Stream):
         files: Files,
         features: Features = None,
         *,
+        subset: str | None = None,
         batch_size: int | None = None,
         shuffle: Shuffle = False,
         shuffle_buffer: int | None = None,
@@ -77,6 +79,7 @@ class TFRecordStream(Stream):
         steps = shorthand_steps(batch_size, transform, batch_transform)
         source = Source.open(
             files,
+            subset=subset,
             shuffle=shuffle,
             shuffle_buffer=shuffle_buffer,
             seed=seed,

@@ -13,27 +13,24 @@ from .._storage.io.names import shown
 from .._storage.io.names import split as split_path
 from .._storage.metadata.tfds_features import FEATURES_NAME, read_features
 from .._storage.metadata.tfds_info import INFO_NAME, read_splits
+from .._storage.metadata.tfds_splits import choose_shards
 from .record_stream import TFRecordStream
 
 
 def tfds(folder: Path, split: str, *, features: Features = None, **options: Any) -> TFRecordStream:
-    """A stream over one split of a TFDS folder, typed from its features.json.
+    """A stream over a split of a TFDS folder, typed from its features.json.
 
     Nested features are named by their path, as in "steps/action". Images stay encoded.
 
     Args:
         folder: The folder that holds dataset_info.json, or one above it that has only one such.
-        split: The name of a split.
+        split: A split's name, a slice such as "train[:95%]", several joined with +, or "all".
         features: Names to choose, each a feature or a group of them; or typed features of your own.
         **options: Passed to `TFRecordStream`.
     """
     filesystem = FileSystem(options.get("storage_options"))
     found, splits = _find(normalise(folder).rstrip("/"), filesystem)
-    if not splits.get(split):
-        raise ConfigError(
-            f"{shown(found)} has no shards for the split {split!r}. "
-            f"Pass one of these, whole: {', '.join(name for name in splits if splits[name])}."
-        )
+    shards, subset = choose_shards(splits, split, options.pop("subset", None), found)
     selection = select(features)
     if selection is None or isinstance(selection, tuple):
         if (described := read_features(found, filesystem)) is None:
@@ -43,7 +40,8 @@ def tfds(folder: Path, split: str, *, features: Features = None, **options: Any)
                 path=f"{shown(found)}/{FEATURES_NAME}",
             )
         features = described.choose(selection)
-    return TFRecordStream([f"{found}/{name}" for name in splits[split]], features, **options)
+    paths = [f"{found}/{name}" for name in shards]
+    return TFRecordStream(paths, features, subset=subset, **options)
 
 
 def _find(folder: str, filesystem: FileSystem) -> tuple[str, dict[str, dict[str, int]]]:

@@ -23,11 +23,12 @@ from .sniff import Compression
 
 # Entries of another version lie in another folder, and are simply not found.
 _CACHE_VERSION = 1
+EVERY = 1 << 62
 
 
 class Scan(NamedTuple):
     records: int
-    # For a plain file: where each record starts, and its size at the end.
+    # For a plain file: where each record starts, and where the last ends.
     offsets: Ints | None
     # The error of the first damaged stretch. Each such stretch counts as one record.
     damage: TFRecordError | None = None
@@ -35,17 +36,20 @@ class Scan(NamedTuple):
     faults: tuple[tuple[int, Fault], ...] = ()
 
 
-def scan(open_files: OpenFiles, info: FileInfo, compression: Compression, limit: int) -> Scan:
-    """Follows the headers. It verifies their checksums, but not those of the payloads."""
+def scan(
+    open_files: OpenFiles, info: FileInfo, compression: Compression, limit: int, most: int = EVERY
+) -> Scan:
+    """Follows up to `most` headers. It verifies their checksums, but not those of the payloads."""
     cursor = Cursor(open_files, info, compression, limit)
-    starts, faults, damage = [], [], None
-    for block in cursor.blocks(keep=False):
+    starts, end, faults, damage = [], 0, [], None
+    for block in cursor.blocks(most, keep=False):
         if compression == "none":
             starts.append(block.bounds[:-1] + block.offset)
+            end = block.offset + block.bounds[-1]
         if block.fault and block.fault.skippable:
             faults.append((block.record, block.fault))
             damage = damage or block.fault.at(shown(info.path), block.record, block.offset)
-    offsets = np.concatenate([*starts, ints([info.size])]) if compression == "none" else None
+    offsets = np.concatenate([*starts, ints([end])]) if compression == "none" else None
     return Scan(cursor.record, offsets, damage, tuple(faults))
 
 

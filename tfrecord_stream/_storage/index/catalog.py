@@ -7,7 +7,7 @@ import hashlib
 import multiprocessing
 import os
 from collections import OrderedDict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal
 
 import numpy as np
@@ -15,12 +15,13 @@ import numpy as np
 from ..._core.arrays import Ints, bounds_of, ints
 from ..._core.errors import ConfigError, Fault, StaleIndexError, TFRecordError, error_of
 from ..._core.progress import progress_bar
+from ..._core.slices import Span
 from ..._core.threads import map_parallel
 from ..._core.tuning import changes_in, tuned
 from ..._core.warn import warn
 from ..framing.cursor import MAX_RECORD_BYTES, Cursor
 from ..framing.recount import fit_to_count
-from ..framing.scan import Scan, cached, scan
+from ..framing.scan import EVERY, Scan, cached, scan
 from ..framing.sniff import Compression, sniff
 from ..io.filesystem import FileSystem
 from ..io.info import FileInfo
@@ -70,8 +71,10 @@ class Catalog:
         self.filesystem, self.max_record_bytes = filesystem, max_record_bytes
         self.sizes = ints([info.size for info in infos])
         self.is_remote = any(source.is_remote for source in filesystem.sources(infos))
-        # The number of records before each file, and in all. None without counts.
+        # The number of records to read before each file, and in all. None without counts.
         self.record_bounds: Ints | None = None
+        # How many records a subset leaves out at the start and at the end of each file.
+        self.margins = np.zeros((len(infos), 2), dtype=np.int64)
         # Without counts: those of the files read to their end, which a later pass can then skip.
         self.learnt_counts: dict[int, int] = {}
         self.has_offsets = np.zeros(len(infos), dtype=bool)
@@ -103,6 +106,7 @@ class Catalog:
             "versions": self._versions,
             "stamps": {_this_run(): self._stamps},
             "record_bounds": self.record_bounds,
+            "margins": self.margins if self.margins.any() else None,
             "has_offsets": self.has_offsets,
             "index_paths": self._index_paths.tolist(),
             "compressions": [_COMPRESSIONS[code] for code in self._compressions.tolist()],
@@ -130,10 +134,34 @@ class Catalog:
         catalog.record_bounds, catalog.has_offsets = plain["record_bounds"], plain["has_offsets"]
         # Workers get the stamps. A later run may read a copy of the files, whose stamps differ.
         catalog._stamps = plain.get("stamps", {}).get(_this_run(), catalog._stamps)
+        if plain.get("margins") is not None:
+            catalog.margins = plain["margins"]
         catalog.learnt_counts = dict(plain["learnt_counts"])
         catalog._index_paths = _Strings(plain["index_paths"])
         catalog._compressions[:] = list(map(_COMPRESSIONS.index, plain["compressions"]))
         return catalog
+
+    def narrowed(self, spans: Sequence[Span]) -> Catalog:
+        """Of a counted catalog of whole files, these records. Each span is one of its files."""
+        files, firsts, counts = ints(spans).T
+        narrow = Catalog(
+            list(map(self.info, files.tolist())),
+            self.filesystem,
+            count=False,
+            compression=self._declared,
+            max_record_bytes=self.max_record_bytes,
+            needs_offsets=self._needs_offsets,
+        )
+        narrow.record_bounds, narrow.has_offsets = bounds_of(counts), self.has_offsets[files]
+        narrow.margins = np.column_stack([firsts, self.counts()[files] - firsts - counts])
+        narrow._compressions = self._compressions[files]
+        narrow._index_paths = _Strings(self._index_paths[file] for file in files.tolist())
+        for new, old in enumerate(files.tolist()):
+            if old in self._offsets:
+                narrow._remember(new, self._offsets[old])
+            if old in self._faults:
+                narrow._faults[new] = self._faults[old]
+        return narrow
 
     def info(self, file: int) -> FileInfo:
         size, version = int(self.sizes[file]), int(self._versions[file])
@@ -143,8 +171,20 @@ class Catalog:
         return self._paths.tolist()
 
     def records(self, file: int) -> int:
+        """All that the file holds, within the subset or not."""
+        return self.end(file) + int(self.margins[file, 1])
+
+    def counts(self, files: slice = slice(None)) -> Ints:
+        """The `records` of these files."""
         assert self.record_bounds is not None
-        return int(self.record_bounds[file + 1] - self.record_bounds[file])
+        chosen = self.record_bounds[1:][files] - self.record_bounds[:-1][files]
+        return ints(chosen + self.margins[files].sum(axis=1))
+
+    def end(self, file: int) -> int:
+        """The number of the record after the last that is read from the file."""
+        bounds = self.record_bounds
+        assert bounds is not None
+        return int(self.margins[file, 0] + bounds[file + 1] - bounds[file])
 
     def compression(self, file: int, open_files: OpenFiles) -> Compression:
         known = _COMPRESSIONS[int(self._compressions[file])]
@@ -158,8 +198,13 @@ class Catalog:
         return file in self._offsets
 
     def offsets(self, file: int, open_files: OpenFiles) -> Ints:
-        """Where each record starts, and the file's size. Only for a file that `has_offsets`."""
+        """Where each record starts, at least up to `end`. Only for a file that `has_offsets`."""
         offsets = self._offsets.get(file)
+        if offsets is None and self.margins[file, 1] and not self._index_path(file):
+            start = self._scan(file, open_files, self.end(file))
+            # Only a whole scan shows how many records a damaged stretch stands for.
+            if start.offsets is not None and start.records == self.end(file) and not start.damage:
+                self._remember(file, offsets := start.offsets)
         if offsets is None:
             offsets = self._read_index(file, open_files)
             if offsets is None:
@@ -288,13 +333,16 @@ class Catalog:
         check_against_data(offsets, path, info, open_files)
         return offsets
 
-    def _scan(self, file: int, open_files: OpenFiles) -> Scan:
+    def _scan(self, file: int, open_files: OpenFiles, most: int = EVERY) -> Scan:
         info, compression = self.info(file), self.compression(file, open_files)
         limit = self.max_record_bytes
         # Only the scan of a compressed file stops at a record above the limit.
         variant = "" if compression == "none" else f"{compression} {limit}"
+        variant += f"first {most}" * (most != EVERY)
         version = self.filesystem.source(info.path).cache_version(info)
-        return cached(info, version, lambda: scan(open_files, info, compression, limit), variant)
+        return cached(
+            info, version, lambda: scan(open_files, info, compression, limit, most), variant
+        )
 
     def _remember(self, file: int, offsets: Ints) -> None:
         if self._offsets.setdefault(file, offsets) is offsets:

@@ -18,7 +18,8 @@ class ReadAhead:
         self._ahead: OrderedDict[tuple[str, int], tuple[int, memoryview]] = OrderedDict()
         self._lock = threading.Lock()
 
-    def read(self, info: FileInfo, offset: int, size: int) -> bytes:
+    def read(self, info: FileInfo, offset: int, size: int, end: int) -> bytes:
+        """Nothing from `end` on is fetched."""
         with self._lock:
             origin, held = self._ahead.pop((info.path, offset), (offset, memoryview(b"")))
         if len(held) >= size:
@@ -26,11 +27,11 @@ class ReadAhead:
         else:
             # A track may end anywhere, so the bet grows only with what it has read so far.
             share = self._open_files.source(info.path).read_ahead_bytes(self._tracks)
-            bet = min(share, (offset - origin) // 4)
+            bet = min(share, (offset - origin) // 4, end - offset - len(held))
             missing = size - len(held)
             fetched = self._open_files.read(info, offset + len(held), max(missing, bet))
             data, held = bytes(held) + fetched[:missing], memoryview(fetched[missing:])
-        if offset + size < info.size:
+        if offset + size < end:
             with self._lock:
                 self._ahead[info.path, offset + size] = origin, held
                 if len(self._ahead) > 2 * self._tracks + 2:

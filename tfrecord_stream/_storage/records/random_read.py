@@ -30,7 +30,7 @@ class RandomRead:
         self._open_files = open_files
         self._order = np.argsort(ids)
         self._files = files = bounds.searchsorted(ids[self._order], side="right") - 1
-        self._records = records = ids[self._order] - bounds[files]
+        self._records = records = ids[self._order] - bounds[files] + catalog.margins[files, 0]
         starts, ends, owners = np.empty((3, len(ids)), dtype=np.int64)
         self._starts, self._ends, self._owners = starts, ends, owners
         self._infos: list[FileInfo] = []

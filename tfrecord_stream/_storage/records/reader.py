@@ -40,7 +40,10 @@ class Reader:
         self.open_files.close()
 
     def runs(self, runs: list[tuple[int, int, int]], threads: int) -> RecordRefs:
-        """For each (file, first, count), exactly `count` consecutive records of a counted file."""
+        """For each (file, first, count), exactly `count` consecutive records of a counted file.
+
+        As in an order, `first` counts from the start of the file's subset.
+        """
         is_ready = not self.catalog.is_remote and all(
             map(self.catalog.holds_offsets, [run[0] for run in runs])
         )
@@ -65,6 +68,7 @@ class Reader:
         return frames
 
     def _run(self, file: int, first: int, count: int) -> list[Block]:
+        first += int(self.catalog.margins[file, 0])
         if self.catalog.has_offsets[file]:
             return self._run_by_offsets(file, first, count)
         cursor = self._cursor(file, first)
@@ -95,14 +99,15 @@ class Reader:
             self._park(file, cursor)
 
     def will_need(self, file: int, first: int, count: int) -> None:
-        offsets = self.catalog.offsets(file, self.open_files)
+        offsets = self.catalog.offsets(file, self.open_files)[self.catalog.margins[file, 0] :]
         start, end = int(offsets[first]), int(offsets[first + count])
         info = self.catalog.info(file)
         self.open_files.source(info.path).will_need(info, start, end - start)
 
     def _run_by_offsets(self, file: int, first: int, count: int) -> list[Block]:
         """The blocks of a local dataset come without their bytes, which `runs` reads together."""
-        bounds = self.catalog.offsets(file, self.open_files)[first : first + count + 1]
+        offsets = self.catalog.offsets(file, self.open_files)
+        bounds = offsets[first : first + count + 1]
         known, limit = self.catalog.faults(file), self.catalog.max_record_bytes
         parts = [(0, slice(0, count))]
         if known or bounds[-1] - bounds[0] > limit:
@@ -114,8 +119,10 @@ class Reader:
             if not is_faulty:
                 part = bounds[rows.start : rows.stop + 1]
                 start, size = int(part[0]), int(part[-1] - part[0])
-                remote = self._read_ahead
-                buffer = remote.read(self.catalog.info(file), start, size) if remote else b""
+                buffer = b""
+                if self._read_ahead:
+                    last = int(offsets[self.catalog.end(file)])
+                    buffer = self._read_ahead.read(self.catalog.info(file), start, size, last)
                 blocks.append(Block(buffer, part - start, first + rows.start, start))
                 continue
             for row in range(rows.start, rows.stop):

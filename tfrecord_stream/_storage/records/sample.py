@@ -45,8 +45,7 @@ def sample_records(
 def typical_frame_size(catalog: Catalog, files: slice) -> int:
     """The mean size of the records in these files, or of their first; 0 if there are none."""
     if catalog.record_bounds is not None and catalog.has_offsets[files].all():
-        records = catalog.record_bounds[files.stop] - catalog.record_bounds[files.start]
-        return int(catalog.sizes[files].sum() // max(1, records))
+        return int(catalog.sizes[files].sum() // max(1, catalog.counts(files).sum()))
     found = _first_blocks(catalog, range(len(catalog))[files], 64, keep=False)
     blocks = [block for _, block in found if not block.fault]
     size = sum(int(block.bounds[-1] - block.bounds[0]) for block in blocks)
@@ -62,7 +61,9 @@ def fingerprint(catalog: Catalog) -> dict[str, int | str]:
         for info in map(catalog.info, spread(len(catalog), 8)):
             for offset in (0, max(0, info.size - 256)):
                 content.update(open_files.read(info, offset, 256))
+    subset = hashlib.sha256(catalog.margins.astype("<i8").tobytes()).hexdigest()[:16]
     return {
+        **({"subset": subset} if catalog.margins.any() else {}),
         "files": len(catalog),
         "bytes": int(catalog.sizes.sum()),
         "names": names.hexdigest()[:16],
