@@ -10,6 +10,7 @@ from torch.utils.data import DataLoader, IterableDataset
 
 import tfrecord_stream as tfs
 from tests.data import ID, example, ids, mixture, shards, write
+from tfrecord_stream._torch.ipc import segments
 
 
 def add_noise(record, rng):
@@ -139,11 +140,8 @@ def of_every_kind(batch):
 
 @pytest.mark.parametrize("has_shared_memory", [True, False])
 def test_any_batch_crosses_from_a_worker_unchanged(tmp_path, monkeypatch, has_shared_memory):
-    def full(*_):
-        raise RuntimeError("No space left on device")
-
     if not has_shared_memory:
-        monkeypatch.setattr(torch.UntypedStorage, "_new_shared", full)
+        monkeypatch.setattr(segments, "_FOLDER", str(tmp_path / "missing"))
     stream = tfs.TFRecordStream(
         shards(tmp_path, [2]), ID, batch_size=2, batch_transform=of_every_kind
     )

@@ -91,6 +91,15 @@ def test_a_functions_exception_keeps_its_type_and_names_its_place(
     assert (ids(seen), loader.state_dict()["position"]) == (list(range(6)), 6)
 
 
+@pytest.mark.parametrize("error", [TwoArguments(1, "why"), KeyError("k"), tfs.FeatureError("mine")])
+def test_an_exception_leaves_a_worker_whole_and_with_its_traceback(tmp_path, error):
+    stream = tfs.TFRecordStream(shards(tmp_path, [8]), ID, transform=failing(error))
+    with pytest.raises(type(error)) as caught:
+        list(tfs.StreamLoader(stream, num_workers=1))
+    assert caught.value.args[: len(error.args)] == error.args
+    assert "in check" in shown(caught.value) and "transform(check)" in shown(caught.value)
+
+
 def test_an_exception_that_cannot_be_pickled_still_arrives(tmp_path):
     stream = tfs.TFRecordStream(shards(tmp_path, [8]), ID).map(failing(Picky(lambda: 0)))
     with pytest.raises(Picky, match="record 6"):

@@ -71,7 +71,7 @@ class Executor:
         self._bulk = list(itertools.takewhile(lambda each: each[0].is_bulk, self._steps))
         stages = itertools.groupby(self._steps, key=lambda each: each[0].is_parallel)
         self._stages = [list(steps) for _, steps in stages]
-        threads = threads_of(pipeline, reader.workers)
+        threads = threads_of(pipeline, reader.workers, reader.ranks)
         self._fetcher = pipeline.fetcher(start, reader, threads, self.meter)
         self._planner, self._builders = Pool(min(threads, 1)), Pool(self._fetcher.threads)
         self._process = os.getpid()

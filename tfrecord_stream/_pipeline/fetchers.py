@@ -46,8 +46,9 @@ def require_memory(
     needed: int, allowed: int, served: int, lanes: int, run: int, reader: ReaderId
 ) -> None:
     """A reader may always hold `allowed` bytes, or the windows of one lane."""
-    share = physical_memory() // (local_ranks() * reader.workers)
-    if served > 1 and needed > max(share, allowed):
+    if served <= 1 or needed <= allowed:
+        return
+    if needed > (share := physical_memory() // (local_ranks(reader.ranks) * reader.workers)):
         raise ConfigError(
             f"Each worker would hold windows of {served} of the {lanes} lanes. That needs "
             f"{needed / 2**30:.1f} GiB, and its share of the memory is {share / 2**30:.1f} GiB",

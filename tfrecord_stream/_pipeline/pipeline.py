@@ -9,7 +9,7 @@ from typing import Any, Generic, NamedTuple, Protocol
 
 from .._core.arrays import Ints
 from .._core.errors import TFRecordError
-from .._core.platform import local_ranks, usable_cores
+from .._core.platform import core_share
 from .._order.schedule import BatchSchedule
 from .checkpoint import Checkpoint, Mark, OrderT
 from .options import Options
@@ -160,7 +160,7 @@ class Pipeline(abc.ABC, Generic[OrderT]):
     ) -> Checkpoint[OrderT]: ...
 
 
-def threads_of(pipeline: Pipeline[Any], workers: int) -> int:
+def threads_of(pipeline: Pipeline[Any], workers: int, ranks: int = 1) -> int:
     if (given := pipeline.options.threads) is not None:
         return given
-    return max(1, usable_cores() // (local_ranks() * max(1, workers)))
+    return core_share(ranks, workers)

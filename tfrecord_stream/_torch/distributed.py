@@ -10,11 +10,23 @@ import torch.distributed as distributed
 from torch.utils.data import get_worker_info
 
 from .._core.errors import ConfigError
+from .._core.platform import number_in
+from .._core.warn import warn
 from .._pipeline.options import Options
 from .._pipeline.pipeline import ReaderId
-from .internals import is_split_by_accelerate
+from .internals import is_split_by_accelerate, running_xla
 from .ipc.shared_epoch import MOST_WORKERS
 from .ipc.shared_ints import is_spawning
+
+# The rank and size that srun, mpirun and others set. Their processes may be independent tasks.
+_LAUNCHERS = (
+    ("HOROVOD_RANK", "HOROVOD_SIZE"),
+    ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"),
+    ("MV2_COMM_WORLD_RANK", "MV2_COMM_WORLD_SIZE"),
+    ("PMI_RANK", "PMI_SIZE"),
+    # SLURM_NTASKS is set in a batch script too, which is one process.
+    ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS"),
+)
 
 
 @dataclass
@@ -31,22 +43,33 @@ class Ranks:
     def to_plain(self) -> dict[str, Any]:
         if not is_spawning():
             return dict(vars(self))
-        found = self.find()
-        return dict(vars(Ranks(self.given, found, found[1] > 1 and is_split_by_accelerate())))
+        found = self._detect()
+        uses_accelerate = bool(found and found[1] > 1 and is_split_by_accelerate())
+        return dict(vars(Ranks(self.given, found, uses_accelerate)))
 
     def find(self) -> tuple[int, int]:
         """The rank and the number of ranks."""
-        if self.given:
-            return self.given
-        if distributed.is_available() and distributed.is_initialized():
-            return distributed.get_rank(), distributed.get_world_size()
-        if self.parents and get_worker_info():
-            return self.parents
-        rank, ranks = os.environ.get("RANK", ""), os.environ.get("WORLD_SIZE", "")
-        return _checked(int(rank), int(ranks)) if rank.isdigit() and ranks.isdigit() else (0, 1)
+        return self._detect() or (0, 1)
 
-    def reader(self) -> ReaderId:
-        (rank, ranks), worker = self.find(), get_worker_info()
+    def for_pass(self) -> tuple[int, int]:
+        """Like `find`, when it is too late for a process group to appear."""
+        if found := self._detect():
+            return found
+        worker = get_worker_info()
+        launched = [(rank, size) for rank, size in _LAUNCHERS if number_in(size) > 1]
+        if launched and not (worker and worker.id):
+            rank, size = launched[0]
+            warn(
+                f"{size} says that {number_in(size)} processes were started, but there is no "
+                "process group, so each of them reads all the records. To divide them, call "
+                "torch.distributed.init_process_group() first, or give the stream "
+                f'rank=int(os.environ["{rank}"]), world_size=int(os.environ["{size}"]). If the '
+                "processes are independent, pass rank=0, world_size=1."
+            )
+        return 0, 1
+
+    def reader(self, found: tuple[int, int] | None = None) -> ReaderId:
+        (rank, ranks), worker = found or self.for_pass(), get_worker_info()
         if ranks > 1 and (is_split_by_accelerate() or (worker and self.parent_uses_accelerate)):
             raise ConfigError(
                 f"This stream gives each of {ranks} ranks its own part, and Accelerate would split "
@@ -59,6 +82,21 @@ class Ranks:
         if worker and worker.num_workers > MOST_WORKERS:
             raise ValueError(f"A stream serves up to {MOST_WORKERS} workers. Lower num_workers.")
         return ReaderId(rank, ranks, *((worker.id, worker.num_workers) if worker else ()))
+
+    def _detect(self) -> tuple[int, int] | None:
+        if self.given:
+            return self.given
+        if distributed.is_available() and distributed.is_initialized():
+            return distributed.get_rank(), distributed.get_world_size()
+        if self.parents and get_worker_info():
+            return self.parents
+        if xla := running_xla():
+            if xla.is_spmd():  # One process feeds all the devices of its host.
+                return xla.process_index(), xla.process_count()
+            if xla.world_size() > 1:
+                return xla.global_ordinal(), xla.world_size()
+        rank, ranks = os.environ.get("RANK", ""), os.environ.get("WORLD_SIZE", "")
+        return _checked(int(rank), int(ranks)) if rank.isdecimal() and ranks.isdecimal() else None
 
 
 def _checked(rank: Any, ranks: Any) -> tuple[int, int]:

@@ -1,4 +1,4 @@
-"""Every use of a private name of torch's or Accelerate's, each with a way to go on without it."""
+"""Every use of a private name of torch, torch_xla or Accelerate, with a way to go on without it."""
 
 from __future__ import annotations
 
@@ -41,11 +41,20 @@ def register_collation(functions: dict[type, Callable[..., Any]]) -> None:
     )
 
 
-def shared_bytes(size: int) -> torch.Tensor:
-    """Uninitialised shared memory. It raises RuntimeError if there is no room."""
-    if allocate := getattr(torch.UntypedStorage, "_new_shared", None):
-        return torch.empty(0, dtype=torch.uint8).set_(allocate(size))
-    return torch.empty(size, dtype=torch.uint8).share_memory_()  # type: ignore[no-untyped-call,no-any-return,unused-ignore]
+def running_xla() -> Any:
+    """torch_xla's runtime module, if that has started. Asking it for the ranks would start it."""
+    if (runtime := sys.modules.get("torch_xla.runtime")) is None:
+        return None
+    native = getattr(sys.modules.get("torch_xla"), "_XLAC", None)
+    has_started = getattr(native, "_xla_runtime_is_initialized", None)
+    if has_started and hasattr(runtime, "world_size"):
+        return runtime if has_started() else None
+    warn(
+        "With this release of torch_xla, tfrecord-stream cannot find the ranks, so every process "
+        "reads all the records. Pass rank and world_size to the stream.",
+        RuntimeWarning,
+    )
+    return None
 
 
 def is_split_by_accelerate() -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
 import functools
 import inspect
@@ -21,7 +22,7 @@ from .._pipeline.loader_state import LoaderState, Pass
 from .._pipeline.plain import loader_state_from_plain, loader_state_to_plain
 from .._pipeline.stats import Totals
 from .dataset import Stream, parts_of
-from .worker_dataset import WorkerDataset, deliveries, unchanged
+from .worker_dataset import Failure, WorkerDataset, deliveries, unchanged
 
 _FOR_SAMPLERS = "The stream splits and orders itself; for a sampler, use tfs.IndexedDataset"
 _REFUSED = {
@@ -144,7 +145,7 @@ class StreamLoader(DataLoader[Any]):
 
     def _set_up(self, state: LoaderState) -> None:
         self._state, self._totals = state, Totals()
-        self._workers: DataLoader[Any] | None = None
+        self._workers: Any = None
         self._latest_pass = None
         self._passes_started, self._foreign_passes = 0, self._parts.shared.started
         # Lightning restores no loader from an end-of-epoch checkpoint, but tells the sampler.
@@ -167,7 +168,7 @@ class StreamLoader(DataLoader[Any]):
         if self._state.is_next_pass_empty:
             self._state = self._state.after_empty_pass()
             return None
-        pipeline, ranks = self._parts.pipeline, self._parts.ranks.find()
+        pipeline, ranks = self._parts.pipeline, self._parts.ranks.for_pass()
         state, started = self._state.before_pass(), time.perf_counter()
         start = pipeline.ready(self._place(state), ranks[1])
         self._state, running = state.begun(start, pipeline.schedule(start, ranks[1]))
@@ -179,23 +180,27 @@ class StreamLoader(DataLoader[Any]):
     def _deliveries(self, start: Checkpoint[Any], ranks: tuple[int, int]) -> Iterator[Any]:
         if not self.num_workers and not self.pin_memory:
             return deliveries(self._parts, start, ranks, self.collate_fn)
-        running = getattr(self._workers, "dataset", None) if self.persistent_workers else None
-        if running is None or not running.post(start, ranks):
-            # A new one, because a late worker of an earlier pass may yet read the old one.
-            dataset = WorkerDataset(self._parts, self.collate_fn)
-            dataset.post(start, ranks)
-            # Without a generator of its own, DataLoader would draw from the global one.
-            key = start.order.key(Use.WORKERS, start.position, ranks[0])
-            names = inspect.signature(DataLoader).parameters.keys() - _NOT_FORWARDED
-            self._workers = DataLoader(
-                dataset,
-                batch_size=None,
-                collate_fn=unchanged,
-                generator=self.generator or torch.Generator().manual_seed(key >> 1),
-                **{name: getattr(self, name) for name in names if hasattr(self, name)},
-            )
-        assert self._workers is not None
-        return iter(self._workers)
+        workers, self._workers = self._workers, None
+        if workers is not None and self.persistent_workers and workers.dataset.post(start, ranks):
+            # They may have died since their last pass, as they do of Ctrl-C.
+            with contextlib.suppress(RuntimeError, OSError, EOFError):
+                steps: Iterator[Any] = iter(workers)
+                self._workers = workers
+                return steps
+        # A new one, because a late worker of an earlier pass may yet read the old one.
+        dataset = WorkerDataset(self._parts, self.collate_fn)
+        dataset.post(start, ranks)
+        # Without a generator of its own, DataLoader would draw from the global one.
+        key = start.order.key(Use.WORKERS, start.position, ranks[0])
+        names = inspect.signature(DataLoader).parameters.keys() - _NOT_FORWARDED
+        self._workers = workers = DataLoader(
+            dataset,
+            batch_size=None,
+            collate_fn=unchanged,
+            generator=self.generator or torch.Generator().manual_seed(key >> 1),
+            **{name: getattr(self, name) for name in names if hasattr(self, name)},
+        )
+        return iter(workers)
 
 
 def _catch_up(reference: weakref.ref[StreamLoader], epoch: int) -> None:
@@ -237,11 +242,21 @@ class _Pass:
                 "A later iter(loader) took over this pass's persistent workers. To look at batches "
                 "during a pass, use a second StreamLoader."
             )
+        try:
+            return self._deliver(both)
+        except StopIteration:
+            raise
+        except BaseException:
+            loader._workers = None  # Ctrl-C may have cut one of their messages in two.
+            raise
+
+    def _deliver(self, both: tuple[Iterator[Any], Pass]) -> Any:
+        loader = self._loader
         (steps, running), self._has_failed, asked = both, True, time.perf_counter()
         passed: dict[str, Any] = {}
         for delivery in steps:
-            if isinstance(delivery, Exception):
-                raise delivery
+            if isinstance(delivery, Failure):
+                delivery.reraise()
             step, rows, value, marks, amounts = delivery
             passed.update(marks or ())
             loader._totals.add(rows, (now := time.perf_counter()) - asked, amounts)

@@ -140,7 +140,8 @@ class StreamIterator:
 
     def _run(self) -> _Running:
         pipeline = self._parts.pipeline
-        self._is_sent = pipeline.is_batched and get_worker_info() is not None
+        # A StreamLoader's workers pack what they send for themselves.
+        self._is_sent = bool(pipeline.is_batched and self._pass_number and get_worker_info())
         executor = Executor(pipeline, self._start, self._reader)
         close = weakref.finalize(self, executor.close)
         return _Running(os.getpid(), executor.items(self._step), executor.meter, close)

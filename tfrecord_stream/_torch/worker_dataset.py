@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import pickle
+import traceback
 from collections.abc import Callable, Iterator
-from typing import Any, TypeAlias
+from typing import Any, NoReturn, TypeAlias
 
 import numpy as np
 from torch.utils.data import IterableDataset, get_worker_info
 
-from .._core.errors import TFRecordError
 from .._pipeline.checkpoint import Checkpoint, Marks
 from .._pipeline.stats import Amounts
 from .ipc.shared_ints import SharedInts
+from .ipc.transport import Envelope
 from .parts import StreamParts
 from .stream_iterator import StreamIterator
 
@@ -30,7 +31,7 @@ def deliveries(
     ranks: tuple[int, int],
     collate_fn: Callable[[Any], Any],
 ) -> Iterator[Delivery]:
-    reader = parts.ranks.reader()._replace(rank=ranks[0], ranks=ranks[1])
+    reader = parts.ranks.reader(ranks)
     for item in iter(StreamIterator(parts, start, reader).next_item, None):
         value = collate_fn(item.value) if item.size else None
         yield item.step, item.size, value, item.marks, item.amounts
@@ -56,16 +57,47 @@ class WorkerDataset(IterableDataset[Any]):
         cells[:] = np.frombuffer(message.ljust(cells.nbytes), np.int64)
         return has_room
 
-    def __iter__(self) -> Iterator[Delivery | TFRecordError]:
+    def __iter__(self) -> Iterator[Any]:
         # A copy now, parsed later: an error in __iter__ itself would kill a persistent worker.
         assert self._posted
         return self._run(self._posted.cells.tobytes())
 
-    def _run(self, message: bytes) -> Iterator[Delivery | TFRecordError]:
+    def _run(self, message: bytes) -> Iterator[Any]:
         start, ranks = pickle.loads(message)
+        steps = deliveries(self._parts, start, ranks, self._collate_fn)
+        if not (worker := get_worker_info()):
+            yield from steps
+            return
         try:
-            yield from deliveries(self._parts, start, ranks, self._collate_fn)
-        except TFRecordError as error:
-            if not get_worker_info() or type(error).__module__ != "tfrecord_stream":
+            yield from map(Envelope, steps)
+        except Exception as error:
+            if not _survives_pickling(error):
                 raise
-            yield error  # DataLoader would rebuild it from its text, without its place.
+            # DataLoader would rebuild it from its text, which loses its attributes or its type.
+            shown = "".join(traceback.format_exception(error))
+            yield Failure(error, f"Caught in DataLoader worker process {worker.id}.\n{shown}")
+
+
+class Failure:
+    """A worker's exception, on its way to the training process."""
+
+    def __init__(self, error: Exception, shown: str) -> None:
+        self._error, self._shown = error, shown
+
+    def reraise(self) -> NoReturn:
+        try:
+            raise self._error from RuntimeError(self._shown)
+        finally:
+            del self._error  # A cycle with its traceback would keep the workers alive.
+
+
+def _survives_pickling(error: Exception) -> bool:
+    try:
+        copy = pickle.loads(pickle.dumps(error))
+    except Exception:
+        return False
+    return (type(copy), str(copy), vars(copy).keys()) == (
+        type(error),
+        str(error),
+        vars(error).keys(),
+    )

@@ -2,58 +2,98 @@
 
 Fresh shared pages cost more than parsing a batch does. A segment's first byte says whether it is in
 use: the worker sets it, and the receiver clears it when the last tensor on the segment is gone.
+
+torch's shared tensors do not fit: where there is no room, some releases die of a bus error, and
+others leak a descriptor and a file.
 """
 
 from __future__ import annotations
 
+import contextlib
+import errno
+import mmap
 import os
+import resource
+import sys
+import tempfile
 import weakref
+from multiprocessing.reduction import DupFd
+from typing import Any
 
 import numpy as np
-import torch
-from numpy.typing import NDArray
-
-from ..internals import shared_bytes
 
 _HEADER = 64
 # A segment beyond these is forgotten by its worker, and freed with the batch that is in it.
 _MOST_KEPT = 8
+# Handing a segment over takes a few descriptors on another thread, which would hang without them.
+_SPARE_DESCRIPTORS = 32
+# Each new DataLoader needs some for its locks.
+_SPARE_BYTES = 4 << 20
+_FOLDER = "/dev/shm" if sys.platform == "linux" else None
 
-_kept: list[torch.Tensor] = []
+
+class _Segment:
+    def __init__(self, size: int) -> None:
+        with tempfile.TemporaryFile(dir=_FOLDER, buffering=0) as file:
+            room = os.fstatvfs(file.fileno())
+            if room.f_blocks and room.f_bavail * room.f_frsize < size + _SPARE_BYTES:
+                raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+            if sys.platform == "linux":  # Writing to a page for which there is no room is fatal.
+                os.posix_fallocate(file.fileno(), 0, size)
+            file.truncate(size)
+            self.memory = mmap.mmap(file.fileno(), size)
+            self.descriptor = os.dup(file.fileno())
+        weakref.finalize(self, os.close, self.descriptor).atexit = False
+
+
+_kept: list[_Segment] = []
 _forks = 0
 
 
-def take(size: int) -> torch.Tensor | None:
-    """In a worker: a segment for `size` bytes, or None if shared memory is full."""
-    for index, segment in enumerate(_kept):
-        if not segment.numpy()[0] and size <= len(segment) - _HEADER <= 2 * size:
-            del _kept[index]
-            break
-    else:
-        try:
-            # A little extra lets batches of varying size fit.
-            segment = shared_bytes(_HEADER + size + size // 16)
-        except RuntimeError:
-            return None
-    segment.numpy()[0] = 1
-    _kept[:] = [*_kept[1 - _MOST_KEPT :], segment]
-    return segment
+def take(size: int) -> tuple[memoryview, Any] | None:
+    """In a worker: room for `size` bytes, and the handle that `receive` needs.
+
+    None if shared memory or descriptors are running out.
+    """
+    if _lacks_descriptors():
+        return None
+    free = (each for each in _kept if not each.memory[0])
+    fitting = next((each for each in free if size <= len(each.memory) - _HEADER <= 2 * size), None)
+    try:
+        # A little extra lets batches of varying size fit.
+        segment = fitting or _Segment(_HEADER + size + size // 16)
+        handle = DupFd(segment.descriptor)
+    except OSError:
+        _kept[:] = [each for each in _kept if each.memory[0]]  # Those of other sizes make room.
+        return None
+    segment.memory[0] = 1
+    _kept[:] = [*(each for each in _kept if each is not segment), segment][-_MOST_KEPT:]
+    return memoryview(segment.memory)[_HEADER:], handle
 
 
-def contents(segment: torch.Tensor) -> NDArray[np.uint8]:
-    return segment.numpy()[_HEADER:]
-
-
-def receive(segment: torch.Tensor) -> NDArray[np.uint8]:
+def receive(handle: Any) -> memoryview:
     """The contents, which stay unchanged for as long as anything views them."""
-    viewed = segment.numpy()
-    weakref.finalize(viewed, _give_back, segment, _forks).atexit = False
-    return viewed[_HEADER:]
+    descriptor = handle.detach()
+    try:
+        memory = mmap.mmap(descriptor, 0)
+    finally:
+        os.close(descriptor)
+    viewed = np.frombuffer(memory, np.uint8)
+    weakref.finalize(viewed, _give_back, memory, _forks).atexit = False
+    return viewed[_HEADER:].data
 
 
-def _give_back(segment: torch.Tensor, forks_at_arrival: int) -> None:
+def _lacks_descriptors() -> bool:
+    """The lowest free one is always handed out, so a high one is in use only near the limit."""
+    limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+    with contextlib.suppress(OSError, OverflowError):
+        return limit > 0 and bool(os.fstat(max(0, limit - _SPARE_DESCRIPTORS)))
+    return False
+
+
+def _give_back(memory: mmap.mmap, forks_at_arrival: int) -> None:
     if forks_at_arrival == _forks:  # Otherwise another process may still hold the batch.
-        segment.numpy()[0] = 0
+        memory[0] = 0
 
 
 def _note_fork() -> None:

@@ -7,19 +7,21 @@ worker a parcel is an ordinary dict or list of tensors; it arrives as a plain on
 from __future__ import annotations
 
 import contextlib
-from typing import Any
+import io
+import pickle
+from multiprocessing.reduction import ForkingPickler
+from typing import Any, NoReturn
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from ..._core.ragged import Ragged
+from ..._core.errors import ConfigError
 from . import segments
 
 # A smaller block goes through the pipe, which is cheaper than setting up shared memory.
 _WORTH_SHARING = 256 << 10
 _ALIGNMENT = 64
-_ARRAY, _STRINGS, _RAGGED, _DICT, _OTHER = range(5)
 
 
 class _DictParcel(dict[Any, Any]):
@@ -44,40 +46,65 @@ def parcel(batch: Any) -> Any:
     return _ListParcel(batch) if type(batch) is list else batch
 
 
-class _Packer:
-    def __init__(self) -> None:
-        self.size = 0
-        self.arrays: list[tuple[int, NDArray[Any]]] = []
-        self.strings: list[tuple[int, list[bytes]]] = []
+class Envelope:
+    """A parcel of any value, where no user's code sees it before it leaves the worker."""
 
-    def describe(self, value: Any) -> tuple[Any, ...]:
+    def __init__(self, value: Any) -> None:
+        self._value = value
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _pack(self._value)
+
+
+class _Packer(ForkingPickler):
+    """Leaves tensors and large lists of byte strings out of the pickle, for the block."""
+
+    def __init__(self, file: io.BytesIO) -> None:
+        super().__init__(file)
+        self.size = 0
+        self.contents: list[NDArray[Any] | list[bytes]] = []
+        # Where each starts in the block, and what is needed to rebuild it.
+        self.layout: list[tuple[Any, ...]] = []
+
+    def persistent_id(self, value: Any) -> int | None:
         if type(value) is torch.Tensor:
             # NumPy cannot view every tensor: those go the usual way.
             with contextlib.suppress(TypeError, RuntimeError):
-                return self._array(value.numpy())
-        elif type(value) is dict:
-            return _DICT, [(name, self.describe(each)) for name, each in value.items()]
-        elif type(value) is Ragged:
-            return _RAGGED, self.describe(value.values), self.describe(value.offsets)
+                return self._add_tensor(value)
         elif type(value) is list and all(type(each) is bytes for each in value):
             sizes = list(map(len, value))
             if sum(sizes) >= _WORTH_SHARING:
-                self.strings.append((self._reserve(sum(sizes)), value))
-                return _STRINGS, self.strings[-1][0], sizes
-        return _OTHER, value
+                return self._add(value, sum(sizes), sizes)
+        return None
 
-    def _array(self, array: NDArray[Any]) -> tuple[Any, ...]:
-        strides = None
-        if not array.flags.c_contiguous:  # Channels-last stays channels-last.
-            array = array if _is_dense(array) else array.copy()
-            strides = array.strides
-        self.arrays.append((self._reserve(array.nbytes), array))
-        return _ARRAY, array.shape, array.dtype.char, self.arrays[-1][0], strides
+    def fill(self, memory: memoryview) -> None:
+        for content, (start, *_) in zip(self.contents, self.layout, strict=True):
+            if isinstance(content, list):
+                for string in content:
+                    memory[start : start + len(string)] = string
+                    start += len(string)
+            else:
+                strides = _strides(content)
+                np.ndarray(content.shape, content.dtype, memory, start, strides)[...] = content
 
-    def _reserve(self, size: int) -> int:
-        start = self.size
+    def _add_tensor(self, tensor: torch.Tensor) -> int:
+        is_bfloat = tensor.dtype == torch.bfloat16 and not tensor.requires_grad
+        array = (tensor.view(torch.int16) if is_bfloat else tensor).numpy()
+        if not array.flags.c_contiguous and not _is_dense(array):
+            array = array.copy()
+        details = array.shape, array.dtype.char, _strides(array), is_bfloat
+        return self._add(array, array.nbytes, *details)
+
+    def _add(self, content: NDArray[Any] | list[bytes], size: int, *details: Any) -> int:
+        self.contents.append(content)
+        self.layout.append((self.size, *details))
         self.size += -(-size // _ALIGNMENT) * _ALIGNMENT
-        return start
+        return len(self.layout) - 1
+
+
+def _strides(array: NDArray[Any]) -> tuple[int, ...] | None:
+    """Channels-last stays channels-last."""
+    return None if array.flags.c_contiguous else array.strides
 
 
 def _is_dense(array: NDArray[Any]) -> bool:
@@ -85,44 +112,50 @@ def _is_dense(array: NDArray[Any]) -> bool:
 
 
 def _pack(batch: Any) -> tuple[Any, ...]:
-    packer = _Packer()
-    description = packer.describe(batch)
-    # This runs on the queue's thread, where an error would drop the batch and hang the loader. So
-    # when shared memory is full, as it often is in a container, the pipe serves.
-    segment = segments.take(packer.size) if packer.size >= _WORTH_SHARING else None
-    block = bytearray(packer.size) if segment is None else segment
-    memory = memoryview(block) if isinstance(block, bytearray) else segments.contents(block).data
-    for start, array in packer.arrays:
-        strides = None if array.flags.c_contiguous else array.strides
-        np.ndarray(array.shape, array.dtype, memory, start, strides)[...] = array
-    for start, strings in packer.strings:
-        for string in strings:
-            memory[start : start + len(string)] = string
-            start += len(string)
-    return _unpack, (block, description)
+    """It runs on the queue's thread, where an error would drop the batch and hang the loader."""
+    try:
+        packer = _Packer(file := io.BytesIO())
+        packer.dump(batch)
+        # When shared memory is full, as it often is in a container, the pipe serves.
+        shared = segments.take(packer.size) if packer.size >= _WORTH_SHARING else None
+        memory, block = shared or (memoryview(piped := bytearray(packer.size)), piped)
+        packer.fill(memory)
+    except Exception as error:
+        return _refuse, (f"{type(error).__name__}: {error}",)
+    return _unpack, (block, packer.layout, file.getvalue())
 
 
-def _unpack(block: torch.Tensor | bytearray, description: tuple[Any, ...]) -> Any:
-    memory = memoryview(block) if isinstance(block, bytearray) else segments.receive(block).data
-    return _rebuild(memory, description)
+def _refuse(cause: str) -> NoReturn:
+    raise ConfigError(
+        f"A worker could not send an item ({cause})",
+        remedy="Have your functions return values that can be pickled, or pass num_workers=0",
+    )
 
 
-def _rebuild(memory: memoryview, description: tuple[Any, ...]) -> Any:
-    kind, *details = description
-    if kind == _ARRAY:
-        shape, dtype, start, strides = details
-        array = np.ndarray(shape, dtype, memory, start, strides)
-        # Labels that are kept must not hold on to their images' shared memory.
-        is_minor = len(memory) >= _WORTH_SHARING and 8 * array.nbytes < len(memory)
-        return torch.from_numpy(array.copy(order="K") if is_minor else array)
-    if kind == _DICT:
-        return {name: _rebuild(memory, each) for name, each in details[0]}
-    if kind == _RAGGED:
-        return Ragged(*(_rebuild(memory, each) for each in details))
-    if kind == _STRINGS:
-        start, strings = details[0], []
-        for size in details[1]:
+def _unpack(block: Any, layout: list[tuple[Any, ...]], pickled: bytes) -> Any:
+    memory = memoryview(block) if isinstance(block, bytearray) else segments.receive(block)
+    return _Unpacker(pickled, [_rebuild(memory, *each) for each in layout]).load()
+
+
+class _Unpacker(pickle.Unpickler):
+    def __init__(self, pickled: bytes, contents: list[Any]) -> None:
+        super().__init__(io.BytesIO(pickled))
+        self._contents = contents
+
+    def persistent_load(self, number: int) -> Any:
+        return self._contents[number]
+
+
+def _rebuild(memory: memoryview, start: int, *details: Any) -> Any:
+    if len(details) == 1:
+        strings = []
+        for size in details[0]:
             strings.append(bytes(memory[start : start + size]))
             start += size
         return strings
-    return details[0]
+    shape, dtype, strides, is_bfloat = details
+    array = np.ndarray(shape, dtype, memory, start, strides)
+    # Labels that are kept must not hold on to their images' shared memory.
+    is_minor = len(memory) >= _WORTH_SHARING and 8 * array.nbytes < len(memory)
+    tensor = torch.from_numpy(array.copy(order="K") if is_minor else array)
+    return tensor.view(torch.bfloat16) if is_bfloat else tensor
