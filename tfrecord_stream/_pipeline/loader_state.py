@@ -57,6 +57,12 @@ class LoaderState(NamedTuple):
         """A pass that delivered anything is left behind when the next one starts."""
         return self._moved_on() if self.steps else self
 
+    def left(self) -> LoaderState:
+        """Like `before_pass`, but it also leaves a pass that was loaded in its middle."""
+        if not self.steps and not (self.start and self.start.step):
+            return self
+        return self._replace(choices=self.choices + 1)._moved_on()
+
     def begun(self, start: Checkpoint[Any], schedule: BatchSchedule) -> tuple[LoaderState, Pass]:
         return self._replace(start=start, schedule=schedule), Pass(start, schedule, self.choices)
 

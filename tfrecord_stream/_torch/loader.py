@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import copy
-import functools
 import inspect
 import time
 import weakref
@@ -21,7 +20,9 @@ from .._pipeline.checkpoint import Checkpoint
 from .._pipeline.loader_state import LoaderState, Pass
 from .._pipeline.plain import loader_state_from_plain, loader_state_to_plain
 from .._pipeline.stats import Totals
+from .cursor import Cursor
 from .dataset import Stream, parts_of
+from .lightning import EpochHook, unused_batches
 from .worker_dataset import Failure, WorkerDataset, deliveries, unchanged
 
 _FOR_SAMPLERS = "The stream splits and orders itself; for a sampler, use tfs.IndexedDataset"
@@ -49,7 +50,7 @@ class StreamLoader(DataLoader[Any]):
     """
 
     __module__ = "tfrecord_stream"
-    _state: LoaderState
+    _cursor: Cursor
     _latest_pass: weakref.ref[_Pass] | None
 
     def __init__(self, stream: Stream, **dataloader_options: Any) -> None:
@@ -58,6 +59,9 @@ class StreamLoader(DataLoader[Any]):
                 f"StreamLoader cannot count the items of a {type(stream).__name__}. Pass a "
                 "TFRecordStream with a transform, or use torch's DataLoader."
             )
+        # Lightning rebuilds a loader from its attributes, among which the stream has two names.
+        if dataloader_options.pop("dataset", stream) is not stream:
+            raise ValueError("StreamLoader does not take dataset. Pass the stream alone.")
         for name, remedy in _REFUSED.items():
             if (value := dataloader_options.pop(name, None)) is not None and value is not False:
                 raise ValueError(f"StreamLoader does not take {name}. {remedy}.")
@@ -73,8 +77,7 @@ class StreamLoader(DataLoader[Any]):
 
     def set_epoch(self, epoch: int) -> None:
         """Chooses the next pass. A position that was just loaded for this epoch is kept."""
-        state = self._state.with_epoch(whole_number("epoch", epoch, 0))
-        self._state = state._replace(stream_choices=self._parts.shared.choices)
+        self._cursor.set_epoch(whole_number("epoch", epoch, 0))
 
     def state_dict(self) -> dict[str, Any]:
         """The place after the last delivered item, as JSON. Any rank's is right for all ranks."""
@@ -83,17 +86,17 @@ class StreamLoader(DataLoader[Any]):
                 "Something else iterates this loader's stream, and the state does not follow that. "
                 "Iterate the StreamLoader itself: leave it out of accelerator.prepare()."
             )
-        if not self._state.steps:
-            self._follow_stream()
-        return self._parts.pipeline.save(self._place(self._state))
+        cursor = self._cursor
+        if not cursor.state.steps:
+            cursor.follow_stream()
+        return self._parts.pipeline.save(cursor.place(cursor.state_before(unused_batches(cursor))))
 
     def load_state_dict(self, state_dict: Mapping[str, Any] | Sequence[Mapping[str, Any]]) -> None:
         """Makes the next pass go on from there, with any number of workers and ranks.
 
         It takes one rank's state, or a list of all ranks' states.
         """
-        place = self._parts.pipeline.load(state_dict, self._parts.ranks.find()[1])
-        self._state = self._state.loaded(place, self._parts.shared.choices)
+        self._cursor.load(state_dict)
 
     def stats(self) -> dict[str, Any]:
         """What this loader and its workers have done since it was created.
@@ -108,35 +111,35 @@ class StreamLoader(DataLoader[Any]):
     def __len__(self) -> int:
         if type(self.dataset).__len__ is not Stream.__len__:  # type: ignore[attr-defined]
             return len(self.dataset)  # type: ignore[arg-type]
-        state = self._state
+        cursor, state = self._cursor, self._cursor.state
         if not (state.steps and self._latest_pass and self._latest_pass()):
             shared = self._parts.shared
             state = state.following_stream(shared.epoch, shared.choices).before_pass()
-        return self._parts.pipeline.length(lambda: self._place(state), self._parts.ranks.find()[1])
+        return self._parts.pipeline.length(lambda: cursor.place(state), self._parts.ranks.find()[1])
 
     def __bool__(self) -> bool:
         return True
 
     def __repr__(self) -> str:
-        place = self._state.place()
+        place = self._cursor.state.place()
         return (
             f"StreamLoader({self.dataset!r}, num_workers={self.num_workers}) "
-            f"at epoch {self._state.epoch}, step {place.step if place else 0}"
+            f"at epoch {self._cursor.state.epoch}, step {place.step if place else 0}"
         )
 
     def __getstate__(self) -> dict[str, Any]:
         state = {**self.__dict__, "sampler": copy.copy(self.sampler)}
         del state["sampler"].set_epoch
-        for name in ("_workers", "_totals", "_latest_pass"):
+        for name in ("_cursor", "_workers", "_totals", "_latest_pass"):
             del state[name]
         state["collate_fn"] = None if self.collate_fn is unchanged else self.collate_fn
-        return {**state, "_state": loader_state_to_plain(self._state, self._parts.pipeline)}
+        return {**state, "_state": loader_state_to_plain(self._cursor.state, self._parts.pipeline)}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         if "_progress" in state:  # From before pickles had a version.
             state = state["_progress"].migrate(state)
         self.__dict__.update(state, collate_fn=state["collate_fn"] or unchanged)
-        self._set_up(loader_state_from_plain(state["_state"], self._parts.pipeline))
+        self._set_up(loader_state_from_plain(vars(self).pop("_state"), self._parts.pipeline))
 
     def __iter__(self) -> Iterator[Any]:  # type: ignore[override]
         passing = _Pass(self)
@@ -144,34 +147,23 @@ class StreamLoader(DataLoader[Any]):
         return passing
 
     def _set_up(self, state: LoaderState) -> None:
-        self._state, self._totals = state, Totals()
+        self.stream = self.dataset
+        self._cursor, self._totals = Cursor(self, self._parts, state), Totals()
         self._workers: Any = None
         self._latest_pass = None
         self._passes_started, self._foreign_passes = 0, self._parts.shared.started
-        # Lightning restores no loader from an end-of-epoch checkpoint, but tells the sampler.
-        self.sampler.set_epoch = functools.partial(_catch_up, weakref.ref(self))  # type: ignore[attr-defined]
-
-    def _place(self, state: LoaderState) -> Checkpoint[Any]:
-        pipeline, ranks = self._parts.pipeline, self._parts.ranks.find()[1]
-        if not state.start:
-            state = state._replace(start=pipeline.start(state.epoch, ranks, self.num_workers))
-        place = state.place()
-        assert place
-        return place
-
-    def _follow_stream(self) -> None:
-        shared = self._parts.shared
-        self._state = self._state.following_stream(shared.epoch, shared.choices)
+        self.sampler.set_epoch = EpochHook(self._cursor)  # type: ignore[attr-defined]
 
     def _begin(self) -> tuple[Iterator[Any], Pass] | None:
-        self._follow_stream()
-        if self._state.is_next_pass_empty:
-            self._state = self._state.after_empty_pass()
+        cursor = self._cursor
+        cursor.follow_stream()
+        if cursor.state.is_next_pass_empty:
+            cursor.state = cursor.state.after_empty_pass()
             return None
         pipeline, ranks = self._parts.pipeline, self._parts.ranks.for_pass()
-        state, started = self._state.before_pass(), time.perf_counter()
-        start = pipeline.ready(self._place(state), ranks[1])
-        self._state, running = state.begun(start, pipeline.schedule(start, ranks[1]))
+        state, started = cursor.state.before_pass(), time.perf_counter()
+        start = pipeline.ready(cursor.place(state), ranks[1])
+        cursor.state, running = state.begun(start, pipeline.schedule(start, ranks[1]))
         self._passes_started += 1
         steps = self._deliveries(start, ranks)
         self._totals.add(0, time.perf_counter() - started, [])
@@ -203,18 +195,6 @@ class StreamLoader(DataLoader[Any]):
         return iter(workers)
 
 
-def _catch_up(reference: weakref.ref[StreamLoader], epoch: int) -> None:
-    if (loader := reference()) is None:
-        return
-    loader._follow_stream()
-    before, loader._state = loader._state, loader._state.caught_up(epoch)
-    if before.epochs == "endless" and loader._state.epoch != before.epoch:
-        warn(
-            f"The endless stream starts afresh in epoch {epoch}, as no state was restored. "
-            "Give it steps_per_epoch, so that it goes on where that epoch begins."
-        )
-
-
 class _Pass:
     def __init__(self, loader: StreamLoader) -> None:
         self._loader, self._has_delivered, self._has_failed = loader, False, False
@@ -224,48 +204,56 @@ class _Pass:
         return self
 
     def __next__(self) -> Any:
-        loader = self._loader
+        loader, cursor = self._loader, self._loader._cursor
         if self._running and not self._has_delivered:
             # Lightning calls `iter` before the hooks in which an epoch is set.
-            loader._follow_stream()
-            if loader._state.is_outdated(self._running[1]):
+            cursor.follow_stream()
+            if cursor.state.is_outdated(self._running[1]):
                 self._running = None
                 self._running, self._number = loader._begin(), loader._passes_started
-        # After an error the pass is over, but not complete: the state stays at the failed step.
-        both, self._running = self._running, None
-        if both is None:
+        if notify := cursor.before_next_item:
+            cursor.before_next_item = None
+            notify()
+        if self._running is None:
             if self._has_failed:
                 warn(_ENDED_BY_ERROR)
+            cursor.earlier.append(cursor.state)
             raise StopIteration
         if loader.persistent_workers and self._number != loader._passes_started:
+            self._running = None
             raise RuntimeError(
                 "A later iter(loader) took over this pass's persistent workers. To look at batches "
                 "during a pass, use a second StreamLoader."
             )
         try:
-            return self._deliver(both)
+            return self._deliver(self._running[1])
         except StopIteration:
             raise
         except BaseException:
-            loader._workers = None  # Ctrl-C may have cut one of their messages in two.
+            # The pass is over, but not complete: the state stays at the failed step. The workers
+            # go too, since Ctrl-C may have cut one of their messages in two.
+            self._running, self._has_failed, loader._workers = None, True, None
             raise
 
-    def _deliver(self, both: tuple[Iterator[Any], Pass]) -> Any:
-        loader = self._loader
-        (steps, running), self._has_failed, asked = both, True, time.perf_counter()
+    def _deliver(self, running: Pass) -> Any:
+        """No local refers to the workers, which a traceback would then keep alive."""
+        assert self._running
+        cursor, asked = self._loader._cursor, time.perf_counter()
         passed: dict[str, Any] = {}
-        for delivery in steps:
+        for delivery in self._running[0]:
             if isinstance(delivery, Failure):
                 delivery.reraise()
             step, rows, value, marks, amounts = delivery
             passed.update(marks or ())
-            loader._totals.add(rows, (now := time.perf_counter()) - asked, amounts)
+            self._loader._totals.add(rows, (now := time.perf_counter()) - asked, amounts)
             if rows:
-                self._has_delivered, self._has_failed = True, False
-                self._running = None if step + 1 == running.schedule.steps else both
-                loader._state = loader._state.delivered(running, step, passed)
+                self._has_delivered = True
+                if step + 1 == running.schedule.steps:
+                    self._running = None
+                cursor.earlier.append(cursor.state)
+                cursor.state = cursor.state.delivered(running, step, passed)
                 return value
             asked = now
-        self._has_failed = False
-        loader._state = loader._state.finished(running)
+        cursor.earlier.append(cursor.state)
+        self._running, cursor.state = None, cursor.state.finished(running)
         raise StopIteration

@@ -1,0 +1,213 @@
+"""Keeps Lightning's Trainer and a StreamLoader in step. All use of its private names is here.
+
+The Trainer reads a loader's length only once, reads ahead where there is none, and often leaves a
+saved state unloaded. A loader's only notice of an epoch is a call of its sampler's `set_epoch`.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import inspect
+import math
+import traceback
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from torch.utils.data import DataLoader
+
+from .._core.errors import ConfigError
+from .._core.warn import warn
+from .cursor import Cursor
+
+_TRAINER_MODULES = ("lightning.pytorch.trainer.trainer", "pytorch_lightning.trainer.trainer")
+
+
+@dataclass(frozen=True)
+class EpochHook:
+    """The `set_epoch` of a StreamLoader's sampler. Fabric calls it too."""
+
+    cursor: Cursor
+
+    def __call__(self, epoch: int) -> None:
+        with _guarded():
+            if (trainer := _calling_trainer()) and trainer.state.fn == "fit":
+                if not trainer.training:
+                    return _begin_validation(trainer, self.cursor, epoch)
+                if self.cursor in (cursors := _cursors(trainer.fit_loop)):
+                    return _begin_epoch(trainer, epoch) if self.cursor is cursors[0] else None
+        self.cursor.catch_up(epoch)
+
+
+def unused_batches(cursor: Cursor) -> int:
+    """If a Trainer is saving a checkpoint: how many it has fetched, but not counted as done."""
+    with _guarded():
+        trainer = _calling_trainer("save_checkpoint")
+        if not trainer or cursor not in _cursors(trainer.fit_loop):
+            return 0
+        if (
+            "dataloader_iter"
+            in inspect.signature(trainer.lightning_module.training_step).parameters
+        ):
+            return 0  # The step fetches for itself.
+        progress = trainer.fit_loop.epoch_loop.batch_progress
+        is_in_step = progress.current.ready > progress.current.processed
+        reads_ahead = trainer.num_training_batches == math.inf
+        return int(is_in_step) + int(reads_ahead and (is_in_step or not progress.is_last_batch))
+    return 0
+
+
+@contextlib.contextmanager
+def _guarded() -> Iterator[None]:
+    try:
+        yield
+    except AttributeError as error:
+        warn(
+            f"tfrecord-stream cannot follow this release of Lightning ({error}). Records may be "
+            "lost or repeated when training resumes within an epoch, or where the length differs "
+            'between epochs. Upgrade tfrecord-stream, or pass stop="never" with steps_per_epoch '
+            "and save checkpoints at the ends of epochs.",
+            RuntimeWarning,
+        )
+
+
+def _calling_trainer(method: str | None = None) -> Any:
+    for frame, _ in traceback.walk_stack(inspect.currentframe()):
+        is_trainers = frame.f_globals.get("__name__") in _TRAINER_MODULES
+        if is_trainers and method in (None, frame.f_code.co_name):
+            return frame.f_locals.get("self")
+    return None
+
+
+def _loaders(loop: Any) -> list[Any]:
+    return [] if loop._combined_loader is None else list(loop._combined_loader.flattened)
+
+
+def _cursor_of(loader: Any) -> Cursor | None:
+    hook = isinstance(loader, DataLoader) and getattr(loader.sampler, "set_epoch", None)
+    return hook.cursor if isinstance(hook, EpochHook) else None
+
+
+def _cursors(loop: Any) -> list[Cursor]:
+    return list(filter(None, map(_cursor_of, _loaders(loop))))
+
+
+def _begin_epoch(trainer: Any, epoch: int) -> None:
+    """It runs for all the training loaders at once, before the Trainer resets its counts."""
+    loop, cursors = trainer.fit_loop, _cursors(trainer.fit_loop)
+    fetcher, progress = loop._data_fetcher, loop.epoch_loop.batch_progress
+    done = progress.current.processed
+    was_complete = progress.is_last_batch and done == progress.current.ready
+    is_within_epoch = loop.restarting and not was_complete
+    prefetched, current = getattr(fetcher, "batches", []), [cursor.state for cursor in cursors]
+    # An earlier fit that stopped within an epoch has dropped what it had read ahead.
+    was_dropped = bool(prefetched and done and not was_complete and not loop.is_resuming)
+    unread = [cursor.state_before(len(prefetched) + was_dropped) for cursor in cursors]
+    for cursor, state in zip(cursors, unread, strict=True):
+        cursor.state = state
+    _restore(loop)
+    for cursor in cursors:
+        if is_within_epoch:
+            if (
+                done
+                and cursor.state.follows_whole_pass
+                and loop._combined_loader._mode == "max_size"
+            ):
+                cursor.set_epoch(
+                    cursor.state.epoch - 1
+                )  # It has run out, and waits for the others.
+        elif trainer.overfit_batches:
+            cursor.set_epoch(0)
+            continue
+        elif cursor.state.steps or (cursor.is_restored and cursor.state.is_loaded):
+            cursor.state = cursor.state.left()
+        cursor.catch_up(epoch)
+
+    if loop.restarting and was_complete and not loop.epoch_loop.restarted_on_train_batch_end:
+        # It goes through the end of the saved epoch again, and would take one batch too many.
+        prefetched.clear()
+        fetcher.done = True
+    elif trainer.current_epoch and not loop.is_resuming and not loop.restarting:
+        pass  # It is about to start new passes.
+    elif [cursor.state for cursor in cursors] != unread:
+        iter(fetcher)
+    else:
+        for cursor, state in zip(cursors, current, strict=True):
+            cursor.state = state
+    if loop.restarting and was_complete:
+        _resize(trainer, done)
+    else:
+        _resize(trainer, _epoch_length(trainer, done * is_within_epoch))
+    # By then the user's hooks have run, which may choose another epoch.
+    cursors[0].before_next_item = functools.partial(_measure_epoch, trainer)
+
+
+def _restore(loop: Any) -> None:
+    """Loads the states that the Trainer has left.
+
+    It does that after the end of an epoch, and where `estimated_stepping_batches` was read.
+    """
+    if loop.restarting:
+        loop._load_combined_loader_states()
+        for cursor in _cursors(loop):
+            cursor.is_restored |= cursor.state.is_loaded
+        return
+    states, loop._combined_loader_states_to_load = loop._combined_loader_states_to_load, []
+    stateful = [each for each in _loaders(loop) if hasattr(each, "load_state_dict")]
+    for cursor, state in zip(map(_cursor_of, stateful), states, strict=False):
+        if cursor and not cursor.state.is_loaded and cursor.state.epochs != "endless":
+            with contextlib.suppress(ConfigError):  # A new epoch may well read other data.
+                cursor.load(state)
+                cursor.is_restored = True
+
+
+def _measure_epoch(trainer: Any) -> None:
+    with _guarded():
+        loop = trainer.fit_loop
+        length = _epoch_length(trainer, loop.epoch_loop.batch_progress.current.ready)
+        _resize(trainer, length)
+        if loop._data_fetcher and length != math.inf:
+            loop._data_fetcher.length = length
+
+
+def _epoch_length(trainer: Any, done: int) -> float:
+    loop, limit = trainer.fit_loop, trainer.limit_train_batches
+    lengths = [_limited(_length(each, done), limit) for each in _loaders(loop)]
+    return min(lengths) if loop._combined_loader._mode == "min_size" else max(lengths)
+
+
+def _length(loader: Any, done: int = 0) -> float:
+    """The rest of a resumed pass takes other steps on other ranks, or with another batch size."""
+    try:
+        length = len(loader)
+    except (TypeError, NotImplementedError):
+        return math.inf
+    if (cursor := _cursor_of(loader)) and (start := cursor.state.start) and start.step:
+        return min(start.step, done) + (cursor.steps_left() or 0)
+    return length
+
+
+def _limited(length: float, limit: float) -> float:
+    if isinstance(limit, int):
+        return min(length, limit)
+    return length if length == math.inf else max(min(1, length), int(length * limit))
+
+
+def _resize(trainer: Any, length: float) -> None:
+    if length == trainer.fit_loop.max_batches:
+        return
+    trainer.fit_loop.max_batches, interval = length, trainer.val_check_interval
+    if isinstance(interval, float) and trainer.val_check_batch is not None:
+        trainer.val_check_batch = length if length == math.inf else max(1, int(length * interval))
+
+
+def _begin_validation(trainer: Any, cursor: Cursor, epoch: int) -> None:
+    loop = trainer.fit_loop.epoch_loop.val_loop
+    cursor.state = cursor.state.before_pass()
+    cursor.catch_up(epoch)
+    for number, loader in enumerate(_loaders(loop)):
+        if _cursor_of(loader) is cursor and number < len(loop._max_batches):
+            if trainer.overfit_batches:
+                cursor.set_epoch(0)
+            loop._max_batches[number] = _limited(_length(loader), trainer.limit_val_batches)
