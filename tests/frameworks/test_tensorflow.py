@@ -9,6 +9,11 @@ def test_values_equal_tensorflows_and_it_reads_our_files(tmp_path):
     assert result.stdout.splitlines() == ["none 300 equal", "gzip 300 equal", "zlib 300 equal"]
 
 
+def test_serialized_tensors_of_every_dtype_equal_tensorflows(tmp_path):
+    result = run([sys.executable, "-m", "tests.frameworks.tensor_job", tmp_path])
+    assert result.stdout.splitlines() == ["12 records of 127 tensors equal"] * 2
+
+
 def test_tensorflow_can_be_imported_afterwards(tmp_path):
     source = """
         from tfrecord_stream.compat import example_pb2

@@ -24,7 +24,7 @@ def schema_of(infos: list[FileInfo], filesystem: FileSystem) -> dict[str, Featur
 
 def type_text(feature: Feature) -> str:
     """What a reader gets, such as "float64 (None, 3)"."""
-    stored = {"int": "int64", "float": "float32", "byte": "bytes"}[feature.type]
+    stored = {"int": "int64", "float": "float32"}.get(feature.type, "bytes")
     name = stored if feature.dtype is None else feature.dtype
     return f"{name} {feature.shape}" + " in each step" * feature.sequence
 

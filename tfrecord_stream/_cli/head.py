@@ -13,6 +13,7 @@ import numpy as np
 
 from .._codec import codec
 from .._codec.interface import HEADER_SIZE, Values
+from .._codec.tensors import recognised
 from .._core.features import Feature
 from .._pipeline.checked import plain_catalog, read_checked
 from .._storage.io.filesystem import FileSystem
@@ -104,6 +105,9 @@ def _typed(values: Any, feature: Feature | None) -> Any:
     """The array that a schema makes of the values. What does not fit it is shown as stored."""
     if feature is None or values is None:
         return values
+    if feature.type == "tensor":
+        tensor = recognised(values[0]) if isinstance(values, list) and len(values) == 1 else None
+        return tensor.array() if tensor and tensor.dtype else tensor.values if tensor else values
     with contextlib.suppress(ValueError, TypeError):
         if isinstance(values, list) and feature.dtype is not None:
             values = np.frombuffer(b"".join(values), feature.dtype)
@@ -166,8 +170,10 @@ def _described(record: _Record) -> dict[str, Any]:
 
 
 def _plain(value: Any) -> Any:
-    if isinstance(value, np.ndarray | list):
-        return list(map(_plain, value if isinstance(value, list) else value.tolist()))
+    if isinstance(value, np.ndarray):
+        return _plain(value.tolist())
+    if isinstance(value, list):
+        return list(map(_plain, value))
     if isinstance(value, bytes):
         try:
             return value.decode()

@@ -149,6 +149,7 @@ def _feature(observed: Observed, schema: dict[str, Any] | None) -> dict[str, Any
     return {
         "name": observed.key,
         "types": sorted(observed.types),
+        "tensor": observed.tensor and dict(zip(("dtype", "shape"), observed.tensor, strict=True)),
         "sequence": observed.sequence,
         "min_values": min(observed.lengths, default=0),
         "max_values": max(observed.lengths, default=0),
@@ -214,11 +215,14 @@ def _features_text(report: dict[str, Any]) -> list[str]:
 def _feature_row(feature: dict[str, Any], records: int) -> tuple[str, ...]:
     least, most = feature["min_values"], feature["max_values"]
     sizes = [f"{least} to {most}" if least < most else str(most)] * ((least, most) != (1, 1))
+    types = ", ".join(feature["types"]) or "-"
+    if tensor := feature["tensor"]:
+        types, sizes = f"tensor of {tensor['dtype'] or 'strings'}", list(map(str, tensor["shape"]))
     shape = ["steps"] * feature["sequence"] + sizes
     present = feature["present"]
     return (
         feature["name"],
-        ", ".join(feature["types"]) or "-",
+        types,
         f"({', '.join(shape)}{',' * (len(shape) == 1)})",
         "always" if present == records else f"{present:,} of {records:,}",
         feature["read_as"] or "-",

@@ -16,6 +16,7 @@ from .._core.errors import Fault, FeatureError, Remedies, Remedy
 from . import wire_pb2
 from .inference import describe_keys, type_of
 from .interface import Column, StoredRecord, Values
+from .tensors import AS_BYTES, advice, recognised
 
 _M = TypeVar("_M", bound=Message)
 # For each key, the serialised parts of its value.
@@ -67,8 +68,10 @@ def join_cells(column: Column, cells: list[Values]) -> Values:
 def _cell(column: Column, name: str, parts: list[bytes], features: _Map, lists: _Map) -> Values:
     stored = _values(parts)
     if stored is not None and type_of(stored) != column.type:
+        _refuse_tensor(name, stored)
+        declared = "tensor" if column.is_tensor else column.type
         raise Unreadable(
-            f'{name} is declared as "{column.type}" but holds "{type_of(stored)}" values',
+            f'{name} is declared as "{declared}" but holds "{type_of(stored)}" values',
             f'Declare it as "{type_of(stored)}"; Feature(dtype=...) converts numbers',
         )
     cell = _as_cell(column, stored)
@@ -85,12 +88,22 @@ def _cell(column: Column, name: str, parts: list[bytes], features: _Map, lists: 
             f"{name} {state}; the record has {present}",
             "Correct the name, give its Feature a default, or give it the shape (None,)",
         )
+    if column.is_tensor:
+        raise Unreadable(f"{name} holds {len(cell):,} strings, and not one tensor", AS_BYTES)
+    _refuse_tensor(name, stored)
     unit = "bytes" if column.joined else "values"
     expected = f"a multiple of {column.width:,}" if column.variable else f"{column.width:,}"
     raise Unreadable(
         f"{name} holds {len(cell):,} {unit}, but its shape needs {expected}",
         "Correct the shape of its Feature; a None in it allows any length",
     )
+
+
+def _refuse_tensor(name: str, stored: Values | None) -> None:
+    """For a value that does not fit. Any other advice would make its header pass for numbers."""
+    if isinstance(stored, list) and stored and (tensor := recognised(stored[0])):
+        remedy = advice(tensor) if len(stored) == 1 else AS_BYTES
+        raise Unreadable(f"{name} was written by tf.io.serialize_tensor", remedy)
 
 
 def _as_cell(column: Column, stored: Values | None) -> Values:

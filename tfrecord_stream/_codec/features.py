@@ -15,6 +15,9 @@ def column_of(name: str, feature: Feature) -> Column:
     key = name if feature.key is None else feature.key
     if is_deflated(feature):
         return Column(key, "byte", variable=True)
+    if feature.type == "tensor":
+        is_optional = feature.default is not None or None in feature.shape
+        return Column(key, "byte", bool(feature.sequence), variable=is_optional, is_tensor=True)
     is_joined = feature.type == "byte" and feature.dtype is not None
     elements = math.prod(size for size in feature.shape if size is not None)
     return Column(

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 
 from .._core.features import ValueType
 from .interface import StoredRecord, Values
+from .tensors import declaration, recognised
 
 _MOST_KEYS_LISTED = 40
 
@@ -37,6 +38,20 @@ class Observed:
     types: set[ValueType] = field(default_factory=set)
     # The numbers of values in a feature, or in a step.
     lengths: set[int] = field(default_factory=set)
+    # While every value is one serialised tensor, of one dtype and rank: that dtype, and the shape.
+    tensor: tuple[str | None, tuple[int | None, ...]] | None = None
+    may_be_tensor: bool = True
+
+    def note_tensor(self, cell: Values) -> None:
+        found = recognised(cell[0]) if isinstance(cell, list) and len(cell) == 1 else None
+        self.may_be_tensor, known, self.tensor = False, self.tensor, None
+        if found:
+            dtype, shape = known or found[:2]
+            if (dtype, len(shape)) == (found.dtype, len(found.shape)):
+                pairs = zip(shape, found.shape, strict=True)
+                shape = tuple(size if size and size == other else None for size, other in pairs)
+                if dtype or shape.count(None) <= 1:
+                    self.may_be_tensor, self.tensor = True, (dtype, shape)
 
 
 class Survey:
@@ -67,6 +82,8 @@ class Survey:
             observed.lengths.add(0 if cell is None else len(cell))
             if cell is not None:
                 observed.types.add(type_of(cell))
+                if observed.may_be_tensor and len(cell):
+                    observed.note_tensor(cell)
         return observed
 
     def _line(self, observed: Observed) -> str:
@@ -76,7 +93,12 @@ class Survey:
             return f"    # {name} {reason}"
         arguments = [f'"{next(iter(observed.types))}"']
         is_everywhere = observed.sequence or observed.present == self.records
-        if len(observed.lengths) > 1 or 0 in observed.lengths or not is_everywhere:
+        if observed.tensor:
+            dtype, shape = observed.tensor
+            arguments = declaration(dtype, shape)
+            if None not in shape and (0 in observed.lengths or not is_everywhere):
+                arguments.append("default=0" if dtype else 'default=b""')
+        elif len(observed.lengths) > 1 or 0 in observed.lengths or not is_everywhere:
             arguments.append("(None,)")
         elif observed.lengths != {1}:
             arguments.append(f"({next(iter(observed.lengths))},)")
@@ -85,7 +107,11 @@ class Survey:
             if (observed.key, False) in self._observed:
                 arguments.append(f"key={name}")
                 name = _literal(f"{observed.key}_steps")
-        spec = arguments[0] if len(arguments) == 1 else f"tfs.Feature({', '.join(arguments)})"
+        spec = (
+            arguments[0]
+            if len(arguments) == 1 and not observed.tensor
+            else f"tfs.Feature({', '.join(arguments)})"
+        )
         return f"    {name}: {spec},"
 
 

@@ -41,6 +41,8 @@ class Column(NamedTuple):
     width: int = 1
     # A serialised Feature. It replaces a cell without a kind, and an empty one unless variable.
     fallback: bytes | None = None
+    # Only for messages: its strings are serialised tensors.
+    is_tensor: bool = False
 
 
 class Parser(Protocol):

@@ -20,17 +20,19 @@ class Feature:
     """How to read one feature.
 
     Args:
-        type: What is stored: "int", "float" or "byte".
+        type: What is stored: "int", "float" or "byte"; or "tensor", for a value written by
+            `tf.io.serialize_tensor`.
         shape: The shape in one record, or in one step of a sequence. One dimension may be None, for
-            any length; a batch then holds a `Ragged`.
+            any length; a batch then holds a `Ragged`. A tensor of numbers may have several.
         default: The value for a record that lacks the feature. A scalar fills the shape.
         dtype: For numbers, the type to convert them to. For bytes, the type of the array that they
-            hold; `shape` is then that array's.
+            hold; `shape` is then that array's. For a tensor, the type that it was written with:
+            "bfloat16" is read as float32, and strings need none.
         key: The stored name, where it differs from the name in `features`.
         sequence: Read a SequenceExample's feature list.
     """
 
-    type: ValueType
+    type: ValueType | Literal["tensor"]
     shape: Sequence[int | None] = ()
     _: KW_ONLY
     default: Any = None
@@ -42,12 +44,18 @@ class Feature:
     _nesting = None
 
     def __post_init__(self) -> None:
-        if self.type not in _TYPES:
-            raise ValueError(f'The type {self.type!r} is unknown. Use "int", "float" or "byte".')
+        if self.type not in (*_TYPES, "tensor"):
+            raise ValueError(
+                f'The type {self.type!r} is unknown. Use "int", "float", "byte" or "tensor".'
+            )
         if not isinstance(self.key, str | None):
             raise TypeError(f"key must be a str, not {self.key!r}.")
-        object.__setattr__(self, "shape", _checked_shape(self.shape))
-        object.__setattr__(self, "dtype", _checked_dtype(self.dtype))
+        is_tensor = self.type == "tensor"
+        dtype = _tensor_dtype(self.dtype) if is_tensor else _checked_dtype(self.dtype)
+        object.__setattr__(
+            self, "shape", _checked_shape(self.shape, is_tensor and dtype is not None)
+        )
+        object.__setattr__(self, "dtype", dtype)
         default_values(self)
 
     def __eq__(self, other: object) -> bool:
@@ -137,6 +145,15 @@ def nesting_of(feature: Feature) -> Nesting | None:
     return feature._nesting and Nesting(*feature._nesting)
 
 
+def holds_strings(feature: Feature) -> bool:
+    return feature.type in ("byte", "tensor") and feature.dtype is None
+
+
+def array_dtype(feature: Feature) -> Any:
+    """Its dtype as NumPy holds it."""
+    return np.dtype(np.float32) if isinstance(feature.dtype, str) else feature.dtype
+
+
 def default_values(feature: Feature) -> list[Any] | None:
     """The default as it would be stored: a flat list of ints, floats or byte strings."""
     default, elements = feature.default, math.prod(size or 1 for size in feature.shape)
@@ -152,7 +169,7 @@ def default_values(feature: Feature) -> list[Any] | None:
             return list(_spread(np.asarray(default, np.float32), feature, elements).tolist())
         if feature.dtype is not None:
             read = np.frombuffer if isinstance(default, bytes) else np.asarray
-            return [_spread(read(default, feature.dtype), feature, elements).tobytes()]
+            return [_spread(read(default, array_dtype(feature)), feature, elements).tobytes()]
         strings = _spread(np.asarray(default, object), feature, elements).tolist()
         if not all(isinstance(each, str | bytes) for each in strings):
             raise TypeError("it is no string")
@@ -164,10 +181,11 @@ def default_values(feature: Feature) -> list[Any] | None:
         ) from None
 
 
-def _checked_shape(shape: Any) -> tuple[int | None, ...]:
+def _checked_shape(shape: Any, may_nest: bool = False) -> tuple[int | None, ...]:
     sizes = (shape,) if shape is None or isinstance(shape, numbers.Integral) else tuple(shape)
     are_valid = all(n is None or (isinstance(n, numbers.Integral) and int(n) > 0) for n in sizes)
-    if not are_valid or sizes.count(None) > 1 or math.prod(int(n or 1) for n in sizes) >= 1 << 28:
+    are_valid = are_valid and (may_nest or sizes.count(None) <= 1)
+    if not are_valid or math.prod(int(n or 1) for n in sizes) >= 1 << 28:
         raise ValueError(
             f"The shape {shape!r} is not valid. Use positive sizes, of fewer than 2**28 values in "
             "all, and at most one None for a variable length."
@@ -189,6 +207,18 @@ def _checked_dtype(dtype: Any) -> np.dtype[Any] | None:
         f'The dtype {dtype!r} is not a NumPy number type, such as "float16" or "uint8". '
         'For bfloat16, read "int16" and call .view(torch.bfloat16) on the tensor.'
     )
+
+
+def _tensor_dtype(dtype: Any) -> np.dtype[Any] | str | None:
+    """It takes TensorFlow's and torch's dtypes too."""
+    name = getattr(dtype, "name", None) or getattr(dtype, "__name__", None) or dtype
+    name = str(name).removeprefix("torch.")
+    if name in ("None", "string", "str", "bytes", "object"):
+        return None
+    if name == "bfloat16":
+        return name
+    checked = _checked_dtype(name)
+    return None if checked is None else checked.newbyteorder("=")
 
 
 def _spread(values: Any, feature: Feature, elements: int) -> Any:

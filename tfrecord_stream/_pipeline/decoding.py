@@ -16,7 +16,7 @@ from .._codec.inference import describe_keys
 from .._codec.interface import HEADER_SIZE, ParsedColumn, Parser, StoredRecord
 from .._core.arrays import Ints
 from .._core.errors import Fault, FeatureError, RowFaults, TFRecordError
-from .._core.features import Feature, Selection, nesting_of
+from .._core.features import Feature, Selection, holds_strings, nesting_of
 from .._core.ragged import as_variable
 from .._storage.index.catalog import Catalog
 from .._storage.io.names import shown
@@ -26,6 +26,7 @@ from . import columns
 from .nested import Nested, stored_parts
 from .rows import NUMPY, Columns, Records, Table, Tensors
 from .shaping import Shaped
+from .tensors import TensorColumn, warn_if_tensor
 
 Decode: TypeAlias = Callable[[RecordRefs], Table]
 
@@ -120,7 +121,7 @@ class _Parsed(Columns):
             return shaped.records()
         cells = columns.split(columns.take(self.values[name], self.chosen))
         feature = self._features[name]
-        if None not in feature.shape[1:] or (feature.type == "byte" and feature.dtype is None):
+        if None not in feature.shape[1:] or holds_strings(feature):
             return cells
         # In a batch, a shape such as (2, None) looks like rows that may differ in length.
         depth = feature.shape.index(None) + 1
@@ -135,6 +136,13 @@ class TypedDecoder:
         self._parts = {name: stored_parts(name, feature) for name, feature in features.items()}
         self._columns = [column_of(name, part) for name in features for part in self._parts[name]]
         self._parser: Parser = codec().ColumnParser(self._columns)
+        self._tensors = {
+            name: TensorColumn(name, feature, catalog.max_record_bytes)
+            for name, feature in features.items()
+            if feature.type == "tensor"
+        }
+        # The columns of raw arrays whose first value has not been seen yet.
+        self._unseen = {n: column.key for n, column in enumerate(self._columns) if column.joined}
 
     def __call__(self, frames: RecordRefs) -> Table:
         parsed, bad_rows = self._parser.parse(frames.buffers, frames.table)
@@ -152,7 +160,13 @@ class TypedDecoder:
     def _shape(self, parsed: list[ParsedColumn]) -> Table:
         limit, unused = self._catalog.max_record_bytes, iter(parsed)
         shaped: dict[str, Shaped | Nested] = {}
+        for index in list(self._unseen):
+            if len(values := parsed[index][0]) and (key := self._unseen.pop(index, None)):
+                warn_if_tensor(key, values)
         for name, feature in self._features.items():
+            if name in self._tensors:
+                shaped[name] = self._tensors[name].shaped(next(unused))
+                continue
             parts = [Shaped(name, part, next(unused), limit) for part in self._parts[name]]
             shaped[name] = Nested(name, feature, parts, limit) if nesting_of(feature) else parts[0]
         return _Parsed(self._features, shaped)

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from .._codec.tensors import widened
 from .._core.arrays import Ints, bounds_of, ints
 from .._core.errors import Fault, FeatureError, Remedy, RowFaults
 from .._core.features import Feature, default_values, nesting_of
@@ -121,7 +122,7 @@ class Nested:
             raise RowFaults(faults)
         joined = bytearray().join(data for data, _ in tensors)
         if self._nesting.is_bfloat16:
-            values = (np.frombuffer(joined, np.uint16).astype(np.uint32) << 16).view(np.float32)
+            values = widened(joined)
         else:
             values = np.frombuffer(joined, self._feature.dtype)
         found = ints([shape for _, shape in tensors])
