@@ -8,6 +8,7 @@ import textwrap
 from pathlib import Path
 
 ROOT = Path(__file__).parent.parent
+LOOPBACK = "lo0" if sys.platform == "darwin" else "lo"
 
 
 def run(command, *, check=True, timeout=110, **variables):
@@ -35,9 +36,8 @@ def python(source, *arguments, **options):
 
 
 def torchrun(ranks, module, *arguments, **options):
-    loopback = "lo0" if sys.platform == "darwin" else "lo"
     launcher = [sys.executable, "-m", "torch.distributed.run", f"--nproc-per-node={ranks}"]
     meeting = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
     return run(
-        [*launcher, *meeting, "-m", module, *arguments], GLOO_SOCKET_IFNAME=loopback, **options
+        [*launcher, *meeting, "-m", module, *arguments], GLOO_SOCKET_IFNAME=LOOPBACK, **options
     )

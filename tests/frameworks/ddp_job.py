@@ -14,6 +14,7 @@ from torch.utils.data import DataLoader
 
 import tfrecord_stream as tfs
 from tests.data import ID, batches
+from tests.steps.documents import FEATURES, all_rows
 
 
 class Trainer:
@@ -99,6 +100,33 @@ def training(folder, workers, fate):
             if fate == "killed" and (epoch, step, dist.get_rank()) == (1, 5, 1):
                 os.kill(os.getpid(), signal.SIGKILL)
     return {"seen": seen, "weights": trainer.weights()}
+
+
+def packing(folder, fate):
+    """One epoch of a filtered, packed mix. A killed job leaves all ranks' states of step 4."""
+    dist.init_process_group("gloo")
+    streams = {
+        name: tfs.TFRecordStream(folder / name, FEATURES, shuffle=True, shuffle_buffer=8)
+        .filter(lambda batch: batch["id"] % 5 > 0, batched=True)
+        .pack("tokens", 16)
+        for name in ("web", "code")
+    }
+    loader = tfs.StreamLoader(tfs.mix(streams, {"web": 3, "code": 1}).batch(2), num_workers=1)
+    trainer, seen = Trainer(), []
+    if fate != "killed":
+        states = json.loads((folder / "states.json").read_text())["states"]
+        loader.load_state_dict(states if fate == "all states" else states[-1])
+    for step, batch in enumerate(loader, 1):
+        trainer.step({"id": batch["tokens"][:, 0] % 100})
+        seen += all_rows([batch])
+        if fate == "killed" and step == 4:
+            dist.all_gather_object(each := [None] * 3, (loader.state_dict(), seen))
+            if not dist.get_rank():
+                saved = dict(zip(("states", "seen"), zip(*each, strict=True), strict=True))
+                (folder / "states.json").write_text(json.dumps(saved))
+        if fate == "killed" and (step, dist.get_rank()) == (6, 2):
+            os.kill(os.getpid(), signal.SIGKILL)
+    return seen
 
 
 if __name__ == "__main__":

@@ -35,7 +35,10 @@ def as_a_list(rng, dtype, array):
 
 def is_equal(ours, theirs):
     if theirs.dtype == tf.string:
-        return np.array(ours, object).ravel().tolist() == theirs.numpy().ravel().tolist()
+        return (
+            np.array(ours, object).ravel().tolist()
+            == np.array(theirs.numpy(), object).ravel().tolist()
+        )
     expected = theirs.numpy()
     if theirs.dtype == tf.bfloat16:
         expected = tf.cast(theirs, tf.float32).numpy()

@@ -3,7 +3,7 @@
 import logging
 import sys
 import warnings
-from itertools import islice
+from itertools import chain, islice
 
 import lightning
 import pytest
@@ -106,6 +106,15 @@ def check_every_checkpoint(folder, loader, train, is_hook=False, estimates=False
     return whole
 
 
+def by_chance(stream):
+    return stream.filter(lambda row, rng: rng.random() < 0.6)
+
+
+def mixed_and_split(stream):
+    doubled = stream.flat_map(lambda row: [row, {"id": row["id"] + 100}])
+    return tfs.mix({"a": by_chance(stream), "b": doubled}, {"a": 1, "b": 2})
+
+
 ENDLESS, STEPS = {"stop": "never"}, {"stop": "never", "steps_per_epoch": 3}
 RELOAD = {"is_hook": True, "reload_dataloaders_every_n_epochs": 1}
 WAYS = {
@@ -118,6 +127,17 @@ WAYS = {
     "no counts, estimated steps": ({"count": False}, {"is_hook": True, "estimates": True}),
     "no counts, reloaded": ({"count": False}, RELOAD),
     "endless": (ENDLESS, {"max_steps": 8, "val_check_interval": 3}),
+    "lengths that differ": ({"records": 16, "then": by_chance}, {}),
+    "lengths that differ, validation": (
+        {"records": 16, "then": by_chance},
+        {"val_check_interval": 0.5},
+    ),
+    "lengths that differ, estimated": (
+        {"records": 16, "then": by_chance},
+        {"is_hook": True, "estimates": True},
+    ),
+    "unknown lengths that differ": ({"records": 16, "then": by_chance, "count": False}, {}),
+    "mix": ({"records": 4, "then": mixed_and_split, "threads": None}, {}),
     "steps_per_epoch": (STEPS, {}),
     "steps_per_epoch, max_steps": (STEPS, {"max_steps": 9}),
 }
@@ -131,6 +151,14 @@ def test_any_checkpoint_goes_on_with_the_batches_of_an_unbroken_run(tmp_path, lo
     expected = (batch["id"].tolist() for _ in range(3) for batch in plain)
     assert whole.trained == [next(expected) for _ in whole.trained]
     assert len(whole.trained) == options.get("max_steps") or next(expected, None) is None
+
+
+def test_training_and_validation_follow_lengths_that_differ_between_epochs(loader):
+    expected = passes(loader(30, then=by_chance), 5)
+    assert len(expected[0]) < max(map(len, expected)) and len(set(map(len, expected))) > 2
+    trainer = trainer_with(max_epochs=5, num_sanity_val_steps=0)
+    trainer.fit(model := Model(), loader(30, then=by_chance), loader(30, then=by_chance))
+    assert model.trained == [batch for _, batch in model.validated] == list(chain(*expected))
 
 
 @pytest.mark.parametrize("stream", [{}, STEPS], ids=["finite", "steps_per_epoch"])

@@ -7,6 +7,7 @@ import pytest
 
 from tests.data import flip, shards
 from tests.processes import torchrun
+from tests.steps.documents import random_documents
 
 UNEVEN = [31, 0, 2, 14]
 
@@ -88,3 +89,15 @@ def test_a_killed_job_goes_on_from_its_checkpoint(folder, unbroken, ranks, worke
     resumed = launch(ranks, "training", folder, workers, "resumed")
     assert second_epoch(resumed) == second_epoch(unbroken)[3 * 2 * 4 :]
     assert (resumed[0]["weights"] == unbroken[0]["weights"]) == (ranks == 2)
+
+
+def test_a_killed_job_that_filters_packs_and_mixes_goes_on_with_fewer_ranks(tmp_path):
+    documents = random_documents(tmp_path / "web", [60, 0, 45])[1]
+    documents |= random_documents(tmp_path / "code", [50], first=500, compression="gzip")[1]
+    with pytest.raises(AssertionError, match="SIGKILL"):
+        launch(3, "packing", tmp_path, "killed")
+    before = json.loads((tmp_path / "states.json").read_text())["seen"]
+    after = launch(2, "packing", tmp_path, "one state")
+    assert after == launch(2, "packing", tmp_path, "all states")
+    expected = [token for number, tokens in documents.items() if number % 5 for token in tokens]
+    assert sorted(chain(*chain(*before, *after))) == expected

@@ -44,6 +44,14 @@ def add_batch_noise(batch, rng):
     return {**batch, "batch_noise": torch.tensor(rng.integers(1000))}
 
 
+def has_tags(batch):
+    return batch["tags"].lengths > 0
+
+
+def twice(row):
+    return [row, row]
+
+
 class Named(tfs.TFRecordStream):
     name = None
 
@@ -74,6 +82,11 @@ def objects():
         HERE + "/plain-0000{}-of-00003", None, {0: 1, 1: 2}, {"id": "int"}, 8, infinite=False
     )
     list(original)
+    rows = tfs.TFRecordStream(f"{HERE}/plain@3", ["id", "tags"], shuffle=True, shuffle_buffer=8)
+    tagged = rows.filter(has_tags, batched=True).flat_map(twice).map(dict)
+    packs = {"cut": tagged.pack("tags", 4, separator=9), "whole": rows.pack("tags", 4, split=False)}
+    mix = tfs.mix(packs, {"cut": 2, "whole": 1}, source_key="from").batch(2)
+    after(2, mix_loader := tfs.StreamLoader(mix))
     return {
         "stream in an epoch": in_epoch,
         "subclass": named,
@@ -89,6 +102,11 @@ def objects():
         ),
         "zlib tensors of TFDS": tfs.tfds(f"{HERE}/tfds", "train"),
         "loader": loader,
+        "iterator of a mix": after(3, mix),
+        "loader of a mix": mix_loader,
+        "batches by length": after(1, tagged.batch_by_length("tags", max_tokens=6)),
+        "unrolled": after(5, rows.unroll("tags", {"tags": [0, 1]})),
+        "tensor feature": tfs.Feature("tensor", (None, None), dtype="bfloat16"),
         "indexed": tfs.IndexedDataset(f"{HERE}/other@1"),
         "compat": original,
         "feature": tfs.Feature("float", (None, 2), default=1.5, dtype="float16", key="k"),

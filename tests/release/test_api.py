@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 import tfrecord_stream as tfs
-from tfrecord_stream import vision
+from tfrecord_stream import huggingface, vision
 from tfrecord_stream._cli import main
 
 HERE = Path(__file__).parent
@@ -38,7 +38,7 @@ def describe(name, value):
 
 
 def surface():
-    for prefix, module in [("", tfs), ("vision.", vision)]:
+    for prefix, module in [("", tfs), ("vision.", vision), ("huggingface.", huggingface)]:
         for name in sorted(module.__all__):
             yield from describe(prefix + name, getattr(module, name))
     for name, command in sorted(main.commands.items()):

@@ -5,9 +5,10 @@ import sys
 
 import pytest
 
-from tests.processes import ROOT, run
+from tests.processes import LOOPBACK, ROOT, run
 
 EXAMPLES = sorted((ROOT / "examples").glob("*.py"))
+OFFLINE = {"HF_HUB_OFFLINE": "1", "GLOO_SOCKET_IFNAME": LOOPBACK}
 
 
 def detection_learns(output):
@@ -15,13 +16,43 @@ def detection_learns(output):
     return int(found) >= 60 and float(error) < 2
 
 
+def numbers(output, start):
+    line = next(line for line in output.splitlines() if line.startswith(start))
+    return list(map(float, re.findall(r"\d+(?:\.\d+)?", line.removeprefix(start))))
+
+
+def pretraining_learns(output):
+    (share, first, _), (later_share, _, last) = (numbers(output, n) for n in ("First", "Second"))
+    return (share, later_share) == (80, 50) and last < first / 4
+
+
+def fine_tuning_learns(output):
+    epoch, first, last = numbers(output, "Ended")
+    return 0 < numbers(output, "Stopped")[0] < epoch == 4 and last < first / 4
+
+
+def speech_is_recognised(output):
+    return min(numbers(output, "Batches")) >= 90
+
+
+def policy_learns(output):
+    (first, _, steps), (_, last, total) = (numbers(output, f"On {n}") for n in (1, 2))
+    return total == 3 * steps and last < first / 4
+
+
 # What an example must print, besides ending well.
-CHECKS = {"detection": detection_learns}
+CHECKS = {
+    "detection": detection_learns,
+    "fine_tuning": fine_tuning_learns,
+    "pretraining": pretraining_learns,
+    "robot_episodes": policy_learns,
+    "speech": speech_is_recognised,
+}
 
 
 @pytest.mark.timeout(300)
 @pytest.mark.parametrize("example", EXAMPLES, ids=lambda path: path.stem)
 def test_the_example_runs(example, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    output = run([sys.executable, example], timeout=290).stdout
-    assert CHECKS.get(example.stem, bool)(output), output
+    output = run([sys.executable, example], timeout=290, **OFFLINE).stdout
+    assert CHECKS[example.stem](output), output

@@ -10,6 +10,7 @@ import tfrecord_stream as tfs
 from tests.data import ids
 from tfrecord_stream._storage.index import catalog
 
+from . import stored_steps
 from .stored import STATES, STORED, arguments
 
 
@@ -22,6 +23,14 @@ def test_the_recorded_records_follow_a_saved_state(name, workers):
     loader.load_state_dict(saved["state"])
     assert loader.state_dict() == saved["state"]
     assert ids(loader) == saved["following"]
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+@pytest.mark.parametrize("name", stored_steps.PIPELINES)
+def test_the_recorded_rows_follow_a_state_of_version_2(name, workers):
+    saved = json.loads(stored_steps.PATH.read_text())[name]
+    assert saved["state"]["version"] == 2 and len(saved["following"]) >= 3
+    assert stored_steps.following(name, saved["state"], workers) == saved["following"]
 
 
 def test_the_schema_restores_shapes_and_dtypes():

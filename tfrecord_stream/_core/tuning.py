@@ -67,6 +67,12 @@ class Tuning:
     # The least that one stream of a mix gets of `window_bytes`.
     smallest_window_bytes: int = 1 * MiB
 
+    # An unrolled window holds a local string from this size on as a reference. It is then read in
+    # parts of a fraction of `window_bytes`, and its records may come to a multiple of that.
+    referenced_bytes: int = 1 * KiB
+    reads_per_window: int = 8
+    referenced_windows: int = 16
+
     # count="auto" allows a dry run over this many bytes of files. Each byte counts `slow_factor`
     # times if it is remote, and again if a function is called for each row.
     dry_run_bytes: int = 1 * GiB

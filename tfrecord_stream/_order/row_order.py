@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
-from .deal import LaneDeal
 from .keyed import Use
+from .lane_deal import LaneDeal
 from .spec import OrderSpec
 
 

@@ -12,10 +12,12 @@ from .._core.errors import ConfigError
 from .._core.features import VALID
 from .._order.spec import periods_of
 from .options import Options
+from .outline import Outline, require_agreement
+from .references import can_refer, held_per_record
 from .source import Source
 from .steps.base import Step
 from .steps.filter import Filter
-from .steps.merge import Outline, require_agreement
+from .steps.unroll import Unroll
 
 # These speak of the final items, so a mix takes them and its streams do not.
 _FINAL_OPTIONS = ("steps_per_epoch", "last_batch", "rank", "world_size", "lanes", "threads")
@@ -44,6 +46,16 @@ class Chain:
     def row_bytes(self) -> int:
         size = self.source.record_bytes
         return functools.reduce(lambda size, step: step.row_bytes(size), self.window_steps, size)
+
+    @functools.cached_property
+    def episode_bytes(self) -> int | None:
+        """If it unrolls its own records, what one of them takes in a window."""
+        kinds = [type(step) for step in self.window_steps]
+        if Unroll not in kinds or not isinstance(source := self.source, Source):
+            return None
+        # What such a step gives is held as it is.
+        is_followed = any(kind is not Filter for kind in kinds[kinds.index(Unroll) + 1 :])
+        return held_per_record(source, can_refer(source) and not is_followed)
 
     def sources(self) -> Iterator[Source]:
         if isinstance(self.source, Source):

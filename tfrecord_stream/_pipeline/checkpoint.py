@@ -153,7 +153,7 @@ def differences(source: Source, order: OrderSpec, identity: Mapping[str, Any]) -
         saved, now = identity[name], source.identity[name]
         if saved != now:
             found.append(f"{words} (saved {saved}, now {now})" if isinstance(now, int) else words)
-    if identity["subset"] != source.identity.get("subset"):
+    if identity.get("subset") != source.identity.get("subset"):
         found.append("the subset")
     return found
 

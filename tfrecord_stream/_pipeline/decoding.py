@@ -104,7 +104,7 @@ class _Parsed(Columns):
         return taken
 
     def compacted(self) -> Table:
-        if self.chosen is None:
+        if self.chosen is None or any(map(nesting_of, self._features.values())):
             return self
         compact = _Parsed(self._features, {})
         compact.values, compact.chosen = self.columns(), np.arange(len(self.chosen))
@@ -115,10 +115,11 @@ class _Parsed(Columns):
         return [dict(zip(self._features, row, strict=True)) for row in rows]
 
     def _cells(self, name: str) -> list[Any]:
-        if isinstance(shaped := self._shaped[name], Nested):
+        if isinstance(shaped := self._shaped.get(name), Nested):
             return shaped.records(self.chosen)
-        if self.chosen is None:
+        if shaped and self.chosen is None:
             return shaped.records()
+        assert self.chosen is not None
         cells = columns.split(columns.take(self.values[name], self.chosen))
         feature = self._features[name]
         if None not in feature.shape[1:] or holds_strings(feature):

@@ -97,20 +97,22 @@ def no_rows() -> Rows:
 
 
 def concat_rows(parts: Sequence[Rows]) -> Rows:
-    """One after the other. It copies no value."""
+    """One after the other. It copies values only where a table asks for that."""
     parts = [part for part in parts if len(part)]
     if len(parts) < 2:
         return parts[0] if parts else no_rows()
     return Rows(
-        _join_tables([part.table for part in parts], list(map(len, parts))),
+        join_tables([part.table for part in parts], list(map(len, parts))),
         np.concatenate([part.origins for part in parts]),
         np.concatenate([part.positions for part in parts]),
     )
 
 
-def _join_tables(tables: Sequence[Table], sizes: Sequence[int]) -> Table:
+def join_tables(tables: Sequence[Table], sizes: Sequence[int]) -> Table:
     if len(tables) == 1:
         return tables[0]
+    if merged := tables[0].merged(tables):
+        return merged
     mixes = [table for table in tables if isinstance(table, Mixed)]
     if not mixes:
         return Joined(dict(enumerate(tables)), np.repeat(np.arange(len(tables)), ints(sizes)))
@@ -118,5 +120,5 @@ def _join_tables(tables: Sequence[Table], sizes: Sequence[int]) -> Table:
     for mix in mixes:
         for stream, table, rows in mix.parts():
             streams.setdefault(stream, []).append((table, len(rows)))
-    joined = {stream: _join_tables(*zip(*own, strict=True)) for stream, own in streams.items()}
+    joined = {stream: join_tables(*zip(*own, strict=True)) for stream, own in streams.items()}
     return Mixed(joined, np.concatenate([mix.owners for mix in mixes]))

@@ -22,9 +22,10 @@ from .steps.filter import Filter
 from .steps.flat_map import FlatMap
 from .steps.map import Map
 from .steps.pack import Pack
+from .steps.unroll import Unroll
 
 PICKLE_VERSION = 1
-_STEPS = {step.kind: step for step in (Map, Filter, FlatMap, Pack, Batch, BatchByLength)}
+_STEPS = {step.kind: step for step in (Map, Filter, FlatMap, Pack, Unroll, Batch, BatchByLength)}
 _LOADER_FIELDS = (
     *("epoch", "steps", "stream_choices"),
     *("is_loaded", "follows_whole_pass", "is_next_pass_empty"),

@@ -58,6 +58,10 @@ class Table(abc.ABC):
         """The same values, where it is cheap to let go of those of other rows."""
         return self
 
+    def merged(self, tables: Sequence[Table]) -> Table | None:
+        """These tables, of which it is the first, as one of its own kind, if that pays."""
+        return None
+
     def holds_records(self) -> bool:
         return False
 

@@ -37,6 +37,7 @@ from .._storage.records.sample import (
     spread,
     typical_frame_size,
 )
+from .absent import warn_of_absent
 from .decoding import Decode, locate, make_decoder
 from .options import Options
 from .rows import Table
@@ -82,7 +83,9 @@ class Source:
         return dataclasses.replace(source, record_bytes=max(64, *sizes))
 
     def reading(self, features: Features) -> Source:
-        return dataclasses.replace(self, selection=resolve_features(features, self.catalog))
+        selection = resolve_features(features, self.catalog)
+        warn_of_absent(selection, self.catalog, self.groups)
+        return dataclasses.replace(self, selection=selection)
 
     @property
     def tuning(self) -> Tuning:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import replace
 from typing import Any, Literal, TypeVar
 
 from torch.utils.data import IterableDataset
@@ -20,7 +21,9 @@ from .._pipeline.steps.flat_map import FlatMap
 from .._pipeline.steps.kinds import checked_kinds
 from .._pipeline.steps.map import Map
 from .._pipeline.steps.pack import Pack
+from .._pipeline.steps.unroll import Unroll
 from .distributed import Ranks
+from .internals import is_batched_by_trainer
 from .parts import StreamParts
 from .stream_iterator import StreamIterator
 
@@ -110,6 +113,19 @@ class Stream(IterableDataset[Any]):
         """
         return self._then(Pack.of(features, length, split, separator, pad, too_long))
 
+    def unroll(self, group: Names, offsets: Mapping[str, Iterable[int]] | None = None) -> Stream:
+        """Makes one row of each step of an episode. Features outside the group are repeated.
+
+        Args:
+            group: A prefix such as "steps", or a list of names: the features that have one value
+                for each step.
+            offsets: For a name or prefix in the group, the steps that a row holds, counted from
+                its own, as in {"steps/observation": [-1, 0], "steps/action": range(8)}. Those
+                features gain a first axis. Past an end of the episode the nearest step is
+                repeated, and the bool feature `<key>_valid` is false.
+        """
+        return self._then(Unroll.of(group, offsets))
+
     def batch_by_length(
         self, feature: str, *, max_tokens: int, max_rows: int | None = None
     ) -> Stream:
@@ -157,6 +173,16 @@ class Stream(IterableDataset[Any]):
             self._parts.ranks.reader(),
         )
         pipeline.require_complete()
+        if (
+            not reader.worker
+            and (pipeline.is_batched or reader.workers > 1)
+            and is_batched_by_trainer()
+        ):
+            warn(
+                "Hugging Face's Trainer is batching this stream itself, which stacks batches or "
+                "loses each epoch's last records. Use "
+                "tfrecord_stream.huggingface.StreamTrainerMixin."
+            )
         number, advances = shared.join(), bool(pipeline.options.steps_per_epoch)
         epoch = shared.epoch_of(number, advances=advances)
         if (
@@ -192,6 +218,13 @@ def stream_of(kind: type[_S], pipeline: Pipeline[Any]) -> _S:
     stream = kind.__new__(kind)
     attach(stream, pipeline)
     return stream
+
+
+def padded(stream: Stream) -> Stream:
+    """The same stream with last_batch="pad"."""
+    pipeline = pipeline_of(stream)
+    source = replace(pipeline.source, options=replace(pipeline.options, last_batch="pad"))
+    return stream_of(Stream, build(source, pipeline.steps, pipeline.tensors))
 
 
 def parts_of(stream: Stream) -> StreamParts:

@@ -6,6 +6,7 @@ import inspect
 import sys
 import traceback
 from collections.abc import Callable
+from types import FrameType
 from typing import Any
 
 import torch
@@ -14,6 +15,7 @@ from torch.utils.data import default_collate
 from .._core.warn import warn
 
 _COLLATION = "torch.utils.data._utils.collate"
+_FETCHING = "torch.utils.data._utils.fetch"
 _SPLITTING_WRAPPERS = ("IterableDatasetShard", "DataLoaderDispatcher")
 
 
@@ -78,3 +80,20 @@ def is_split_by_accelerate() -> bool:
         and type(frame.f_locals.get("self")).__name__ in _SPLITTING_WRAPPERS
         for frame, _ in traceback.walk_stack(inspect.currentframe())
     )
+
+
+def is_batched_by_trainer() -> bool:
+    """Whether a DataLoader that batches is iterating for Hugging Face's Trainer.
+
+    It only leads to advice, so nothing is lost where the stack no longer shows it.
+    """
+    if "transformers.trainer" not in sys.modules:
+        return False
+    frames = [frame for frame, _ in traceback.walk_stack(inspect.currentframe())]
+    fetchers = (each.f_locals.get("self") for each in frames if _module(each) == _FETCHING)
+    is_batching = any(getattr(each, "auto_collation", False) for each in fetchers)
+    return is_batching and "transformers.trainer" in map(_module, frames)
+
+
+def _module(frame: FrameType) -> str | None:
+    return frame.f_globals.get("__name__")

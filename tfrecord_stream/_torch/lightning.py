@@ -114,9 +114,8 @@ def _begin_epoch(trainer: Any, epoch: int) -> None:
                 and cursor.state.follows_whole_pass
                 and loop._combined_loader._mode == "max_size"
             ):
-                cursor.set_epoch(
-                    cursor.state.epoch - 1
-                )  # It has run out, and waits for the others.
+                # It has run out, and waits for the others.
+                cursor.set_epoch(cursor.state.epoch - 1)
         elif trainer.overfit_batches:
             cursor.set_epoch(0)
             continue
@@ -155,11 +154,11 @@ def _restore(loop: Any) -> None:
         return
     states, loop._combined_loader_states_to_load = loop._combined_loader_states_to_load, []
     stateful = [each for each in _loaders(loop) if hasattr(each, "load_state_dict")]
-    for cursor, state in zip(map(_cursor_of, stateful), states, strict=False):
-        if cursor and not cursor.state.is_loaded and cursor.state.epochs != "endless":
+    for own, state in zip(map(_cursor_of, stateful), states, strict=False):
+        if own and not own.state.is_loaded and own.state.epochs != "endless":
             with contextlib.suppress(ConfigError):  # A new epoch may well read other data.
-                cursor.load(state)
-                cursor.is_restored = True
+                own.load(state)
+                own.is_restored = True
 
 
 def _measure_epoch(trainer: Any) -> None:

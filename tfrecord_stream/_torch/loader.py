@@ -195,6 +195,10 @@ class StreamLoader(DataLoader[Any]):
         return iter(workers)
 
 
+def cursor_of(loader: StreamLoader) -> Cursor:
+    return loader._cursor
+
+
 class _Pass:
     def __init__(self, loader: StreamLoader) -> None:
         self._loader, self._has_delivered, self._has_failed = loader, False, False

@@ -16,9 +16,11 @@ from ..._core.errors import Place, RowFaults, TFRecordError, problem_of, with_re
 from ..._core.features import Feature
 from ..._order.keyed import draws
 from ..._storage.io.names import shown
+from ..references import References
 from ..rows import Rows, Table, Tensors
 from ..source import Source
 from ..stats import Meter
+from .partial import NeedsFeatures
 
 
 @dataclass(frozen=True)
@@ -35,14 +37,19 @@ class Context:
     name: str = ""
     # The features that a dry run has left out, as no step has asked for them yet.
     unread: frozenset[str] = frozenset()
+    references: References | None = None
 
-    def locate(self, origin: Ints) -> tuple[Source, Place]:
-        file, *place = origin.tolist()
+    def file_of(self, origin: Ints) -> tuple[Source, int]:
+        file = int(origin[0])
         for source in self.sources:
             if file < len(source.catalog):
                 break
             file -= len(source.catalog)
-        return source, Place(shown(source.catalog.info(file).path), *place)
+        return source, file
+
+    def locate(self, origin: Ints) -> tuple[Source, Place]:
+        source, file = self.file_of(origin)
+        return source, Place(shown(source.catalog.info(file).path), *origin[1:].tolist())
 
 
 class Step(abc.ABC):
@@ -142,6 +149,8 @@ def run_step(step: Step, context: Context, rows: Rows, skipped: list[TFRecordErr
             break
         except RowFaults as failure:
             faults = sorted(failure.faults.items())
+        if context.unread:  # The error should describe the whole row.
+            raise NeedsFeatures(context.unread)
         for row, fault in faults:
             source, place = context.locate(rows.origins[row])
             if source.options.on_error == "raise" or not fault.skippable:

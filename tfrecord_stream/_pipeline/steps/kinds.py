@@ -33,7 +33,7 @@ class Misfit(Exception):
         self.cause, self.remedy = cause, remedy
 
     def error(self, whereabouts: str, place: Place | None = None) -> ConfigError:
-        at = place._asdict() if place else {}
+        at: dict[str, Any] = dict(zip(("path", "record", "offset"), place or (), strict=False))
         return ConfigError(f"In {whereabouts}: {self.cause}", remedy=self.remedy, **at)
 
 

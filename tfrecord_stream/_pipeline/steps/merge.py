@@ -6,18 +6,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-import numpy as np
-
 from ..._core.arrays import Ints
 from ..._core.errors import ConfigError
-from ..._core.ragged import Ragged, depth_of
 from ..joined import Mixed
+from ..outline import Outline, outline_of_batch, outline_of_record, require_agreement
 from ..rows import Columns, Records, Rows, Table
 from .base import Context, Step
 from .partial import NeedsFeatures
-
-# By name, what is known of each feature: its "kind", "dtype" and "shape".
-Outline = Mapping[str, Mapping[str, Any]]
 
 
 @dataclass(frozen=True)
@@ -58,7 +53,7 @@ class Merge(Step):
         as_records, parts = mixed.holds_records(), []
         for stream, table, _ in mixed.parts():
             parts.append(part := table.records() if as_records else table.columns(context.tensors))
-            outline = _of_record(part[0]) if as_records else _of_columns(part)
+            outline = outline_of_record(part[0]) if as_records else outline_of_batch(part)
             own = self.names[stream], outline
             if (first := self._first.setdefault(None, own))[0] != own[0]:
                 if context.unread and outline.keys() != first[1].keys():
@@ -78,53 +73,3 @@ class Merge(Step):
                 f"source_key={self.source_key!r} needs rows that are dicts without that feature",
                 remedy="Choose another name, or have each stream's map return a dict",
             )
-
-
-def require_agreement(name: str, outline: Outline, other_name: str, other: Outline) -> None:
-    found = [f"only {name!r} has {key!r}" for key in outline if key not in other]
-    found += [f"only {other_name!r} has {key!r}" for key in other if key not in outline]
-    found += [
-        f"the {aspect} of {key!r} is {value} in {name!r} and {other[key][aspect]} in {other_name!r}"
-        for key, aspects in outline.items()
-        for aspect, value in aspects.items()
-        if other.get(key, {}).get(aspect, value) != value
-    ]
-    if found:
-        raise ConfigError(
-            f"The features of the mixed streams disagree: {'; '.join(found)}",
-            remedy="Give the streams the same features, or make them alike with a map on each",
-        )
-
-
-def _of_columns(batch: Any) -> Outline:
-    outline: dict[str, Any] = {}
-    for name, column in batch.items():
-        depth = 0
-        while isinstance(column, Ragged):
-            column, depth = column.values, depth + 1
-        outline[name] = {"kind": _kind(depth)}
-        if isinstance(column, dict):
-            outline.update({f"{name}/{key}": each for key, each in _of_columns(column).items()})
-        elif len(column) and hasattr(column, "shape"):
-            outline[name].update(dtype=str(column.dtype), shape=tuple(column.shape[1:]))
-        elif len(column):
-            outline[name].update(dtype="bytes")
-    return outline
-
-
-def _of_record(record: Any) -> Outline:
-    """Shapes may still differ from row to row, for a later map to even out."""
-    outline: dict[str, Any] = {}
-    for name, value in record.items() if isinstance(record, Mapping) else ():
-        outline[name] = {"kind": _kind(depth_of(value))}
-        if isinstance(value, dict):
-            outline.update({f"{name}/{key}": each for key, each in _of_record(value).items()})
-        elif isinstance(value, np.ndarray | np.generic) and value.size:
-            outline[name].update(dtype=str(value.dtype))
-        elif isinstance(value, bytes):
-            outline[name].update(dtype="bytes")
-    return outline
-
-
-def _kind(depth: int) -> str:
-    return "dense" if not depth else "ragged" if depth == 1 else f"ragged in {depth} levels"

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import dataclasses
+
 from ..._core.tuning import Tuning
 from ..._order.row_order import Phase, StreamOrder
 from ..._order.spec import OrderSpec
@@ -16,6 +18,8 @@ def fresh_stream(chain: Chain, epoch: int, lanes: int, budget: int, tuning: Tuni
     """`budget` is the bytes that one of its windows may take."""
     source = chain.source
     if isinstance(source, Source):
+        if chain.episode_bytes:
+            return _of_episodes(source, chain.episode_bytes, epoch, lanes, budget, tuning)
         return StreamOrder(source.fresh_order(epoch, lanes, 1, budget // growth(chain)))
     share = stream_budget(source, budget, tuning)
     streams = {n: fresh_stream(s, epoch, lanes, share, tuning) for n, s in source.streams.items()}
@@ -30,6 +34,21 @@ def fresh_stream(chain: Chain, epoch: int, lanes: int, budget: int, tuning: Tuni
     )
     phase = Phase(source.periods, nothing, dict.fromkeys(streams, nothing))
     return StreamOrder(spec, streams=streams, phases=(phase,))
+
+
+def _of_episodes(
+    source: Source, held: int, epoch: int, lanes: int, budget: int, tuning: Tuning
+) -> StreamOrder:
+    """A window is read in several parts, each of which shrinks as it is unrolled."""
+    options, size = source.options, source.record_bytes
+    fitting = min(budget // held, budget * tuning.referenced_windows // size, tuning.window_records)
+    if options.stop == "never" and source.records:
+        fitting = min(fitting, -(-source.records // lanes))
+    part = max(1, min(budget // tuning.reads_per_window // max(size, held), fitting))
+    episodes = options.shuffle_buffer or (max(1, fitting) if options.shuffle else part)
+    span = -(-episodes // part)
+    spec = source.fresh_order(epoch, lanes, 1)
+    return StreamOrder(dataclasses.replace(spec, window=-(-episodes // span)), span)
 
 
 def stream_budget(mix: Mix, budget: int, tuning: Tuning) -> int:

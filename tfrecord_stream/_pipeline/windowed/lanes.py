@@ -12,8 +12,10 @@ from typing import TypeVar
 from ..._core.features import Feature
 from ..._core.threads import Pool
 from ..._order.protocol import Order
+from ..._storage.io.open_files import OpenFiles
 from ..._storage.records.reader import Reader
 from ..decoding import Decode, make_decoder
+from ..references import References
 from ..rows import Tensors
 from ..source import Source
 from ..stats import Meter
@@ -70,7 +72,11 @@ class Lanes:
         chosen = {s: self._chosen(s, f) for s, f in typed.items()} if is_dry else {}
         self.unread = frozenset(n for s, own in chosen.items() for n in typed[s].keys() - own)
         self._decoders = {s: make_decoder(own, s.catalog) for s, own in chosen.items()}
-        self._context = dataclasses.replace(self._context, unread=self.unread)
+        # One pool of descriptors, however many streams are mixed.
+        self._local = OpenFiles(self._context.sources[0].catalog.filesystem)
+        self._context = dataclasses.replace(
+            self._context, unread=self.unread, references=References(self._local)
+        )
 
     def open(self, node: Node, lane: int, pool: Pool | None = None) -> RowLane:
         """With a pool, windows are made on it, one ahead."""
@@ -97,6 +103,7 @@ class Lanes:
     def close(self) -> None:
         for _, reader in list(self._files.values()):
             reader.close()
+        self._local.close()
 
     def _open_mix(self, node: Node, lane: int, pool: Pool | None) -> MixLane:
         streams: dict[str, RowLane] = {}
@@ -113,7 +120,8 @@ class Lanes:
         if node.path not in self._files:
             # All the sources share what a process may hold for reading ahead.
             tracks = (node.order.spec.tracks + len(source.groups)) * len(self._context.sources)
-            reader = Reader(source.catalog, self._count * tracks)
+            shared = None if source.catalog.is_remote else self._local
+            reader = Reader(source.catalog, self._count * tracks, shared)
             self._files[node.path] = source.order(node.order.spec), reader
         return self._files[node.path]
 

@@ -249,4 +249,4 @@ def _window_bytes(node: Node) -> int:
     records = order.spec.window * order.span
     if source.records is not None and not order.is_endless:
         records = min(records, source.records // order.spec.lanes + 1)
-    return records * source.record_bytes * growth(node.chain)
+    return records * (node.chain.episode_bytes or source.record_bytes * growth(node.chain))

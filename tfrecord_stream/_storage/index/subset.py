@@ -27,7 +27,7 @@ def take_subset(
             empty.append(f"The subset {text} has none of the {counts.sum():,} records of {owner}")
         sources.append(chosen or [Span(start, 0, 0)])  # A source is known by its first file.
     if len(empty) == len(sources):
-        raise ConfigError(empty[0], remedy="Choose a wider slice")
+        raise ConfigError(empty[0], remedy="Choose a wider slice", path=shown(catalog.info(0).path))
     if empty:
         warn(f"{empty[0]}. It is empty for {len(empty):,} of the {len(sources):,} sources.")
     narrow = catalog.narrowed([span for source in sources for span in source])

@@ -58,6 +58,7 @@ def _terms(splits: _Splits, split: str, folder: str) -> Iterator[tuple[str, Slic
             raise ConfigError(
                 f"{chosen.text} is no split, since TFDS does not slice all of them together",
                 remedy=f'Pass "all" with subset={chosen.text.removeprefix(name)!r}',
+                path=shown(folder),
             )
         else:
             raise ConfigError(

@@ -25,10 +25,12 @@ from .refs import RecordRefs
 class Reader:
     """Thread-safe. It belongs to one process: a forked child makes its own."""
 
-    def __init__(self, catalog: Catalog, tracks: int = 1) -> None:
+    def __init__(
+        self, catalog: Catalog, tracks: int = 1, open_files: OpenFiles | None = None
+    ) -> None:
         """`tracks` is the number of places from which runs are read in turn."""
         self.catalog = catalog
-        self.open_files = OpenFiles(catalog.filesystem)
+        self.open_files = open_files or OpenFiles(catalog.filesystem)
         self._tracks = tracks
         self._read_ahead = ReadAhead(self.open_files, tracks) if catalog.is_remote else None
         # The cursors that stopped inside a file, by file and next record.

@@ -29,7 +29,7 @@ def sample_frames(catalog: Catalog, records_per_file: int = 64, files: int = 8) 
     """The first records of a few files. Some may be damaged."""
     blocks: list[tuple[int, Block]] = []
     for start in spread(len(catalog), files):
-        blocks += _first_blocks(catalog, range(start, len(catalog)), records_per_file, keep=True)
+        blocks += first_blocks(catalog, range(start, len(catalog)), records_per_file, keep=True)
     return RecordRefs.of_blocks({(f, b.record): (f, b) for f, b in blocks}.values())
 
 
@@ -46,7 +46,7 @@ def typical_frame_size(catalog: Catalog, files: slice) -> int:
     """The mean size of the records in these files, or of their first; 0 if there are none."""
     if catalog.record_bounds is not None and catalog.has_offsets[files].all():
         return int(catalog.sizes[files].sum() // max(1, catalog.counts(files).sum()))
-    found = _first_blocks(catalog, range(len(catalog))[files], 64, keep=False)
+    found = first_blocks(catalog, range(len(catalog))[files], 64, keep=False)
     blocks = [block for _, block in found if not block.fault]
     size = sum(int(block.bounds[-1] - block.bounds[0]) for block in blocks)
     return size // max(1, sum(block.records for block in blocks))
@@ -71,7 +71,7 @@ def fingerprint(catalog: Catalog) -> dict[str, int | str]:
     }
 
 
-def _first_blocks(
+def first_blocks(
     catalog: Catalog, files: range, count: int, keep: bool
 ) -> Iterator[tuple[int, Block]]:
     """From the first of `files` that is not empty."""

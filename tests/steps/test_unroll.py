@@ -1,0 +1,347 @@
+"""Episodes become steps, as a plain NumPy reference makes them."""
+
+import itertools
+import pickle
+import random
+import tracemalloc
+
+import numpy as np
+import pytest
+import torch
+
+import tfrecord_stream as tfs
+from tests.data import example, flip, write
+from tests.steps.documents import Job
+from tests.vision.images import jpeg
+from tfrecord_stream._storage.io import local
+from tfrecord_stream.vision import ImageDecoder
+
+FEATURES = {
+    "id": "int",
+    "name": "byte",
+    "steps/number": tfs.Feature("int", (None,)),
+    "steps/action": tfs.Feature("float", (None, 2)),
+    "steps/observation/image": tfs.Feature("byte", (None,)),
+    "steps/observation/state": tfs.Feature("int", (None, 3), dtype="int32"),
+}
+OFFSETS = {"steps/observation": [-1, 0], "steps/action": range(4), "steps/observation/state": [9]}
+LENGTHS = [3, 0, 1, 12, 0, 5]
+
+
+def episode(number, length, frame_bytes=2000):
+    steps = number * 1000 + np.arange(length)
+    return {
+        "id": np.int64(number),
+        "name": b"episode %d" % number,
+        "steps/number": steps,
+        "steps/action": np.stack([steps, -steps], axis=1).astype(np.float32),
+        "steps/observation/image": [
+            b"same start" * 9 + random.Random(int(n)).randbytes(frame_bytes) for n in steps
+        ],
+        "steps/observation/state": (steps[:, None] + [1, 2, 3]).astype(np.int32),
+    }
+
+
+def stored(record):
+    kinds = {
+        name: {"int": int, "float": float, "byte": bytes}[getattr(f, "type", f)]
+        for name, f in FEATURES.items()
+    }
+    flat = {name: v.ravel().tolist() if hasattr(v, "ravel") else v for name, v in record.items()}
+    return {name: values or kinds[name] for name, values in flat.items()}
+
+
+def episodes(folder, lengths=LENGTHS, compression="none", files=2, **options):
+    made = [episode(number, length, **options) for number, length in enumerate(lengths)]
+    cuts = np.array_split(np.arange(len(made)), files)
+    paths = [
+        write(folder / f"{n}", [stored(made[i]) for i in cut], compression)
+        for n, cut in enumerate(cuts)
+    ]
+    return paths, made
+
+
+def reference(made, offsets):
+    for each in made:
+        length = len(each["steps/number"])
+        for step in range(length):
+            row = {"id": each["id"], "name": each["name"]}
+            for name in [name for name in each if name.startswith("steps/")]:
+                key = max((key for key in offsets if name.startswith(key)), key=len, default=None)
+                if key is None:
+                    row[name] = each[name][step]
+                else:
+                    wanted = step + np.array(offsets[key])
+                    row[name] = [each[name][n] for n in np.clip(wanted, 0, length - 1)]
+                    row[f"{key}_valid"] = (wanted >= 0) & (wanted < length)
+            yield plain(row)
+
+
+def plain(value):
+    if isinstance(value, dict):
+        return {name: plain(each) for name, each in value.items()}
+    if isinstance(value, list | tfs.Ragged):
+        return list(map(plain, value))
+    return value.tolist() if hasattr(value, "tolist") else value
+
+
+def rows_of(batches):
+    return [
+        dict(zip(b, row, strict=True))
+        for b in map(plain, batches)
+        for row in zip(*b.values(), strict=True)
+    ]
+
+
+def as_new_arrays(record):
+    return {name: np.array(v) if isinstance(v, np.ndarray) else v for name, v in record.items()}
+
+
+BEFORE = {
+    "nothing": lambda stream: stream,
+    "map": lambda stream: stream.map(as_new_arrays),
+    "batched map": lambda stream: stream.map(dict, batched=True),
+    "filter": lambda stream: stream.filter(len),
+}
+
+
+@pytest.mark.parametrize("before", BEFORE)
+@pytest.mark.parametrize("offsets", [{}, OFFSETS], ids=["single", "windows"])
+@pytest.mark.parametrize("compression", ["none", "gzip"])
+def test_rows_and_masks_equal_the_reference(tmp_path, backend, before, offsets, compression):
+    paths, made = episodes(tmp_path, compression=compression)
+    stream = BEFORE[before](tfs.TFRecordStream(paths, FEATURES)).unroll("steps", offsets)
+    expected = list(reference(made, offsets))
+    assert plain(list(stream)) == rows_of(stream.batch(4)) == expected
+    assert rows_of(stream.filter(len).map(dict).batch(4)) == expected
+    assert len(stream) == sum(LENGTHS)
+
+
+def test_windows_are_dense_and_keep_their_types(tmp_path):
+    stream = tfs.TFRecordStream(episodes(tmp_path)[0], FEATURES).unroll("steps", OFFSETS)
+    for batches in (
+        stream.batch(5),
+        stream.map(dict).batch(5),
+        torch.utils.data.DataLoader(stream, 5),
+    ):
+        batch = next(iter(batches))
+        found = {n: (tuple(v.shape), v.dtype) for n, v in batch.items() if torch.is_tensor(v)}
+        assert found == {
+            "id": ((5,), torch.int64),
+            "steps/number": ((5,), torch.int64),
+            "steps/action": ((5, 4, 2), torch.float32),
+            "steps/action_valid": ((5, 4), torch.bool),
+            "steps/observation_valid": ((5, 2), torch.bool),
+            "steps/observation/state": ((5, 1, 3), torch.int32),
+            "steps/observation/state_valid": ((5, 1), torch.bool),
+        }
+
+
+@pytest.mark.parametrize("before", BEFORE)
+def test_a_sequence_example_may_have_steps_of_different_lengths(tmp_path, before):
+    words = [[[1], [2, 3], [4]], [], [[5, 6]]]
+    records = [example({"id": n}, {"words": w, "x": [0.5] * len(w)}) for n, w in enumerate(words)]
+    features = {
+        "id": "int",
+        "words": tfs.Feature("int", (None,), sequence=True),
+        "x": tfs.Feature("float", sequence=True),
+    }
+    source = BEFORE[before](tfs.TFRecordStream(write(tmp_path / "a", records), features))
+    (batch,) = source.unroll(["words", "x"]).batch(9)
+    assert plain(batch) == {"id": [0, 0, 0, 2], "words": [[1], [2, 3], [4], [5, 6]], "x": [0.5] * 4}
+    pairs = source.unroll(["words", "x"], {"words": [0, 1]})
+    expected = [[[1], [2, 3]], [[2, 3], [4]], [[4], [4]], [[5, 6], [5, 6]]]
+    assert (
+        [plain(row["words"]) for row in pairs]
+        == plain(next(iter(pairs.batch(9)))["words"])
+        == expected
+    )
+
+
+def test_a_map_may_nest_features_reorder_frames_and_make_its_own(tmp_path):
+    def reshaped(record):
+        frames = record["steps/observation/image"]
+        steps = {"back": frames[::-1], "new": [frame[::-1] for frame in frames]}
+        return {
+            "task": {"name": "text"},
+            "steps": {**steps, "wide": np.ones((len(frames), record["id"] + 1))},
+        }
+
+    paths, made = episodes(tmp_path)
+    rows = list(tfs.TFRecordStream(paths, FEATURES).map(reshaped).unroll("steps"))
+    frames = [each["steps/observation/image"] for each in made]
+    assert [row["steps"]["back"] for row in rows] == [f for own in frames for f in own[::-1]]
+    assert [row["steps"]["new"] for row in rows] == [f[::-1] for own in frames for f in own]
+    assert [len(row["steps"]["wide"]) for row in rows] == np.repeat(
+        np.arange(6) + 1, LENGTHS
+    ).tolist()
+    assert rows[0]["task"] == {"name": "text"}
+
+
+def test_a_real_rlds_dataset_gives_its_steps(corpus):
+    source = tfs.tfds(corpus / "octo-models__octo", "train")
+    whole = list(source)
+    steps = source.unroll("steps", {"steps/observation": [-1, 0], "steps/action": range(3)})
+    (batch,) = steps.map(ImageDecoder("steps/observation/image_0", train=False, size=32)).batch(250)
+    assert batch["steps/observation/image_0"].shape == (250, 2, 3, 32, 32)
+    actions = np.concatenate([each["steps/action"] for each in whole])
+    assert np.array_equal(batch["steps/action"][:, 0], actions)
+    assert torch.equal(batch["steps/observation_valid"][:, 0], ~batch["steps/is_first"])
+
+
+def numbers(items):
+    return [n for item in items for n in item["steps/number"][item[tfs.VALID]].tolist()]
+
+
+@pytest.mark.parametrize("shuffle", [False, True, "global"])
+@pytest.mark.parametrize("seed", range(4))
+def test_each_step_comes_once_across_resumes_on_other_ranks(tmp_path, tune, shuffle, seed):
+    rng = random.Random(seed)
+    tune(window_bytes=rng.choice([20_000, 1 << 20]))
+    compression = rng.choice(["none", "gzip"]) if shuffle != "global" else "none"
+    paths, made = episodes(tmp_path, [rng.choice([0, 1, 9, 14]) for _ in range(40)], compression, 5)
+
+    def make(**ranks):
+        source = tfs.TFRecordStream(paths, FEATURES, shuffle=shuffle, last_batch="pad", **ranks)
+        return source.filter(lambda each: each["id"] % 10).unroll("steps", OFFSETS).batch(3)
+
+    def run(job, steps=None):
+        return numbers(itertools.chain(*zip(*job.run(steps), strict=True)))
+
+    workers = 2 * (seed == 0)
+    whole, seen, job = run(Job(make, 3, workers)), [], Job(make, 3, workers)
+    assert sorted(whole) == [n for each in made if each["id"] % 10 for n in each["steps/number"]]
+    for ranks, uses_list in (2, False), (4, True):
+        seen += run(job, 4)
+        job = Job(make, ranks, state=job.states() if uses_list else job.states()[-1])
+    assert seen + run(job) == whole
+
+
+def test_a_pickled_iterator_reads_its_frames_anew(tmp_path):
+    stream = tfs.TFRecordStream(episodes(tmp_path)[0], FEATURES, shuffle=True).unroll(
+        "steps", OFFSETS
+    )
+    head = list(itertools.islice(iterator := iter(stream), 7))
+    assert plain(head + list(pickle.loads(pickle.dumps(iterator)))) == plain(list(stream))
+
+
+def test_mixed_datasets_are_weighted_by_steps_and_have_their_own_keys(tmp_path):
+    def dataset(name, length):
+        path = write(tmp_path / name, [{name: list(range(length))}] * 4)
+        source = tfs.TFRecordStream(path, {name: tfs.Feature("int", (None,))}, stop="never")
+        return source.unroll(name).map(lambda step: {"value": step[name]})
+
+    mixed = tfs.mix(
+        {"a": dataset("a", 2), "b": dataset("b", 50)}, {"a": 3, "b": 1}, source_key="from"
+    )
+    assert abs(int(next(iter(mixed.batch(400)))["from"].sum()) - 100) <= 1
+
+
+@pytest.mark.parametrize("options", [{"shuffle_buffer": 60}, {}])
+def test_a_window_mixes_many_episodes_and_holds_none_of_their_frames(tmp_path, tune, options):
+    tune(window_bytes=2 << 20)
+    paths, _ = episodes(tmp_path, [20] * 60, files=3, frame_bytes=20_000)  # 24 MB.
+    source = tfs.TFRecordStream(paths, FEATURES, shuffle=True, threads=0, **options)
+    batches = iter(source.unroll("steps", OFFSETS).batch(30))
+    tracemalloc.start()
+    try:
+        batch = next(batches)
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert len(set(batch["id"].tolist())) > 18 and peak < 5 << 20
+
+
+@pytest.mark.parametrize("compression", ["none", "gzip"])
+def test_rows_that_show_one_frame_share_it(tmp_path, compression):
+    source = tfs.TFRecordStream(episodes(tmp_path, [9], compression, 1)[0], FEATURES)
+    (batch,) = source.unroll("steps", {"steps/observation": range(-3, 1)}).batch(9)
+    assert len({id(frame) for row in batch["steps/observation/image"] for frame in row}) == 9
+
+
+@pytest.mark.parametrize("on_error", ["raise", "skip"])
+def test_a_frame_that_rots_after_its_record_was_read_is_caught(
+    tmp_path, monkeypatch, tune, on_error
+):
+    tune(task_records=1)
+    (path,), made = episodes(tmp_path, [6], files=1)
+    rows = iter(tfs.TFRecordStream(path, FEATURES, threads=0, on_error=on_error).unroll("steps"))
+    next(rows)
+    # A disk's own damage changes neither a file's size nor its times.
+    monkeypatch.setattr(local, "_require_unchanged", lambda *_: None)
+    flip(path, (tmp_path / "0").read_bytes().index(made[0]["steps/observation/image"][4]) + 500)
+    message = r"record 0 at byte 0, step 4: the value of 'steps/observation/image'.*has changed"
+    if on_error == "raise":
+        with pytest.raises(tfs.CorruptRecordError, match=message):
+            list(rows)
+    else:
+        with pytest.warns(UserWarning, match=message):
+            assert [row["steps/number"] for row in rows] == [1, 2, 3, 5]
+
+
+@pytest.mark.parametrize("before", BEFORE)
+def test_unequal_lengths_name_the_record_and_step_and_can_be_skipped(tmp_path, before):
+    made = [episode(number, 3) for number in range(3)]
+    made[1]["steps/action"] = made[1]["steps/action"][:2]
+    path = write(tmp_path / "a", map(stored, made))
+
+    def steps(**options):
+        return BEFORE[before](tfs.TFRecordStream(path, FEATURES, **options)).unroll("steps")
+
+    with pytest.raises(tfs.FeatureError, match=r"a, record 1 .*no step 2 in 'steps/action'"):
+        list(steps())
+    with pytest.warns(UserWarning, match="Skipped"):
+        assert [row["id"] for row in steps(on_error="skip")] == [0, 0, 0, 2, 2, 2]
+    assert len(steps(on_error="skip")) == 6
+
+
+@pytest.mark.parametrize("before", BEFORE)
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["step"], "named 'step'.*the row has the keys 'id'"),
+        ([["steps", "other"]], "named 'other'"),
+        (["steps", {"steps/act": [0]}], "named 'steps/act'.*the group has"),
+        (["steps", {"id": [0]}], "named 'id'.*the group has"),
+        ([["steps", "id"]], "'id' is no such list"),
+        (["name"], "'name' is no such list"),
+    ],
+)
+def test_a_wrong_name_is_refused_with_those_that_exist(tmp_path, before, arguments, message):
+    source = BEFORE[before](tfs.TFRecordStream(episodes(tmp_path)[0], FEATURES))
+    with pytest.raises(tfs.FeatureError, match=f"0, record 0 .*{message}"):
+        list(source.unroll(*arguments))
+
+
+def test_an_episode_without_the_group_can_be_skipped(tmp_path):
+    path = write(tmp_path / "a", [{"steps/x": [1, 2]}, {"other": 1}, {"steps/x": [3]}])
+    with pytest.warns(UserWarning, match="Skipped.*record 1.*'other'"):
+        assert [
+            r["steps/x"] for r in tfs.TFRecordStream(path, on_error="skip").unroll("steps")
+        ] == [1, 2, 3]
+
+
+@pytest.mark.parametrize("offsets", [[0], {"a": []}, {"a": 1}, {"a": [0.5]}, {1: [0]}, {"a": "01"}])
+def test_bad_offsets_are_refused_at_once(tmp_path, offsets):
+    with pytest.raises((TypeError, ValueError), match="offsets"):
+        tfs.TFRecordStream(episodes(tmp_path)[0], FEATURES).unroll("steps", offsets)
+
+
+def test_a_broken_frame_names_its_step_and_can_be_skipped(tmp_path):
+    frames = [jpeg(seed=seed) for seed in range(4)]
+    frames[2] = frames[2][:1500]
+    path = write(tmp_path / "a", [{"image": frames, "number": [0, 1, 2, 3]}])
+    features = {"image": tfs.Feature("byte", (None,)), "number": tfs.Feature("int", (None,))}
+
+    def steps(**options):
+        rows = tfs.TFRecordStream(path, features, **options).unroll(
+            list(features), {"image": [-1, 0]}
+        )
+        return list(rows.map(ImageDecoder(train=False, size=16)).batch(4))
+
+    with pytest.raises(
+        tfs.CorruptRecordError, match=r"record 0 at byte 0, step 2: frame 1 of 'image'"
+    ):
+        steps()
+    with pytest.warns(UserWarning, match="Skipped"):
+        assert steps(on_error="skip")[0]["number"].tolist() == [0, 1]

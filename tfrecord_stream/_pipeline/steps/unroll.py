@@ -1,0 +1,203 @@
+"""`unroll`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ..._codec.inference import describe_keys
+from ..._core.arrays import Ints, bounds_of, ranges
+from ..._core.checks import Names, names_in
+from ..._core.errors import Fault, FeatureError, Remedy, RowFaults
+from ..._core.features import Feature
+from ..._core.ragged import Ragged, as_variable, depth_of, join_rows
+from .. import columns
+from ..joined import join_tables, no_rows
+from ..references import can_refer
+from ..rows import Records, Rows, Table
+from ..unrolled import Path, Unrolled, flattened
+from .base import Context, Step, children_of
+
+# For sizing buffers, before any episode has been read.
+_FEW_STEPS = 16
+
+
+@dataclass(frozen=True)
+class Unroll(Step):
+    kind = "unroll"
+    changes_count = makes_rows = gives_types = True
+    group: tuple[str, ...]
+    offsets: tuple[tuple[str, tuple[int, ...]], ...]
+
+    @classmethod
+    def of(cls, group: Names, offsets: Mapping[str, Iterable[int]] | None) -> Unroll:
+        names = tuple(name.rstrip("/") for name in names_in("group", group))
+        if not names or not all(names):
+            raise ValueError(f'group must be a prefix such as "steps", or names, not {group!r}.')
+        if not isinstance(offsets, Mapping | None):
+            raise TypeError(
+                f"offsets must be a dict of names to lists of numbers, not {offsets!r}."
+            )
+        return cls(names, tuple(_checked_offsets(*each) for each in (offsets or {}).items()))
+
+    def __str__(self) -> str:
+        return f"unroll({self.group[0] if len(self.group) == 1 else list(self.group)!r})"
+
+    @property
+    def takes_records(self) -> bool:
+        return True
+
+    def signature(self) -> str:
+        """The offsets change what a row holds, and not which rows there are."""
+        return f"unroll(group={self.group!r})"
+
+    def needs(self, features: Mapping[str, Feature]) -> Iterable[str]:
+        members = [name for name in features if _closest(name, self.group)]
+        members.sort(key=lambda n: (features[n].type != "int", len(features[n].shape), n))
+        return members[:1]
+
+    def row_bytes(self, before: int) -> int:
+        width = max((len(offsets) for _, offsets in self.offsets), default=1)
+        return max(1, before * width // _FEW_STEPS)
+
+    def apply(self, rows: Rows, context: Context) -> Rows:
+        if not rows.table.holds_records():
+            values = flattened(rows.table.columns(context.tensors))
+            tables = [self._table(values, self._members(values, len(rows), context), rows, context)]
+        else:
+            tables, faults = [], {}
+            for row, record in enumerate(rows.table.records()):
+                try:
+                    one = Rows(rows.table, rows.origins[row : row + 1], rows.positions[:1])
+                    tables.append(self._of_record(record, one, context))
+                except RowFaults as failure:
+                    faults[row] = failure.faults[0]
+            if faults:
+                raise RowFaults(faults)
+        counts = np.concatenate([np.diff(table.bounds) for table in tables])
+        if not (filled := [table for table in tables if len(table.steps)]):
+            return no_rows()
+        table: Table = join_tables(filled, [len(table.steps) for table in filled])
+        steps = children_of(rows, counts, table)
+        steps.origins[:, 3] = ranges(0 * counts, counts)
+        return steps
+
+    def _of_record(self, record: Any, one: Rows, context: Context) -> Unrolled:
+        flat = flattened(record) if isinstance(record, Mapping) else {}
+        members, values = self._members(flat, 1, context), {}
+        for path, value in flat.items():
+            if path not in members:
+                values[path] = Records([value]).columns(context.tensors)
+                continue
+            try:
+                steps = as_variable(columns.to_numpy(value), max(1, depth_of(value)))
+            except (TypeError, ValueError):
+                raise _without_steps(path, 1, context) from None
+            values[path] = join_rows([steps])
+        return self._table(values, members, one, context)
+
+    def _members(
+        self, values: Mapping[Path, Any], count: int, context: Context
+    ) -> dict[Path, str | None]:
+        """The features of the group, each with the key of its offsets."""
+        names, keys = {path: "/".join(map(str, path)) for path in values}, dict(self.offsets)
+        members = {p: _closest(n, keys) for p, n in names.items() if _closest(n, self.group)}
+        if context.unread and members:  # A dry run needs just one. The real pass checks the rest.
+            return members
+        inside = [names[path] for path in members]
+        for wanted, found, place in (self.group, names.values(), "row"), (keys, inside, "group"):
+            for key in wanted:
+                if not any(_closest(name, [key]) for name in found):
+                    cause = (
+                        f"{context.name} needs a feature that is named {key!r} or starts with "
+                        f"{key + '/'!r}, and the {place} has {describe_keys(list(found))}"
+                    )
+                    remedy = "Correct the name, or add it to the stream's features"
+                    raise RowFaults(dict.fromkeys(range(count), Fault(FeatureError, cause, remedy)))
+        for name in {f"{key}_valid" for key in keys}.intersection(names.values()):
+            cause = f"{context.name} makes the mask {name!r}, and the row has such a feature"
+            raise RowFaults({0: Fault(FeatureError, cause, "Rename it in a map", skippable=False)})
+        return members
+
+    def _table(
+        self, values: dict[Path, Any], members: dict[Path, str | None], rows: Rows, context: Context
+    ) -> Unrolled:
+        values, lengths = dict(values), {}
+        for path in members:
+            if not (found := _steps_in(values[path])):
+                raise _without_steps(path, len(rows), context)
+            values[path], lengths["/".join(path)] = found
+        bounds = bounds_of(_common_lengths(lengths, context))
+        lists = [values[path] for path in members if isinstance(values[path], list)]
+        _refer(lists, bounds, rows, context)
+        offsets, steps = dict(self.offsets), np.arange(bounds[-1])
+        return Unrolled(values, members, offsets, bounds, context.references, steps)
+
+
+def _checked_offsets(key: Any, given: Any) -> tuple[str, tuple[int, ...]]:
+    offsets = np.asarray(list(given)).tolist() if isinstance(given, Iterable) else []
+    are_whole = all(isinstance(n, int) and abs(n) < 1 << 62 for n in offsets)
+    if not (isinstance(key, str) and offsets and are_whole):
+        raise ValueError(
+            f"offsets has {key!r}: {given!r}. Use a name or prefix, and a list of whole numbers "
+            "such as [-1, 0] or range(8)."
+        )
+    return key.rstrip("/"), tuple(offsets)
+
+
+def _closest(name: str, keys: Iterable[str]) -> str | None:
+    """The longest key that is the name, or a prefix of it."""
+    matches = (key for key in keys if name == key or name.startswith(f"{key}/"))
+    return max(matches, key=len, default=None)
+
+
+def _steps_in(column: Any) -> tuple[Any, Ints] | None:
+    """The steps of all the episodes as one column, and how many each episode has."""
+    if isinstance(column, Ragged):
+        is_list = isinstance(column.values, list)
+        return list(column.values) if is_list else column.values, np.diff(column.offsets)
+    if isinstance(column, list | tuple):
+        if not isinstance(column[0], list | tuple):
+            return None
+        return columns.join([[], *column]), np.array(list(map(len, column)))
+    if column.ndim < 2:
+        return None
+    episodes, steps, *rest = column.shape
+    return column.reshape(episodes * steps, *rest), np.full(episodes, steps)
+
+
+def _without_steps(path: Path, count: int, context: Context) -> RowFaults:
+    cause = f"{context.name} needs a value for each step, and {'/'.join(path)!r} is no such list"
+    remedy = "Give its Feature sequence=True or a shape such as (None,), or name another group"
+    return RowFaults(dict.fromkeys(range(count), Fault(FeatureError, cause, remedy, False)))
+
+
+def _common_lengths(lengths: dict[str, Ints], context: Context) -> Ints:
+    names, table, faults = list(lengths), np.stack(list(lengths.values()), axis=1), {}
+    for row in np.flatnonzero(np.ptp(table, axis=1)).tolist():
+        short, long = table[row].argmin(), table[row].argmax()
+        faults[row] = Fault(
+            FeatureError,
+            f"{context.name} finds no step {table[row, short]} in {names[short]!r}, which has "
+            f"{table[row, short]:,} steps where {names[long]!r} has {table[row, long]:,}",
+            ("Give them one length in a map before it", Remedy.SKIP),
+        )
+    if faults:
+        raise RowFaults(faults)
+    return table[:, 0]
+
+
+def _refer(lists: list[list[Any]], bounds: Ints, rows: Rows, context: Context) -> None:
+    """Swaps large strings, such as encoded frames, for their places in the files."""
+    for row, origin in enumerate(rows.origins if lists and context.references else ()):
+        source, file = context.file_of(origin)
+        if can_refer(source):
+            own = slice(*bounds[row : row + 2])
+            parts = [strings[own] for strings in lists]
+            assert context.references
+            context.references.replace(parts, source.catalog.info(file), int(origin[2]))
+            for strings, part in zip(lists, parts, strict=True):
+                strings[own] = part
