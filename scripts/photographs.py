@@ -15,8 +15,8 @@ from PIL import Image
 CLASSES = ("astronaut", "rocket", "coffee", "chelsea")
 
 
-def photographs(count: int, quality: int) -> list[tuple[int, bytes]]:
-    """Distinct 500x375 views, each with its class. Half have subsampled chroma."""
+def photographs(count: int, quality: int, size: tuple[int, int] = (500, 375)) -> list[tuple[int, bytes]]:
+    """Distinct views, each with its class. Half have subsampled chroma."""
     rng = np.random.default_rng(0)
     originals = [Image.fromarray(getattr(skimage.data, name)()) for name in CLASSES]
     made = []
@@ -27,7 +27,7 @@ def photographs(count: int, quality: int) -> list[tuple[int, bytes]]:
         left, top = rng.uniform(0, [original.width - width, original.height - width * 0.75])
         box = (left, top, left + width, top + width * 0.75)
         encoded, subsampling = io.BytesIO(), ("4:2:0", "4:4:4")[index // len(CLASSES) % 2]
-        view = original.resize((500, 375), Image.Resampling.LANCZOS, box)
+        view = original.resize(size, Image.Resampling.LANCZOS, box)
         view.save(encoded, "JPEG", quality=quality, subsampling=subsampling)
         made.append((label, encoded.getvalue()))
     return made

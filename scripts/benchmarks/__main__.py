@@ -5,36 +5,51 @@ from __future__ import annotations
 import argparse
 import warnings
 
-from . import chart, mixing, scale, soak, speed, writing
-from .workloads import WORKLOADS
+from . import chart, documents, episodes, mixing, revision, scale, soak, speed, writing
 
-_MAIN = list(WORKLOADS)[:5]
-_VARIANTS = list(WORKLOADS)[5:9]
-_OTHERS = ["variants", "random-access", "writing", "mixing", "scale", "soak"]
+_MAIN = ["tabular", "tokens", "images", "gzip", "imagenet"]
+_PIPELINES = ["documents", "episodes"]
+_VARIANTS = ["shuffled-keys", "3-of-200", "cold-tabular", "cold-images"]
+_OTHERS = ["variants", "random-access", "writing", "mixing", "scale", "deep-resume", "soak"]
+_READERS = [*speed.PEERS, "StreamLoader", "DataLoader", "transform", "compat"]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="scripts/benchmark", description=__doc__)
-    choices = [*_MAIN, *_VARIANTS, *_OTHERS]
-    parser.add_argument("parts", nargs="*", help=f"{', '.join(choices)}; default: the first five")
-    parser.add_argument(
-        "--chart", metavar="PNG", help="draw the five main workloads into this file"
-    )
+    choices = [*_MAIN, *_PIPELINES, *_VARIANTS, *_OTHERS]
+    parser.add_argument("parts", nargs="*", help=f"{', '.join(choices)}; default: the first seven")
+    parser.add_argument("--readers", nargs="+", choices=_READERS, help="only these")
+    parser.add_argument("--against", metavar="COMMIT", help="compare with that, and not with peers")
+    parser.add_argument("--rounds", type=int, default=5, help="the turns that each reader takes")
+    parser.add_argument("--chart", metavar="PNG", help="draw the first seven into this file")
     parser.add_argument("--minutes", type=float, default=15, help="the length of the soak")
     arguments = parser.parse_args()
-    parts = arguments.parts or _MAIN
+    parts, rounds = arguments.parts or [*_MAIN, *_PIPELINES], arguments.rounds
     if unknown := set(parts) - set(choices):
         parser.error(f"{unknown.pop()} is not one of {', '.join(choices)}")
     warnings.simplefilter("ignore")
 
-    if names := [name for name in _MAIN if name in parts]:
-        results = speed.compare(names, [*speed.PEERS, "StreamLoader", "DataLoader", "compat"])
-        if arguments.chart:
-            chart.draw(results, arguments.chart)
+    names, results = [name for name in _MAIN if name in parts], {}
+    if arguments.against:
+        earlier = revision.built(arguments.against)
+        speed.compare(names, [speed.EARLIER, "StreamLoader"], rounds, earlier)
+        return
+    if names:
+        results |= speed.compare(names, arguments.readers or _READERS, rounds)
+    if names := [name for name in _PIPELINES if name in parts]:
+        results |= speed.compare(names, ["tf.data", "StreamLoader"], rounds)
+    if arguments.chart:
+        chart.draw(results, arguments.chart)
+    if "documents" in parts or "deep-resume" in parts:
+        documents.report("deep-resume" in parts)
+    if "episodes" in parts:
+        memory = (f"{n} {each.megabytes:,.0f} MB" for n, each in results["episodes"].items())
+        print(f"Peak memory of episodes, with the imports: {', '.join(memory)}.")
+        episodes.report()
     if names := [name for name in _VARIANTS if name in parts or "variants" in parts]:
-        speed.compare(names, ["tf.data", "DALI", "StreamLoader"])
+        speed.compare(names, ["tf.data", "DALI", "StreamLoader"], rounds)
     if "random-access" in parts:
-        speed.compare(["random-rows"], ["h5py", "IndexedDataset"])
+        speed.compare(["random-rows"], ["h5py", "IndexedDataset"], rounds)
     if "writing" in parts:
         writing.report()
     if "mixing" in parts:

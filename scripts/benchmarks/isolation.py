@@ -11,6 +11,7 @@ import tempfile
 import time
 import warnings
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import Any
 
 import psutil
@@ -21,14 +22,15 @@ _MARK = "result "
 class Isolated:
     """A function's result, or each one of a generator in turn. Values travel as JSON."""
 
-    def __init__(self, function: Callable[..., Any], *arguments: Any) -> None:
+    def __init__(self, function: Callable[..., Any], *arguments: Any, import_from: str = "") -> None:
+        self._paths = filter(None, [import_from, os.environ.get("PYTHONPATH")])
         self._call = json.dumps([function.__module__, function.__name__, arguments])
 
     def __enter__(self) -> Isolated:
         self._errors = tempfile.TemporaryFile("w+")
         self._process = subprocess.Popen(
             [sys.executable, "-m", __spec__.name, self._call],
-            env={"TF_CPP_MIN_LOG_LEVEL": "3", **os.environ},
+            env={"TF_CPP_MIN_LOG_LEVEL": "3", **os.environ, "PYTHONPATH": os.pathsep.join(self._paths)},
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=self._errors,
@@ -65,6 +67,16 @@ class Isolated:
 def isolated(function: Callable[..., Any], *arguments: Any) -> Any:
     with Isolated(function, *arguments) as running:
         return running.next()
+
+
+def peak_megabytes() -> float:
+    """Linux's high-water marks of this process, and what its workers hold beyond that.
+
+    getrusage would include the parent's from before the exec.
+    """
+    lines = Path("/proc/self/status").read_text().splitlines()
+    own = next(int(line.split()[1]) for line in lines if line.startswith("VmHWM")) / 1024
+    return own + sum(each.memory_full_info().uss for each in psutil.Process().children()) / 2**20
 
 
 def print_table(header: list[str], rows: list[list[str]]) -> None:

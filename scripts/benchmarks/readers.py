@@ -13,19 +13,21 @@ from typing import Any
 
 import numpy as np
 
+from . import documents, episodes
 from .workloads import BATCH, IMAGE, LABEL, SHARDS, Workload
 
 CORES = 2
+_PIPELINES = {"documents": documents, "episodes": episodes}
 # An iterator of the number of records in each batch that was delivered.
 Sizes = Iterator[int]
 
 
 def _epochs(loader: Iterable[Any], work: Workload, set_epoch: Callable[[int], Any] = id) -> Sizes:
-    key = "label" if work.decodes else next(iter(work.features))
+    key = "label" if work.decodes else next(iter(work.features), None)
     for epoch in itertools.count():
         set_epoch(epoch)
         for batch in loader:
-            yield len(batch[key])
+            yield len(batch[key] if key else next(iter(batch.values())))
 
 
 def _features(work: Workload) -> dict[str, Any]:
@@ -37,20 +39,22 @@ def _features(work: Workload) -> dict[str, Any]:
     }
 
 
-def make_stream(work: Workload) -> Any:
+def make_stream(work: Workload, **options: Any) -> Any:
     import tfrecord_stream as tfs
     from tfrecord_stream.vision import imagenet
 
+    if work.folder in _PIPELINES:
+        return _PIPELINES[work.folder].stream(work)
     if work.decodes:
         return imagenet(work.files, train=True, batch_size=BATCH)
-    return tfs.TFRecordStream(work.files, _features(work), batch_size=BATCH, shuffle=True)
+    return tfs.TFRecordStream(work.files, _features(work), batch_size=BATCH, shuffle=True, **options)
 
 
-def stream_loader(work: Workload, workers: int) -> Sizes:
+def stream_loader(work: Workload, workers: int, **options: Any) -> Sizes:
     import tfrecord_stream as tfs
 
     loader = tfs.StreamLoader(
-        make_stream(work), num_workers=workers, persistent_workers=workers > 0
+        make_stream(work, **options), num_workers=workers, persistent_workers=workers > 0
     )
     return _epochs(loader, work)
 
@@ -99,6 +103,8 @@ def _tfrecord_api(package: str, work: Workload, workers: int) -> Sizes:
 def tf_data(work: Workload, readers: int) -> Sizes:
     import tensorflow as tf
 
+    if work.folder in _PIPELINES:
+        return _PIPELINES[work.folder].tf_data(work, readers)
     types = {"int": tf.int64, "float": tf.float32, "byte": tf.string}
     spec = {
         name: tf.io.FixedLenFeature(() if size == 1 else (size,), types[kind])
@@ -208,6 +214,7 @@ def h5py_rows(work: Workload, workers: int) -> Sizes:
 READERS: dict[str, Callable[[Workload, int], Sizes]] = {
     "StreamLoader": stream_loader,
     "DataLoader": data_loader,
+    "transform": functools.partial(stream_loader, transform=lambda record: {**record}),
     "compat": functools.partial(_tfrecord_api, "tfrecord_stream.compat"),
     "tfrecord": functools.partial(_tfrecord_api, "tfrecord"),
     "tf.data": tf_data,

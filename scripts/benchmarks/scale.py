@@ -16,7 +16,7 @@ from typing import Any
 
 import psutil
 
-from .isolation import isolated, print_table
+from .isolation import isolated, peak_megabytes, print_table
 from .workloads import BATCH, ROOT
 
 _FOLDER = ROOT / "scale"
@@ -48,12 +48,6 @@ def _seconds(work: Callable[[], object]) -> float:
 def _index(folder: str) -> str:
     command = [sys.executable, "-m", "tfrecord_stream", "index", folder]
     return f"{_seconds(lambda: subprocess.run(command, check=True, capture_output=True)):.1f} s"
-
-
-def _peak_megabytes() -> float:
-    """Linux's high-water mark. getrusage would include the parent's from before the exec."""
-    lines = Path("/proc/self/status").read_text().splitlines()
-    return next(int(line.split()[1]) for line in lines if line.startswith("VmHWM")) / 1024
 
 
 def read(
@@ -88,7 +82,7 @@ def read(
     next(running)
     seconds = time.perf_counter() - started
     assert sum(1 for _ in islice(running, batches)) == batches
-    return [seconds, _peak_megabytes() - before, _peak_megabytes()]
+    return [seconds, peak_megabytes() - before, peak_megabytes()]
 
 
 def plan_without_files() -> list[float]:
@@ -104,7 +98,7 @@ def plan_without_files() -> list[float]:
     first = time.perf_counter() - started
     for window in range(1, -(-lane.length // layout.window)):
         lane.window(window).ids()
-    return [first, time.perf_counter() - started, _peak_megabytes() - before]
+    return [first, time.perf_counter() - started, peak_megabytes() - before]
 
 
 def read_past_4_gib(path: str) -> list[float]:

@@ -1,7 +1,7 @@
-"""Records per second delivered to a loop that does nothing with them.
+"""Rows per second delivered to a loop that does nothing with them.
 
 A shared machine's speed drifts within a minute. So all readers of a workload stay alive, each in
-its own process, and take short turns.
+its own process, and take short turns, forwards and backwards. A ratio is taken within a round.
 """
 
 from __future__ import annotations
@@ -13,15 +13,29 @@ import sys
 import time
 from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 
-from .isolation import Isolated, print_table
+from .isolation import Isolated, peak_megabytes, print_table
 from .readers import READERS
 from .workloads import WORKLOADS, Workload
 
 PEERS = ("tfrecord", "tf.data", "DALI")
+# StreamLoader, imported from another commit.
+EARLIER = "earlier"
 # Each reader's settings: DataLoader workers or, for tf.data, parallel file reads (-1 is autotuned).
-_SETTINGS = {"StreamLoader": [0, 2], "DataLoader": [2], "tf.data": [0, -1], "DALI": [0]}
-_TURNS = 5
+_SETTINGS = {"DataLoader": [2], "tf.data": [0, -1], "DALI": [0]}
+_RIVALS = {"compat": ["tfrecord"], "IndexedDataset": ["h5py"]}
+
+
+class Result(NamedTuple):
+    """Of a reader at its best setting."""
+
+    rates: list[float]
+    megabytes: float
+
+    @property
+    def rate(self) -> float:
+        return statistics.median(self.rates)
 
 
 def _rate(sizes: Iterator[int], seconds: float, batches: int) -> float:
@@ -46,51 +60,68 @@ def _cold_rate(work: Workload, reader: str, setting: int) -> float:
     return records / (time.perf_counter() - started)
 
 
-def turns(workload: str, reader: str, setting: int) -> Iterator[float]:
-    """The rate of each turn. The first is for warming up."""
+def turns(workload: str, reader: str, setting: int) -> Iterator[tuple[float, float]]:
+    """The rate of each turn, and the peak memory so far. The first is for warming up."""
     work = WORKLOADS[workload]
     while work.is_cold:
-        yield _cold_rate(work, reader, setting)
+        yield _cold_rate(work, reader, setting), peak_megabytes()
     sizes = READERS[reader](work, setting)
     next(sizes)
     while True:
-        for path in work.files:
-            Path(path).read_bytes()
         _rate(sizes, 0.5, 8)  # What was prefetched between turns does not count.
-        yield _rate(sizes, 1.5, 12)
+        yield _rate(sizes, 1.5, 12), peak_megabytes()
 
 
-def _best_rates(workload: str, readers: list[str]) -> dict[str, float]:
-    """The median rate of each reader, at its best setting."""
+def _measure(workload: str, readers: list[str], rounds: int, earlier: str) -> dict[str, Result]:
     entrants = [(reader, each) for reader in readers for each in _SETTINGS.get(reader, [0, 2])]
+    taken: dict[tuple[str, int], list[list[float]]] = {each: [] for each in entrants}
     with contextlib.ExitStack() as stack:
-        running = [stack.enter_context(Isolated(turns, workload, *each)) for each in entrants]
-        rounds = [[each.next() for each in running] for _ in range(1 + _TURNS)][1:]
-    best: dict[str, float] = {}
-    for (reader, setting), rates in zip(entrants, zip(*rounds, strict=True), strict=True):
-        listed = ", ".join(f"{rate:,.0f}" for rate in rates)
+        running = {}
+        for reader, setting in entrants:
+            name, path = ("StreamLoader", earlier) if reader == EARLIER else (reader, "")
+            process = Isolated(turns, workload, name, setting, import_from=path)
+            running[reader, setting] = stack.enter_context(process)
+        for number in range(1 + rounds):
+            for path in WORKLOADS[workload].files:
+                Path(path).read_bytes()
+            for each in entrants[:: -1 if number % 2 else 1]:
+                taken[each].append(running[each].next())
+    best: dict[str, Result] = {}
+    for (reader, setting), (_, *own) in taken.items():
+        result = Result([rate for rate, _ in own], own[-1][1])
+        listed = ", ".join(f"{rate:,.0f}" for rate in result.rates)
         print(f"{workload}, {reader}, setting {setting}: {listed}", file=sys.stderr)
-        best[reader] = max(best.get(reader, 0), statistics.median(rates))
+        best[reader] = max(best.get(reader, result), result, key=lambda each: each.rate)
     return best
 
 
-def compare(workloads: list[str], readers: list[str]) -> dict[str, dict[str, float]]:
-    results: dict[str, dict[str, float]] = {}
+def compare(
+    workloads: list[str], readers: list[str], rounds: int, earlier: str = ""
+) -> dict[str, dict[str, Result]]:
+    results: dict[str, dict[str, Result]] = {}
     for name in workloads:
         WORKLOADS[name].write()
-        able = [each for each in readers if each != "DALI" or WORKLOADS[name].compression == "none"]
-        results[name] = _best_rates(name, able)
-    rows = [[name, *(_cell(each, rates) for each in readers)] for name, rates in results.items()]
-    print_table(["Records/s", *readers], rows)
+        unable = {"DALI": WORKLOADS[name].compression != "none", "transform": WORKLOADS[name].decodes}
+        able = [each for each in readers if not unable.get(each)]
+        results[name] = _measure(name, able, rounds, earlier)
+    rows = [[name, *(_cell(each, own) for each in readers)] for name, own in results.items()]
+    print_table(["Rows/s", *readers], rows)
     return results
 
 
-def _cell(reader: str, rates: dict[str, float]) -> str:
-    """A rate to three digits, with its ratio to what it competes with."""
-    if reader not in rates:
-        return "no support"
-    rate = f"{float(f'{rates[reader]:.3g}'):,.0f}"
-    if reader in (*PEERS, "h5py"):
+def ratios(reader: str, results: dict[str, Result]) -> list[float]:
+    """In each round, to the best of what it competes with."""
+    names = [EARLIER] if EARLIER in results else _RIVALS.get(reader, PEERS)
+    rival = max((results[name] for name in names if name in results), key=lambda each: each.rate)
+    return [ours / theirs for ours, theirs in zip(results[reader].rates, rival.rates, strict=True)]
+
+
+def _cell(reader: str, results: dict[str, Result]) -> str:
+    if reader not in results:
+        return "not run"
+    rate = f"{float(f'{results[reader].rate:.3g}'):,.0f}"
+    if reader in (*PEERS, "h5py", EARLIER):
         return rate
-    rivals = {"compat": ["tfrecord"], "IndexedDataset": ["h5py"]}.get(reader, list(PEERS))
-    return f"{rate} ({rates[reader] / max(rates.get(rival, 0) for rival in rivals):.1f}x)"
+    found, digits = ratios(reader, results), 2 if EARLIER in results else 1
+    median, least, most = (f"{f(found):.{digits}f}" for f in (statistics.median, min, max))
+    return f"{rate}: {median}x ({least} to {most})"

@@ -14,6 +14,7 @@ ROOT = Path(__file__).resolve().parents[2] / "build" / "benchmark"
 BATCH = 256
 SHARDS = 16
 IMAGE, LABEL = "image/encoded", "image/class/label"
+CAMERAS = ["steps/observation/image", "steps/observation/wrist_image"]
 
 Records = Iterator[dict[str, Any]]
 
@@ -86,6 +87,25 @@ def _images(count: int) -> Records:
         yield {IMAGE: encoded, LABEL: label + 1, "image/height": 375, "image/width": 500}
 
 
+def _documents(count: int) -> Records:
+    rng = np.random.default_rng(0)
+    for length in rng.lognormal(np.log(300), 1.1, count).clip(1, 8192).astype(int):
+        yield {"tokens": (50_000 ** rng.random(length)).astype(np.int64)}
+
+
+def _episodes(count: int) -> Records:
+    """As TFDS stores RLDS. Every tenth has failed."""
+    from photographs import photographs
+
+    rng = np.random.default_rng(0)
+    frames = [encoded for _, encoded in photographs(1024, quality=93, size=(256, 256))]
+    for number, steps in enumerate(rng.integers(40, 161, count)):
+        chosen = {name: rng.choice(len(frames), steps, replace=False) for name in CAMERAS}
+        images = {name: [frames[n] for n in own] for name, own in chosen.items()}
+        actions = rng.random(7 * steps, dtype=np.float32)
+        yield {"success": number % 10 > 0, "steps/action": actions, **images}
+
+
 def _rows(count: int) -> Records:
     rng = np.random.default_rng(0)
     return ({"row": rng.random(256, dtype=np.float32)} for _ in range(count))
@@ -102,6 +122,8 @@ WORKLOADS = {
     "images": Workload("images", 4800, _images, _IMAGES, shuffle_buffer=1000),
     "gzip": Workload("gzip", 400_000, tabular, _TABLE, compression="gzip"),
     "imagenet": Workload("images", 4800, _images, _PICTURE, shuffle_buffer=1000, decodes=True),
+    "documents": Workload("documents", 80_000, _documents, {}),
+    "episodes": Workload("episodes", 160, _episodes, {}, shuffle_buffer=8000),
     "shuffled-keys": Workload("shuffled-keys", 400_000, _shuffled_keys, _TABLE),
     "3-of-200": Workload("wide", 80_000, lambda count: tabular(count, 66, 133), _THREE),
     "cold-tabular": Workload("tabular", 400_000, tabular, _TABLE, is_cold=True),

@@ -56,8 +56,13 @@ void check_packing(const uint8_t* data, size_t size) {
   for (size_t item = 0; item < size; ++item) {
     if ((loads.at(bins[item]) += lengths[item]) > 255) std::abort();
   }
-  const Values repeated = repeat(bins.data(), lengths.data(), size);
-  const Bytes all{repeated.data(), repeated.data() + repeated.size()};
+  const Bytes all{data, data + size};
+  if (size) {
+    const std::vector<Segment> segments{{all, data[0], data[size - 1]}};
+    const size_t length = size + data[0] + data[size - 1];
+    if (pack(segments, {data, data + 1}, {data, data + 1}).size() != length) std::abort();
+    if (pack_ids(segments, 1, length).second.size() != 8 * length) std::abort();
+  }
   if (concatenate({all, {}, {data, data + size}}).size() != all.size() + size) std::abort();
 }
 

@@ -144,8 +144,10 @@ def test_the_native_packing_equals_its_portable_twin(seed):
     bins = _native.best_fit(lengths, capacity)
     assert bins.tolist() == portable.best_fit(lengths, capacity).tolist()
     assert np.bincount(bins, lengths).max(initial=0) <= capacity
-    counts = lengths % 5
-    assert _native.repeat(lengths, counts).tolist() == portable.repeat(lengths, counts).tolist()
     buffers = [rng.bytes(50), np.frombuffer(rng.bytes(50), np.uint8)]
     spans = rng.integers(0, [2, 26, 26], (len(lengths), 3))
     assert bytes(_native.concatenate(buffers, spans)) == bytes(portable.concatenate(buffers, spans))
+    sizes = rng.integers(1, 5, 60)
+    segments = np.column_stack([spans_of := rng.integers(0, [2, 8], (60, 2)), sizes - spans_of[:, 0], sizes])
+    arguments = buffers, segments, np.arange(0, 61, 3), rng.integers(0, 20, 9), 12, b"sep!pad!", seed % 2 > 0
+    assert list(map(list, _native.pack(*arguments))) == list(map(list, portable.pack(*arguments)))

@@ -82,7 +82,32 @@ class Codec(Protocol):
     def concatenate(self, buffers: list[Buffer], table: Ints, /) -> NDArray[np.uint8]:
         """The spans of bytes that the table names, joined. They need not be frames."""
 
-    def repeat(self, values: Ints, counts: Ints, /) -> Ints: ...
+    def pack(
+        self,
+        buffers: list[Buffer],
+        segments: Ints,
+        bounds: Ints,
+        rows: Ints,
+        length: int,
+        fills: bytes,
+        with_ids: bool,
+        /,
+    ) -> tuple[NDArray[np.uint8], Ints, Ints]:
+        """The values of packed rows, and their position and segment ids if asked for.
+
+        A segment is (buffer, first value, values, size), and separators fill it to its size. Row i
+        has those from bounds[i] to bounds[i + 1]. `fills` holds one separator and one pad.
+        """
+
+    def to_records(self, columns: dict[Any, Any], /) -> list[dict[Any, Any]]:
+        """From arrays and lists of one length. The rows of an array are copied."""
+
+    def to_columns(self, records: list[Any], /) -> dict[Any, Any] | None:
+        """Each key's values. None unless all records are dicts with the keys of the first.
+
+        NumPy's ints or floats of one type, and its plain arrays of one type and shape, become one
+        array. Anything else stays a list.
+        """
 
     def best_fit(self, lengths: Ints, capacity: int, /) -> Ints:
         """Each item's bin: the longest goes first, each into the fullest bin that has room.

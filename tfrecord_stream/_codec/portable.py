@@ -7,7 +7,7 @@ import os
 import re
 import struct
 from collections.abc import Callable, Iterator, Sequence
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import crc32c
 import numpy as np
@@ -107,8 +107,55 @@ def concatenate(buffers: list[Buffer], table: Ints) -> NDArray[np.uint8]:
     return np.frombuffer(bytearray().join(spans), np.uint8)
 
 
-def repeat(values: Ints, counts: Ints) -> Ints:
-    return np.repeat(values, counts)
+def pack(
+    buffers: list[Buffer],
+    segments: Ints,
+    bounds: Ints,
+    rows: Ints,
+    length: int,
+    fills: bytes,
+    with_ids: bool,
+) -> tuple[NDArray[np.uint8], Ints, Ints]:
+    width, packed = len(fills) // 2, bytearray()
+    positions, numbers = np.zeros((2, len(rows) * with_ids, length), np.int64)
+    for index, row in enumerate(rows.tolist()):
+        done, own = 0, segments[bounds[row] : bounds[row + 1]].tolist()
+        for number, (buffer, start, values, size) in enumerate(own, 1):
+            packed += _view(buffers[buffer])[start * width : (start + values) * width]
+            packed += fills[:width] * (size - values)
+            if with_ids:
+                positions[index, done : done + size] = np.arange(size)
+                numbers[index, done : done + size] = number
+            done += size
+        packed += fills[width:] * (length - done)
+    return np.frombuffer(packed, np.uint8), positions.ravel(), numbers.ravel()
+
+
+def to_records(columns: dict[Any, Any]) -> list[dict[Any, Any]]:
+    cells = (
+        [row.copy("K") for row in each] if getattr(each, "ndim", 1) > 1 else each
+        for each in columns.values()
+    )
+    return [dict(zip(columns, row, strict=True)) for row in zip(*cells, strict=True)]
+
+
+def to_columns(records: list[Any]) -> dict[Any, Any] | None:
+    if not records or not all(isinstance(r, dict) and r.keys() >= records[0].keys() for r in records):
+        return None
+    return {name: _stacked([record[name] for record in records]) for name in records[0]}
+
+
+def _stacked(values: list[Any]) -> Any:
+    first = values[0]
+    kinds = "biuf" if type(first) is np.ndarray else "iuf" if isinstance(first, np.generic) else ""
+    if not kinds or first.dtype.kind not in kinds or first.itemsize > 8 or not first.dtype.isnative:
+        return values
+    are_alike = all(
+        type(each) is type(first)
+        and (each.dtype, each.shape, each.flags.c_contiguous) == (first.dtype, first.shape, True)
+        for each in values
+    )
+    return np.array(values) if are_alike else values
 
 
 def best_fit(lengths: Ints, capacity: int) -> Ints:

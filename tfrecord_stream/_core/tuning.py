@@ -81,6 +81,8 @@ class Tuning:
     # The executor.
     # A task holds several batches, up to these limits, so that threads seldom need the GIL.
     task_bytes: int = 4 * MiB
+    # The same for rows that steps have made, whose size is that in memory and not in a file.
+    row_task_bytes: int = 16 * MiB
     task_records: int = 8192
     # From this size on, reading a record straight from the page cache beats holding it in a window.
     large_record_bytes: int = 32 * KiB

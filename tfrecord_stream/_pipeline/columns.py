@@ -82,11 +82,26 @@ def join(parts: Sequence[Any]) -> Any:
     return joined
 
 
+def interleave(parts: Sequence[Any], places: Sequence[Ints]) -> Any:
+    """Puts the rows of each part at its places."""
+    first = parts[0]
+    if isinstance(first, dict):
+        return {name: interleave([part[name] for part in parts], places) for name in first}
+    if not all(_is_flat(p) and (p.dtype, p.shape[1:]) == (first.dtype, first.shape[1:]) for p in parts):
+        return take(join(parts), np.argsort(np.concatenate(places)))
+    width = first.nbytes // len(first)
+    spans = np.full((sum(map(len, places)), 3), width)
+    for number, own in enumerate(places):
+        spans[own, 0], spans[own, 1] = number, np.arange(len(own)) * width
+    joined = codec().concatenate([part.reshape(-1).view(np.uint8) for part in parts], spans)
+    return joined.view(first.dtype).reshape(-1, *first.shape[1:])
+
+
 def split(column: Any) -> list[Any]:
     """Each row's value, as a record holds it. It shares no memory with another's."""
     if isinstance(column, dict):
-        rows = zip(*map(split, column.values()), strict=True)
-        return [dict(zip(column, row, strict=True)) for row in rows]
+        cells = {name: v if type(v) is np.ndarray else split(v) for name, v in column.items()}
+        return codec().to_records(cells)
     if isinstance(column, Ragged):
         return _split_ragged(column)
     if isinstance(column, np.ndarray) and column.ndim > 1:

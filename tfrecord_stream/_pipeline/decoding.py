@@ -111,12 +111,13 @@ class _Parsed(Columns):
         return compact
 
     def records(self) -> list[Any]:
-        rows = zip(*map(self._cells, self._features), strict=True)
-        return [dict(zip(self._features, row, strict=True)) for row in rows]
+        return codec().to_records({name: self._cells(name) for name in self._features})
 
-    def _cells(self, name: str) -> list[Any]:
+    def _cells(self, name: str) -> Any:
         if isinstance(shaped := self._shaped.get(name), Nested):
             return shaped.records(self.chosen)
+        if type(column := self.values[name]) is np.ndarray:
+            return column if self.chosen is None else column[self.chosen]
         if shaped and self.chosen is None:
             return shaped.records()
         assert self.chosen is not None

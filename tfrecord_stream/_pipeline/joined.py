@@ -11,7 +11,7 @@ import numpy as np
 from .._core.arrays import Ints, groups, ints
 from .._core.errors import Fault, RowFaults
 from . import columns
-from .rows import NUMPY, Records, Rows, Table, Tensors
+from .rows import NUMPY, Columns, Records, Rows, Table, Tensors
 
 
 class Joined(Table):
@@ -69,12 +69,28 @@ class Joined(Table):
     def batch(self, tensors: Tensors) -> Any:
         return tensors.collate(self.records()) if self.holds_records() else super().batch(tensors)
 
+    def split(self, bounds: list[int], tensors: Tensors) -> list[Table]:
+        """Where the tables follow each other, only a batch that spans two is copied."""
+        if self.holds_records() or not self._is_sorted:
+            return super().split(bounds, tensors)
+        pieces: list[list[Any]] = [[] for _ in bounds[1:]]
+        for _, table, rows in self.parts():
+            edges = (ints(bounds) - rows[0]).clip(0, len(rows))
+            filled = np.flatnonzero(np.diff(edges)).tolist()
+            own = columns.cut(table.columns(tensors), [*edges[filled].tolist(), len(rows)])
+            for batch, piece in zip(filled, own, strict=True):
+                pieces[batch].append(piece)
+        return [Columns(columns.join(each)) if each else Records([]) for each in pieces]
+
     def in_order(self, parts: Sequence[Any]) -> Any:
         """Puts together what each of `parts()` gave."""
-        joined = columns.join(parts)
-        if (self.owners[1:] >= self.owners[:-1]).all():
-            return joined
-        return columns.take(joined, np.argsort(np.argsort(self.owners, kind="stable")))
+        if self._is_sorted:
+            return columns.join(parts)
+        return columns.interleave(parts, [rows for _, rows in groups(self.owners)])
+
+    @functools.cached_property
+    def _is_sorted(self) -> bool:
+        return bool((self.owners[1:] >= self.owners[:-1]).all())
 
     def _taken(self, rows: Ints) -> Joined:
         owners, indices = self.owners[rows], self._indices[rows]

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch.utils.data import default_collate
 
+from .._codec import codec
 from .._core.errors import ConfigError, add_note
 from .._core.ragged import Ragged, StringList, VariableArray, VariableList, convert, join_rows
 from .._pipeline.rows import Tensors
@@ -27,6 +28,11 @@ def collate(records: Sequence[Any], name: object = None) -> Any:
     """Like default_collate, which would transpose lists of byte strings."""
     first = records[0]
     if type(first) is dict:
+        if (columns := codec().to_columns(list(records))) is not None:
+            return {
+                key: collate(each, key) if type(each) is list else torch.from_numpy(each)
+                for key, each in columns.items()
+            }
         return {key: collate(_column(records, key), key) for key in first}
     if type(first) is np.ndarray:
         return _stack(records, name)

@@ -12,6 +12,7 @@
 #include "packing.h"
 #include "ranges.h"
 #include "records.h"
+#include "transpose.h"
 
 namespace tfs::python {
 namespace {
@@ -177,14 +178,39 @@ std::vector<int64_t> checked_counts(const Table& counts) {
   return copied;
 }
 
-py::array repeat_values(const Table& values, const Table& counts) {
-  if (values.size() != counts.size()) throw py::value_error("each value needs a count");
-  const std::vector<int64_t> checked = checked_counts(counts);
-  Values repeated = [&] {
+py::tuple pack_rows(const py::list& buffers, const Table& table, const Table& bounds,
+                    const Table& rows, int32_t length, const py::bytes& fills, bool with_ids) {
+  const View filling(fills);
+  const int64_t width = filling.bytes().size() / 2;
+  if (table.ndim() != 2 || table.shape(1) != 4 || width < 1 || length < 1) {
+    throw py::value_error("packing needs 4 columns, a length, a separator and a pad");
+  }
+  Views views(buffers);
+  std::vector<Segment> segments;
+  for (py::ssize_t index = 0; index < rows.size(); ++index) {
+    const int64_t row = rows.at(index);
+    int64_t room = length;
+    for (int64_t at = bounds.at(row), end = bounds.at(row + 1); at < end; ++at) {
+      const int64_t* cells = table.data(at, 0);
+      const int64_t start = cells[1], values = cells[2], size = cells[3];
+      if (values < 0 || size < values || size > room || start < 0 || start > INT64_MAX / width) {
+        throw py::value_error("a segment does not fit");
+      }
+      const Bytes part = views[cells[0]].part(start * width, values * width);
+      segments.push_back({part, static_cast<size_t>(size - values), 0});
+      room -= size;
+    }
+    if (room == length) throw py::value_error("a row is empty");
+    segments.back().padding = room;
+  }
+  auto [values, ids] = [&] {
     const WithoutGil released;
-    return repeat(values.data(), checked.data(), checked.size());
+    Values packed = pack(segments, filling.part(0, width), filling.part(width, width));
+    return std::pair(std::move(packed),
+                     with_ids ? pack_ids(segments, width, length) : std::pair<Values, Values>());
   }();
-  return take_array<int64_t>(repeated);
+  return py::make_tuple(take_array<uint8_t>(values), take_array<int64_t>(ids.first),
+                        take_array<int64_t>(ids.second));
 }
 
 py::array best_fit_bins(const Table& lengths, int32_t capacity) {
@@ -231,7 +257,9 @@ PYBIND11_MODULE(_native, module) {
   });
   module.def("read_into", read_into);
   module.def("concatenate", concatenate_spans);
-  module.def("repeat", repeat_values);
+  module.def("pack", pack_rows);
+  module.def("to_records", to_records);
+  module.def("to_columns", to_columns);
   module.def("best_fit", best_fit_bins);
   py::class_<Parser>(module, "ColumnParser")
       .def(py::init(&make_parser))

@@ -60,6 +60,15 @@ void prepare(const ColumnSpec& spec, size_t rows, size_t frame_bytes, Column& co
   column.values.room<uint8_t>((rows * width + std::min(extra, frame_bytes)) * unit_size(spec));
 }
 
+// Reserves what columns of unknown size are heading for, which saves copying them as they grow.
+void extrapolate(size_t bytes_done, size_t frame_bytes, std::vector<Column>& columns) {
+  const double factor = static_cast<double>(frame_bytes - bytes_done) / (bytes_done + 1);
+  for (Column& column : columns) {
+    const auto more = static_cast<size_t>(column.values.size() * factor);
+    if (more > column.values.spare() + (64 << 10)) column.values.room<uint8_t>(more + more / 16);
+  }
+}
+
 class FramesInMemory final : public FrameSource {
  public:
   explicit FramesInMemory(const std::vector<Bytes>& frames) : frames_(frames) {
@@ -209,8 +218,11 @@ ParsedColumns ColumnParser::parse(FrameSource& source) const {
   }
   std::vector<Stored> slots(slot_count_);
   Prediction prediction;
+  size_t bytes_done = 0;
   for (size_t row = 0; row < source.rows; ++row) {
+    if (row == source.rows / 8 && row >= 8) extrapolate(bytes_done, source.bytes, parsed.columns);
     const Bytes frame = source.frame(row);
+    bytes_done += frame.size();
     if (!is_intact(frame) || !parse_predicted(payload_of(frame), source.rows - row, prediction,
                                               slots, parsed.columns.data())) {
       parsed.bad_rows.push_back(static_cast<int64_t>(row));

@@ -62,25 +62,39 @@ class View {
   Py_buffer view_;
 };
 
+// The views of a list of buffers, each opened when it is first asked for.
+class Views {
+ public:
+  explicit Views(const py::list& buffers) : buffers_(buffers), opened_(buffers.size()) {}
+
+  const View& operator[](int64_t index) {
+    const View*& view = opened_.at(static_cast<size_t>(index));
+    if (!view) view = &views_.emplace_back(buffers_[index]);
+    return *view;
+  }
+
+ private:
+  py::list buffers_;
+  std::vector<const View*> opened_;
+  std::deque<View> views_;
+};
+
 // The frames that a table's first three columns (buffer, start, size) point to.
 class Frames {
  public:
-  Frames(const py::list& buffers, const Table& table) {
+  Frames(const py::list& buffers, const Table& table) : views_(buffers) {
     if (table.ndim() != 2 || table.shape(1) < 3) throw py::value_error("a table needs 3 columns");
-    std::vector<const View*> opened(buffers.size());
     const auto cells = table.unchecked<2>();
     all.reserve(cells.shape(0));
     for (py::ssize_t row = 0; row < cells.shape(0); ++row) {
-      const View*& view = opened.at(static_cast<size_t>(cells(row, 0)));
-      if (!view) view = &views_.emplace_back(buffers[cells(row, 0)]);
-      all.push_back(view->part(cells(row, 1), cells(row, 2)));
+      all.push_back(views_[cells(row, 0)].part(cells(row, 1), cells(row, 2)));
     }
   }
 
   std::vector<Bytes> all;
 
  private:
-  std::deque<View> views_;
+  Views views_;
 };
 
 template <typename T>

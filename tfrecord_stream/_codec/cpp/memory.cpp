@@ -20,68 +20,100 @@ namespace {
 #if defined(__SANITIZE_ADDRESS__)
 constexpr size_t kSmallestKept = SIZE_MAX;
 #else
-constexpr size_t kSmallestKept = 128 << 10;
+constexpr size_t kSmallestKept = 4 << 10;
 #endif
-constexpr size_t kMostKept = 160 << 20;
+// A process may have only so many mappings.
+constexpr size_t kSmallestMapped = 128 << 10;
+constexpr size_t kMostKept = 288 << 20;  // Two default windows, and some batches.
 constexpr size_t kHeader = 64;  // Holds the capacity.
+// A block may be this many sizes larger than was asked for.
+constexpr size_t kSlack = 4;
 
+// The free blocks of one of the sizes that `rounded` gives.
+struct Shelf {
+  std::atomic<uint8_t*> slots[256];
+  std::atomic<int> count;
+  std::atomic<size_t> last_asked;
 
-std::atomic<uint8_t*> kept[32];
-std::atomic<size_t> kept_bytes{0};
-std::atomic<size_t> next_evicted{0};
+  // The lowest slots are used first both ways, so a block is likely to be in the cache still.
+  uint8_t* take() {
+    for (auto* slot = slots; count > 0 && slot != std::end(slots); ++slot) {
+      if (!slot->load(std::memory_order_relaxed)) continue;
+      if (uint8_t* block = slot->exchange(nullptr)) return --count, block;
+    }
+    return nullptr;
+  }
 
-uint8_t* with_header(void* start, size_t size) {
+  bool put(uint8_t* block) {
+    for (auto& slot : slots) {
+      uint8_t* empty = slot.load(std::memory_order_relaxed);
+      if (!empty && slot.compare_exchange_strong(empty, block)) return ++count, true;
+    }
+    return false;
+  }
+};
+
+Shelf shelves[8 * 17 + kSlack];  // From 4 KiB up to beyond kMostKept.
+std::atomic<size_t> kept_bytes{0}, requests{0};
+
+Shelf* shelf_of(size_t size) {
+  const int bits = 63 - __builtin_clzll(size);
+  return shelves + 8 * (bits - 12) + (size >> (bits - 3) & 7);
+}
+
+uint8_t* fresh(size_t size) {
+  void* start = nullptr;
+  if (size < kSmallestMapped || size < kSmallestKept) {
+    start = std::malloc(size);
+  } else {
+    start = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (start == MAP_FAILED) start = nullptr;
+#if defined(MADV_HUGEPAGE)
+    if (start && size >= 2 << 20) madvise(start, size, MADV_HUGEPAGE);
+#endif
+  }
+  if (!start) throw std::bad_alloc();
   *static_cast<size_t*>(start) = size - kHeader;
   return static_cast<uint8_t*>(start) + kHeader;
 }
 
-void unmap(uint8_t* block) {
-  kept_bytes -= capacity(block);
-  munmap(block - kHeader, capacity(block) + kHeader);
+void discard(uint8_t* block) {
+  const size_t size = capacity(block) + kHeader;
+  if (size < kSmallestMapped || size < kSmallestKept) return std::free(block - kHeader);
+  munmap(block - kHeader, size);
 }
 
-// Makes room by dropping a block, so that sizes which are no longer asked for do not stay.
-void evict_one() {
-  if (uint8_t* block = kept[next_evicted++ % std::size(kept)].exchange(nullptr)) unmap(block);
-}
-
-void keep(uint8_t* block) {
-  for (size_t turn = 0; turn < 2 * std::size(kept); ++turn) {
-    for (auto& slot : kept) {
-      uint8_t* empty = nullptr;
-      if (kept_bytes <= kMostKept && slot.compare_exchange_strong(empty, block)) return;
-    }
-    evict_one();
+// Drops a block of the size that has not been asked for longest.
+bool evict_one() {
+  Shelf* oldest = nullptr;
+  for (Shelf& shelf : shelves) {
+    if (shelf.count > 0 && (!oldest || shelf.last_asked < oldest->last_asked)) oldest = &shelf;
   }
-  unmap(block);
+  uint8_t* block = oldest ? oldest->take() : nullptr;
+  if (!block) return false;
+  kept_bytes -= capacity(block);
+  discard(block);
+  return true;
 }
 
 }  // namespace
 
 uint8_t* acquire(size_t size) {
   if (size > SIZE_MAX / 4) throw std::bad_alloc();
-  if (size < kSmallestKept) {
-    void* start = std::malloc(size + kHeader);
-    if (!start) throw std::bad_alloc();
-    return with_header(start, size + kHeader);
-  }
-  for (auto& slot : kept) {
-    // A block is taken out before its header is read, since another thread may unmap it.
-    uint8_t* block = slot.load(std::memory_order_relaxed) ? slot.exchange(nullptr) : nullptr;
-    if (!block) continue;
-    if (capacity(block) >= size && capacity(block) <= size + size / 2) {
+  size += kHeader;
+  if (size < kSmallestKept) return fresh(size);
+  size = rounded(size);
+  if (size > kMostKept) return fresh(size);
+  Shelf* const own = shelf_of(size);
+  own->last_asked = ++requests;
+  for (Shelf* shelf = own; shelf <= own + kSlack; ++shelf) {
+    if (uint8_t* block = shelf->take()) {
+      shelf->last_asked = requests.load();
       kept_bytes -= capacity(block);
       return block;
     }
-    if ((block = slot.exchange(block))) unmap(block);
   }
-  size = rounded(size + kHeader);
-  void* start = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  if (start == MAP_FAILED) throw std::bad_alloc();
-#if defined(MADV_HUGEPAGE)
-  if (size >= 2 << 20) madvise(start, size, MADV_HUGEPAGE);
-#endif
-  return with_header(start, size);
+  return fresh(size);
 }
 
 size_t capacity(const uint8_t* block) { return *reinterpret_cast<const size_t*>(block - kHeader); }
@@ -89,9 +121,14 @@ size_t capacity(const uint8_t* block) { return *reinterpret_cast<const size_t*>(
 void release(void* memory) {
   auto* block = static_cast<uint8_t*>(memory);
   if (!block) return;
-  if (capacity(block) < kSmallestKept) return std::free(block - kHeader);
-  kept_bytes += capacity(block);
-  capacity(block) > kMostKept ? unmap(block) : keep(block);
+  const size_t room = capacity(block), size = room + kHeader;
+  if (size < kSmallestKept || size > kMostKept) return discard(block);
+  kept_bytes += room;
+  while (kept_bytes > kMostKept && evict_one()) {
+  }
+  if (kept_bytes <= kMostKept && shelf_of(size)->put(block)) return;
+  kept_bytes -= room;
+  discard(block);
 }
 
 }  // namespace tfs::memory

@@ -16,13 +16,51 @@ Values concatenate(const std::vector<Bytes>& spans) {
   return joined;
 }
 
-Values repeat(const int64_t* values, const int64_t* counts, size_t size) {
-  const size_t total = std::accumulate(counts, counts + size, size_t{0});
-  Values repeated;
-  int64_t* at = repeated.room<int64_t>(total);
-  for (size_t index = 0; index < size; ++index) at = std::fill_n(at, counts[index], values[index]);
-  repeated.grow(total * sizeof(int64_t));
-  return repeated;
+Values pack(const std::vector<Segment>& segments, Bytes separator, Bytes pad) {
+  size_t total = 0;
+  for (const Segment& each : segments) {
+    total += each.values.size() + (each.separators + each.padding) * pad.size();
+  }
+  Values packed;
+  packed.room<uint8_t>(total);
+  for (const Segment& each : segments) {
+    if (&each != &segments.back()) {  // Shuffled rows are seldom in the cache.
+      const Bytes next = (&each)[1].values;
+      for (size_t at = 0; at < std::min<size_t>(next.size(), 1024); at += 64) {
+        __builtin_prefetch(next.begin + at);
+      }
+    }
+    if (!each.values.empty()) packed.append(each.values);
+    for (size_t count = each.separators; count; --count) packed.append(separator);
+    for (size_t count = each.padding; count; --count) packed.append(pad);
+  }
+  return packed;
+}
+
+std::pair<Values, Values> pack_ids(const std::vector<Segment>& segments, size_t value_size,
+                                   size_t length) {
+  const auto size_of = [&](const Segment& each) {
+    return each.values.size() / value_size + each.separators;
+  };
+  size_t total = 0;
+  for (const Segment& each : segments) total += size_of(each) + each.padding;
+  std::pair<Values, Values> ids;
+  int64_t* positions = ids.first.room<int64_t>(total);
+  int64_t* numbers = ids.second.room<int64_t>(total);
+  size_t done = 0;
+  int64_t number = 0;
+  for (const Segment& each : segments) {
+    const size_t size = size_of(each);
+    number = done % length ? number + 1 : 1;
+    std::iota(positions + done, positions + done + size, int64_t{0});
+    std::fill_n(numbers + done, size, number);
+    std::fill_n(positions + done + size, each.padding, 0);
+    std::fill_n(numbers + done + size, each.padding, 0);
+    done += size + each.padding;
+  }
+  ids.first.grow(total * sizeof(int64_t));
+  ids.second.grow(total * sizeof(int64_t));
+  return ids;
 }
 
 std::vector<int64_t> best_fit(const std::vector<int64_t>& lengths, int64_t capacity) {

@@ -9,8 +9,18 @@ namespace tfs {
 
 Values concatenate(const std::vector<Bytes>& spans);
 
-// values[i], counts[i] times, for each i. No count is negative.
-Values repeat(const int64_t* values, const int64_t* counts, size_t size);
+// Some values of a record in a packed row, and what follows them there.
+struct Segment {
+  Bytes values;
+  size_t separators;
+  size_t padding;  // Only a row's last has any.
+};
+
+// `separator` and `pad` are one value each.
+Values pack(const std::vector<Segment>& segments, Bytes separator, Bytes pad);
+
+// Each value's position in its segment, and its segment's number in its row. Both are 0 in padding.
+std::pair<Values, Values> pack_ids(const std::vector<Segment>& segments, size_t value_size, size_t length);
 
 // Each item's bin. The longest item goes first, each into the fullest bin that has room for it, and
 // ties go to the earlier item or bin. Saved states depend on this result.

@@ -44,6 +44,7 @@ class Values {
 
   void truncate(size_t bytes) { size_ = bytes; }
   size_t size() const { return size_; }  // In bytes.
+  size_t spare() const { return capacity_ - size_; }
   uint8_t* data() const { return data_; }
 
   // The caller passes the result, which is never null, to memory::release.

@@ -24,6 +24,8 @@ from ..._core.ragged import (
 from .. import columns
 
 _CONTAINERS = (VariableArray, list, tuple, dict)
+# Most records hold nothing else, which is quick to see.
+_LEAVES = frozenset([np.ndarray, bytes, str, int, float, bool, *np.sctypeDict.values()])
 
 
 class Misfit(Exception):
@@ -55,13 +57,15 @@ def shape_record(result: Any, depths: Mapping[str, int], named: Iterable[str]) -
     """Marks the ragged values for collation, and unmarks the others."""
     if result is None:
         raise Misfit("the function returned None", "Return the row; filter() drops rows")
-    _require(result, named)
-    if not isinstance(result, Mapping):
+    if named:
+        _require(result, named)
+    if type(result) is not dict and not isinstance(result, Mapping):
         return _dense(result)
-    record = {
-        name: _dense(value) if isinstance(value, _CONTAINERS) and name not in depths else value
-        for name, value in result.items()
-    }
+    record = dict(result)
+    if not _LEAVES.issuperset(map(type, record.values())):
+        for name, value in record.items():
+            if isinstance(value, _CONTAINERS) and name not in depths:
+                record[name] = _dense(value)
     for name, depth in depths.items():
         if name in record:
             record[name] = _ragged_value(name, record[name], depth)

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..._codec import codec
-from ..._core.arrays import Ints, bounds_of, ranges
+from ..._core.arrays import Ints, bounds_of
 from ..._core.checks import Names, names_in, one_of, whole_number
 from ..._core.errors import ConfigError, Fault, FeatureError, RowFaults
 from ..._core.features import Feature
@@ -89,13 +89,13 @@ class Pack(Step):
             segments = _best_fit(lengths + extra, self.length)
         fills = zip(self.separators or self.pads, self.pads, strict=True)
         values = {
-            name: _Values.of(name, sequences, fill, self.length, context)
+            name: _Values.of(name, sequences, fill, context).cut(segments, lengths)
             for name, sequences, fill in zip(self.features, found, fills, strict=True)
         }
         firsts = segments.bounds[:-1]
         records, chosen = segments.records[firsts], np.arange(len(firsts))
         keys = draws(rows.positions[records].view(np.uint64), segments.starts[firsts])
-        table = _Packed(values, lengths, segments, self.length, chosen)
+        table = _Packed(values, segments.bounds, self.length, chosen)
         return Rows(table, rows.origins[records], keys.view(np.int64))
 
     def _common_lengths(self, found: list[Sequences], context: Context) -> Ints:
@@ -148,7 +148,8 @@ class _Segments(NamedTuple):
 def _cut(lengths: Ints, length: int) -> _Segments:
     bounds = bounds_of(lengths)
     row_starts = np.arange(0, bounds[-1], length)
-    edges = np.union1d(bounds, row_starts)
+    edges = np.sort(np.concatenate([bounds, row_starts]), kind="stable")
+    edges = edges[np.diff(edges, prepend=-1) > 0]
     records = bounds.searchsorted(edges[:-1], side="right") - 1
     rows = edges.searchsorted(np.append(row_starts, bounds[-1]))
     return _Segments(records, edges[:-1] - bounds[records], np.diff(edges), rows)
@@ -165,14 +166,17 @@ def _best_fit(lengths: Ints, length: int) -> _Segments:
 
 
 class _Values(NamedTuple):
-    """One feature as bytes. The last two buffers hold the separator and a row of padding."""
+    """One feature, as the codec packs it."""
 
-    sequences: Sequences
-    blank: NDArray[Any]
+    buffers: list[Any]
+    # For each record, or once it is cut for each segment: where its values lie.
+    places: Ints
+    # The separator and the pad.
+    fills: NDArray[Any]
 
     @classmethod
     def of(
-        cls, name: str, found: Sequences, fill: tuple[float, float], length: int, context: Context
+        cls, name: str, found: Sequences, fill: tuple[float, float], context: Context
     ) -> _Values:
         arrays = [each if isinstance(each, np.ndarray) else _array(each) for each in found.buffers]
         filled = [each for each in arrays if len(each)] or arrays[:1]
@@ -188,9 +192,16 @@ class _Values(NamedTuple):
                 f"In {context.name}, {name!r} is {dtype}, which cannot hold its separator or pad",
                 remedy="Give its Feature a wider dtype, or none",
             )
-        arrays += [np.full((1, *shape), fill[0], dtype), np.full((length, *shape), fill[1], dtype)]
         buffers = [np.ascontiguousarray(each, dtype).reshape(-1).view(np.uint8) for each in arrays]
-        return cls(found._replace(buffers=buffers), np.empty((1, *shape), dtype))
+        fills = np.stack([np.full(shape, each, dtype) for each in fill])
+        return cls(buffers, np.column_stack([found.owners, found.starts]), fills)
+
+    def cut(self, segments: _Segments, lengths: Ints) -> _Values:
+        """`lengths` are those of the records, without their separators."""
+        records, starts, sizes, _ = segments
+        owners, firsts = self.places[records].T
+        values = np.minimum(sizes, lengths[records] - starts)
+        return self._replace(places=np.column_stack([owners, firsts + starts, values, sizes]))
 
 
 def _array(values: Any) -> NDArray[Any]:
@@ -202,49 +213,21 @@ def _array(values: Any) -> NDArray[Any]:
 @dataclass(frozen=True)
 class _Packed(Table):
     values: dict[str, _Values]
-    # Of the records, without their separators.
-    lengths: Ints
-    segments: _Segments
+    # Where each row's segments begin.
+    bounds: Ints
     length: int
     chosen: Ints
 
     def take(self, rows: Ints) -> Table:
-        return _Packed(self.values, self.lengths, self.segments, self.length, self.chosen[rows])
+        return _Packed(self.values, self.bounds, self.length, self.chosen[rows])
 
     def records(self) -> list[Any]:
         return columns.split(self.columns())
 
     def columns(self, tensors: Tensors = NUMPY) -> Any:
-        firsts = self.segments.bounds[self.chosen]
-        counts = self.segments.bounds[self.chosen + 1] - firsts
-        own, lasts = ranges(firsts, counts), np.cumsum(counts) - 1
-        records, starts, sizes = (each[own] for each in self.segments[:3])
-        # Each segment is three spans, of which some are empty: values, a separator and padding.
-        spans = np.zeros((len(own), 3, 3), dtype=np.int64)
-        spans[:, 0, 2] = np.minimum(sizes, self.lengths[records] - starts)
-        spans[:, 1, 2] = sizes - spans[:, 0, 2]
-        spans[lasts, 2, 2] = padding = self.length - np.diff(np.cumsum(sizes)[lasts], prepend=0)
-        batch = {}
-        for name, (sequences, blank) in self.values.items():
-            spans[:, 0, 0], spans[:, 0, 1] = sequences.owners[records], sequences.starts[records]
-            spans[:, 0, 1] += starts
-            spans[:, 1:, 0] = len(sequences.buffers) - 2, len(sequences.buffers) - 1
-            table = spans.reshape(-1, 3) * (1, blank.nbytes, blank.nbytes)
-            joined = codec().concatenate(sequences.buffers, table).view(blank.dtype)
-            batch[name] = joined.reshape(len(counts), self.length, *blank.shape[1:])
-        # For the ids, each is two: all that is not padding, and the padding.
-        spans, ids = np.zeros((len(own), 2, 3), dtype=np.int64), np.zeros((len(own), 2), np.int64)
-        spans[:, 0, 2], spans[:, 1, 0], spans[lasts, 1, 2] = sizes, 1, padding
-        ids[:, 0] = own - np.repeat(firsts, counts) + 1
-        positions = codec().concatenate(_counting(self.length), spans.reshape(-1, 3) * (1, 8, 8))
-        batch[POSITION_IDS] = positions.view(np.int64).reshape(-1, self.length)
-        segment_ids = codec().repeat(ids.reshape(-1), spans[:, :, 2].reshape(-1))
-        batch[SEGMENT_IDS] = segment_ids.reshape(-1, self.length)
-        return batch
-
-
-@functools.lru_cache(maxsize=4)
-def _counting(length: int) -> list[Any]:
-    """The positions in a segment and in padding, as bytes."""
-    counting = np.arange(length, dtype=np.int64)
-    return [counting.view(np.uint8), np.zeros_like(counting).view(np.uint8)]
+        batch, shape, rows = {}, (len(self.chosen), self.length), (self.bounds, self.chosen)
+        for number, (name, (buffers, places, fills)) in enumerate(self.values.items(), 1):
+            is_last = number == len(self.values)
+            values, *ids = codec().pack(buffers, places, *rows, self.length, fills.tobytes(), is_last)
+            batch[name] = values.view(fills.dtype).reshape(*shape, *fills.shape[1:])
+        return batch | {POSITION_IDS: ids[0].reshape(shape), SEGMENT_IDS: ids[1].reshape(shape)}

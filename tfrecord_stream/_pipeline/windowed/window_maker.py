@@ -22,7 +22,7 @@ from .inputs import Input
 from .node import Node, Steps
 
 # A batched function's random numbers follow from how its rows are cut, so these never change.
-_CHUNKS, _SMALLEST_CHUNK = 8, 32
+_CHUNKS, _SMALLEST_CHUNK = 4, 32
 # With several lanes, each lap is a random part of the records, and may miss a rare one.
 _FRUITLESS_LAPS, _FRUITLESS_RANDOM_LAPS = 2, 16
 # A function that draws random numbers gets this many tries, however small the dataset.
