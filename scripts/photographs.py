@@ -15,7 +15,9 @@ from PIL import Image
 CLASSES = ("astronaut", "rocket", "coffee", "chelsea")
 
 
-def photographs(count: int, quality: int, size: tuple[int, int] = (500, 375)) -> list[tuple[int, bytes]]:
+def photographs(
+    count: int, quality: int, size: tuple[int, int] = (500, 375)
+) -> list[tuple[int, bytes]]:
     """Distinct views, each with its class. Half have subsampled chroma."""
     rng = np.random.default_rng(0)
     originals = [Image.fromarray(getattr(skimage.data, name)()) for name in CLASSES]

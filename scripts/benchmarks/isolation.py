@@ -22,7 +22,9 @@ _MARK = "result "
 class Isolated:
     """A function's result, or each one of a generator in turn. Values travel as JSON."""
 
-    def __init__(self, function: Callable[..., Any], *arguments: Any, import_from: str = "") -> None:
+    def __init__(
+        self, function: Callable[..., Any], *arguments: Any, import_from: str = ""
+    ) -> None:
         self._paths = filter(None, [import_from, os.environ.get("PYTHONPATH")])
         self._call = json.dumps([function.__module__, function.__name__, arguments])
 
@@ -30,7 +32,11 @@ class Isolated:
         self._errors = tempfile.TemporaryFile("w+")
         self._process = subprocess.Popen(
             [sys.executable, "-m", __spec__.name, self._call],
-            env={"TF_CPP_MIN_LOG_LEVEL": "3", **os.environ, "PYTHONPATH": os.pathsep.join(self._paths)},
+            env={
+                "TF_CPP_MIN_LOG_LEVEL": "3",
+                **os.environ,
+                "PYTHONPATH": os.pathsep.join(self._paths),
+            },
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=self._errors,

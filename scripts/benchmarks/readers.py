@@ -47,7 +47,9 @@ def make_stream(work: Workload, **options: Any) -> Any:
         return _PIPELINES[work.folder].stream(work)
     if work.decodes:
         return imagenet(work.files, train=True, batch_size=BATCH)
-    return tfs.TFRecordStream(work.files, _features(work), batch_size=BATCH, shuffle=True, **options)
+    return tfs.TFRecordStream(
+        work.files, _features(work), batch_size=BATCH, shuffle=True, **options
+    )
 
 
 def stream_loader(work: Workload, workers: int, **options: Any) -> Sizes:

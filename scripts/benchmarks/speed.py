@@ -101,7 +101,10 @@ def compare(
     results: dict[str, dict[str, Result]] = {}
     for name in workloads:
         WORKLOADS[name].write()
-        unable = {"DALI": WORKLOADS[name].compression != "none", "transform": WORKLOADS[name].decodes}
+        unable = {
+            "DALI": WORKLOADS[name].compression != "none",
+            "transform": WORKLOADS[name].decodes,
+        }
         able = [each for each in readers if not unable.get(each)]
         results[name] = _measure(name, able, rounds, earlier)
     rows = [[name, *(_cell(each, own) for each in readers)] for name, own in results.items()]

@@ -46,7 +46,10 @@ def test_values_that_differ_stay_a_list(codec, other):
 
 @both
 def test_keys_may_come_in_any_order_but_not_be_missing(codec):
-    assert codec.to_columns([{"a": 1, "b": 2}, {"c": 0, "b": 4, "a": 3}]) == {"a": [1, 3], "b": [2, 4]}
+    assert codec.to_columns([{"a": 1, "b": 2}, {"c": 0, "b": 4, "a": 3}]) == {
+        "a": [1, 3],
+        "b": [2, 4],
+    }
     for records in [], [{"a": 1}, {"b": 1}], [{"a": 1}, [1]], [None]:
         assert codec.to_columns(records) is None
     with pytest.raises(ValueError):

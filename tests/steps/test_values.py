@@ -148,6 +148,16 @@ def test_the_native_packing_equals_its_portable_twin(seed):
     spans = rng.integers(0, [2, 26, 26], (len(lengths), 3))
     assert bytes(_native.concatenate(buffers, spans)) == bytes(portable.concatenate(buffers, spans))
     sizes = rng.integers(1, 5, 60)
-    segments = np.column_stack([spans_of := rng.integers(0, [2, 8], (60, 2)), sizes - spans_of[:, 0], sizes])
-    arguments = buffers, segments, np.arange(0, 61, 3), rng.integers(0, 20, 9), 12, b"sep!pad!", seed % 2 > 0
+    segments = np.column_stack(
+        [spans_of := rng.integers(0, [2, 8], (60, 2)), sizes - spans_of[:, 0], sizes]
+    )
+    arguments = (
+        buffers,
+        segments,
+        np.arange(0, 61, 3),
+        rng.integers(0, 20, 9),
+        12,
+        b"sep!pad!",
+        seed % 2 > 0,
+    )
     assert list(map(list, _native.pack(*arguments))) == list(map(list, portable.pack(*arguments)))

@@ -79,6 +79,16 @@ class Codec(Protocol):
     def read_into(self, buffer: NDArray[np.uint8], ranges: Ints, /) -> int:
         """Reads rows of (descriptor, offset, size, start in buffer). Gives a failed row, or -1."""
 
+    def read_offsets(self, paths: list[bytes], table: Ints, /) -> Ints | None:
+        """For rows of (path, start, size, lines to skip, count): `count` + 1 offsets from each.
+
+        The bytes are lines of "offset size" or, with -1 lines to skip, int64. None if one cannot be
+        read, or has another form.
+        """
+
+    def strings(self, buffer: Buffer, sizes: Ints, /) -> list[bytes]:
+        """Copies of the strings that lie end to end in it, in memory that was used before."""
+
     def concatenate(self, buffers: list[Buffer], table: Ints, /) -> NDArray[np.uint8]:
         """The spans of bytes that the table names, joined. They need not be frames."""
 

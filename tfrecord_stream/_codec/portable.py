@@ -7,6 +7,7 @@ import os
 import re
 import struct
 from collections.abc import Callable, Iterator, Sequence
+from itertools import pairwise
 from typing import Any, TypeVar
 
 import crc32c
@@ -20,6 +21,7 @@ from .interface import FRAME_OVERHEAD, HEADER_SIZE, Buffer, Column, ParsedColumn
 _T = TypeVar("_T")
 # Long stretches of zeros are the usual damage, and hold no header.
 _POSSIBLE_HEADER = re.compile(rb"(?s)(?=.{12})(?!\0{12})")
+_INDEX_LINE = re.compile(rb"(\d{1,18}) (\d{1,18})\r?")
 _HEADER = struct.Struct("<QI")
 
 
@@ -102,6 +104,33 @@ def read_into(buffer: NDArray[np.uint8], ranges: Ints) -> int:
     return -1
 
 
+def read_offsets(paths: list[bytes], table: Ints) -> Ints | None:
+    parts = [ints([])]
+    for path, start, size, skipped, count in table.tolist():
+        try:
+            with open(paths[path], "rb") as file:
+                file.seek(start)
+                data = file.read(max(0, size))
+        except OSError:
+            return None
+        if len(data) != size:
+            return None
+        if skipped < 0:
+            parts.append(np.frombuffer(data, np.int64))
+            continue
+        lines = list(map(_INDEX_LINE.fullmatch, data.split(b"\n")[:-1][skipped : skipped + count]))
+        pairs = ints([list(map(int, line.groups())) for line in lines if line]).reshape(-1, 2)
+        parts.append(offsets := np.append(pairs[:1, 0], pairs.sum(axis=1)))
+        if len(pairs) < count or (offsets[:-1] != pairs[:, 0]).any():
+            return None
+    return np.concatenate(parts)
+
+
+def strings(buffer: Buffer, sizes: Ints) -> list[bytes]:
+    view = _view(buffer)
+    return [bytes(view[start:end]) for start, end in pairwise(bounds_of(sizes).tolist())]
+
+
 def concatenate(buffers: list[Buffer], table: Ints) -> NDArray[np.uint8]:
     spans = (_view(buffers[n])[start : start + size] for n, start, size in table[:, :3].tolist())
     return np.frombuffer(bytearray().join(spans), np.uint8)
@@ -140,7 +169,9 @@ def to_records(columns: dict[Any, Any]) -> list[dict[Any, Any]]:
 
 
 def to_columns(records: list[Any]) -> dict[Any, Any] | None:
-    if not records or not all(isinstance(r, dict) and r.keys() >= records[0].keys() for r in records):
+    if not records or not all(
+        isinstance(r, dict) and r.keys() >= records[0].keys() for r in records
+    ):
         return None
     return {name: _stacked([record[name] for record in records]) for name in records[0]}
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import contextvars
 import itertools
 import threading
 import time
@@ -16,6 +18,7 @@ _T = TypeVar("_T")
 _R = TypeVar("_R")
 # How long `join` waits. A thread that needs longer still ends, when its task does.
 _PATIENCE = 2.0
+_lent = contextvars.ContextVar("lent", default=1)
 
 
 class Pool:
@@ -84,24 +87,21 @@ class Pool:
             del task, future
 
 
-def run_ahead(
-    tasks: Iterator[Callable[[], _T]], planner: Pool, workers: Pool, depth: int
-) -> Iterator[_T]:
-    """The results of `tasks` in order, computed up to `depth` ahead.
+@contextlib.contextmanager
+def lent_threads(count: int) -> Iterator[None]:
+    """Says how many threads the work that this one does meanwhile may be spread over."""
+    token = _lent.set(max(1, count))
+    try:
+        yield
+    finally:
+        _lent.reset(token)
 
-    Making a task may itself wait for a read, so that happens on the planner's single thread.
-    """
 
-    def plan() -> Future[_T] | None:
-        task = next(tasks, None)
-        return workers.submit(task) if task else None
-
-    planned = deque(planner.submit(plan) for _ in range(depth))
-    while True:
-        planned.append(planner.submit(plan))
-        if (future := planned.popleft().result()) is None:
-            return
-        yield future.result()
+def in_parts(work: Callable[[slice], _R], size: int) -> list[_R]:
+    """Works on consecutive parts of range(size), one for each thread that has been lent."""
+    parts = max(1, min(_lent.get(), size))
+    edges = itertools.pairwise(size * part // parts for part in range(parts + 1))
+    return map_parallel(work, list(itertools.starmap(slice, edges)), parts)
 
 
 def map_parallel(work: Callable[[_T], _R], items: Sequence[_T], threads: int) -> list[_R]:

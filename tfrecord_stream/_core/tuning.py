@@ -23,7 +23,8 @@ class Tuning:
     cached_scan_bytes: int = 256 * KiB
     # A folder's files of one unknown suffix are looked into one by one, up to this many names.
     sniffed_names: int = 64
-    # A catalog keeps the offsets of at least this many files, and beyond that up to these bytes.
+    # Offsets that come to more bytes stay on disk. Where they cannot, those of the latest files are
+    # held all the same.
     offsets_files: int = 256
     offsets_bytes: int = 64 * MiB
     # A sequential read, unless a record or the read-ahead is larger.
@@ -84,6 +85,8 @@ class Tuning:
     # The same for rows that steps have made, whose size is that in memory and not in a file.
     row_task_bytes: int = 16 * MiB
     task_records: int = 8192
+    # No further task starts while those that are ahead of the loop come to this.
+    prefetch_bytes: int = 256 * MiB
     # From this size on, reading a record straight from the page cache beats holding it in a window.
     large_record_bytes: int = 32 * KiB
     # What the windows of several lanes may take before their records are read by offset.

@@ -10,6 +10,7 @@ from typing import Any
 from .._core.checks import checked_weights, one_of
 from .._core.errors import ConfigError
 from .._core.features import VALID
+from .._core.tuning import Tuning
 from .._order.spec import periods_of
 from .options import Options
 from .outline import Outline, require_agreement
@@ -118,6 +119,10 @@ class Mix:
         """Of the streams that have a weight."""
         names = sorted(name for name, weight in self.weights.items() if weight)
         return dict(zip(names, periods_of([self.weights[name] for name in names]), strict=True))
+
+    @property
+    def tuning(self) -> Tuning:
+        return next(iter(self.streams.values())).source.tuning
 
     @property
     def record_bytes(self) -> int:

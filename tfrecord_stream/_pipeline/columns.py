@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import sys
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import chain, pairwise
 from typing import Any
@@ -57,6 +58,21 @@ def cut(column: Any, bounds: list[int]) -> Iterator[Any]:
     return (dict(zip(column, part, strict=True)) for part in zip(*each, strict=True))
 
 
+def bytes_in(value: Any) -> int:
+    """Roughly. A list's entries are taken to be like its first."""
+    if (size := getattr(value, "nbytes", None)) is not None:
+        return int(size)
+    if isinstance(value, Ragged):
+        return bytes_in(value.values)
+    if isinstance(value, Mapping):
+        return sum(map(bytes_in, value.values()))
+    if isinstance(value, tuple):
+        return sum(map(bytes_in, value))
+    if isinstance(value, list):
+        return len(value) and len(value) * bytes_in(value[0])
+    return sys.getsizeof(value)
+
+
 def length(column: Any) -> int:
     return length(next(iter(column.values()), ())) if isinstance(column, dict) else len(column)
 
@@ -87,7 +103,9 @@ def interleave(parts: Sequence[Any], places: Sequence[Ints]) -> Any:
     first = parts[0]
     if isinstance(first, dict):
         return {name: interleave([part[name] for part in parts], places) for name in first}
-    if not all(_is_flat(p) and (p.dtype, p.shape[1:]) == (first.dtype, first.shape[1:]) for p in parts):
+    if not all(
+        _is_flat(p) and (p.dtype, p.shape[1:]) == (first.dtype, first.shape[1:]) for p in parts
+    ):
         return take(join(parts), np.argsort(np.concatenate(places)))
     width = first.nbytes // len(first)
     spans = np.full((sum(map(len, places)), 3), width)

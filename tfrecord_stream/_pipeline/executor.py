@@ -6,19 +6,20 @@ import contextlib
 import functools
 import itertools
 import os
-from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from .._core.arrays import Ints, bounds_of, ints
+from .._core.arrays import Ints, bounds_of, equal_runs, ints
 from .._core.errors import RowFaults, TFRecordError, problem_of, with_remedy
-from .._core.threads import Pool, run_ahead
+from .._core.threads import Pool
 from .._core.warn import warn
 from .checkpoint import Checkpoint, Mark
-from .pipeline import Fetched, Pipeline, ReaderId, threads_of
+from .columns import bytes_in
+from .pipeline import EVERY_ROW, Fetched, Pipeline, ReaderId, threads_of
+from .prefetch import Prefetch
 from .rows import Records, Rows
 from .stats import Amounts, Meter
 from .steps.base import BadRecord, Context, Step, run_step
@@ -61,6 +62,7 @@ class Executor:
         self._ends_by_reading = self._schedule.steps is None and pipeline.options.stop != "never"
         # Ranks must stay in step, and "pad" promises a mask in place of a missing batch.
         self._fills = reader.ranks > 1 or (self._last_batch == "pad" and not self._ends_by_reading)
+        self._tuning = pipeline.tuning
         self._spare: Rows | None = None
         self._steps = [
             (step, context)
@@ -114,21 +116,22 @@ class Executor:
     def _first_stage(self, first_step: int) -> Iterator[Item]:
         threads = self._fetcher.threads
         depth = threads and threads + (1 if self._is_heavy else 2)
-        for items in run_ahead(self._tasks(first_step), self._planner, self._builders, depth):
+        for items in self._prefetch().run(self._tasks(first_step), self._planner, depth):
             items.reverse()
             while items:  # What was handed out is not kept alive here.
                 yield items.pop()
 
     def _ahead(self, stage: Callable[[Item], Item], items: Iterator[Item]) -> Iterator[Item]:
-        futures = (self._builders.submit(functools.partial(stage, item)) for item in items)
-        pending = deque(itertools.islice(futures, self._fetcher.threads))
-        for future in futures:
-            pending.append(future)
-            yield pending.popleft().result()
-        while pending:
-            yield pending.popleft().result()
+        """The stage before it runs on the iterating thread, so that thread also plans."""
+        tasks = ((functools.partial(_listed, stage, item), _bytes_in([item])) for item in items)
+        for done in self._prefetch().run(tasks, Pool(0), self._fetcher.threads):
+            yield done.pop()
 
-    def _tasks(self, step: int) -> Iterator[Callable[[], list[Item]]]:
+    def _prefetch(self) -> Prefetch[list[Item]]:
+        budget = self._tuning.prefetch_bytes // len(self._stages[::2])
+        return Prefetch(self._builders, self._fetcher.threads, budget, _bytes_in)
+
+    def _tasks(self, step: int) -> Iterator[tuple[Callable[[], list[Item]], int]]:
         fetcher, last, stride = self._fetcher, self._schedule.steps, self._reader.workers
         most = 1 if self._is_heavy else max(1, fetcher.positions_per_task // self._size)
         count = max(1, most // 16)  # The first batch should not wait for many others.
@@ -136,11 +139,16 @@ class Executor:
             end = step + count * stride
             steps = np.arange(step, end if last is None else min(end, last), stride)
             fetched = fetcher.prepare(*self._schedule.batches(steps, self._reader.rank))
-            yield functools.partial(self._build, steps.tolist(), fetched)
+            # Records may be far larger here than elsewhere.
+            tasks = np.cumsum(fetched.weights) // (2 * self._tuning.row_task_bytes)
+            for _, own in equal_runs(tasks):
+                part = fetched.part(own.start, own.stop) if tasks[0] != tasks[-1] else fetched
+                task = functools.partial(self._build, steps[own].tolist(), part)
+                yield task, int(part.weights.sum())
             step, count = end, min(4 * count, most)
 
     def _build(self, steps: list[int], fetched: Fetched) -> list[Item]:
-        rows, left = fetched.rows(), self._stages[0]
+        rows, left = fetched.rows(EVERY_ROW), self._stages[0]
         with contextlib.suppress(RowFaults):  # Each batch will then find its own.
             rows, left = _apply(self._bulk, rows), left[len(self._bulk) :]
         is_done = not left and len(self._stages) == 1
@@ -222,6 +230,16 @@ def run(
                 raise item.error
             if item.size:
                 yield item.value
+
+
+def _listed(stage: Callable[[Item], Item], item: Item) -> list[Item]:
+    return [stage(item)]
+
+
+def _bytes_in(items: list[Item]) -> int:
+    """Judging by the first."""
+    first = items[0]
+    return len(items) * (first.rows.table.size() if first.rows else bytes_in(first.value))
 
 
 def _apply(steps: _Steps, rows: Rows) -> Rows:

@@ -30,7 +30,10 @@ from .source import Source
 from .stats import BYTES, Meter, log
 from .windows import WindowReader
 
-_Find: TypeAlias = Callable[[], RecordRefs | RandomRead]
+# It gives a part of the records.
+_Find: TypeAlias = Callable[[slice], RecordRefs | RandomRead]
+# As bytes that could be read in the same time: placing a record in a window, and reading it alone.
+_RECORD_COST, _SEEK_COST = 600, 24_000
 
 
 def lanes_served(lanes: int, run: int, position: int, size: int, reader: ReaderId) -> Ints:
@@ -80,7 +83,9 @@ def record_fetcher(
     if order.has_offsets:
         is_direct = spec.shuffle == "global" or (not spec.shuffle and len(source.groups) == 1)
         readers_of_a_lane = len(lanes) * reader.ranks * reader.workers // spec.lanes
-        is_sparse = source.has_large_records or readers_of_a_lane > 2
+        # Each reader of a lane reads all of its windows, which is cheap only for small records.
+        waste = readers_of_a_lane * (source.record_bytes + _RECORD_COST)
+        is_sparse = source.has_large_records or (readers_of_a_lane > 2 and waste > _SEEK_COST)
         is_crowded = len(lanes) > 1 and needed > budget
         if is_direct or is_crowded or (is_sparse and not source.catalog.is_remote):
             return _OffsetFetcher(source, order, lanes, threads, meter)
@@ -109,17 +114,17 @@ class _RecordFetcher(abc.ABC):
 
     def prepare(self, firsts: Ints, sizes: Ints) -> Fetched:
         positions = ranges(firsts, sizes)
-        find, found = self._find(positions)
+        find, found, weights = self._find(positions)
         if found is not None:
             positions, sizes = positions[found], np.diff(found.searchsorted(bounds_of(sizes)))
         decode, is_large, meter = self._decode, self._is_large, self._meter
 
-        def rows() -> Rows:
-            records = find()
+        def rows(part: slice) -> Rows:
+            records = find(part)
             meter.add(BYTES, records.size())
-            return Rows(Unparsed(records, decode, is_large), records.origins(), positions)
+            return Rows(Unparsed(records, decode, is_large), records.origins(), positions[part])
 
-        return Fetched(rows, sizes)
+        return Fetched(rows, sizes, np.diff(bounds_of(weights)[bounds_of(sizes)]))
 
     def has_ended(self) -> bool:
         return False
@@ -130,8 +135,8 @@ class _RecordFetcher(abc.ABC):
         self._loader.join()
 
     @abc.abstractmethod
-    def _find(self, positions: Ints) -> tuple[_Find, Ints | None]:
-        """A function that gives the records, and the positions that have one, if not all."""
+    def _find(self, positions: Ints) -> tuple[_Find, Ints | None, Ints]:
+        """A function that gives the records, which positions have one, and their bytes."""
 
     def _by_window(self, positions: Ints) -> Iterator[tuple[int, int, Ints, Ints]]:
         """For each window that is touched: its lane and number, the rows and their places in it."""
@@ -151,21 +156,23 @@ class _OffsetFetcher(_RecordFetcher):
     def __init__(self, source: Source, order: Order, lanes: Ints, threads: int, meter: Meter):
         super().__init__(source, order, lanes, threads, meter)
         self.threads, self._counted = self._io_threads, cast(CountedOrder, order)
+        self._means = source.catalog.sizes // np.maximum(1, source.catalog.counts())
         self._first_lane = self._counted.lane(0)
         self._windows: OrderedDict[int, tuple[CountedLane, int, Ints]] = OrderedDict()
         self._most_windows = max(1, source.tuning.kept_ids // order.spec.window)
         # Whether the kernel is asked to read each window ahead, in sequence.
         self._advises = order.spec.shuffle is True and 0 < len(lanes) <= 2
 
-    def _find(self, positions: Ints) -> tuple[_Find, None]:
+    def _find(self, positions: Ints) -> tuple[_Find, None, Ints]:
         if self._order.spec.lanes == 1 and self._first_lane.is_direct:
             ids = self._first_lane.direct_ids(positions)
         else:
             ids = np.empty_like(positions)
             for lane, window, rows, within in self._by_window(positions):
                 ids[rows] = self._ids(lane, window)[within]
-        reader = self._reader
-        return functools.partial(RandomRead, reader.catalog, reader.open_files, ids), None
+        catalog, open_files = self._reader.catalog, self._reader.open_files
+        files = self._counted.record_bounds.searchsorted(ids, side="right") - 1
+        return lambda part: RandomRead(catalog, open_files, ids[part]), None, self._means[files]
 
     def _ids(self, number: int, wanted: int) -> Ints:
         known = self._windows.pop(number, None)
@@ -182,8 +189,7 @@ class _OffsetFetcher(_RecordFetcher):
 
 
 def _advise(reader: Reader, order: CountedOrder, window: Window) -> None:
-    for run in order.runs(window):
-        reader.will_need(*run)
+    reader.will_need(order.runs(window))
 
 
 class _WindowFetcher(_RecordFetcher):
@@ -193,6 +199,7 @@ class _WindowFetcher(_RecordFetcher):
 
     def __init__(self, source: Source, order: Order, lanes: Ints, threads: int, meter: Meter):
         super().__init__(source, order, lanes, threads, meter)
+        self._allowed = source.window_allowance(order.spec)
         self._readers: dict[int, WindowReader] = {}
         self._held: dict[int, tuple[int, RecordRefs]] = {}
         self._coming: dict[int, tuple[int, Future[RecordRefs]]] = {}
@@ -201,7 +208,7 @@ class _WindowFetcher(_RecordFetcher):
     def has_ended(self) -> bool:
         return self._ended.issuperset(self._lanes.tolist())
 
-    def _find(self, positions: Ints) -> tuple[_Find, Ints | None]:
+    def _find(self, positions: Ints) -> tuple[_Find, Ints | None, Ints]:
         parts, found = [], [ints([])]
         for lane, window, rows, within in self._by_window(positions):
             refs = self._window(lane, window)
@@ -211,13 +218,10 @@ class _WindowFetcher(_RecordFetcher):
             parts.append((refs, within))
             found.append(rows)
         rows = np.concatenate(found)
-        is_sorted = bool((rows[1:] > rows[:-1]).all())
-
-        def in_order() -> RecordRefs:
-            joined = RecordRefs.join([refs.take(within) for refs, within in parts])
-            return joined if is_sorted else joined.take(np.argsort(rows))
-
-        return in_order, None if len(rows) == len(positions) else np.sort(rows)
+        joined = RecordRefs.join([refs.take(within) for refs, within in parts])
+        if (rows[1:] < rows[:-1]).any():
+            joined = joined.take(np.argsort(rows))
+        return joined.take, None if len(rows) == len(positions) else np.sort(rows), joined.sizes()
 
     def _window(self, lane: int, window: int) -> RecordRefs:
         if lane in self._ended:
@@ -235,6 +239,6 @@ class _WindowFetcher(_RecordFetcher):
     def _start(self, lane: int, window: int) -> Future[RecordRefs]:
         if lane not in self._readers:
             self._readers[lane] = WindowReader(
-                self._order, lane, self._reader, self._io_threads, self._meter
+                self._order, lane, self._reader, self._io_threads, self._meter, self._allowed
             )
         return self._loader.submit(functools.partial(self._readers[lane].read, window))

@@ -54,6 +54,9 @@ class Joined(Table):
     def copy(self) -> Table:
         return self.changed(lambda _, table, __: table.copy())
 
+    def size(self) -> int:
+        return sum(table.size() for table in self.tables.values())
+
     def holds_records(self) -> bool:
         return any(table.holds_records() for table in self.tables.values())
 

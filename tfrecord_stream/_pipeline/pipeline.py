@@ -10,6 +10,7 @@ from typing import Any, Generic, NamedTuple, Protocol
 from .._core.arrays import Ints
 from .._core.errors import TFRecordError
 from .._core.platform import core_share
+from .._core.tuning import Tuning
 from .._order.schedule import BatchSchedule
 from .checkpoint import Checkpoint, Mark, OrderT
 from .options import Options
@@ -17,6 +18,8 @@ from .rows import NUMPY, Rows, Tensors
 from .stats import Meter
 from .steps.base import Context, Step
 from .steps.batch import Batch
+
+EVERY_ROW = slice(None)
 
 
 class ReaderId(NamedTuple):
@@ -31,13 +34,26 @@ class ReaderId(NamedTuple):
 class Fetched(NamedTuple):
     """The rows of several batches, which have been found but not built."""
 
-    # It may run on any thread.
-    rows: Callable[[], Rows]
+    # It gives a part of them, and may run on any thread.
+    rows: Callable[[slice], Rows]
     # How many each batch has. That is fewer than were asked for where a lane has ended.
     sizes: Ints
+    # About how many bytes each batch starts from.
+    weights: Ints
     # What was met on the way, each with the index of the batch that it belongs to.
     marks: Sequence[tuple[int, str, Mark]] = ()
     skipped: Sequence[tuple[int, TFRecordError]] = ()
+
+    def part(self, first: int, end: int) -> Fetched:
+        """Those batches."""
+        rows = slice(int(self.sizes[:first].sum()), int(self.sizes[:end].sum()))
+        return Fetched(
+            lambda _: self.rows(rows),
+            self.sizes[first:end],
+            self.weights[first:end],
+            [(n - first, key, mark) for n, key, mark in self.marks if first <= n < end],
+            [(n - first, error) for n, error in self.skipped if first <= n < end],
+        )
 
 
 class Fetcher(Protocol):
@@ -68,6 +84,11 @@ class Pipeline(abc.ABC, Generic[OrderT]):
     def options(self) -> Options:
         options: Options = self.source.options
         return options
+
+    @property
+    def tuning(self) -> Tuning:
+        tuning: Tuning = self.source.tuning
+        return tuning
 
     @property
     def is_batched(self) -> bool:

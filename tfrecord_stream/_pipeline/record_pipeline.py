@@ -14,7 +14,7 @@ from .._order.spec import OrderSpec
 from . import checkpoint
 from .checkpoint import Checkpoint
 from .fetchers import record_fetcher
-from .pipeline import Fetcher, Pipeline, ReaderId
+from .pipeline import EVERY_ROW, Fetcher, Pipeline, ReaderId
 from .rows import Rows
 from .source import COUNT_REMEDY, Source
 from .stats import Meter
@@ -65,7 +65,7 @@ class RecordPipeline(Pipeline[OrderSpec]):
             count = min(count, self.source.records)
         with contextlib.closing(record_fetcher(self.source, first, 1, None, 0, Meter())) as fetcher:
             for position in range(count):
-                yield fetcher.prepare(ints([position]), ints([1])).rows()
+                yield fetcher.prepare(ints([position]), ints([1])).rows(EVERY_ROW)
 
     def place_to_plain(self, place: Checkpoint[OrderSpec]) -> dict[str, Any]:
         return {**checkpoint.save_place(place), **checkpoint.save_order(place.order)}

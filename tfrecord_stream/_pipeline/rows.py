@@ -62,6 +62,10 @@ class Table(abc.ABC):
         """These tables, of which it is the first, as one of its own kind, if that pays."""
         return None
 
+    def size(self) -> int:
+        """About the bytes that it holds itself, and not by referring to a window."""
+        return 0
+
     def holds_records(self) -> bool:
         return False
 
@@ -95,6 +99,9 @@ class Records(Table):
     def batch(self, tensors: Tensors) -> Any:
         return tensors.collate(self._records)
 
+    def size(self) -> int:
+        return columns.bytes_in(self._records)
+
     def holds_records(self) -> bool:
         return True
 
@@ -118,6 +125,9 @@ class Columns(Table):
 
     def compacted(self) -> Table:
         return Columns(self.columns())
+
+    def size(self) -> int:
+        return columns.bytes_in(self.values) if self.chosen is None else 0
 
 
 class Result(Table):
@@ -144,6 +154,9 @@ class Result(Table):
 
     def batch(self, tensors: Tensors) -> Any:
         return self._value
+
+    def size(self) -> int:
+        return columns.bytes_in(self._value)
 
 
 @dataclass(slots=True)

@@ -159,13 +159,18 @@ class Source:
             tracks=tracks if options.shuffle is True else 1,
         )
 
+    def window_allowance(self, spec: OrderSpec) -> int:
+        """The bytes of a window that stay in memory. Half as much again allows for chance."""
+        asked = spec.window * self.record_bytes if self.options.shuffle_buffer else 0
+        return max(self.tuning.window_bytes, asked) * 3 // 2
+
     def _default_window(self, lanes: int, budget: int) -> int:
         fitting = max(1, budget // self.record_bytes)
         if self.options.shuffle is not True:
             budget = min(budget, self.tuning.unshuffled_window_bytes)
         window = min(max(1, budget // self.record_bytes), self.tuning.window_records)
         # Each source costs a read in every window.
-        window = max(window, min(16 * len(self.groups), fitting))
+        window = max(window, min(64 * len(self.groups), fitting))
         if self.options.stop == "never":
             # Many cycles of a tiny dataset in one window would only delay the first batch.
             records = self.records or 8 * int(self.catalog.sizes.sum()) // self.record_bytes

@@ -13,6 +13,7 @@ from .._core.warn import warn
 from .._order.protocol import Lane, Order, Piece, Request, Run
 from .._storage.framing.cursor import Block
 from .._storage.io.names import shown
+from .._storage.records.overflow import Overflow
 from .._storage.records.random_read import RandomRead
 from .._storage.records.reader import Reader
 from .._storage.records.refs import RECORD, RecordRefs
@@ -22,7 +23,11 @@ from .stats import Meter
 class WindowReader:
     """The `Files` of one lane. Not thread-safe."""
 
-    def __init__(self, order: Order, lane: int, reader: Reader, threads: int, meter: Meter) -> None:
+    def __init__(
+        self, order: Order, lane: int, reader: Reader, threads: int, meter: Meter, allowed: int
+    ) -> None:
+        """`allowed` is the most bytes that it holds of a window."""
+        self._allowed, self._room = allowed, Overflow(allowed)
         self._order, self._reader, self._threads, self._meter = order, reader, threads, meter
         self.lane: Lane = order.lane(lane)
         self._parts: list[RecordRefs] = []
@@ -35,7 +40,7 @@ class WindowReader:
                 raise no_records()
             return RecordRefs.join(self._parts).take(order)
         finally:
-            self._parts = []
+            self._parts, self._room = [], Overflow(self._allowed)
 
     def read_ids(self, ids: Ints) -> None:
         if len(ids):
@@ -43,7 +48,7 @@ class WindowReader:
             self._parts.append(RandomRead(reader.catalog, reader.open_files, ids).frames())
 
     def read_runs(self, runs: list[Run]) -> None:
-        self._parts.append(self._reader.runs(runs, self._threads))
+        self._parts.append(self._reader.runs(runs, self._threads, self._room))
 
     def read_pieces(self, requests: list[Request]) -> list[int]:
         parts = map_parallel(self._read_piece, requests, self._threads)
@@ -61,13 +66,13 @@ class WindowReader:
         piece, (first, count) = request.piece, _span(request)
         blocks = self._blocks(piece, first, count, keep=True)
         if piece.period == 1:
-            return RecordRefs.of_blocks((piece.file, block) for block in blocks)
+            return RecordRefs.of_blocks((piece.file, block) for block in self._room.kept(blocks))
         parts = []
         for block in blocks:
             refs = RecordRefs.of_blocks([(piece.file, block)])
             phases = refs.table[:, RECORD] % piece.period
             mine = np.flatnonzero((phases >= piece.low) & (phases < piece.high))
-            parts.append(refs.take(mine).compacted())
+            parts.append(self._room.holding(refs.take(mine).compacted()))
         return RecordRefs.join(parts)
 
     def _skip_piece(self, request: Request) -> int:

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from .._codec import codec
 from .._core.arrays import Ints
 from .._core.errors import CorruptRecordError, Fault, FeatureError, Remedy
+from .._core.threads import in_parts
 from . import _backend, _pillow
 from ._crops import Crops
 from ._frames import Frames
@@ -65,12 +66,18 @@ class Images:
         repeats = self._repeats(crops)
         self._is_good[list(repeats)] = False
         jpegs, others = self._shared_out()
-        if self._native:
-            self._broken(self._native.decode(jpegs, *crops, pixels, interpolation=interpolation))
-        for frame, data in others.items():
-            with self._catching(frame):
-                axes, flip = crops.axes[frame], crops.flips[frame]
-                _pillow.decode(data, axes, flip, interpolation, pixels[frame])
+
+        def decode_part(part: slice) -> None:
+            if self._native:
+                own = jpegs[part], crops.axes[part], crops.flips[part], pixels[part]
+                causes = self._native.decode(*own, interpolation=interpolation)
+                self._broken({part.start + frame: cause for frame, cause in causes.items()})
+            for frame in sorted(others.keys() & range(len(jpegs))[part]):
+                with self._catching(frame):
+                    axes, flip = crops.axes[frame], crops.flips[frame]
+                    _pillow.decode(others[frame], axes, flip, interpolation, pixels[frame])
+
+        in_parts(decode_part, len(jpegs))
         for frame, first in repeats.items():
             if first in self._faults:
                 self._faults[frame] = self._faults[first]

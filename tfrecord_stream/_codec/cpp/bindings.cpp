@@ -9,6 +9,7 @@
 #include "cpu.h"
 #include "crc32c.h"
 #include "framing.h"
+#include "offsets.h"
 #include "packing.h"
 #include "ranges.h"
 #include "records.h"
@@ -148,6 +149,19 @@ py::tuple payloads(const py::list& buffers, const Table& table) {
   return py::make_tuple(made, bad_rows);
 }
 
+py::list strings_in(const py::object& buffer, const Table& sizes) {
+  static auto* const pool = new BytesPool;  // It must not be freed after the interpreter.
+  const View view(buffer);
+  std::vector<Bytes> strings;
+  for (int64_t index = 0, start = 0; index < sizes.size(); start += sizes.at(index++)) {
+    strings.push_back(view.part(start, sizes.at(index)));
+  }
+  BytesMaker maker(pool);
+  const py::list made = maker.list(strings.data(), strings.size());
+  maker.finish();
+  return made;
+}
+
 int64_t read_into(const py::object& buffer, const Table& table) {
   if (table.ndim() != 2 || table.shape(1) != 4) throw py::value_error("a table needs 4 columns");
   const View view(buffer, PyBUF_WRITABLE);
@@ -160,6 +174,22 @@ int64_t read_into(const py::object& buffer, const Table& table) {
   }
   const WithoutGil released;
   return read_ranges(ranges);
+}
+
+py::object look_up_offsets(const std::vector<std::string>& paths, const Table& table) {
+  if (table.ndim() != 2 || table.shape(1) != 5) throw py::value_error("a table needs 5 columns");
+  const auto cells = table.unchecked<2>();
+  std::vector<Lookup> lookups;
+  for (py::ssize_t row = 0; row < cells.shape(0); ++row) {
+    if (cells(row, 2) < 0) return py::none();
+    lookups.push_back({cells(row, 0), cells(row, 1), cells(row, 2), cells(row, 3), cells(row, 4)});
+  }
+  const std::optional<std::vector<int64_t>> offsets = [&] {
+    const WithoutGil released;
+    return read_offsets(paths, lookups);
+  }();
+  if (!offsets) return py::none();
+  return py::array_t<int64_t>(offsets->size(), offsets->data());
 }
 
 py::array concatenate_spans(const py::list& buffers, const Table& table) {
@@ -256,6 +286,8 @@ PYBIND11_MODULE(_native, module) {
     return take_array<uint8_t>(values);
   });
   module.def("read_into", read_into);
+  module.def("read_offsets", look_up_offsets);
+  module.def("strings", strings_in);
   module.def("concatenate", concatenate_spans);
   module.def("pack", pack_rows);
   module.def("to_records", to_records);

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from ..._core.errors import ConfigError
 from ..._core.features import VALID
+from ..._core.threads import in_parts
 from ..._order.keyed import Use, draws
 from .. import columns
 from ..rows import Columns, Records, Result, Rows
@@ -85,14 +86,20 @@ class Map(FunctionStep):
         if self.shorthand:  # There, the types of the arrays decide what is ragged.
             return [self.call_on(each, rows, row, context) for row, each in enumerate(records)]
         depths, named = kinds.depths_after(records[0], self.ragged, self.dense), self._named
-        results: list[Any] = []
-        try:
-            for row, record in enumerate(records):
-                result = self.call_on(record, rows, row, context)
-                results.append(kinds.shape_record(result, depths, named))
-        except kinds.Misfit as misfit:
-            raise self._unfit(misfit, rows, len(results), context) from None
-        return results
+
+        def map_part(part: slice) -> list[Any]:
+            results: list[Any] = []
+            try:
+                for row, record in enumerate(records[part], part.start):
+                    result = self.call_on(record, rows, row, context)
+                    results.append(kinds.shape_record(result, depths, named))
+            except kinds.Misfit as misfit:
+                raise self._unfit(misfit, rows, row, context) from None
+            return results
+
+        if not self.parallel:
+            return map_part(slice(0, None))
+        return [result for part in in_parts(map_part, len(records)) for result in part]
 
     def _unfit(self, misfit: kinds.Misfit, rows: Rows, row: int, context: Context) -> ConfigError:
         place = context.locate(rows.origins[row])[1]

@@ -228,6 +228,8 @@ class _Packed(Table):
         batch, shape, rows = {}, (len(self.chosen), self.length), (self.bounds, self.chosen)
         for number, (name, (buffers, places, fills)) in enumerate(self.values.items(), 1):
             is_last = number == len(self.values)
-            values, *ids = codec().pack(buffers, places, *rows, self.length, fills.tobytes(), is_last)
+            values, *ids = codec().pack(
+                buffers, places, *rows, self.length, fills.tobytes(), is_last
+            )
             batch[name] = values.view(fills.dtype).reshape(*shape, *fills.shape[1:])
         return batch | {POSITION_IDS: ids[0].reshape(shape), SEGMENT_IDS: ids[1].reshape(shape)}

@@ -7,7 +7,7 @@ import numpy as np
 from ..._core.arrays import Ints, bounds_of, groups, ranges
 from ..._core.threads import Pool
 from ..._order.row_order import RowOrder
-from ..pipeline import Fetched
+from ..pipeline import EVERY_ROW, Fetched
 from ..stats import Meter
 from .lane import RowLane, Taken, arranged
 from .lanes import Lanes, Setting
@@ -47,8 +47,9 @@ class RowFetcher:
             np.repeat(np.arange(len(sizes)), sizes).tolist() if taken.marks or taken.skipped else []
         )
         return Fetched(
-            lambda: rows,
+            lambda part: rows if part == EVERY_ROW else rows.take(np.arange(len(rows))[part]),
             np.diff(bounds_of(counts)[bounds]),
+            sizes * self._setting.root.chain.row_bytes,
             [(batch_of[index], name, mark) for index, name, mark in taken.marks],
             [(batch_of[index], error) for index, error in taken.skipped],
         )

@@ -85,7 +85,9 @@ class Lanes:
         if isinstance(source, Source):
             order, reader = self._files_of(node, source)
             threads = source.io_threads(self._setting.threads)
-            windows = WindowReader(order, lane, reader, threads, self._meter)
+            windows = WindowReader(
+                order, lane, reader, threads, self._meter, source.window_allowance(spec)
+            )
             decode: Decode = self._decoders.get(source) or source.decoder()
             given: Input = RecordInput(windows, spec.window, decode, node.first_file, self._meter)
             records = None if has_steps else order.lane_length(lane)

@@ -11,14 +11,13 @@ from typing import Any, NamedTuple
 
 from ..._core.arrays import ints
 from ..._core.errors import ConfigError, worded
-from ..._core.tuning import Tuning
 from ..._order.row_order import RowOrder, StreamOrder
 from ..._order.schedule import BatchSchedule
 from .. import checkpoint
 from ..chain import Chain, Mix
 from ..checkpoint import Checkpoint, Marks, latest_marks
 from ..fetchers import lanes_served, require_memory
-from ..pipeline import Fetcher, Pipeline, ReaderId, threads_of
+from ..pipeline import EVERY_ROW, Fetcher, Pipeline, ReaderId, threads_of
 from ..rows import Rows
 from ..source import Source
 from ..stats import Meter, log
@@ -64,21 +63,17 @@ class RowPipeline(Pipeline[RowOrder]):
         return _Learnt()
 
     @property
-    def _tuning(self) -> Tuning:
-        return next(self.chain.sources()).tuning
-
-    @property
     def _is_by_length(self) -> bool:
         return self.is_batched and self.batch_size is None
 
     @functools.cached_property
     def _dry_run_bytes(self) -> int:
-        return counting.dry_run_bytes(self.chain, self._tuning)
+        return counting.dry_run_bytes(self.chain, self.tuning)
 
     @property
     def _may_count(self) -> bool:
         count, size = self.options.count, self._dry_run_bytes
-        return size <= self._tuning.dry_run_bytes if count == "auto" else count or not size
+        return size <= self.tuning.dry_run_bytes if count == "auto" else count or not size
 
     @property
     def length_depends_on_lanes(self) -> bool:
@@ -88,7 +83,7 @@ class RowPipeline(Pipeline[RowOrder]):
         return bool(self._dry_run_bytes) or any(n.order.spec.stop == "first" for n in nodes)
 
     def fresh_order(self, epoch: int, readers: int) -> RowOrder:
-        lanes, tuning = self.options.lanes or readers, self._tuning
+        lanes, tuning = self.options.lanes or readers, self.tuning
         stream = fresh_stream(self.chain, epoch, lanes, tuning.window_bytes, tuning)
         return RowOrder(stream, self.batch_size or 1, 0, [0] * lanes)
 
@@ -144,7 +139,7 @@ class RowPipeline(Pipeline[RowOrder]):
     def fetcher(
         self, start: Checkpoint[RowOrder], reader: ReaderId, threads: int, meter: Meter
     ) -> Fetcher:
-        order, tuning, size = start.order, self._tuning, self.batch_size or 1
+        order, tuning, size = start.order, self.tuning, self.batch_size or 1
         served = lanes_served(order.lanes, order.run, start.position - order.origin, size, reader)
         setting = self._setting(order, start.marks, threads)
         needed = 2 * len(served) * sum(map(_window_bytes, setting.root.walk()))
@@ -174,7 +169,7 @@ class RowPipeline(Pipeline[RowOrder]):
         setting = self._setting(order, start.marks, 0)
         with contextlib.closing(RowFetcher(setting, order, ints([]), 1, Meter())) as fetcher:
             for position in range(order.origin, min(end, order.end or end)):
-                if len(rows := fetcher.prepare(ints([position]), ints([1])).rows()):
+                if len(rows := fetcher.prepare(ints([position]), ints([1])).rows(EVERY_ROW)):
                     yield rows.take(ints([0]))
 
     def place_to_plain(self, place: Checkpoint[RowOrder]) -> dict[str, Any]:
@@ -209,7 +204,7 @@ class RowPipeline(Pipeline[RowOrder]):
             raise misfit
         remix.require_streams(root)
         if has_changed:
-            return remix.remixed(self._setting(place.order, marks), place, self._tuning)
+            return remix.remixed(self._setting(place.order, marks), place, self.tuning)
         return place
 
     def _setting(

@@ -24,6 +24,7 @@ from .sniff import Compression
 # Entries of another version lie in another folder, and are simply not found.
 _CACHE_VERSION = 1
 EVERY = 1 << 62
+CACHED_OFFSETS = 4 * 8
 
 
 class Scan(NamedTuple):
@@ -34,6 +35,8 @@ class Scan(NamedTuple):
     damage: TFRecordError | None = None
     # What is wrong with each such record.
     faults: tuple[tuple[int, Fault], ...] = ()
+    # The cache's entry, if there is one. Its offsets start at the byte CACHED_OFFSETS.
+    cached_at: str = ""
 
 
 def scan(
@@ -71,7 +74,7 @@ def cached(
     with contextlib.suppress(OSError, ValueError), open(path, "rb") as file:
         entry = np.frombuffer(file.read(), dtype=np.int64)
         if entry[:3].tolist() == [zlib.crc32(entry[1:].data), info.size, version]:
-            return Scan(int(entry[3]), entry[4:] if len(entry) > 4 else None)
+            return Scan(int(entry[3]), entry[4:] if len(entry) > 4 else None, cached_at=path)
     result = compute()
     if not result.damage:
         offsets = ints([]) if result.offsets is None else result.offsets
@@ -79,4 +82,5 @@ def cached(
         with contextlib.suppress(OSError):
             os.makedirs(os.path.dirname(path), exist_ok=True)
             write_atomically(path, ints([zlib.crc32(body)]).tobytes() + body, is_durable=False)
+            return result._replace(cached_at=path)
     return result

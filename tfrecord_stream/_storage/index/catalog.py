@@ -12,6 +12,8 @@ from typing import Any, Literal
 
 import numpy as np
 
+from ..._codec.frames import frame_size
+from ..._codec.interface import HEADER_SIZE
 from ..._core.arrays import Ints, bounds_of, ints
 from ..._core.errors import ConfigError, Fault, StaleIndexError, TFRecordError, error_of
 from ..._core.progress import progress_bar
@@ -21,13 +23,14 @@ from ..._core.tuning import changes_in, tuned
 from ..._core.warn import warn
 from ..framing.cursor import MAX_RECORD_BYTES, Cursor
 from ..framing.recount import fit_to_count
-from ..framing.scan import EVERY, Scan, cached, scan
+from ..framing.scan import CACHED_OFFSETS, EVERY, Scan, cached, scan
 from ..framing.sniff import Compression, sniff
 from ..io.filesystem import FileSystem
 from ..io.info import FileInfo
 from ..io.names import shown
 from ..io.open_files import OpenFiles
 from .index_file import check_against_data, decode_index, stale
+from .paged import PagedOffsets
 from .published import IndexMetadata, IndexPlace, find_abridged, in_full
 
 _COMPRESSIONS: tuple[Compression | None, ...] = (None, "none", "gzip", "zlib")
@@ -88,15 +91,17 @@ class Catalog:
         self._offsets: OrderedDict[int, Ints] = OrderedDict()
         self._offset_bytes = 0
         self._faults: dict[int, dict[int, Fault]] = {}
+        self._paged: PagedOffsets | None = None
         if count:
             with contextlib.closing(OpenFiles(filesystem)) as open_files:
                 self._count(infos, find_abridged(infos, index, filesystem), count, open_files)
+            self._prepare_paging()
 
     def __len__(self) -> int:
         return len(self.sizes)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**self.__dict__, "_offsets": OrderedDict(), "_offset_bytes": 0}
+        return {**self.__dict__, "_offsets": OrderedDict(), "_offset_bytes": 0, "_paged": None}
 
     def to_plain(self) -> dict[str, Any]:
         """What was found out about the files, as builtins and arrays. It is a stored format."""
@@ -139,6 +144,7 @@ class Catalog:
         catalog.learnt_counts = dict(plain["learnt_counts"])
         catalog._index_paths = _Strings(plain["index_paths"])
         catalog._compressions[:] = list(map(_COMPRESSIONS.index, plain["compressions"]))
+        catalog._prepare_paging()
         return catalog
 
     def narrowed(self, spans: Sequence[Span]) -> Catalog:
@@ -161,6 +167,7 @@ class Catalog:
                 narrow._remember(new, self._offsets[old])
             if old in self._faults:
                 narrow._faults[new] = self._faults[old]
+        narrow._prepare_paging()
         return narrow
 
     def info(self, file: int) -> FileInfo:
@@ -197,24 +204,33 @@ class Catalog:
         """Whether `offsets` would answer from memory."""
         return file in self._offsets
 
+    def look_up(
+        self, files: Ints, firsts: Ints, counts: Ints, open_files: OpenFiles
+    ) -> tuple[Ints, Ints]:
+        """Which of these runs of records need no `offsets`, and their `count` + 1 offsets each."""
+        if not (paged := self._paged):
+            return ints([]), ints([])
+        for file in paged.untried(files):
+            if not self.holds_offsets(file) and not self._mark_index(paged, file, open_files):
+                paged.refuse(file)
+        if len(runs := np.flatnonzero(paged.knows(files))):
+            offsets = paged.look_up(files[runs], firsts[runs], counts[runs], self._index_path)
+            if offsets is not None:
+                return runs, offsets
+            paged.refuse(files[runs])
+        return ints([]), ints([])
+
     def offsets(self, file: int, open_files: OpenFiles) -> Ints:
         """Where each record starts, at least up to `end`. Only for a file that `has_offsets`."""
-        offsets = self._offsets.get(file)
-        if offsets is None and self.margins[file, 1] and not self._index_path(file):
-            start = self._scan(file, open_files, self.end(file))
-            # Only a whole scan shows how many records a damaged stretch stands for.
-            if start.offsets is not None and start.records == self.end(file) and not start.damage:
-                self._remember(file, offsets := start.offsets)
-        if offsets is None:
-            offsets = self._read_index(file, open_files)
-            if offsets is None:
-                offsets, faults = fit_to_count(self._scan(file, open_files), self.records(file))
-                if faults:
-                    self._faults[file] = faults
-            if len(offsets) - 1 != self.records(file):
-                raise self.miscounted(file, f"{len(offsets) - 1:,}")
-            self._remember(file, offsets)
-        return offsets
+        if (offsets := self._offsets.get(file)) is not None:
+            return offsets
+        found = self._load_offsets(file, open_files)
+        assert found.offsets is not None
+        if self._paged and found.cached_at:
+            self._paged.add_cached(file, found.cached_at, CACHED_OFFSETS)
+        else:
+            self._remember(file, found.offsets)
+        return found.offsets
 
     def faults(self, file: int) -> dict[int, Fault]:
         """By record, the damage that came to light with the file's `offsets`."""
@@ -224,6 +240,55 @@ class Catalog:
         info = self.info(file)
         cause = f"it counts {self.records(file):,} records, but the file holds {found}"
         return stale(self._index_path(file), info, cause)
+
+    def _prepare_paging(self) -> None:
+        budget = self.filesystem.tuning.offsets_bytes
+        if self.record_bounds is not None and 8 * self.counts()[self.has_offsets].sum() > budget:
+            self._paged = PagedOffsets(self.counts() * self.has_offsets, self.sizes, budget)
+
+    def _mark_index(self, paged: PagedOffsets, file: int, open_files: OpenFiles) -> bool:
+        """Whether it is local and plainly right. Each read then checks its own entries."""
+        path, info, records = self._index_path(file), self.info(file), self.records(file)
+        if not path or self.filesystem.source(path).is_remote:
+            return False
+        if not (index := self.filesystem.info(path)) or not paged.add_index(
+            file, index, open_files
+        ):
+            return False
+        spots = ints([0, records // 2, records - 1])
+        found = paged.look_up(np.full(3, file), spots, np.ones(3, np.int64), self._index_path)
+        if found is None or (found[0], found[-1]) != (0, info.size):
+            return False
+        pairs = found.reshape(3, 2).tolist()[2 * self.is_remote :]
+        return all(frame_size(open_files.read(info, a, HEADER_SIZE)) == b - a for a, b in pairs)
+
+    def _load_offsets(self, file: int, open_files: OpenFiles) -> Scan:
+        path, info = self._index_path(file), self.info(file)
+        if self.margins[file, 1] and not path:
+            start = self._scan(file, open_files, self.end(file))
+            # Only a whole scan shows how many records a damaged stretch stands for.
+            if start.offsets is not None and start.records == self.end(file) and not start.damage:
+                return start
+        if path:
+
+            def read() -> Scan:
+                offsets = self._read_index(file, open_files)
+                assert offsets is not None
+                return Scan(len(offsets) - 1, offsets)
+
+            # Through the cache, a remote index can be paged too.
+            version = self.filesystem.source(info.path).cache_version(info) if self._paged else None
+            found = cached(info, version, read, "index")
+        else:
+            found = self._scan(file, open_files)
+            offsets, faults = fit_to_count(found, self.records(file))
+            if faults:
+                self._faults[file] = faults
+            if faults or offsets is not found.offsets:
+                found = Scan(len(offsets) - 1, offsets)
+        if found.records != self.records(file):
+            raise self.miscounted(file, f"{found.records:,}")
+        return found
 
     def _count(
         self,

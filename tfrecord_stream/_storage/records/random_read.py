@@ -35,12 +35,16 @@ class RandomRead:
         self._starts, self._ends, self._owners = starts, ends, owners
         self._infos: list[FileInfo] = []
         self._faults: dict[tuple[int, int], Fault] = {}
-        for owner, (file, rows) in enumerate(equal_runs(files)):
-            offsets, wanted = catalog.offsets(file, open_files), records[rows]
-            starts[rows], ends[rows], owners[rows] = offsets[wanted], offsets[1:][wanted], owner
+        paged, pairs = catalog.look_up(files, records, np.ones_like(files), open_files)
+        starts[paged], ends[paged], found = pairs[::2], pairs[1::2], set(files[paged].tolist())
+        owners[:] = np.cumsum(np.diff(files, prepend=files[:1]) > 0)
+        for file, rows in equal_runs(files):
             self._infos.append(catalog.info(file))
+            if file not in found:
+                offsets, wanted = catalog.offsets(file, open_files), records[rows]
+                starts[rows], ends[rows] = offsets[wanted], offsets[1:][wanted]
             if known := catalog.faults(file):  # A damaged stretch may be huge, and is not read.
-                for row, record in enumerate(wanted.tolist(), rows.start):
+                for row, record in enumerate(records[rows].tolist(), rows.start):
                     if record in known:
                         self._faults[file, record], ends[row] = known[record], starts[row]
         is_oversized = ends - starts - FRAME_OVERHEAD > catalog.max_record_bytes

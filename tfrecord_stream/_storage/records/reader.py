@@ -2,24 +2,30 @@
 
 from __future__ import annotations
 
+import functools
 import threading
 from collections import OrderedDict
 from collections.abc import Iterator
 from itertools import pairwise
+from typing import TypeAlias
 
 import numpy as np
 
 from ..._codec import codec
 from ..._codec.interface import FRAME_OVERHEAD
-from ..._core.arrays import bounds_of, equal_runs, ints
+from ..._core.arrays import Ints, bounds_of, equal_runs, ints
 from ..._core.threads import map_parallel
 from ..framing.cursor import Block, Cursor
 from ..framing.recount import lost_in
 from ..index.catalog import Catalog
 from ..io.open_files import OpenFiles
 from ..io.readahead import ReadAhead
+from .overflow import Overflow
 from .random_read import explain_oversized
-from .refs import RecordRefs
+from .refs import OnDisk, RecordRefs
+
+# A file, the first record and the count.
+Run: TypeAlias = tuple[int, int, int]
 
 
 class Reader:
@@ -41,17 +47,28 @@ class Reader:
     def close(self) -> None:
         self.open_files.close()
 
-    def runs(self, runs: list[tuple[int, int, int]], threads: int) -> RecordRefs:
+    def runs(self, runs: list[Run], threads: int, room: Overflow) -> RecordRefs:
         """For each (file, first, count), exactly `count` consecutive records of a counted file.
 
         As in an order, `first` counts from the start of the file's subset.
         """
+        placed, paged = self._placed(runs)
         is_ready = not self.catalog.is_remote and all(
-            map(self.catalog.holds_offsets, [run[0] for run in runs])
+            n in paged or self.catalog.holds_offsets(run[0]) for n, run in enumerate(runs)
         )
-        found = map_parallel(lambda run: self._run(*run), runs, 1 if is_ready else threads)
+        found = map_parallel(
+            lambda n: self._run(*placed[n], paged.get(n), room),
+            range(len(runs)),
+            1 if is_ready else threads,
+        )
         blocks = [(run[0], block) for run, each in zip(runs, found, strict=True) for block in each]
         unread = [n for n, (_, block) in enumerate(blocks) if not (block.fault or block.buffer)]
+        if unread and not room.has_room(sum(int(blocks[n][1].bounds[-1]) for n in unread)):
+            for n in unread:
+                file, block = blocks[n]
+                read = functools.partial(self.open_files.read, self.catalog.info(file))
+                blocks[n] = file, block._replace(buffer=OnDisk(read, block.offset))  # type: ignore[arg-type]
+            unread = []
         if not unread:
             return RecordRefs.of_blocks(blocks)
         # Local ranges go into one buffer, whose pages have been used before.
@@ -69,12 +86,24 @@ class Reader:
             frames.buffers[n] = buffer[start:end]
         return frames
 
-    def _run(self, file: int, first: int, count: int) -> list[Block]:
-        first += int(self.catalog.margins[file, 0])
+    def _placed(self, runs: list[Run]) -> tuple[list[Run], dict[int, Ints]]:
+        """The runs as counted from the starts of their files, and the offsets of those on disk."""
+        table = ints(runs).reshape(-1, 3)
+        table[:, 1] += self.catalog.margins[table[:, 0], 0]
+        plain = np.flatnonzero(self.catalog.has_offsets[table[:, 0]])
+        files, firsts, counts = table[plain].T
+        found, offsets = self.catalog.look_up(files, firsts, counts, self.open_files)
+        parts = (offsets[a:b] for a, b in pairwise(bounds_of(counts[found] + 1).tolist()))
+        return table.tolist(), dict(zip(plain[found].tolist(), parts, strict=True))
+
+    def _run(
+        self, file: int, first: int, count: int, bounds: Ints | None, room: Overflow
+    ) -> list[Block]:
         if self.catalog.has_offsets[file]:
-            return self._run_by_offsets(file, first, count)
+            blocks = self._run_by_offsets(file, first, count, bounds)
+            return list(room.kept(blocks)) if self._read_ahead else blocks
         cursor = self._cursor(file, first)
-        blocks = list(cursor.blocks(count))
+        blocks = list(room.kept(cursor.blocks(count)))
         if missing := first + count - max(first, cursor.record):
             if not (fault := cursor.last_fault):
                 raise self.catalog.miscounted(file, f"{cursor.record:,}")
@@ -100,16 +129,24 @@ class Reader:
         if cursor.record == first + count:
             self._park(file, cursor)
 
-    def will_need(self, file: int, first: int, count: int) -> None:
-        offsets = self.catalog.offsets(file, self.open_files)[self.catalog.margins[file, 0] :]
-        start, end = int(offsets[first]), int(offsets[first + count])
-        info = self.catalog.info(file)
-        self.open_files.source(info.path).will_need(info, start, end - start)
+    def will_need(self, runs: list[Run]) -> None:
+        placed, paged = self._placed(runs)
+        for number, (file, first, count) in enumerate(placed):
+            bounds, info = (
+                self._bounds(file, first, count, paged.get(number)),
+                self.catalog.info(file),
+            )
+            start, end = int(bounds[0]), int(bounds[-1])
+            self.open_files.source(info.path).will_need(info, start, end - start)
 
-    def _run_by_offsets(self, file: int, first: int, count: int) -> list[Block]:
+    def _bounds(self, file: int, first: int, count: int, known: Ints | None) -> Ints:
+        if known is not None:
+            return known
+        return self.catalog.offsets(file, self.open_files)[first : first + count + 1]
+
+    def _run_by_offsets(self, file: int, first: int, count: int, paged: Ints | None) -> list[Block]:
         """The blocks of a local dataset come without their bytes, which `runs` reads together."""
-        offsets = self.catalog.offsets(file, self.open_files)
-        bounds = offsets[first : first + count + 1]
+        bounds = self._bounds(file, first, count, paged)
         known, limit = self.catalog.faults(file), self.catalog.max_record_bytes
         parts = [(0, slice(0, count))]
         if known or bounds[-1] - bounds[0] > limit:
@@ -123,8 +160,8 @@ class Reader:
                 start, size = int(part[0]), int(part[-1] - part[0])
                 buffer = b""
                 if self._read_ahead:
-                    last = int(offsets[self.catalog.end(file)])
-                    buffer = self._read_ahead.read(self.catalog.info(file), start, size, last)
+                    info, last = self.catalog.info(file), self._last_byte(file)
+                    buffer = self._read_ahead.read(info, start, size, last)
                 blocks.append(Block(buffer, part - start, first + rows.start, start))
                 continue
             for row in range(rows.start, rows.stop):
@@ -134,6 +171,12 @@ class Reader:
                 )
                 blocks.append(Block(b"", ints([0, 0]), first + row, start, fault))
         return blocks
+
+    def _last_byte(self, file: int) -> int:
+        """Where reading ahead should stop."""
+        if self.catalog.margins[file, 1] and self.catalog.holds_offsets(file):
+            return int(self.catalog.offsets(file, self.open_files)[self.catalog.end(file)])
+        return int(self.catalog.sizes[file])
 
     def _cursor(self, file: int, record: int) -> Cursor:
         """A cursor at `record`, or at the end of the file if that comes first."""

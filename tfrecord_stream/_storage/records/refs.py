@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,6 +14,17 @@ from ..framing.cursor import Block
 
 # The columns of a table. The codec reads the first three; the rest are for error messages.
 BUFFER, START, SIZE, FILE, RECORD, OFFSET = range(6)
+
+
+@dataclass(frozen=True)
+class OnDisk:
+    """Stands for a buffer that a window has no room for. Slicing it reads."""
+
+    read: Callable[[int, int], bytes]
+    start: int
+
+    def __getitem__(self, part: slice) -> bytes:
+        return self.read(self.start + part.start, part.stop - part.start)
 
 
 @dataclass(frozen=True)
@@ -64,12 +75,15 @@ class RecordRefs:
         return len(self.table)
 
     def frames(self) -> RecordRefs:
-        """Itself, where `RandomRead` would read."""
-        return self
+        """With every record in memory."""
+        return self.compacted() if OnDisk in map(type, self.buffers) else self
 
     def origins(self) -> Ints:
         """The file, number and offset of each record."""
         return self.table[:, FILE:]
+
+    def sizes(self) -> Ints:
+        return self.table[:, SIZE]
 
     def size(self) -> int:
         """The bytes in all the records."""

@@ -43,10 +43,19 @@ def sample_records(
 
 
 def typical_frame_size(catalog: Catalog, files: slice) -> int:
-    """The mean size of the records in these files, or of their first; 0 if there are none."""
+    """The mean size of the records in these files, or of a sample; 0 if there are none."""
     if catalog.record_bounds is not None and catalog.has_offsets[files].all():
         return int(catalog.sizes[files].sum() // max(1, catalog.counts(files).sum()))
-    found = first_blocks(catalog, range(len(catalog))[files], 64, keep=False)
+    numbers = range(len(catalog))[files]
+    first = _mean_size(catalog, numbers)
+    # The first records may be unlike the rest. The largest file is then likely to show it.
+    largest = int(catalog.sizes[files].argmax())
+    other = _mean_size(catalog, numbers[largest:]) if largest else 0
+    return other if other > 2 * first else first
+
+
+def _mean_size(catalog: Catalog, files: range) -> int:
+    found = first_blocks(catalog, files, 64, keep=False)
     blocks = [block for _, block in found if not block.fault]
     size = sum(int(block.bounds[-1] - block.bounds[0]) for block in blocks)
     return size // max(1, sum(block.records for block in blocks))

@@ -11,6 +11,7 @@ from __future__ import annotations
 
 import contextlib
 import errno
+import functools
 import mmap
 import os
 import resource
@@ -22,7 +23,12 @@ from typing import Any
 
 import numpy as np
 
+from ..._codec import codec
+
 _HEADER = 64
+_FREE, _SENT, _RECEIVED = range(3)
+# A mapping takes a descriptor for as long as its batch is kept, so a smaller block is copied out.
+_WORTH_MAPPING = 256 << 10
 # A segment beyond these is forgotten by its worker, and freed with the batch that is in it.
 _MOST_KEPT = 8
 # Handing a segment over takes a few descriptors on another thread, which would hang without them.
@@ -62,25 +68,45 @@ def take(size: int) -> tuple[memoryview, Any] | None:
     try:
         # A little extra lets batches of varying size fit.
         segment = fitting or _Segment(_HEADER + size + size // 16)
-        handle = DupFd(segment.descriptor)
+        folder = _own_descriptors(os.getpid())
+        handle = f"{folder}/{segment.descriptor}" if folder else DupFd(segment.descriptor)
     except OSError:
         _kept[:] = [each for each in _kept if each.memory[0]]  # Those of other sizes make room.
         return None
-    segment.memory[0] = 1
-    _kept[:] = [*(each for each in _kept if each is not segment), segment][-_MOST_KEPT:]
-    return memoryview(segment.memory)[_HEADER:], handle
+    segment.memory[0] = _SENT
+    _kept[:] = [*(each for each in _kept if each is not segment), segment]
+    # One that is on its way must stay open.
+    _kept[:-_MOST_KEPT] = [each for each in _kept[:-_MOST_KEPT] if each.memory[0] == _SENT]
+    return memoryview(segment.memory)[_HEADER:], (handle, size)
 
 
-def receive(handle: Any) -> memoryview:
+def receive(sent: Any) -> memoryview:
     """The contents, which stay unchanged for as long as anything views them."""
-    descriptor = handle.detach()
+    handle, size = sent
+    descriptor = os.open(handle, os.O_RDWR) if isinstance(handle, str) else handle.detach()
     try:
+        if size < _WORTH_MAPPING:
+            copy = codec().allocate(size).data
+            os.preadv(descriptor, [copy], _HEADER)
+            os.pwrite(descriptor, bytes([_FREE]), 0)
+            return copy
         memory = mmap.mmap(descriptor, 0)
     finally:
         os.close(descriptor)
+    memory[0] = _RECEIVED
     viewed = np.frombuffer(memory, np.uint8)
     weakref.finalize(viewed, _give_back, memory, _forks).atexit = False
     return viewed[_HEADER:].data
+
+
+@functools.cache
+def _own_descriptors(process: int) -> str | None:
+    """Where the training process can open this one's. Handing one over takes ten times as long."""
+    with contextlib.suppress(OSError):
+        folder = f"/proc/{os.readlink('/proc/self')}/fd"
+        if os.stat(folder).st_uid == os.geteuid():
+            return folder
+    return None
 
 
 def _lacks_descriptors() -> bool:
@@ -93,7 +119,7 @@ def _lacks_descriptors() -> bool:
 
 def _give_back(memory: mmap.mmap, forks_at_arrival: int) -> None:
     if forks_at_arrival == _forks:  # Otherwise another process may still hold the batch.
-        memory[0] = 0
+        memory[0] = _FREE
 
 
 def _note_fork() -> None:

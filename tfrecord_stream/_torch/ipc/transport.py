@@ -16,11 +16,15 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from ..._codec import codec
+from ..._core.arrays import ints
 from ..._core.errors import ConfigError
 from . import segments
 
 # A smaller block goes through the pipe, which is cheaper than setting up shared memory.
-_WORTH_SHARING = 256 << 10
+_WORTH_SHARING = 32 << 10
+# From this size on, a small tensor does not hold on to its whole block.
+_LARGE_BLOCK = 256 << 10
 _ALIGNMENT = 64
 
 
@@ -148,14 +152,10 @@ class _Unpacker(pickle.Unpickler):
 
 def _rebuild(memory: memoryview, start: int, *details: Any) -> Any:
     if len(details) == 1:
-        strings = []
-        for size in details[0]:
-            strings.append(bytes(memory[start : start + size]))
-            start += size
-        return strings
+        return codec().strings(memory[start:], ints(details[0]))
     shape, dtype, strides, is_bfloat = details
     array = np.ndarray(shape, dtype, memory, start, strides)
     # Labels that are kept must not hold on to their images' shared memory.
-    is_minor = len(memory) >= _WORTH_SHARING and 8 * array.nbytes < len(memory)
+    is_minor = len(memory) >= _LARGE_BLOCK and 8 * array.nbytes < len(memory)
     tensor = torch.from_numpy(array.copy(order="K") if is_minor else array)
     return tensor.view(torch.bfloat16) if is_bfloat else tensor

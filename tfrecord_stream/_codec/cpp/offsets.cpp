@@ -1,0 +1,77 @@
+#include "offsets.h"
+
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <algorithm>
+
+#include "ranges.h"
+
+namespace tfs {
+namespace {
+
+class File {
+ public:
+  explicit File(const std::string& path) : descriptor(open(path.c_str(), O_RDONLY | O_CLOEXEC)) {}
+  File(const File&) = delete;
+  ~File() {
+    if (descriptor >= 0) close(descriptor);
+  }
+
+  const int descriptor;
+};
+
+bool take_number(Bytes& text, int64_t& number) {
+  const uint8_t* const first = text.begin;
+  const uint8_t* const last = first + std::min<size_t>(text.size(), 18);
+  for (number = 0; text.begin < last && *text.begin - unsigned{'0'} < 10; ++text.begin) {
+    number = 10 * number + (*text.begin - '0');
+  }
+  return text.begin > first;
+}
+
+bool take(Bytes& text, uint8_t wanted) {
+  return !text.empty() && *text.begin == wanted && ++text.begin;
+}
+
+}  // namespace
+
+bool parse_offsets(Bytes text, int64_t skipped, int64_t count, std::vector<int64_t>& offsets) {
+  for (; skipped && !text.empty(); --skipped) {
+    const void* end = std::memchr(text.begin, '\n', text.size());
+    text.begin = end ? static_cast<const uint8_t*>(end) + 1 : text.end;
+  }
+  for (int64_t line = 0, start, size; line < count; ++line) {
+    if (!take_number(text, start) || !take(text, ' ') || !take_number(text, size)) return false;
+    take(text, '\r');
+    if (!take(text, '\n') || (line && start != offsets.back())) return false;
+    if (!line) offsets.push_back(start);
+    offsets.push_back(start + size);
+  }
+  return true;
+}
+
+std::optional<std::vector<int64_t>> read_offsets(const std::vector<std::string>& paths,
+                                                 const std::vector<Lookup>& lookups) {
+  std::vector<int64_t> offsets;
+  std::vector<uint8_t> text;
+  std::unique_ptr<File> file;
+  const Lookup* last = nullptr;
+  for (const Lookup& each : lookups) {
+    const bool is_open = last && last->file == each.file;
+    if (!is_open) file = std::make_unique<File>(paths.at(each.file));
+    if (!is_open || last->start != each.start || last->size != each.size) {
+      text.resize(each.size);
+      if (read_ranges({{file->descriptor, each.start, each.size, text.data()}}) >= 0) return {};
+    }
+    last = &each;
+    if (each.skipped < 0) {
+      for (size_t at = 0; at + 8 <= text.size(); at += 8) offsets.push_back(load<int64_t>(&text[at]));
+    } else if (!parse_offsets({text.data(), text.data() + text.size()}, each.skipped, each.count, offsets)) {
+      return {};
+    }
+  }
+  return offsets;
+}
+
+}  // namespace tfs
