@@ -5,12 +5,25 @@ from __future__ import annotations
 import argparse
 import warnings
 
-from . import chart, documents, episodes, mixing, revision, scale, soak, speed, writing
+from . import (
+    chart,
+    documents,
+    episodes,
+    large,
+    mixing,
+    revision,
+    scale,
+    soak,
+    speed,
+    stages,
+    writing,
+)
 
 _MAIN = ["tabular", "tokens", "images", "gzip", "imagenet"]
 _PIPELINES = ["documents", "episodes"]
 _VARIANTS = ["shuffled-keys", "3-of-200", "cold-tabular", "cold-images"]
-_OTHERS = ["variants", "random-access", "writing", "mixing", "scale", "deep-resume", "soak"]
+_OTHERS = ["variants", "random-access", "writing", "mixing", "scale", "large"]
+_OTHERS += ["stages", "deep-resume", "soak"]
 _READERS = [*speed.PEERS, "StreamLoader", "DataLoader", "transform", "compat"]
 
 
@@ -56,6 +69,10 @@ def main() -> None:
         mixing.report()
     if "scale" in parts:
         scale.report()
+    if "large" in parts:
+        large.report()
+    if "stages" in parts:
+        stages.report([*_MAIN, *_PIPELINES])
     if "soak" in parts:
         soak.report(arguments.minutes)
 

@@ -12,19 +12,30 @@ from .isolation import print_table
 from .workloads import BATCH
 
 _CLASSES, _PER_CLASS, _LANES = 1000, 1280, 8
+_LANE_COUNTS = (1, 2, 8, 40)
 
 
-def _classes(shuffle: Shuffle, mode: CountMode, window: int, tracks: int) -> Ints:
+def _classes(
+    shuffle: Shuffle,
+    mode: CountMode,
+    window: int,
+    tracks: int,
+    lanes: int = _LANES,
+    shards: int = _CLASSES,
+) -> Ints:
     """The class at each position of an epoch."""
-    layout = OrderSpec(0, 0, shuffle, "all", mode, _LANES, BATCH, window, tracks)
-    order = CountedOrder(
-        layout, Sources([1], ints([0, _CLASSES])), bounds_of([_PER_CLASS] * _CLASSES)
+    spec, records = (
+        OrderSpec(0, 0, shuffle, "all", mode, lanes, BATCH, window, tracks),
+        _CLASSES * _PER_CLASS,
     )
-    lanes = []
-    for lane in map(order.lane, range(_LANES)):
+    order = CountedOrder(
+        spec, Sources([1], ints([0, shards])), bounds_of([records // shards] * shards)
+    )
+    batches = []
+    for lane in map(order.lane, range(lanes)):
         windows = range(-(-lane.length // window))
-        lanes.append(np.concatenate([lane.window(n).ids() for n in windows]).reshape(-1, BATCH))
-    return ints(np.stack(lanes, axis=1).ravel() // _PER_CLASS)
+        batches.append(np.concatenate([lane.window(n).ids() for n in windows]).reshape(-1, BATCH))
+    return ints(np.stack(batches, axis=1).ravel() // _PER_CLASS)
 
 
 def _distinct(classes: Ints, size: int) -> str:
@@ -48,3 +59,8 @@ def report() -> None:
         for name, each in orders.items()
     ]
     print_table(["Distinct classes", "in a batch", f"in {_LANES} consecutive batches"], rows)
+    rows = []
+    for name, mode, tracks in ("Plain", "offsets", 64), ("Compressed", "counts", 8):
+        each = (_classes(True, mode, 1200, tracks, lanes, shards=64) for lanes in _LANE_COUNTS)  # type: ignore[arg-type]
+        rows.append([name, *(_distinct(classes, BATCH) for classes in each)])
+    print_table(["Classes in a batch, from 64 shards", *(f"{n} lanes" for n in _LANE_COUNTS)], rows)

@@ -46,7 +46,7 @@ def make_stream(work: Workload, **options: Any) -> Any:
     if work.folder in _PIPELINES:
         return _PIPELINES[work.folder].stream(work)
     if work.decodes:
-        return imagenet(work.files, train=True, batch_size=BATCH)
+        return imagenet(work.files, train=True, batch_size=BATCH, **options)
     return tfs.TFRecordStream(
         work.files, _features(work), batch_size=BATCH, shuffle=True, **options
     )

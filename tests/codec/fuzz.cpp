@@ -5,6 +5,7 @@
 #include "cpu.h"
 #include "crc32c.h"
 #include "framing.h"
+#include "offsets.h"
 #include "packing.h"
 #include "records.h"
 
@@ -70,6 +71,9 @@ void check_packing(const uint8_t* data, size_t size) {
 
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   check_packing(data, std::min<size_t>(size, 128));
+
+  std::vector<int64_t> offsets;
+  if (size) parse_offsets({data + 1, data + size}, data[0] % 4, data[0] / 4, offsets);
 
   // As a file.
   const std::vector<int64_t> bounds = split_frames({data, data + size});

@@ -75,7 +75,8 @@ class Executor:
         self._stages = [list(steps) for _, steps in stages]
         threads = threads_of(pipeline, reader.workers, reader.ranks)
         self._fetcher = pipeline.fetcher(start, reader, threads, self.meter)
-        self._planner, self._builders = Pool(min(threads, 1)), Pool(self._fetcher.threads)
+        self._planner = Pool(min(threads, 1), "planner")
+        self._builders = Pool(self._fetcher.threads)
         self._process = os.getpid()
 
     def items(self, first_step: int) -> Iterator[Item]:

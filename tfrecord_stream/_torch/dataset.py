@@ -23,7 +23,7 @@ from .._pipeline.steps.map import Map
 from .._pipeline.steps.pack import Pack
 from .._pipeline.steps.unroll import Unroll
 from .distributed import Ranks
-from .internals import is_batched_by_trainer
+from .internals import feeds_default_collate, is_batched_by_trainer
 from .parts import StreamParts
 from .stream_iterator import StreamIterator
 
@@ -198,7 +198,9 @@ class Stream(IterableDataset[Any]):
         workers = 0 if pipeline.length_depends_on_lanes else reader.workers
         start = pipeline.ready(pipeline.start(epoch, reader.ranks, workers), reader.ranks)
         pipeline.schedule(start, reader.ranks)  # Refuses a pass that cannot work.
-        return StreamIterator(self._parts, start, reader, number)
+        iterator = StreamIterator(self._parts, start, reader, number)
+        iterator.is_collated = not pipeline.is_batched and feeds_default_collate()
+        return iterator
 
     def _then(self, step: Step) -> Stream:
         pipeline, shared = pipeline_of(self), self._parts.shared

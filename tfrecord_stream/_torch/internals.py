@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import itertools
 import sys
 import traceback
 from collections.abc import Callable
@@ -93,6 +94,18 @@ def is_batched_by_trainer() -> bool:
     fetchers = (each.f_locals.get("self") for each in frames if _module(each) == _FETCHING)
     is_batching = any(getattr(each, "auto_collation", False) for each in fetchers)
     return is_batching and "transformers.trainer" in map(_module, frames)
+
+
+def feeds_default_collate() -> bool:
+    """Whether the calling `__iter__` gives its items straight to a DataLoader's own batching.
+
+    No user's code sees them then, which allows a faster way to the same batches.
+    """
+    frames = traceback.walk_stack(inspect.currentframe())
+    frame, _ = next(itertools.islice(frames, 2, None), (None, 0))
+    fetcher = frame.f_locals.get("self") if frame and _module(frame) == _FETCHING else None
+    is_default = getattr(fetcher, "collate_fn", None) is default_collate
+    return is_default and bool(getattr(fetcher, "auto_collation", False))
 
 
 def _module(frame: FrameType) -> str | None:

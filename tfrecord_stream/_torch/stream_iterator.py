@@ -20,6 +20,7 @@ from .._pipeline.stats import Meter
 from .._pipeline.steps.base import too_many_skipped
 from .ipc.transport import parcel
 from .parts import StreamParts
+from .stackable import stackable
 
 
 class _Running(NamedTuple):
@@ -44,7 +45,7 @@ class StreamIterator:
         self._step, self._fruitless_steps, self._has_ended = reader.worker, 0, False
         self._skipped: set[str] = set()
         self._running: _Running | None = None
-        self._is_sent = False
+        self._is_sent = self.is_collated = False
 
     def __iter__(self) -> StreamIterator:
         return self
@@ -52,7 +53,7 @@ class StreamIterator:
     def __next__(self) -> Any:
         while not (item := self.next_item()).size:
             pass
-        return item.value
+        return stackable(item.value) if self.is_collated else item.value
 
     def __getstate__(self) -> dict[str, Any]:
         return {

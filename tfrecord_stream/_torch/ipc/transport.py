@@ -26,6 +26,7 @@ _WORTH_SHARING = 32 << 10
 # From this size on, a small tensor does not hold on to its whole block.
 _LARGE_BLOCK = 256 << 10
 _ALIGNMENT = 64
+_MANY_COLUMNS, _SHORT_COLUMN = 8, 32 << 10
 
 
 class _DictParcel(dict[Any, Any]):
@@ -70,8 +71,11 @@ class _Packer(ForkingPickler):
         # Where each starts in the block, and what is needed to rebuild it.
         self.layout: list[tuple[Any, ...]] = []
 
-    def persistent_id(self, value: Any) -> int | None:
-        if type(value) is torch.Tensor:
+    def persistent_id(self, value: Any) -> Any:
+        if type(value) is dict and len(value) >= _MANY_COLUMNS:
+            with contextlib.suppress(TypeError, RuntimeError):
+                return self._add_table(value)
+        elif type(value) is torch.Tensor:
             # NumPy cannot view every tensor: those go the usual way.
             with contextlib.suppress(TypeError, RuntimeError):
                 return self._add_tensor(value)
@@ -90,6 +94,22 @@ class _Packer(ForkingPickler):
             else:
                 strides = _strides(content)
                 np.ndarray(content.shape, content.dtype, memory, start, strides)[...] = content
+
+    def _add_table(self, table: dict[Any, Any]) -> tuple[Any, ...]:
+        """Short columns of one type travel as one tensor. The rest is pickled as usual."""
+        alike: dict[Any, list[Any]] = {}
+        rest = {}
+        for name, column in table.items():
+            if type(column) is torch.Tensor and column.ndim == 1 and column.nbytes < _SHORT_COLUMN:
+                alike.setdefault((column.dtype, column.nbytes), []).append(name)
+            else:
+                rest[name] = column
+        stacks = [torch.stack([table[name] for name in names]).numpy() for names in alike.values()]
+        numbers = [
+            self._add(each, each.nbytes, each.shape, each.dtype.char, None, False)
+            for each in stacks
+        ]
+        return tuple(table), list(zip(alike.values(), numbers, strict=True)), list(rest.items())
 
     def _add_tensor(self, tensor: torch.Tensor) -> int:
         is_bfloat = tensor.dtype == torch.bfloat16 and not tensor.requires_grad
@@ -146,8 +166,16 @@ class _Unpacker(pickle.Unpickler):
         super().__init__(io.BytesIO(pickled))
         self._contents = contents
 
-    def persistent_load(self, number: int) -> Any:
-        return self._contents[number]
+    def persistent_load(self, packed: Any) -> Any:
+        if isinstance(packed, int):
+            return self._contents[packed]
+        order, stacks, rest = packed
+        table = dict.fromkeys(order) | dict(rest)
+        for names, number in stacks:
+            # Not views of one tensor, which would share the version that autograd checks.
+            columns = map(torch.from_numpy, self._contents[number].numpy())
+            table.update(zip(names, columns, strict=True))
+        return table
 
 
 def _rebuild(memory: memoryview, start: int, *details: Any) -> Any:

@@ -15,7 +15,9 @@ from ..._pipeline.plain import PICKLE_VERSION, require_version
 from ..._pipeline.steps.function import call
 from ..._storage.discovery.listing import Path
 from ..._torch.distributed import Ranks
+from ..._torch.internals import feeds_default_collate
 from ..._torch.ipc.shared_epoch import SharedEpoch
+from ..._torch.stackable import stackable
 from .. import iterator_utils, reader
 from .._decoding import ExampleDecoder
 from .._description import BytesAs, Described
@@ -43,7 +45,9 @@ class _Dataset(IterableDataset[Any]):
     def __iter__(self) -> Iterator[Any]:
         reader, passes = self._ranks.reader(), self._passes
         records = self._job().records(reader, passes.epoch_of(passes.join(), advances=True))
-        return records if self.transform is None else map(partial(call, self.transform), records)
+        if self.transform is not None:
+            records = map(partial(call, self.transform), records)
+        return map(stackable, records) if feeds_default_collate() else records
 
     def __getstate__(self) -> dict[str, Any]:
         plain = {

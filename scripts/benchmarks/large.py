@@ -1,0 +1,111 @@
+"""A hundred million records, and a billion. Hard links to one shard keep them small."""
+
+from __future__ import annotations
+
+import json
+import os
+import shutil
+import statistics
+import time
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from .isolation import isolated, peak_megabytes, print_table
+from .workloads import BATCH, ROOT
+
+_FOLDER, _INDEXES, _RECORDS, _ROUNDS = ROOT / "large", ".tfrecord-index", 100_000, 5
+_SECONDS = 1.0
+
+
+def _linked(shards: int) -> str:
+    """An indexed folder."""
+    import tfrecord_stream as tfs
+
+    model, name, folder = _FOLDER / "model", "train-00000-of-00001", _FOLDER / str(shards)
+    with tfs.ShardWriter(model / "train", overwrite=True) as writer:
+        for number in range(_RECORDS):
+            writer.write({"id": number})
+    manifest = json.loads((model / _INDEXES / "manifest.json").read_text())
+    names = [f"part-{number:05}" for number in range(shards)]
+    manifest["files"] = dict.fromkeys(names, manifest["files"][name])
+    (folder / _INDEXES).mkdir(parents=True)
+    (folder / _INDEXES / "manifest.json").write_text(json.dumps(manifest))
+    for each in names:
+        os.link(model / name, folder / each)
+        os.link(model / _INDEXES / f"{name}.idx", folder / _INDEXES / f"{each}.idx")
+    return str(folder)
+
+
+def _loader(files: Any, **options: Any) -> Any:
+    import tfrecord_stream as tfs
+
+    options = {"shuffle": True, "batch_size": BATCH, **options}
+    return tfs.StreamLoader(tfs.TFRecordStream(files, {"id": "int"}, **options))
+
+
+def start(folder: str, shuffle: bool | str) -> list[float]:
+    """Seconds to the first batch; and after 3 seconds of reading, the rate and the MB."""
+    import tfrecord_stream as tfs
+
+    assert tfs.StreamLoader
+    before, started = peak_megabytes(), time.perf_counter()
+    batches = iter(_loader(folder, shuffle=shuffle))
+    next(batches)
+    first, count = time.perf_counter(), 0
+    while (seconds := time.perf_counter() - first) < 3:
+        count += len(next(batches)["id"])
+    return [first - started, count / seconds, peak_megabytes() - before]
+
+
+def _cpu_rate(batches: Any) -> float:
+    started, count = time.process_time(), 0
+    while (seconds := time.process_time() - started) < _SECONDS:
+        count += sum(len(batch["id"]) for batch in islice(batches, 64))
+    return count / seconds
+
+
+def slowdowns(folder: str, saved_on: int, ranks: int, sources: int) -> list[float]:
+    """In each round, the CPU time of a record over that with one source and the saved ranks."""
+    paths = sorted(map(str, Path(folder).glob("part-*")))
+    plain = _loader(paths, rank=0, world_size=saved_on, threads=0)
+    files = dict.fromkeys(paths[:sources], 1) if sources > 1 else paths
+    changed = _loader(files, rank=0, world_size=ranks, threads=0)
+    if ranks != saved_on:
+        next(iter(plain))
+        changed.load_state_dict(plain.state_dict())
+    pair = iter(plain), iter(changed)
+    for batches in pair:  # Every index that is in use has then been looked through.
+        for _ in islice(batches, max(2 * saved_on, sources // 4)):
+            pass
+    return [_cpu_rate(pair[0]) / _cpu_rate(pair[1]) for _ in range(_ROUNDS)]
+
+
+def _spread(values: Any, form: str) -> str:
+    middle, least, most = (format(f(values), form) for f in (statistics.median, min, max))
+    return f"{middle} ({least} to {most})"
+
+
+def report() -> None:
+    shutil.rmtree(_FOLDER, ignore_errors=True)
+    folders, rows = {"102 million": _linked(1024), "1 billion": _linked(10_000)}, []
+    for name, folder in folders.items():
+        for shuffle in False, True, "global":
+            runs = zip(*(isolated(start, folder, shuffle) for _ in range(_ROUNDS)), strict=True)
+            cells = map(_spread, runs, [".2f", ",.0f", ".0f"])
+            rows.append([name, f"`{shuffle!r}`", *cells])
+    print_table(["Records", "`shuffle`", "First batch, s", "Records/s", "MB beyond imports"], rows)
+    changes = {
+        "Saved on 8 ranks, read on 7": (8, 7, 1),
+        "Saved on 8 ranks, read on 64": (8, 64, 1),
+        "Saved on 32 ranks, read on 31": (32, 31, 1),
+        "Saved on 128 ranks, read on 127": (128, 127, 1),
+        "300 sources": (1, 1, 300),
+        "5,000 sources": (1, 1, 5000),
+    }
+    rows = [
+        [name, _spread(isolated(slowdowns, folders["1 billion"], *change), ".1f")]
+        for name, change in changes.items()
+    ]
+    print_table(["Change", "CPU time for each record, as a multiple"], rows)
+    shutil.rmtree(_FOLDER)

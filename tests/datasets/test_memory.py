@@ -1,0 +1,142 @@
+"""Each buffer of the manual's memory table keeps to its bytes."""
+
+import threading
+import time
+import tracemalloc
+
+import numpy as np
+import pytest
+
+import tfrecord_stream as tfs
+from tests.data import ID, ids, shards, write
+from tests.processes import python
+from tests.vision.images import jpeg
+from tfrecord_stream._codec import _native
+from tfrecord_stream.vision import ImageDecoder
+
+MiB = 1 << 20
+
+
+@pytest.fixture
+def peak(monkeypatch):
+    """The Python backend allocates nothing that tracemalloc cannot see."""
+    monkeypatch.setenv("TFRECORD_STREAM_BACKEND", "python")
+    tracemalloc.start()
+    yield lambda: tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+
+
+def uneven(folder, compression):
+    """Each file starts with small records, so no sample shows the 40 MB of large ones."""
+    for number in range(4):
+        sizes = [0] * 70 + [1 << 17] * 80
+        records = ({"id": 150 * number + n, "more": bytes(size)} for n, size in enumerate(sizes))
+        write(folder / f"part-{number}", records, compression)
+    return folder
+
+
+@pytest.mark.parametrize(
+    ("compression", "options"),
+    [
+        ("gzip", {}),
+        ("gzip", {"count": False}),
+        ("gzip", {"count": False, "lanes": 5}),
+        ("none", {"count": False}),
+    ],
+)
+def test_a_window_of_records_that_are_larger_than_expected_overflows_to_disk(
+    tmp_path, tune, peak, compression, options
+):
+    folder = uneven(tmp_path, compression)
+    tune(window_bytes=MiB, row_task_bytes=MiB // 4, read_bytes=MiB // 8)
+    stream = tfs.TFRecordStream(folder, ID, shuffle=True, batch_size=4, threads=0, **options)
+    tracemalloc.reset_peak()
+    assert sorted(ids(stream)) == list(range(600))
+    assert peak() < 16 * MiB
+
+
+def test_overflowing_changes_no_order(tmp_path, tune):
+    folders = [shards(tmp_path / kind, [40, 25], kind, padding=500) for kind in ("none", "gzip")]
+    states, expected = [], []
+    for files in folders:
+        loader = tfs.StreamLoader(tfs.TFRecordStream(files, ID, shuffle=True, batch_size=4))
+        states.append(loader.state_dict())
+        expected.append(ids(loader))
+    tune(window_bytes=2000)
+    for files, state, order in zip(folders, states, expected, strict=True):
+        loader = tfs.StreamLoader(tfs.TFRecordStream(files, ID, shuffle=True, batch_size=4))
+        loader.load_state_dict(state)
+        assert ids(loader) == order
+
+
+def test_a_small_first_file_does_not_decide_the_window(tmp_path):
+    shards(tmp_path, [64], "gzip", name="a")
+    shards(tmp_path, [20], "gzip", name="b", padding=MiB)
+    assert (
+        tfs.StreamLoader(tfs.TFRecordStream(tmp_path, ID, shuffle=True)).state_dict()["window"]
+        < 128
+    )
+
+
+def settled(value):
+    before = None
+    while before != (before := value()):
+        time.sleep(0.2)
+    return before
+
+
+@pytest.mark.parametrize("after_serial_step", [False, True])
+def test_prefetching_is_bounded_by_what_the_steps_make_and_not_by_the_threads(
+    tmp_path, tune, after_serial_step
+):
+    tune(prefetch_bytes=8 * MiB)
+    made = []
+
+    def grow(batch):
+        made.append(1)
+        return {"large": np.zeros(MiB, np.uint8)}
+
+    stream = tfs.TFRecordStream(shards(tmp_path, [500]), ID, threads=64).batch(2)
+    stream = stream.map(dict, batched=True) if after_serial_step else stream
+    batches = iter(stream.map(grow, batched=True, parallel=True))
+    assert len([next(batches) for _ in range(80)]) == 80
+    assert 2 <= settled(lambda: len(made)) - 80 <= 9
+
+
+def test_threads_that_have_no_batch_of_their_own_share_one(tmp_path, tune):
+    tune(prefetch_bytes=1)
+    meeting = threading.Barrier(4, timeout=30)
+    source = tfs.TFRecordStream(shards(tmp_path, [32]), ID, threads=8)
+    assert ids(source.map(lambda row: (meeting.wait(), row)[1], parallel=True).batch(8)) == list(
+        range(32)
+    )
+
+
+def test_images_that_are_decoded_in_parts_keep_their_pixels_and_their_faults(tmp_path, tune):
+    frames = [jpeg(seed=n) for n in range(7)]
+    frames[5] = frames[5][:900]
+    path = write(tmp_path / "a", [{"image": frame} for frame in frames])
+
+    def pixels(threads):
+        source = tfs.TFRecordStream(path, {"image": "byte"}, threads=threads, on_error="skip")
+        with pytest.warns(UserWarning, match="record 5"):
+            return next(iter(source.map(ImageDecoder(train=True, size=16)).batch(7)))[
+                "image"
+            ].tolist()
+
+    tune(prefetch_bytes=1)
+    assert pixels(4) == pixels(0)
+
+
+def test_freed_buffers_are_kept_up_to_their_limit():
+    source = f"""
+        import psutil
+        from {_native.__name__} import allocate
+        before = psutil.Process().memory_info().rss
+        blocks = [allocate(size << 18) for size in range(1, 80)]
+        for block in blocks:
+            block.fill(1)
+        del blocks, block
+        print((psutil.Process().memory_info().rss - before) >> 20)
+    """
+    assert 200 < int(python(source).stdout) < 288 + 20
