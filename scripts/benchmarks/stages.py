@@ -2,34 +2,40 @@
 
 from __future__ import annotations
 
-import threading
+import gc
 import time
-from collections import Counter
+
+import numpy as np
 
 from .isolation import isolated, print_table
 from .readers import READERS
 from .workloads import WORKLOADS
 
-_STAGES = {"MainThread": "The loop", "planner": "Planning", "windows": "Windows"}
+_STAGES = ["The loop", "Planning", "Windows"]
 
 
-def _seconds() -> Counter[str]:
-    spent = Counter({"": time.process_time()})
-    for thread in threading.enumerate():
-        if (name := thread.name.removeprefix("tfrecord_stream ")) in _STAGES and thread.ident:
-            spent[name] += time.clock_gettime(time.pthread_getcpuclockid(thread.ident))
-    return spent
+def _clocks() -> list[int]:
+    """Of the process, and of each stage."""
+    from tfrecord_stream._core.threads import Pool
+    from tfrecord_stream._pipeline.executor import Executor
+
+    (executor,) = (each for each in gc.get_objects() if type(each) is Executor)
+    (windows,) = (each for each in vars(vars(executor)["_fetcher"]).values() if type(each) is Pool)
+    threads = (vars(pool)["_threads"][0] for pool in (vars(executor)["_planner"], windows))
+    stages = (time.pthread_getcpuclockid(thread.ident) for thread in threads)
+    return [time.CLOCK_PROCESS_CPUTIME_ID, time.CLOCK_THREAD_CPUTIME_ID, *stages]
 
 
 def shares(workload: str) -> list[float]:
     """Of an endless pass, whose threads last."""
     sizes = READERS["StreamLoader"](WORKLOADS[workload], 0, stop="never")  # type: ignore[call-arg]
     next(sizes)
-    before, end = _seconds(), time.perf_counter() + 4
+    clocks = _clocks()
+    before, end = np.array(list(map(time.clock_gettime, clocks))), time.perf_counter() + 4
     while time.perf_counter() < end:
         next(sizes)
-    spent = _seconds() - before
-    return [spent[name] / spent[""] for name in _STAGES]
+    whole, *stages = np.array(list(map(time.clock_gettime, clocks))) - before
+    return [seconds / whole for seconds in stages]
 
 
 def report(workloads: list[str]) -> None:
@@ -37,4 +43,4 @@ def report(workloads: list[str]) -> None:
     for name in workloads:
         WORKLOADS[name].write()
         rows.append([name, *(f"{share:.0%}" for share in isolated(shares, name))])
-    print_table(["Share of the CPU", *_STAGES.values()], rows)
+    print_table(["Share of the CPU", *_STAGES], rows)

@@ -83,7 +83,7 @@ class Codec(Protocol):
         """For rows of (path, start, size, lines to skip, count): `count` + 1 offsets from each.
 
         The bytes are lines of "offset size" or, with -1 lines to skip, int64. None if one cannot be
-        read, or has another form.
+        read, has another form, or disagrees with the line before or after.
         """
 
     def strings(self, buffer: Buffer, sizes: Ints, /) -> list[bytes]:

@@ -118,11 +118,14 @@ def read_offsets(paths: list[bytes], table: Ints) -> Ints | None:
         if skipped < 0:
             parts.append(np.frombuffer(data, np.int64))
             continue
-        lines = list(map(_INDEX_LINE.fullmatch, data.split(b"\n")[:-1][skipped : skipped + count]))
-        pairs = ints([list(map(int, line.groups())) for line in lines if line]).reshape(-1, 2)
-        parts.append(offsets := np.append(pairs[:1, 0], pairs.sum(axis=1)))
-        if len(pairs) < count or (offsets[:-1] != pairs[:, 0]).any():
+        before = min(skipped, 1)
+        lines = data.split(b"\n")[:-1][skipped - before : skipped + count + 1]
+        found = [line.groups() for line in map(_INDEX_LINE.fullmatch, lines) if line]
+        pairs = ints([list(map(int, each)) for each in found]).reshape(-1, 2)
+        offsets = np.append(pairs[:1, 0], pairs.sum(axis=1))
+        if len(pairs) < max(len(lines), before + count) or (offsets[:-1] != pairs[:, 0]).any():
             return None
+        parts.append(offsets[before : before + count + 1])
     return np.concatenate(parts)
 
 

@@ -28,8 +28,8 @@ class Pool:
     interpreter waits for its tasks at exit.
     """
 
-    def __init__(self, size: int, name: str = "worker") -> None:
-        self._size, self._name = size, f"tfrecord_stream {name}"
+    def __init__(self, size: int) -> None:
+        self._size = size
         self._tasks: SimpleQueue[tuple[Callable[[], Any], Future[Any]] | None] = SimpleQueue()
         self._threads: list[threading.Thread] = []
         self._submitted = itertools.count()
@@ -52,7 +52,7 @@ class Pool:
             held.clear()
             raise CancelledError
         if next(self._submitted) < self._size:
-            thread = threading.Thread(target=self._serve, name=self._name, daemon=True)
+            thread = threading.Thread(target=self._serve, name="tfrecord_stream", daemon=True)
             thread.start()
             self._threads.append(thread)
         return future

@@ -75,7 +75,7 @@ class Executor:
         self._stages = [list(steps) for _, steps in stages]
         threads = threads_of(pipeline, reader.workers, reader.ranks)
         self._fetcher = pipeline.fetcher(start, reader, threads, self.meter)
-        self._planner = Pool(min(threads, 1), "planner")
+        self._planner = Pool(min(threads, 1))
         self._builders = Pool(self._fetcher.threads)
         self._process = os.getpid()
 

@@ -104,7 +104,7 @@ class _RecordFetcher(abc.ABC):
         self._reader = Reader(
             source.catalog, max(1, len(lanes)) * (spec.tracks + len(source.groups))
         )
-        self._loader = Pool(min(threads, 1), "windows")
+        self._loader = Pool(min(threads, 1))
         self.threads, self._io_threads = threads, source.io_threads(threads)
         self.positions_per_task = min(tuning.task_bytes // source.record_bytes, tuning.task_records)
         log.debug(

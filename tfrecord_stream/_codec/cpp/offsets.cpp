@@ -34,21 +34,31 @@ bool take(Bytes& text, uint8_t wanted) {
   return !text.empty() && *text.begin == wanted && ++text.begin;
 }
 
+// `end` is where the record before it ended, or -1. It becomes where this one does.
+bool take_line(Bytes& text, int64_t& start, int64_t& end) {
+  int64_t size;
+  if (!take_number(text, start) || !take(text, ' ') || !take_number(text, size)) return false;
+  take(text, '\r');
+  if (!take(text, '\n') || (end >= 0 && start != end)) return false;
+  end = start + size;
+  return true;
+}
+
 }  // namespace
 
 bool parse_offsets(Bytes text, int64_t skipped, int64_t count, std::vector<int64_t>& offsets) {
-  for (; skipped && !text.empty(); --skipped) {
+  for (; skipped > 1 && !text.empty(); --skipped) {
     const void* end = std::memchr(text.begin, '\n', text.size());
     text.begin = end ? static_cast<const uint8_t*>(end) + 1 : text.end;
   }
-  for (int64_t line = 0, start, size; line < count; ++line) {
-    if (!take_number(text, start) || !take(text, ' ') || !take_number(text, size)) return false;
-    take(text, '\r');
-    if (!take(text, '\n') || (line && start != offsets.back())) return false;
-    if (!line) offsets.push_back(start);
-    offsets.push_back(start + size);
+  int64_t start, end = -1;
+  if (skipped && !take_line(text, start, end)) return false;
+  for (int64_t line = 0; line < count; ++line) {
+    if (!take_line(text, start, end)) return false;
+    offsets.push_back(start);
   }
-  return true;
+  offsets.push_back(end);
+  return text.empty() || take_line(text, start, end);
 }
 
 std::optional<std::vector<int64_t>> read_offsets(const std::vector<std::string>& paths,

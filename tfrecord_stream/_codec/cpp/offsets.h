@@ -14,6 +14,7 @@ struct Lookup {
 };
 
 // Appends where `count` records start and where the last ends, from lines of "offset size".
+// The lines on either side must agree with them.
 bool parse_offsets(Bytes text, int64_t skipped, int64_t count, std::vector<int64_t>& offsets);
 
 // Safe to call from any thread. It keeps no file open.

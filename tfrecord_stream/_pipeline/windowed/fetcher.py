@@ -23,7 +23,7 @@ class RowFetcher:
         self._lanes = Lanes(setting, meter, max(1, len(served)))
         self._is_by_length = any(step.makes_batches for step in setting.root.chain.window_steps)
         # One thread, so that a user's function is never called twice at once.
-        self._pool = Pool(min(setting.threads, 1), "windows")
+        self._pool = Pool(min(setting.threads, 1))
         self._open: dict[int, RowLane] = {}
         self._live = set(served.tolist())
         self._next = 0

@@ -94,7 +94,9 @@ class Reader:
         files, firsts, counts = table[plain].T
         found, offsets = self.catalog.look_up(files, firsts, counts, self.open_files)
         parts = (offsets[a:b] for a, b in pairwise(bounds_of(counts[found] + 1).tolist()))
-        return table.tolist(), dict(zip(plain[found].tolist(), parts, strict=True))
+        return list(map(tuple, table.tolist())), dict(
+            zip(plain[found].tolist(), parts, strict=True)
+        )
 
     def _run(
         self, file: int, first: int, count: int, bounds: Ints | None, room: Overflow

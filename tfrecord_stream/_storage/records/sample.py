@@ -50,7 +50,7 @@ def typical_frame_size(catalog: Catalog, files: slice) -> int:
     first = _mean_size(catalog, numbers)
     # The first records may be unlike the rest. The largest file is then likely to show it.
     largest = int(catalog.sizes[files].argmax())
-    other = _mean_size(catalog, numbers[largest:]) if largest else 0
+    other = _mean_size(catalog, numbers[largest:]) if largest and not catalog.is_remote else 0
     return other if other > 2 * first else first
 
 
