@@ -68,9 +68,9 @@ def _cpu_rate(batches: Any) -> float:
 def slowdowns(folder: str, saved_on: int, ranks: int, sources: int) -> list[float]:
     """In each round, the CPU time of a record over that with one source and the saved ranks."""
     paths = sorted(map(str, Path(folder).glob("part-*")))
-    plain = _loader(paths, rank=0, world_size=saved_on, threads=0)
+    plain = _loader(paths, rank=0, world_size=saved_on, threads=0, stop="never")
     files = dict.fromkeys(paths[:sources], 1) if sources > 1 else paths
-    changed = _loader(files, rank=0, world_size=ranks, threads=0)
+    changed = _loader(files, rank=0, world_size=ranks, threads=0, stop="never")
     if ranks != saved_on:
         next(iter(plain))
         changed.load_state_dict(plain.state_dict())

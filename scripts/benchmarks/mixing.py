@@ -12,30 +12,22 @@ from .isolation import print_table
 from .workloads import BATCH
 
 _CLASSES, _PER_CLASS, _LANES = 1000, 1280, 8
-_LANE_COUNTS = (1, 2, 8, 40)
+_LANE_COUNTS = (1, 2, 8, 32)
 
 
-def _classes(
-    shuffle: Shuffle,
-    mode: CountMode,
-    window: int,
-    tracks: int,
-    lanes: int = _LANES,
-    shards: int = _CLASSES,
-) -> Ints:
-    """The class at each position of an epoch."""
-    spec, records = (
-        OrderSpec(0, 0, shuffle, "all", mode, lanes, BATCH, window, tracks),
-        _CLASSES * _PER_CLASS,
-    )
-    order = CountedOrder(
-        spec, Sources([1], ints([0, shards])), bounds_of([records // shards] * shards)
-    )
-    batches = []
-    for lane in map(order.lane, range(lanes)):
-        windows = range(-(-lane.length // window))
-        batches.append(np.concatenate([lane.window(n).ids() for n in windows]).reshape(-1, BATCH))
-    return ints(np.stack(batches, axis=1).ravel() // _PER_CLASS)
+def _ids(spec: OrderSpec, shards: int, records: int) -> Ints:
+    """The record at each position of an epoch, with so many records in each shard."""
+    order = CountedOrder(spec, Sources([1], ints([0, shards])), bounds_of([records] * shards))
+    lanes = []
+    for lane in map(order.lane, range(spec.lanes)):
+        windows = range(-(-lane.length // spec.window))
+        lanes.append(np.concatenate([lane.window(n).ids() for n in windows]).reshape(-1, BATCH))
+    return ints(np.stack(lanes, axis=1).ravel())
+
+
+def _classes(shuffle: Shuffle, mode: CountMode, window: int, tracks: int) -> Ints:
+    spec = OrderSpec(0, 0, shuffle, "all", mode, _LANES, BATCH, window, tracks)
+    return _ids(spec, _CLASSES, _PER_CLASS) // _PER_CLASS
 
 
 def _distinct(classes: Ints, size: int) -> str:
@@ -59,8 +51,10 @@ def report() -> None:
         for name, each in orders.items()
     ]
     print_table(["Distinct classes", "in a batch", f"in {_LANES} consecutive batches"], rows)
-    rows = []
-    for name, mode, tracks in ("Plain", "offsets", 64), ("Compressed", "counts", 8):
-        each = (_classes(True, mode, 1200, tracks, lanes, shards=64) for lanes in _LANE_COUNTS)  # type: ignore[arg-type]
-        rows.append([name, *(_distinct(classes, BATCH) for classes in each)])
-    print_table(["Classes in a batch, from 64 shards", *(f"{n} lanes" for n in _LANE_COUNTS)], rows)
+    specs = (OrderSpec(0, 0, True, "all", "offsets", n, BATCH, 32768, 64) for n in _LANE_COUNTS)
+    few = [_ids(spec, 64, 512) // 256 for spec in specs]
+    rows = [
+        ["In one batch", *(_distinct(classes, BATCH) for classes in few)],
+        ["In one batch of each lane", *(_distinct(c, BATCH * n) for c, n in zip(few, _LANE_COUNTS, strict=True))],
+    ]
+    print_table(["128 classes in 64 shards, with lanes:", *map(str, _LANE_COUNTS)], rows)

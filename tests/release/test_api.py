@@ -27,6 +27,8 @@ def signature(function):
 def describe(name, value):
     if inspect.isclass(value) and issubclass(value, Exception):
         yield f"{name}({value.__base__.__name__})"
+    elif name.endswith("Mixin"):  # Its methods are those of the class that it is mixed into.
+        yield name
     elif inspect.isclass(value):
         yield f"{name}{signature(value.__init__)}"
         ours = [each for each in value.__mro__ if each.__module__.startswith("tfrecord_stream")]

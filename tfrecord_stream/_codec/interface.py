@@ -79,6 +79,9 @@ class Codec(Protocol):
     def read_into(self, buffer: NDArray[np.uint8], ranges: Ints, /) -> int:
         """Reads rows of (descriptor, offset, size, start in buffer). Gives a failed row, or -1."""
 
+    def mark_lines(self, text: Buffer, every: int, lines: int, /) -> tuple[Ints, int]:
+        """Counts newlines on from `lines`. Gives the end of each `every`th, and the count."""
+
     def read_offsets(self, paths: list[bytes], table: Ints, /) -> Ints | None:
         """For rows of (path, start, size, lines to skip, count): `count` + 1 offsets from each.
 

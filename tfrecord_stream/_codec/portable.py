@@ -104,6 +104,11 @@ def read_into(buffer: NDArray[np.uint8], ranges: Ints) -> int:
     return -1
 
 
+def mark_lines(text: Buffer, every: int, lines: int) -> tuple[Ints, int]:
+    ends = np.flatnonzero(np.frombuffer(text, np.uint8) == ord("\n")) + 1
+    return ends[(-lines - 1) % every :: every], lines + len(ends)
+
+
 def read_offsets(paths: list[bytes], table: Ints) -> Ints | None:
     parts = [ints([])]
     for path, start, size, skipped, count in table.tolist():

@@ -26,6 +26,8 @@ from .steps.base import BadRecord, Context, Step, run_step
 from .steps.batch import with_mask
 
 _Steps: TypeAlias = Sequence[tuple[Step, Context]]
+# The first batch should not wait for many others.
+_FIRST_TASK_ROWS = 256
 
 
 @dataclass(slots=True)
@@ -135,7 +137,7 @@ class Executor:
     def _tasks(self, step: int) -> Iterator[tuple[Callable[[], list[Item]], int]]:
         fetcher, last, stride = self._fetcher, self._schedule.steps, self._reader.workers
         most = 1 if self._is_heavy else max(1, fetcher.positions_per_task // self._size)
-        count = max(1, most // 16)  # The first batch should not wait for many others.
+        count = max(1, min(_FIRST_TASK_ROWS // self._size, most // 32))
         while (last is None or step < last) and not fetcher.has_ended():
             end = step + count * stride
             steps = np.arange(step, end if last is None else min(end, last), stride)

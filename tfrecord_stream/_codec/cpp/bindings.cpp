@@ -286,6 +286,11 @@ PYBIND11_MODULE(_native, module) {
     return take_array<uint8_t>(values);
   });
   module.def("read_into", read_into);
+  module.def("mark_lines", [](const py::object& text, int64_t every, int64_t lines) {
+    if (every < 1 || lines < 0) throw py::value_error("a number of lines is invalid");
+    const auto marks = on_bytes(text, [&](Bytes bytes) { return mark_lines(bytes, every, lines); });
+    return py::make_tuple(py::array_t<int64_t>(marks.size(), marks.data()), lines);
+  });
   module.def("read_offsets", look_up_offsets);
   module.def("strings", strings_in);
   module.def("concatenate", concatenate_spans);

@@ -61,6 +61,29 @@ bool parse_offsets(Bytes text, int64_t skipped, int64_t count, std::vector<int64
   return text.empty() || take_line(text, start, end);
 }
 
+std::vector<int64_t> mark_lines(Bytes text, int64_t every, int64_t& lines_before) {
+  constexpr size_t kBlock = 64;
+  std::vector<int64_t> marks;
+  int64_t next = (lines_before / every + 1) * every;
+  for (size_t start = 0; start < text.size(); start += kBlock) {
+    const uint8_t* const block = text.begin + start;
+    const size_t size = std::min(kBlock, text.size() - start);
+    uint8_t count = 0;  // This loop is vectorised, and most blocks need no other.
+    for (size_t at = 0; size == kBlock && at < kBlock; ++at) count += block[at] == '\n';
+    if (size == kBlock && lines_before + count < next) {
+      lines_before += count;
+      continue;
+    }
+    for (size_t at = 0; at < size; ++at) {
+      lines_before += block[at] == '\n';
+      if (lines_before < next) continue;
+      marks.push_back(start + at + 1);
+      next += every;
+    }
+  }
+  return marks;
+}
+
 std::optional<std::vector<int64_t>> read_offsets(const std::vector<std::string>& paths,
                                                  const std::vector<Lookup>& lookups) {
   std::vector<int64_t> offsets;

@@ -57,10 +57,10 @@ class PagedOffsets:
         """Whether it has one line for each record."""
         marks, lines = [ints([0])], 0
         for start in range(0, index.size, _READ_BYTES):
-            text = np.frombuffer(open_files.read(index, start, _READ_BYTES), np.uint8)
-            ends = np.flatnonzero(text == ord("\n"))
-            marks.append(ends[(-lines - 1) % self._page :: self._page] + start + 1)
-            lines += len(ends)
+            text = codec().allocate(min(_READ_BYTES, index.size - start))
+            open_files.read_into(text, [index], ints([[0, start, len(text), 0]]))
+            ends, lines = codec().mark_lines(text, self._page, lines)
+            marks.append(ends + start)
         if lines != self._counts[file] or not lines or text[-1] != ord("\n"):
             return False
         own = self._marks[self._firsts[file] : self._firsts[file + 1]]

@@ -94,7 +94,8 @@ class Reader:
         files, firsts, counts = table[plain].T
         found, offsets = self.catalog.look_up(files, firsts, counts, self.open_files)
         parts = (offsets[a:b] for a, b in pairwise(bounds_of(counts[found] + 1).tolist()))
-        return list(map(tuple, table.tolist())), dict(
+        placed = [(file, first, count) for file, first, count in table.tolist()]
+        return placed, dict(
             zip(plain[found].tolist(), parts, strict=True)
         )
 
