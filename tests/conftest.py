@@ -6,6 +6,10 @@ import pytest
 
 from tfrecord_stream._core.tuning import tuned
 
+# No client may look for a cloud's metadata, or go through a proxy, here or in a subprocess.
+os.environ.update(GCSFS_NO_TELEMETRY="1", NO_GCE_CHECK="true", AWS_EC2_METADATA_DISABLED="true")
+os.environ.update(no_proxy="127.0.0.1", HF_HUB_DISABLE_TELEMETRY="1")
+
 
 @pytest.fixture(autouse=True)
 def isolated_environment(tmp_path_factory, monkeypatch):

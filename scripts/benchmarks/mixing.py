@@ -55,6 +55,9 @@ def report() -> None:
     few = [_ids(spec, 64, 512) // 256 for spec in specs]
     rows = [
         ["In one batch", *(_distinct(classes, BATCH) for classes in few)],
-        ["In one batch of each lane", *(_distinct(c, BATCH * n) for c, n in zip(few, _LANE_COUNTS, strict=True))],
+        [
+            "In one batch of each lane",
+            *(_distinct(c, BATCH * n) for c, n in zip(few, _LANE_COUNTS, strict=True)),
+        ],
     ]
     print_table(["128 classes in 64 shards, with lanes:", *map(str, _LANE_COUNTS)], rows)

@@ -132,8 +132,7 @@ def test_urls_are_indexed_into_a_local_folder_that_can_be_uploaded(tmp_path):
     for path in data.shards(tmp_path / "data", [2, 3]):
         store.pipe(f"{url}/{Path(path).name}", Path(path).read_bytes())
     shutil.rmtree(tmp_path / "data")
-    assert "Pass --out FOLDER" in refusal("index", f"{url}/part-*")
-    assert "is a URL" in refusal("index", f"{url}/part-*", "--out", f"{url}/out")
+    assert "is a URL" in refusal("index", f"{url}/part-*", "--out", "http://127.0.0.1:9/out")
     assert "upload" in run("index", f"{url}/part-*", "--out", tmp_path / "out").stdout
     for path in (tmp_path / "out").iterdir():
         store.pipe(f"{url}/.tfrecord-index/{path.name}", path.read_bytes())

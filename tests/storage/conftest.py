@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from tests.storage.servers import BucketProxy, WebServer
+from tests.storage.servers import BucketProxy, GcsProxy, WebServer
 
 _buckets = itertools.count()
 
@@ -41,6 +41,16 @@ def s3_server(dummy_login):
     server.stop()
 
 
+@pytest.fixture(scope="session")
+def gcs_server():
+    from gcp_storage_emulator.server import create_server
+
+    with create_server("127.0.0.1", 0, in_memory=True) as server:
+        proxy = GcsProxy(server._api._httpd.server_port)
+        yield proxy
+        proxy.stop()
+
+
 @pytest.fixture
 def short_pauses(tune):
     tune(retry_pauses=(0, 0, 0))
@@ -59,6 +69,17 @@ def bucket(s3_server, short_pauses):
     return s3_server
 
 
-@pytest.fixture(params=["web", "bucket"])
+@pytest.fixture
+def google_bucket(gcs_server, short_pauses):
+    gcs_server.start_afresh(f"bucket-{next(_buckets)}")
+    return gcs_server
+
+
+@pytest.fixture(params=["bucket", "google_bucket"])
+def any_bucket(request):
+    return request.getfixturevalue(request.param)
+
+
+@pytest.fixture(params=["web", "bucket", "google_bucket"])
 def store(request):
     return request.getfixturevalue(request.param)

@@ -3,12 +3,13 @@
 import contextlib
 import hashlib
 import http.client
+import json
 import re
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from typing import NamedTuple
-from urllib.parse import quote, unquote
+from urllib.parse import parse_qsl, quote, unquote, urlencode, urlsplit
 
 
 class Request(NamedTuple):
@@ -20,8 +21,14 @@ class Request(NamedTuple):
     port: int
 
 
+class Reply(NamedTuple):
+    status: int
+    headers: dict
+    body: bytes = b""
+
+
 class Server(ThreadingHTTPServer):
-    """`fault(request)` may give a status, "drop", "stall", or ("cut" or "stall", bytes)."""
+    """`fault(request)` may give a status, a Reply, "drop", "stall", or ("cut" or "stall", bytes)."""
 
     request_queue_size = 128
 
@@ -63,19 +70,23 @@ class _Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         server, span = self.server, re.match(r"bytes=(\d+)", self.headers.get("Range", ""))
         request = Request(self.command, self.path, span and int(span[1]), self.client_address[1])
+        self.body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         with server.lock:
             server.requests.append(request)
             fault = server.fault(request)
         if fault not in ("drop", "stall"):
-            is_status = isinstance(fault, int)
-            status, headers, body = (fault, {}, b"") if is_status else server.answer(self)
+            fault = Reply(fault, {}) if isinstance(fault, int) else fault
+            if isinstance(fault, Reply):
+                (status, headers, body), fault = fault, None
+            else:
+                status, headers, body = server.answer(self)
             self.send_response_only(status)
             for name, value in {"Content-Length": len(body), **headers}.items():
                 if value is not None:
                     self.send_header(name, value)
             self.end_headers()
             fault, size = fault if isinstance(fault, tuple) else (None, None)
-            if self.command == "GET":
+            if self.command != "HEAD":
                 with server.lock:
                     server.sent += len(body[:size])
                 self.wfile.write(body[:size])
@@ -83,7 +94,7 @@ class _Handler(BaseHTTPRequestHandler):
             server.is_stopped.wait()
         self.close_connection = self.close_connection or fault is not None
 
-    do_HEAD = do_GET
+    do_HEAD = do_PUT = do_POST = do_DELETE = do_GET
 
 
 class WebServer(Server):
@@ -150,8 +161,69 @@ class BucketProxy(Server):
         self._client.delete_object(Bucket=self._bucket, Key=name)
 
     def answer(self, handler):
-        with contextlib.closing(http.client.HTTPConnection("127.0.0.1", self._port)) as upstream:
-            upstream.request(handler.command, handler.path, headers=dict(handler.headers))
-            reply = upstream.getresponse()
-            headers = {name: value for name, value in reply.getheaders() if name != "Connection"}
-            return reply.status, headers, reply.read()
+        return _forwarded(self._port, handler.command, handler.path, handler.headers, handler.body)
+
+
+class GcsProxy(Server):
+    """Stands before gcp-storage-emulator, and adds what that lacks of the real service.
+
+    That is the generation in a download's headers, and listings that come in pages.
+    """
+
+    page_size = 1000
+
+    def __init__(self, port):
+        super().__init__()
+        self._port = port
+        self.options = {"endpoint_url": self.endpoint, "token": "anon", "project": "test"}
+
+    def start_afresh(self, bucket):
+        self._call("POST", "/storage/v1/b?project=test", json.dumps({"name": bucket}), "json")
+        self._bucket, self.root, self.fault = bucket, f"gs://{bucket}", lambda request: None
+        self.page_size = GcsProxy.page_size
+        self.forget()
+
+    def put(self, name, data):
+        query = urlencode({"uploadType": "media", "name": name})
+        self._call("POST", f"/upload/storage/v1/b/{self._bucket}/o?{query}", data, "octet-stream")
+        return f"{self.root}/{name}"
+
+    def remove(self, name):
+        self._call("DELETE", f"/storage/v1/b/{self._bucket}/o/{quote(name, safe='')}")
+
+    def answer(self, handler):
+        path, query = urlsplit(handler.path)[2:4]
+        query = dict(parse_qsl(query))
+        if handler.command == "GET" and path.endswith("/o"):
+            return self._page(path, query)
+        reply = _forwarded(self._port, handler.command, handler.path, handler.headers, handler.body)
+        if path.startswith("/download/") and reply.status < 300:
+            described = json.loads(self._call("GET", path.removeprefix("/download")))
+            reply.headers["X-Goog-Generation"] = described["generation"]
+        return reply
+
+    def _page(self, path, query):
+        first, size = int(query.pop("pageToken", 0)), int(query.pop("maxResults", self.page_size))
+        reply = _forwarded(self._port, "GET", f"{path}?{urlencode(query)}", {}, b"")
+        if reply.status != 200:
+            return reply
+        page = json.loads(reply.body)
+        if len(items := page.get("items", [])) > first + size:
+            page["nextPageToken"] = str(first + size)
+        page["items"] = items[first : first + size]
+        return Reply(200, {"Content-Type": "application/json"}, json.dumps(page).encode())
+
+    def _call(self, method, path, body=b"", kind=None):
+        headers = {"Content-Type": f"application/{kind}"} if kind else {}
+        reply = _forwarded(self._port, method, path, headers, body)
+        assert reply.status < 300, reply
+        return reply.body
+
+
+def _forwarded(port, method, path, headers, body):
+    with contextlib.closing(http.client.HTTPConnection("127.0.0.1", port)) as upstream:
+        sent = {name: value for name, value in headers.items() if name != "Expect"}
+        upstream.request(method, path, body or None, sent)
+        reply = upstream.getresponse()
+        headers = {name: value for name, value in reply.getheaders() if name != "Connection"}
+        return Reply(reply.status, headers, reply.read())

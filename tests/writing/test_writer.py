@@ -126,7 +126,7 @@ def test_threads_can_share_a_writer(tmp_path, kind):
 @WRITERS
 def test_bad_arguments_are_refused_before_anything_is_made(tmp_path, kind):
     with pytest.raises(ValueError, match="is a URL"):
-        kind("memory://bucket/a")
+        kind("http://127.0.0.1:9/bucket/a")
     with pytest.raises(ValueError, match="'zstd' is unknown"):
         kind(tmp_path / "new" / "a", compression="zstd")
     with pytest.raises((ValueError, IsADirectoryError), match="is a folder"):

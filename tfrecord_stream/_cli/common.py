@@ -27,6 +27,23 @@ files_argument = click.argument("files", nargs=-1, required=True, type=click.Pat
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, for scripts.")
 
 
+def _as_filesystem(_: click.Context, __: click.Parameter, text: str) -> FileSystem:
+    try:
+        return FileSystem({**json.loads(text)})
+    except (ValueError, TypeError):
+        raise click.BadParameter("""Pass a JSON object, such as '{"anon": true}'.""") from None
+
+
+storage_option = click.option(
+    "--storage-options",
+    "filesystem",
+    metavar="JSON",
+    default="{}",
+    callback=_as_filesystem,
+    help="Passed to fsspec for URLs.",
+)
+
+
 class Commands(click.Group):
     """Turns what a user can get wrong into a message without a traceback."""
 

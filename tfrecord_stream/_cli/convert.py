@@ -13,9 +13,11 @@ from .._convert.job import Destination, Written
 from .._convert.records import convert_records
 from .._convert.sources import classify
 from .._core.errors import placed
-from .._writing.arguments import checked_compression, local_path
+from .._storage.io.filesystem import FileSystem
+from .._writing.arguments import checked_compression
 from .._writing.shard_set import DEFAULT_SHARD_BYTES
-from .common import counted, data_specs, json_option, say, say_json, size_text
+from .._writing.target import Target, writable_path
+from .common import counted, data_specs, json_option, say, say_json, size_text, storage_option
 from .features import described, type_text
 
 
@@ -62,6 +64,7 @@ def _parse_size(_: click.Context, __: click.Parameter, text: str | None) -> int 
 @click.option(
     "--seed", metavar="N", type=click.IntRange(0), help="Images: decides the order.  [default: 0]"
 )
+@storage_option
 @json_option
 def convert(
     paths: tuple[str, ...],
@@ -74,6 +77,7 @@ def convert(
     group: str | None,
     dataset: tuple[str, ...],
     seed: int | None,
+    filesystem: FileSystem,
     as_json: bool,
 ) -> None:
     """Write SOURCE into OUT_FOLDER as shards, with their indexes and a schema.
@@ -98,14 +102,14 @@ def convert(
             f"{name!r} must not start with . or _, or contain / * ? or [.", param_hint="--name"
         )
     specs, _ = data_specs(source)
-    kind, path = classify(specs)
+    kind, path = classify(specs, filesystem)
     for option, value in {"layout": layout, "group": group, "dataset": dataset}.items():
         if value and kind != "hdf5":
             raise click.UsageError(f"--{option} applies only to HDF5 files.")
     if seed is not None and kind != "images":
         raise click.UsageError("--seed applies only to images. Other records keep their order.")
     destination = Destination(
-        local_path(out_folder),
+        Target(writable_path(out_folder, filesystem).rstrip("/") or "/", filesystem),
         name,
         shard_size or (None if shard_records else DEFAULT_SHARD_BYTES),
         shard_records,
@@ -145,22 +149,18 @@ def _files(written: Written) -> str:
     return f"{written.prefix}@{len(written.paths)}"
 
 
-def _bytes(written: Written) -> int:
-    return sum(map(os.path.getsize, written.paths))
-
-
 def _described(written: Written) -> dict[str, object]:
     return {
         "files": _files(written),
         "paths": written.paths,
         "records": written.records,
-        "bytes": _bytes(written),
+        "bytes": written.size,
         "schema": described(written.features),
     }
 
 
 def _summarise(written: Written) -> None:
-    size, files = size_text(_bytes(written)), _files(written)
+    size, files = size_text(written.size), _files(written)
     shards = counted(len(written.paths), "shard")
     say(f"Wrote {counted(written.records, 'record')} into {shards}, {size}.")
     for name, feature in (written.features or {}).items():

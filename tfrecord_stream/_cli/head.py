@@ -21,7 +21,16 @@ from .._storage.io.info import FileInfo
 from .._storage.io.names import shown
 from .._storage.io.open_files import OpenFiles
 from .._storage.records.refs import RECORD
-from .common import counted, files_argument, json_option, list_files, one_line, say, say_json
+from .common import (
+    counted,
+    files_argument,
+    json_option,
+    list_files,
+    one_line,
+    say,
+    say_json,
+    storage_option,
+)
 from .features import schema_of
 
 _MOST_NUMBERS, _MOST_STRINGS, _MOST_STEPS = 8, 3, 3
@@ -49,8 +58,9 @@ class _Record(NamedTuple):
     show_default=True,
     help="How many records to print, in all.",
 )
+@storage_option
 @json_option
-def head(files: tuple[str, ...], count: int, as_json: bool) -> None:
+def head(files: tuple[str, ...], count: int, filesystem: FileSystem, as_json: bool) -> None:
     """Print the first records of FILES, with long values shortened.
 
     With --json the values are whole, and bytes that are not UTF-8 are {"base64": ...}.
@@ -59,7 +69,6 @@ def head(files: tuple[str, ...], count: int, as_json: bool) -> None:
     Example:
       tfrecord-stream head -n 1 data/train-00000-of-00008
     """
-    filesystem = FileSystem()
     records = _read(list_files(files, filesystem), filesystem, count)
     if as_json:
         say_json({"records": list(map(_described, records))})

@@ -11,7 +11,16 @@ from .._storage.index.index_file import INDEX_FOLDER
 from .._storage.index.indexing import Outcome, index_files, index_folder
 from .._storage.io.filesystem import FileSystem
 from .._storage.io.names import is_local, shown
-from .common import complain, counted, files_argument, json_option, list_files, say, say_json
+from .common import (
+    complain,
+    counted,
+    files_argument,
+    json_option,
+    list_files,
+    say,
+    say_json,
+    storage_option,
+)
 
 
 @click.command(short_help="Write indexes, so that readers start at once.")
@@ -20,12 +29,14 @@ from .common import complain, counted, files_argument, json_option, list_files, 
     "--out",
     metavar="FOLDER",
     type=click.Path(file_okay=False),
-    help="Write into this local folder, and read with index=FOLDER. Needed for URLs and for "
-    "read-only data.",
+    help="Write into this folder, and read with index=FOLDER. Needed for read-only data.",
 )
 @click.option("--force", is_flag=True, help="Also rebuild what is up to date.")
+@storage_option
 @json_option
-def index(files: tuple[str, ...], out: str | None, force: bool, as_json: bool) -> None:
+def index(
+    files: tuple[str, ...], out: str | None, force: bool, filesystem: FileSystem, as_json: bool
+) -> None:
     """Record how many records FILES hold, and where each starts.
 
     Writes NAME.idx, which DALI reads too, and manifest.json into .tfrecord-index/ beside each
@@ -37,9 +48,9 @@ def index(files: tuple[str, ...], out: str | None, force: bool, as_json: bool) -
     \b
     Examples:
       tfrecord-stream index data/
-      tfrecord-stream index 's3://bucket/train-*' --out indexes/
+      tfrecord-stream index 's3://bucket/train-*'
     """
-    filesystem, out = FileSystem(), normalise(out) if out else None
+    out = normalise(out) if out else None
     outcomes = index_files(list_files(files, filesystem), filesystem, out, force)
     failed = [each for each in outcomes if each.error]
     for each in failed:

@@ -36,6 +36,7 @@ from .common import (
     say,
     say_json,
     size_text,
+    storage_option,
 )
 from .features import described, features_block, schema_of, type_text
 
@@ -47,8 +48,9 @@ _MOST_FILES_LISTED = 10
 @click.option(
     "--all", "reads_all", is_flag=True, help="Read every record, not the first of a few files."
 )
+@storage_option
 @json_option
-def inspect(files: tuple[str, ...], reads_all: bool, as_json: bool) -> None:
+def inspect(files: tuple[str, ...], reads_all: bool, filesystem: FileSystem, as_json: bool) -> None:
     """Print the size, record count and compression of FILES, and the features that they hold.
 
     It lists what a folder or glob leaves out, and why.
@@ -60,7 +62,6 @@ def inspect(files: tuple[str, ...], reads_all: bool, as_json: bool) -> None:
     Example:
       tfrecord-stream inspect 'data/train-*'
     """
-    filesystem = FileSystem()
     found = find_files(files, filesystem)
     left_out = examined(found.left_out, filesystem)
     warn_of(found._replace(left_out=left_out))

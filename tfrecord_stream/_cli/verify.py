@@ -24,6 +24,7 @@ from .common import (
     say,
     say_json,
     size_text,
+    storage_option,
 )
 from .verification import Verdict, verify_files
 
@@ -31,8 +32,11 @@ from .verification import Verdict, verify_files
 @click.command(short_help="Check every checksum and index.")
 @files_argument
 @click.option("--index", metavar="FOLDER", help="Check the indexes that `index --out` wrote here.")
+@storage_option
 @json_option
-def verify(files: tuple[str, ...], index: str | None, as_json: bool) -> None:
+def verify(
+    files: tuple[str, ...], index: str | None, filesystem: FileSystem, as_json: bool
+) -> None:
     """Check both checksums of every record in FILES, and their indexes and manifests.
 
     Missing shards, two generations of shards and left-out files that may be data are faults too.
@@ -42,7 +46,6 @@ def verify(files: tuple[str, ...], index: str | None, as_json: bool) -> None:
     Example:
       tfrecord-stream verify data/
     """
-    filesystem = FileSystem()
     folder = normalise(index).rstrip("/") if index else None
     if folder and filesystem.names(folder) == set():
         raise click.BadParameter(f"{shown(folder)} is no folder of indexes.", param_hint="--index")

@@ -30,6 +30,11 @@ def masked_crc(data: Buffer) -> int:
     return ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF
 
 
+def checksums(buffers: list[Buffer], table: Ints) -> NDArray[np.uint32]:
+    spans = (_view(buffers[n])[start : start + size] for n, start, size in table.tolist())
+    return np.array(list(map(masked_crc, spans)), np.uint32)
+
+
 def split_frames(data: Buffer) -> Ints:
     view, bounds = _view(data), [0]
     while (length := _length_at(view, bounds[-1])) is not None:

@@ -86,11 +86,11 @@ def _check_classes(folder: str, classes: list[str], destination: Destination) ->
             remedy=f"Convert each by itself, starting with {os.path.join(folder, classes[0])}",
             path=folder,
         )
-    if Path(folder).resolve() in Path(destination.folder).resolve().parents:
+    if Path(folder).resolve() in Path(destination.target.folder).resolve().parents:
         raise ConfigError(
-            f"{destination.folder} lies in {folder}, where it would count as a class",
+            f"{destination.target.folder} lies in {folder}, where it would count as a class",
             remedy="Choose a folder outside",
-            path=destination.folder,
+            path=destination.target.folder,
         )
 
 

@@ -14,8 +14,8 @@ from .._core.progress import progress_bar
 from .._storage.framing.sniff import Compression
 from .._writing.encoder import Refusal, encode_example
 from .._writing.forms import SchemaBuilder, ShapeRefusal
-from .._writing.publication import publishing
 from .._writing.shard_set import ShardSet, existing_files
+from .._writing.target import Target
 
 # Where a record came from, its features, and its feature lists.
 Record: TypeAlias = tuple[str, dict[str, Any], dict[str, Any] | None]
@@ -23,7 +23,7 @@ Record: TypeAlias = tuple[str, dict[str, Any], dict[str, Any] | None]
 
 @dataclass(frozen=True)
 class Destination:
-    folder: str
+    target: Target
     # Replaces the name that a source suggests.
     name: str | None
     max_bytes: int | None
@@ -33,18 +33,20 @@ class Destination:
 
     def prefix(self, name: str) -> str:
         # Globs and folders leave out hidden names, and Spark those that start with _.
-        return os.path.join(self.folder, name.replace("/", "_").lstrip("._") or "data")
+        return os.path.join(self.target.folder, name.replace("/", "_").lstrip("._") or "data")
 
     def open(self, name: str) -> ShardSet:
         prefix = self.prefix(name)
-        if not self.overwrite and (old := existing_files(prefix)):
+        if not self.overwrite and (old := existing_files(prefix, self.target)):
             raise error_of(
                 FileExistsError,
                 f"{old[0]} exists",
                 remedy="Pass another --name, or --overwrite",
                 path=old[0],
             )
-        return ShardSet(prefix, self.max_bytes, self.max_records, self.compression, self.overwrite)
+        return ShardSet(
+            prefix, self.target, self.max_bytes, self.max_records, self.compression, self.overwrite
+        )
 
 
 class Part(NamedTuple):
@@ -62,6 +64,7 @@ class Written(NamedTuple):
     paths: list[str]
     records: int
     features: Mapping[str, Feature] | None
+    size: int
 
 
 def write_parts(
@@ -95,13 +98,15 @@ def write_parts(
                     bar.update()
                 shards.finish_shard()
         written = []
-        with publishing(destination.folder) as publication:
+        with destination.target.publishing() as publication:
             for path, content in (side_files or {}).items():
                 publication.add_side_file(path, content)
             for part, shards, schema in zip(parts, sets, schemas, strict=True):
                 described = schema.features()
                 paths = shards.stage(publication, described)
-                written.append(Written(destination.prefix(part.name), paths, part.size, described))
+                written.append(
+                    Written(destination.prefix(part.name), paths, part.size, described, shards.size)
+                )
         return written
     finally:
         for shards in sets:

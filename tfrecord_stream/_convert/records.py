@@ -12,7 +12,6 @@ from .._core.warn import warn
 from .._pipeline.checked import plain_catalog, read_checked
 from .._storage.discovery.file_names import DATA_SUFFIX
 from .._storage.discovery.listing import list_sources
-from .._storage.io.filesystem import FileSystem
 from .._storage.io.names import split
 from .._storage.io.open_files import OpenFiles
 from .._storage.metadata.schema import find_schema
@@ -23,7 +22,7 @@ _ENDING = re.compile(rf"([-_.]\d+(-of-\d+)?)?(\.({DATA_SUFFIX}|gz|zlib))*\Z")
 
 
 def convert_records(specs: Sequence[str], destination: Destination) -> list[Written]:
-    filesystem = FileSystem()
+    filesystem = destination.target.filesystem
     try:
         (infos,), _ = list_sources(specs, filesystem)
     except ConfigError as error:  # A TFDS folder of several splits.
@@ -50,4 +49,5 @@ def convert_records(specs: Sequence[str], destination: Destination) -> list[Writ
                     raise errors[min(errors)]
                 shards.add_many(block.buffer, block.bounds)
                 records += block.records
-        return [Written(destination.prefix(name), shards.publish(features), records, features)]
+        paths = shards.publish(features)
+        return [Written(destination.prefix(name), paths, records, features, shards.size)]

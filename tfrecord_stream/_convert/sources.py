@@ -17,7 +17,9 @@ from .images import holds_images
 _HDF5_MAGIC = b"\x89HDF\r\n\x1a\n"
 
 
-def classify(specs: Sequence[str]) -> tuple[Literal["hdf5", "images", "tfrecords"], str]:
+def classify(
+    specs: Sequence[str], filesystem: FileSystem
+) -> tuple[Literal["hdf5", "images", "tfrecords"], str]:
     """The kind, and the path of an HDF5 file or a folder of images."""
     first = normalise(specs[0])
     if os.path.isdir(first) and holds_images(first):
@@ -28,7 +30,7 @@ def classify(specs: Sequence[str]) -> tuple[Literal["hdf5", "images", "tfrecords
                 path=first,
             )
         return "images", first
-    infos = expand(first, FileSystem())
+    infos = expand(first, filesystem)
     path = infos[0].path
     if not is_local(path):
         if path.endswith((".h5", ".hdf5")):

@@ -43,7 +43,7 @@ class Tuning:
     files_per_read: int = 16
     # How many files are counted or looked up at once, and how many ranges are fetched at once.
     parallel_files: int = 16
-    parallel_requests: int = 8
+    parallel_requests: int = 16
     connections: int = 64
     # What the remote files that a process reads share for reading ahead, and the most for one.
     read_ahead_bytes: int = 64 * MiB
@@ -52,9 +52,15 @@ class Tuning:
     largest_request_bytes: int = 64 * MiB
     # Each read from a server without ranges starts at the file's first byte.
     largest_without_ranges_bytes: int = 16 * MiB
+    # Once a pass has fetched this much, a long read is split over several connections.
+    split_after_bytes: int = 32 * MiB
+    smallest_part_bytes: int = 512 * KiB
+    cache_block_bytes: int = 2 * MiB
+    # The limit on a call of a client that does not show its progress, and on waiting for a lock.
+    call_seconds: float = 600.0
     # A server that is silent for this long counts as a failed attempt.
     stall_seconds: float = 20.0
-    # The pauses before each further attempt, in seconds.
+    # The pauses before each further attempt, in seconds, on average.
     retry_pauses: tuple[float, ...] = (0.05, 0.2, 0.5, 1.0, 2.0, 4.0, 8.0, 15.0)
 
     # The order of a fresh epoch. docs/order.md has the measurements behind these.
@@ -93,7 +99,7 @@ class Tuning:
     windows_bytes: int = 512 * MiB
     # How many records' ids a process keeps for the lanes that it reads by offset.
     kept_ids: int = 1 << 23
-    remote_threads: int = 8
+    remote_threads: int = 32
 
 
 _current = [Tuning()]

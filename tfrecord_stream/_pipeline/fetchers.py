@@ -34,6 +34,8 @@ from .windows import WindowReader
 _Find: TypeAlias = Callable[[slice], RecordRefs | RandomRead]
 # As bytes that could be read in the same time: placing a record in a window, and reading it alone.
 _RECORD_COST, _SEEK_COST = 600, 24_000
+# Each task that reads remote records singly makes several requests at once.
+_WAITING_TASKS = 8
 
 
 def lanes_served(lanes: int, run: int, position: int, size: int, reader: ReaderId) -> Ints:
@@ -155,7 +157,10 @@ class _OffsetFetcher(_RecordFetcher):
 
     def __init__(self, source: Source, order: Order, lanes: Ints, threads: int, meter: Meter):
         super().__init__(source, order, lanes, threads, meter)
-        self.threads, self._counted = self._io_threads, cast(CountedOrder, order)
+        self.threads, self._counted = (
+            min(self._io_threads, max(threads, _WAITING_TASKS)),
+            cast(CountedOrder, order),
+        )
         self._means = source.catalog.sizes // np.maximum(1, source.catalog.counts())
         self._first_lane = self._counted.lane(0)
         self._windows: OrderedDict[int, tuple[CountedLane, int, Ints]] = OrderedDict()

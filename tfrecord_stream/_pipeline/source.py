@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 import hashlib
+import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -26,7 +27,7 @@ from .._storage.framing.cursor import MAX_RECORD_BYTES
 from .._storage.index.catalog import Catalog
 from .._storage.index.published import IndexPlace
 from .._storage.index.subset import take_subset
-from .._storage.io.filesystem import FileSystem
+from .._storage.io.filesystem import CacheSpec, FileSystem
 from .._storage.io.names import shown
 from .._storage.metadata.schema import find_schema
 from .._storage.records.refs import RecordRefs
@@ -64,11 +65,14 @@ class Source:
         storage_options: Mapping[str, Any] | None = None,
         max_record_bytes: int = MAX_RECORD_BYTES,
         subset: str | None = None,
+        cache: str | os.PathLike[str] | None = None,
+        cache_bytes: int | None = None,
         **options: Any,
     ) -> Source:
         """Lists and counts the files. It takes the arguments of `TFRecordStream`."""
         checked = Options(**options)
-        reading = index, compression, storage_options, max_record_bytes
+        filesystem = FileSystem(storage_options, CacheSpec.of(cache, cache_bytes))
+        reading = index, compression, filesystem, max_record_bytes
         found = open_catalog(files, checked.count, *reading, checked.shuffle == "global", subset)
         return cls.of(*found, checked)
 
@@ -211,7 +215,7 @@ def open_catalog(
     count: bool | Literal["auto"],
     index: IndexPlace,
     compression: str | None,
-    storage_options: Mapping[str, Any] | None,
+    filesystem: FileSystem,
     max_record_bytes: int,
     needs_offsets: bool = False,
     subset: str | None = None,
@@ -222,7 +226,6 @@ def open_catalog(
     named = (compression or "none").lower() if isinstance(compression, str | None) else compression
     declared = one_of("compression", named, "auto", "none", "gzip", "zlib")
     limit = whole_number("max_record_bytes", max_record_bytes, 0)
-    filesystem = FileSystem(storage_options)
     sources, weights = list_sources(files, filesystem)
     catalog = Catalog(
         [info for infos in sources for info in infos],

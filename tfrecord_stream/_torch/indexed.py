@@ -23,6 +23,7 @@ from .._storage.discovery.listing import Files
 from .._storage.framing.cursor import MAX_RECORD_BYTES
 from .._storage.index.catalog import Catalog
 from .._storage.index.published import IndexPlace
+from .._storage.io.filesystem import CacheSpec, FileSystem
 from .._storage.io.open_files import OpenFiles
 from .._storage.metadata.tfds_features import find_features
 from .._storage.records.random_read import RandomRead
@@ -47,6 +48,8 @@ class IndexedDataset(Dataset[Any]):
         transform: Callable[[Any], Any] | None = None,
         index: IndexPlace = None,
         storage_options: Mapping[str, Any] | None = None,
+        cache: str | os.PathLike[str] | None = None,
+        cache_bytes: int | None = None,
         max_record_bytes: int = MAX_RECORD_BYTES,
     ) -> None:
         if isinstance(files, Mapping):
@@ -56,7 +59,7 @@ class IndexedDataset(Dataset[Any]):
             True,
             index,
             "auto",
-            storage_options,
+            FileSystem(storage_options, CacheSpec.of(cache, cache_bytes)),
             max_record_bytes,
             needs_offsets=True,
             subset=subset,

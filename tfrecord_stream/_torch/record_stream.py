@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Mapping
 from typing import Any, Literal
 
@@ -44,6 +45,8 @@ class TFRecordStream(Stream):
         compression: "auto", "none", "gzip" or "zlib".
         threads: Prefetch threads in each process. With 0, the iterating thread does everything.
         storage_options: Passed to fsspec for URLs.
+        cache: A local folder in which remote data is kept, for all processes and later runs.
+        cache_bytes: The most that it holds. The default leaves a tenth of the disk free.
         max_record_bytes: A larger record is refused before it is read.
     """
 
@@ -74,6 +77,8 @@ class TFRecordStream(Stream):
         compression: str | None = "auto",
         threads: int | None = None,
         storage_options: Mapping[str, Any] | None = None,
+        cache: str | os.PathLike[str] | None = None,
+        cache_bytes: int | None = None,
         max_record_bytes: int = MAX_RECORD_BYTES,
     ) -> None:
         steps = shorthand_steps(batch_size, transform, batch_transform)
@@ -96,6 +101,8 @@ class TFRecordStream(Stream):
             compression=compression,
             threads=threads,
             storage_options=storage_options,
+            cache=cache,
+            cache_bytes=cache_bytes,
             max_record_bytes=max_record_bytes,
         )
         attach(self, build(source.reading(features), steps, TORCH))

@@ -11,6 +11,7 @@ from typing import Any
 from .._core.errors import error_of, placed
 from .._storage.framing.sniff import WINDOW_BITS, Compression
 from .._storage.io.atomic import temporary_name
+from .._storage.io.names import shown
 
 _BUFFER_BYTES = 1 << 18
 
@@ -50,7 +51,8 @@ class PendingFile:
             if is_durable:
                 os.fsync(self._file.fileno())
             self._file.close()
-            self.stat = os.stat(self._temporary)
+            self._stat = os.stat(self._temporary)
+            self.size, self.version = self._stat.st_size, self._stat.st_mtime_ns
         except OSError as error:
             raise cannot_write(self._path, error) from None
 
@@ -77,7 +79,7 @@ class PendingFile:
         if self._published_as == path:
             return True
         try:
-            return os.path.samestat(os.lstat(path), self.stat)
+            return os.path.samestat(os.lstat(path), self._stat)
         except FileNotFoundError:
             return False
 
@@ -109,8 +111,7 @@ class PendingFile:
             raise cannot_write(self._path, error) from None
 
 
-def whole_file(path: str, content: bytes, is_durable: bool = True) -> PendingFile:
-    file = PendingFile(path)
+def filled(file: PendingFile, content: bytes, is_durable: bool = True) -> PendingFile:
     try:
         file.write(content)
         file.finish(is_durable=is_durable)
@@ -130,9 +131,9 @@ def cannot_write(
 def already_exists(path: str) -> FileExistsError:
     return error_of(
         FileExistsError,
-        f"{path} exists",
+        f"{shown(path)} exists",
         remedy="Choose another name, or pass overwrite=True",
-        path=path,
+        path=shown(path),
     )
 
 

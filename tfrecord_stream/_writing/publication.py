@@ -19,7 +19,7 @@ from .._storage.metadata.manifest import (
     locked,
     read_manifest,
 )
-from .pending import PendingFile, cannot_write, whole_file
+from .pending import PendingFile, cannot_write, filled
 
 # A file, its path, and whether that may be overwritten.
 _Step: TypeAlias = tuple[PendingFile, str, bool]
@@ -97,7 +97,7 @@ class Publication:
         return self._prepared(path, encode_manifest({**known, **self._entries}))
 
     def _prepared(self, path: str, content: bytes) -> PendingFile:
-        file = whole_file(path, content)
+        file = filled(PendingFile(path), content)
         self._cleanup.callback(file.discard)
         return file
 

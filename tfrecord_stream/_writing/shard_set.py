@@ -13,12 +13,11 @@ from .._core.features import Feature
 from .._storage.discovery.file_names import DATA_SUFFIX
 from .._storage.framing.sniff import Compression
 from .._storage.index.index_file import encode_index
-from .._storage.io.filesystem import FileSystem
-from .._storage.io.names import SHARD_NAME, shard_name
+from .._storage.io.names import SHARD_NAME, shard_name, split
 from .._storage.metadata.manifest import Entry
 from .._storage.metadata.schema import encode_schema, schema_path
-from .pending import PendingFile, already_exists, whole_file
-from .publication import Publication, publishing
+from .pending import PendingFile, already_exists, filled
+from .target import AnyPublication, Target
 
 DEFAULT_SHARD_BYTES = 256 << 20
 # With these, files of another writer would match the same glob and share the schema.
@@ -31,12 +30,11 @@ class _Shard(NamedTuple):
     records: int
 
 
-def existing_files(prefix: str) -> list[str]:
+def existing_files(prefix: str, target: Target) -> list[str]:
     """What an earlier set of this prefix has left, with any number of shards."""
-    folder, name = os.path.split(prefix)
-    shards = _shards_among(FileSystem().names(folder) or set(), name)
+    shards = _shards_among(target.filesystem.names(target.folder) or set(), split(prefix)[1])
     schema = schema_path(shard_name(prefix, 0, 1))
-    return [os.path.join(folder, each) for each in shards] + [schema] * os.path.lexists(schema)
+    return [os.path.join(target.folder, each) for each in shards] + [schema] * target.exists(schema)
 
 
 class ShardSet:
@@ -45,6 +43,7 @@ class ShardSet:
     def __init__(
         self,
         prefix: str,
+        target: Target,
         max_bytes: int | None,
         max_records: int | None,
         compression: Compression,
@@ -52,6 +51,7 @@ class ShardSet:
     ) -> None:
         self._prefix, self._compression, self._overwrite = prefix, compression, overwrite
         self._max_bytes, self._max_records = max_bytes or 1 << 62, max_records or 1 << 62
+        self._target = target
         self._replaceable()
         self._finished: list[_Shard] = []
         self._start_shard()
@@ -80,14 +80,22 @@ class ShardSet:
     def publish(self, features: Mapping[str, Feature] | None) -> list[str]:
         """Returns the paths of the shards."""
         self.finish_shard()
-        with publishing(os.path.dirname(self._prefix)) as publication:
+        with self._target.publishing() as publication:
             return self.stage(publication, features)
 
-    def stage(self, publication: Publication, features: Mapping[str, Feature] | None) -> list[str]:
+    @property
+    def size(self) -> int:
+        """The bytes in the finished shards."""
+        return sum(shard.data.size for shard in self._finished)
+
+    def stage(
+        self, publication: AnyPublication, features: Mapping[str, Feature] | None
+    ) -> list[str]:
         """Like `publish`, as a part of something larger. The last shard must be finished."""
         count = len(self._finished)
         paths = [shard_name(self._prefix, number, count) for number in range(count)]
-        indexed = {n.removesuffix(".idx") for n in FileSystem().names(publication.indexes) or ()}
+        names = self._target.filesystem.names(publication.indexes) or ()
+        indexed = {name.removesuffix(".idx") for name in names}
         for path in self._replaceable():
             publication.remove(path)
             publication.forget(os.path.basename(path))
@@ -96,7 +104,7 @@ class ShardSet:
         if features:
             publication.add_side_file(schema_path(paths[0]), encode_schema(features))
         for path, (data, offsets, records) in zip(paths, self._finished, strict=True):
-            entry = Entry(data.stat.st_size, records, self._compression, data.stat.st_mtime_ns)
+            entry = Entry(data.size, records, self._compression, data.version)
             publication.add_data(path, data, entry, self._overwrite)
             if offsets:
                 index = f"{publication.indexes}/{os.path.basename(path)}.idx"
@@ -111,13 +119,16 @@ class ShardSet:
                 shard.offsets.discard()
 
     def _replaceable(self) -> list[str]:
-        old = existing_files(self._prefix)
+        old = existing_files(self._prefix, self._target)
         if old and not self._overwrite:
             raise already_exists(old[0])
         return old
 
+    def _mark(self) -> str:
+        return f"-{len(self._finished):05}"
+
     def _start_shard(self) -> None:
-        self._file = PendingFile(self._prefix, self._compression)
+        self._file = self._target.open(self._prefix, self._compression, self._mark())
         self._offsets = array.array("q", [0])
 
     def finish_shard(self) -> None:
@@ -125,7 +136,7 @@ class ShardSet:
         index = None
         if self._compression == "none":
             text = encode_index(ints(self._offsets))
-            index = whole_file(f"{self._prefix}.idx", text, is_durable=False)
+            index = filled(self._target.open(f"{self._prefix}.idx", mark=self._mark()), text, False)
         self._finished.append(_Shard(self._file, index, len(self._offsets) - 1))
 
 

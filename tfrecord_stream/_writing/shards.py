@@ -9,11 +9,14 @@ from typing import Any
 from .._codec.frames import frame
 from .._core.checks import whole_number
 from .._core.errors import error_of
-from .arguments import checked_compression, local_path
+from .._storage.io.filesystem import FileSystem
+from .._storage.io.names import shown, split
+from .arguments import checked_compression
 from .base import Writer
 from .encoder import Refusal, as_payload, encode_example
 from .forms import SchemaBuilder
 from .shard_set import DEFAULT_SHARD_BYTES, ShardSet
+from .target import Target, writable_path
 
 
 class ShardWriter(Writer):
@@ -23,11 +26,12 @@ class ShardWriter(Writer):
     schema, readers restore shapes and dtypes without a `features` argument.
 
     Args:
-        prefix: A local folder and the start of the names, such as "data/train".
+        prefix: A folder and the start of the names, such as "data/train" or "s3://bucket/train".
         max_bytes: The most bytes in a shard, before compression. A larger record gets its own.
         max_records: The most records in a shard.
         compression: "none", "gzip" or "zlib".
         overwrite: Replace all the shards of that prefix, however many they are.
+        storage_options: Passed to fsspec for a URL.
     """
 
     __module__ = "tfrecord_stream"
@@ -40,9 +44,13 @@ class ShardWriter(Writer):
         max_records: int | None = None,
         compression: str | None = "none",
         overwrite: bool = False,
+        storage_options: Mapping[str, Any] | None = None,
     ) -> None:
-        target = local_path(prefix)
-        if os.path.basename(os.fsdecode(prefix)) in ("", ".", ".."):
+        filesystem = FileSystem(storage_options)
+        target = writable_path(prefix, filesystem)
+        if os.path.basename(os.fsdecode(prefix)) in ("", ".", "..") or split(target)[0].endswith(
+            ":/"
+        ):
             raise error_of(
                 ValueError,
                 f"{target} is a folder",
@@ -51,6 +59,7 @@ class ShardWriter(Writer):
             )
         self._shards = ShardSet(
             target,
+            Target(split(target)[0], filesystem),
             None if max_bytes is None else whole_number("max_bytes", max_bytes, 1),
             None if max_records is None else whole_number("max_records", max_records, 1),
             checked_compression(compression),
@@ -58,7 +67,7 @@ class ShardWriter(Writer):
         )
         self._schema, self._is_raw = SchemaBuilder(), False
         self.paths: list[str] = []
-        super().__init__(target)
+        super().__init__(shown(target))
 
     def write(
         self, record: Mapping[str, Any] | bytes, sequences: Mapping[str, Any] | None = None

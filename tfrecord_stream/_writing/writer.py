@@ -8,20 +8,23 @@ from typing import Any
 
 from .._codec.frames import frame
 from .._core.errors import error_of
-from .arguments import checked_compression, local_path
+from .._storage.io.filesystem import FileSystem
+from .._storage.io.names import shown, split
+from .arguments import checked_compression
 from .base import Writer
 from .encoder import Refusal, as_payload, encode_example
-from .pending import PendingFile, already_exists
-from .publication import publishing
+from .pending import already_exists
+from .target import Target, writable_path
 
 
 class TFRecordWriter(Writer):
     """Writes one TFRecord file, which appears when the writer closes without an error.
 
     Args:
-        path: A local path. Missing folders are created.
+        path: A path or URL. Missing folders are created.
         compression: "none", "gzip" or "zlib". "auto" is gzip for a name that ends in .gz.
         overwrite: Replace a file of that name.
+        storage_options: Passed to fsspec for a URL.
     """
 
     __module__ = "tfrecord_stream"
@@ -32,18 +35,22 @@ class TFRecordWriter(Writer):
         *,
         compression: str | None = "auto",
         overwrite: bool = False,
+        storage_options: Mapping[str, Any] | None = None,
     ) -> None:
-        target = local_path(path)
+        filesystem = FileSystem(storage_options)
+        target = writable_path(path, filesystem)
         if compression == "auto":
             compression = "gzip" if target.endswith(".gz") else "none"
-        if os.path.isdir(target) or os.fsdecode(path).endswith("/"):
+        is_bucket = split(target)[0].endswith(":/")
+        if os.path.isdir(target) or os.fsdecode(path).endswith("/") or is_bucket:
             raise error_of(
                 IsADirectoryError,
                 f"{target} is a folder",
                 remedy="Name a file inside it",
                 path=target,
             )
-        if os.path.lexists(target) and not overwrite:
+        self._target, self._name = Target(split(target)[0], filesystem), target
+        if self._target.exists(target) and not overwrite:
             raise already_exists(target)
         if os.path.exists(target) and not os.path.isfile(target):
             raise error_of(
@@ -52,9 +59,9 @@ class TFRecordWriter(Writer):
                 remedy="Name a regular file",
                 path=target,
             )
-        self._file = PendingFile(target, checked_compression(compression))
+        self._file = self._target.open(target, checked_compression(compression))
         self._overwrite = overwrite
-        super().__init__(target)
+        super().__init__(shown(target))
 
     def write(
         self, record: Mapping[str, Any] | bytes, sequences: Mapping[str, Any] | None = None
@@ -81,10 +88,10 @@ class TFRecordWriter(Writer):
 
     def _publish(self) -> None:
         self._file.finish()
-        with publishing(os.path.dirname(self._path), has_indexes=False) as publication:
-            if not self._overwrite and os.path.lexists(self._path):
-                raise already_exists(self._path)
-            publication.add_data(self._path, self._file, None, self._overwrite)
+        with self._target.publishing(has_indexes=False) as publication:
+            if not self._overwrite and self._target.exists(self._name):
+                raise already_exists(self._name)
+            publication.add_data(self._name, self._file, None, self._overwrite)
 
     def _discard(self) -> None:
         self._file.discard()

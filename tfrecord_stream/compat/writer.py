@@ -9,9 +9,11 @@ from typing import TYPE_CHECKING
 
 from .._codec import codec
 from .._storage.discovery.listing import Path
+from .._storage.io.filesystem import FileSystem
+from .._storage.io.names import is_local, shown
 from .._writing import writer
-from .._writing.arguments import local_path
 from .._writing.encoder import Refusal
+from .._writing.target import writable_path
 from . import example_pb2
 from ._datum import Datum, serialize
 
@@ -25,7 +27,9 @@ class TFRecordWriter:
     """Writes one uncompressed file. It appears, and replaces any other, when the writer closes."""
 
     def __init__(self, data_path: Path) -> None:
-        self._path, self._records = os.path.realpath(local_path(data_path)), 0
+        if not is_local(path := writable_path(data_path, FileSystem())):
+            raise ValueError(f"{shown(path)} is a URL. Write to it with tfs.TFRecordWriter.")
+        self._path, self._records = os.path.realpath(path), 0
         self._writer = writer.TFRecordWriter(self._path, compression="none", overwrite=True)
         self._finalizer = weakref.finalize(
             self, _close_dropped, self._writer, os.getpid(), _last_crash()

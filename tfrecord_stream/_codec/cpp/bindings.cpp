@@ -277,6 +277,15 @@ PYBIND11_MODULE(_native, module) {
   module.def("bad_frames", [](const py::list& buffers, const Table& table) {
     return find_bad_frames(Frames(buffers, table).all);
   });
+  module.def("checksums", [](const py::list& buffers, const Table& table) {
+    const Frames spans(buffers, table);
+    std::vector<uint32_t> sums(spans.all.size());
+    {
+      const WithoutGil released;
+      std::transform(spans.all.begin(), spans.all.end(), sums.begin(), masked_crc);
+    }
+    return py::array_t<uint32_t>(sums.size(), sums.data());
+  });
   module.def("payloads", payloads);
   module.def("records", records);
   module.def("allocate", [](size_t size) {

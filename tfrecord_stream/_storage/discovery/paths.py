@@ -11,7 +11,7 @@ from ..._core.errors import error_of
 from ..._core.threads import map_parallel
 from ..io.filesystem import FileSystem
 from ..io.info import FileInfo
-from ..io.names import SHARD_NAME, shard_name, shown, source_type, split
+from ..io.names import SHARD_NAME, require_unchained, shard_name, shown, source_type, split
 from ..io.source import Listing
 from .braces import find_braces, spelt_out
 from .data_filter import PRIVATE_FOLDER, DataFilter, LeftOut, describe_all
@@ -32,7 +32,7 @@ class Found(NamedTuple):
 
 def normalise(path: str | os.PathLike[str]) -> str:
     """An absolute path, which stays right when the working folder changes, or the URL itself."""
-    text = os.fsdecode(path)
+    require_unchained(text := os.fsdecode(path))
     return source_type(text).absolute(text)
 
 
@@ -63,7 +63,9 @@ def discover(spec: str | os.PathLike[str], filesystem: FileSystem) -> Found:
         raise _absent(shown(path))
     except OSError as error:
         is_absent = isinstance(error, FileNotFoundError)
-        if paths == [path] or not (is_absent or filesystem.source(path).may_mean_absent(error)):
+        if paths == [path] or not (
+            is_absent or filesystem.source(path).may_mean_absent(path, error)
+        ):
             raise
     return _each_of(paths, path, filesystem)
 

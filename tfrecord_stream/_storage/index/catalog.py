@@ -25,7 +25,7 @@ from ..framing.cursor import MAX_RECORD_BYTES, Cursor
 from ..framing.recount import fit_to_count
 from ..framing.scan import CACHED_OFFSETS, EVERY, Scan, cached, scan
 from ..framing.sniff import Compression, sniff
-from ..io.filesystem import FileSystem
+from ..io.filesystem import CacheSpec, FileSystem
 from ..io.info import FileInfo
 from ..io.names import shown
 from ..io.open_files import OpenFiles
@@ -120,14 +120,16 @@ class Catalog:
             "needs_offsets": self._needs_offsets,
             "max_record_bytes": self.max_record_bytes,
             "storage_options": self.filesystem.storage_options,
+            "cache": self.filesystem.cache and tuple(self.filesystem.cache),
             "tuning": changes_in(self.filesystem.tuning),
         }
 
     @classmethod
     def from_plain(cls, plain: Mapping[str, Any]) -> Catalog:
         """It touches no file. Offsets, and the damage that they show, are found again on demand."""
+        cache = plain.get("cache")
         with tuned(**plain["tuning"]):
-            filesystem = FileSystem(plain["storage_options"])
+            filesystem = FileSystem(plain["storage_options"], cache and CacheSpec(*cache))
         catalog = cls(
             list(map(FileInfo, plain["paths"], plain["sizes"], plain["versions"])),
             filesystem,
@@ -386,7 +388,10 @@ class Catalog:
         path, info = self._index_path(file), self.info(file)
         if not path:
             return None
-        text = self.filesystem.read_if_present(path)
+        if self.filesystem.cache and (index := self.filesystem.info(path)):
+            text: bytes | None = open_files.read(index, 0, index.size)
+        else:
+            text = self.filesystem.source(path).read_whole(path)
         if text is None:
             raise error_of(
                 FileNotFoundError,

@@ -11,7 +11,6 @@ from ..._core.progress import progress_bar
 from ..._core.threads import map_parallel
 from ..framing.scan import scan
 from ..framing.sniff import sniff
-from ..io.atomic import write_atomically
 from ..io.filesystem import FileSystem
 from ..io.info import FileInfo
 from ..io.names import is_local, shown, split
@@ -41,12 +40,12 @@ def index_files(
 ) -> list[Outcome]:
     """Indexes distinct files in parallel. One that fails loses its index, and stops no other."""
     folders = {info.path: out or index_folder(info.path) for info in infos}
-    _require_places(infos, out)
+    _require_places(infos, out, filesystem)
     outcomes = {}
     for folder, members in _by_folder(infos, folders).items():
         current = {} if force else _current(folder, members, filesystem, is_ours=out is None)
         outcomes.update(current)
-        if len(current) < len(members):
+        if len(current) < len(members) and is_local(folder):
             _require_writable(folder)
     due = [info for info in infos if info.path not in outcomes]
 
@@ -67,7 +66,7 @@ def index_files(
         # Also after an interruption, so that the next run goes on from here.
         for folder, members in _by_folder(due, folders).items():
             done = (outcomes[info.path] for info in members if info.path in outcomes)
-            _record(folder, {split(each.info.path)[1]: each.entry for each in done})
+            _record(folder, {split(each.info.path)[1]: each.entry for each in done}, filesystem)
     return [outcomes[info.path] for info in infos]
 
 
@@ -79,9 +78,10 @@ def _index(info: FileInfo, folder: str, open_files: OpenFiles) -> Entry:
     if found.offsets is not None:
         path = f"{folder}/{split(info.path)[1]}.idx"
         try:
-            # Readers notice an index that a power cut has emptied, so it is not worth an fsync.
-            write_atomically(path, encode_index(found.offsets), is_durable=False)
+            open_files.source(path).write(path, encode_index(found.offsets))
         except OSError as error:
+            if not is_local(path):
+                raise
             raise error_of(
                 OSError,
                 f"{shown(info.path)}: {path} cannot be written ({error.strerror})",
@@ -91,21 +91,15 @@ def _index(info: FileInfo, folder: str, open_files: OpenFiles) -> Entry:
     return Entry(info.size, found.records, compression, info.version)
 
 
-def _record(folder: str, entries: dict[str, Entry | None]) -> None:
+def _record(folder: str, entries: dict[str, Entry | None], filesystem: FileSystem) -> None:
+    source, present = filesystem.source(folder), filesystem.names(folder) or set()
     for name, entry in entries.items():
-        if entry is None or entry.compression != "none":
-            _remove_index(folder, name)
-    if any(entries.values()) or os.path.exists(f"{folder}/{MANIFEST_NAME}"):
-        update_manifest(folder, entries)
+        if (entry is None or entry.compression != "none") and f"{name}.idx" in present:
+            source.remove(f"{folder}/{name}.idx")
+    if any(entries.values()) or MANIFEST_NAME in present:
+        update_manifest(folder, entries, filesystem)
     elif folder.endswith(f"/{INDEX_FOLDER}"):
-        with contextlib.suppress(OSError):  # Only an empty folder goes.
-            os.rmdir(folder)
-
-
-def _remove_index(folder: str, name: str) -> None:
-    path = f"{folder}/{name}.idx"
-    if os.path.isfile(path):
-        os.unlink(path)
+        source.remove_folder(folder)
 
 
 def _by_folder(infos: list[FileInfo], folders: dict[str, str]) -> dict[str, list[FileInfo]]:
@@ -137,18 +131,18 @@ def _current(
     return current
 
 
-def _require_places(infos: list[FileInfo], out: str | None) -> None:
-    if out and not is_local(out):
+def _require_places(infos: list[FileInfo], out: str | None, filesystem: FileSystem) -> None:
+    if out and not filesystem.source(out).is_writable:
         raise ConfigError(
-            f"--out {shown(out)} is a URL",
+            f"--out {shown(out)} is a URL of a kind that cannot be written to",
             remedy=f"Name a local folder, then {_UPLOAD}",
             path=shown(out),
         )
     owners: dict[str, str] = {}
     for info in infos:
-        if not out and not is_local(info.path):
+        if not out and not filesystem.source(info.path).is_writable:
             raise ConfigError(
-                f"{shown(info.path)} is a URL, and indexes are written only to local folders",
+                f"{shown(info.path)} is a URL of a kind that cannot be written to",
                 remedy=f"Pass --out FOLDER, then {_UPLOAD}",
                 path=shown(info.path),
             )

@@ -227,6 +227,8 @@ class _Finder:
         try:
             return source.info(f"{folder}/{name}") is not None
         except OSError as error:
-            if isinstance(error, PermissionError) or source.may_mean_absent(error):
+            if isinstance(error, PermissionError) or source.may_mean_absent(
+                f"{folder}/{name}", error
+            ):
                 return False
             raise

@@ -8,13 +8,19 @@ from typing import Any
 from ..._core.tuning import current_tuning
 from .info import FileInfo
 from .names import protocol_of, source_type
+from .remote import CacheSpec
 from .source import ByteSource, Listing
+
+__all__ = ["CacheSpec", "FileSystem"]
 
 
 class FileSystem:
     """For listing and for small files. It holds nothing open, so it pickles and survives a fork."""
 
-    def __init__(self, storage_options: Mapping[str, Any] | None = None) -> None:
+    def __init__(
+        self, storage_options: Mapping[str, Any] | None = None, cache: CacheSpec | None = None
+    ) -> None:
+        self.cache = cache
         self.storage_options, self.tuning = dict(storage_options or {}), current_tuning()
         self._sources: dict[str, ByteSource] = {}
 
@@ -22,10 +28,14 @@ class FileSystem:
         return {**self.__dict__, "_sources": {}}
 
     def source(self, path: str) -> ByteSource:
-        protocol = protocol_of(path)
-        return self._sources.get(protocol) or self._sources.setdefault(
-            protocol, source_type(path)(protocol, self.storage_options, self.tuning)
-        )
+        protocol = origin = protocol_of(path)
+        if protocol != "file":
+            origin = source_type(path).origin_of(path) or protocol
+        if origin not in self._sources:
+            source = source_type(path)(protocol, self.storage_options, self.tuning)
+            source.origin, source.cache = origin, self.cache
+            self._sources.setdefault(origin, source)
+        return self._sources[origin]
 
     def sources(self, infos: Iterable[FileInfo]) -> set[ByteSource]:
         return set(map(self.source, {"/" if i.path[0] == "/" else i.path for i in infos}))

@@ -5,6 +5,7 @@ Files are never mapped: a mapped file that shrinks would kill the process with S
 
 from __future__ import annotations
 
+import contextlib
 import errno
 import os
 import stat
@@ -26,6 +27,7 @@ from ..._core.errors import error_of, placed
 from ..._core.platform import usable_cores
 from ..._core.threads import map_parallel
 from ..._core.tuning import Tuning
+from .atomic import write_atomically
 from .info import FileInfo
 from .source import ByteSource, Listing
 
@@ -40,6 +42,7 @@ _REMEDIES = {errno.EMFILE: "Raise the limit on open files with `ulimit -n`"}
 class LocalSource(ByteSource):
     protocols = ("file",)
     is_remote = lists_folders = False
+    is_writable = True
 
     def __init__(self, protocol: str, options: Mapping[str, Any], tuning: Tuning) -> None:
         super().__init__(protocol, options, tuning)
@@ -201,6 +204,18 @@ class LocalSource(ByteSource):
             for start in range(offset, offset + size, _LARGEST_ADVICE):
                 length = min(_LARGEST_ADVICE, offset + size - start)
                 os.posix_fadvise(descriptor.number, start, length, os.POSIX_FADV_WILLNEED)
+
+    def write(self, path: str, data: bytes) -> None:
+        # Readers notice an index that a power cut has emptied, so it is not worth an fsync.
+        write_atomically(path, data, is_durable=not path.endswith(".idx"))
+
+    def remove(self, path: str) -> None:
+        if os.path.isfile(path):
+            os.unlink(path)
+
+    def remove_folder(self, path: str) -> None:
+        with contextlib.suppress(OSError):
+            os.rmdir(path)
 
     def close(self) -> None:
         super().close()

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import re
 
+from ..._core.errors import ConfigError
 from .local import LocalSource
 from .remote import RemoteSource
 from .source import SOURCE_TYPES, ByteSource
 
 _URL = re.compile(r"([A-Za-z][A-Za-z0-9+]+)://")
+_CHAINED = re.compile(r"[A-Za-z][\w+]*(://[^?\[]*)?::([\w+]+::)*([\w+]+://)")
 # The name of a shard: its prefix, the number of shards, and its suffix.
 SHARD_NAME = re.compile(r"(.*)-[0-9]{5,}-of-([0-9]{5,})(\.[^/]*)?", re.DOTALL)
 
@@ -23,8 +25,18 @@ def source_type(path: str) -> type[ByteSource]:
     return SOURCE_TYPES.get(protocol_of(path), RemoteSource)
 
 
+def require_unchained(path: str) -> None:
+    if chain := _CHAINED.match(path):
+        inner = shown(path[chain.start(3) :])
+        raise ConfigError(
+            f"{inner} is named in a chain of fsspec protocols, which is not supported",
+            remedy="Pass the last URL alone. For a disk cache, pass cache=FOLDER",
+            path=inner,
+        )
+
+
 def is_local(path: str) -> bool:
-    """Whether the operating system can open it, as the writers and h5py need."""
+    """Whether the operating system can open it."""
     return source_type(path) is LocalSource
 
 

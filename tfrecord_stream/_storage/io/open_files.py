@@ -25,7 +25,7 @@ class OpenFiles(FileSystem):
     """
 
     def __init__(self, filesystem: FileSystem) -> None:
-        super().__init__(filesystem.storage_options)
+        super().__init__(filesystem.storage_options, filesystem.cache)
         self.tuning, self._is_closed = filesystem.tuning, False
 
     def source(self, path: str) -> ByteSource:

@@ -27,7 +27,7 @@ class ReadAhead:
         else:
             # A track may end anywhere, so the bet grows only with what it has read so far.
             share = self._open_files.source(info.path).read_ahead_bytes(self._tracks)
-            bet = min(share, (offset - origin) // 4, end - offset - len(held))
+            bet = min(share, (offset - origin) // 8, end - offset - len(held))
             missing = size - len(held)
             fetched = self._open_files.read(info, offset + len(held), max(missing, bet))
             data, held = bytes(held) + fetched[:missing], memoryview(fetched[missing:])

@@ -35,6 +35,7 @@ class ByteSource(abc.ABC):
     lists_everything: ClassVar[bool] = True
     # Whether an entry that a listing leaves undescribed is surely no folder.
     lists_folders: ClassVar[bool] = True
+    is_writable: ClassVar[bool] = False
 
     def __init_subclass__(cls) -> None:
         SOURCE_TYPES.update(dict.fromkeys(vars(cls).get("protocols", ()), cls))
@@ -42,8 +43,16 @@ class ByteSource(abc.ABC):
     def __init__(self, protocol: str, options: Mapping[str, Any], tuning: Tuning) -> None:
         self.protocol, self.options, self.tuning = protocol, options, tuning
         self.is_closed = False
+        # What the file system sets where it serves one host, and where it has a disk cache.
+        self.origin = protocol
+        self.cache: Any = None
 
     # Names. None of these makes a request.
+
+    @classmethod
+    def origin_of(cls, path: str) -> str | None:
+        """The start that the paths of one client share, if that is more than their protocol."""
+        return None
 
     @staticmethod
     def absolute(path: str) -> str:
@@ -128,7 +137,7 @@ class ByteSource(abc.ABC):
         except PermissionError:
             return None
 
-    def may_mean_absent(self, error: OSError) -> bool:
+    def may_mean_absent(self, path: str, error: OSError) -> bool:
         """Whether a name that was only a guess can fail so because it does not exist."""
         return False
 
@@ -140,7 +149,11 @@ class ByteSource(abc.ABC):
 
     @abc.abstractmethod
     def read_if_present(self, path: str) -> bytes | None:
-        """A small file, whole."""
+        """A small file, whole. Its name may be only a guess."""
+
+    def read_whole(self, path: str) -> bytes | None:
+        """The same for one that ought to exist, so that a refusal can only mean what it says."""
+        return self.read_if_present(path)
 
     @abc.abstractmethod
     def read(self, info: FileInfo, offset: int, size: int) -> bytes:
@@ -164,6 +177,25 @@ class ByteSource(abc.ABC):
 
     def will_need(self, info: FileInfo, offset: int, size: int) -> None:  # noqa: B027
         """A hint that scattered reads from this range follow."""
+
+    # Writing, where it `is_writable`.
+
+    def write(self, path: str, data: bytes) -> None:
+        """A small file. No reader sees a part of it."""
+        raise NotImplementedError
+
+    def remove(self, path: str) -> None:
+        """A file, if it is there."""
+        raise NotImplementedError
+
+    def remove_folder(self, path: str) -> None:  # noqa: B027
+        """An empty one, if that is possible. Object stores have none."""
+
+    def upload(self, local: str, path: str) -> None:
+        raise NotImplementedError
+
+    def move(self, old: str, new: str) -> None:
+        raise NotImplementedError
 
     def close(self) -> None:
         """Also ends the work of threads that still read. It takes no lock: finalizers call it."""

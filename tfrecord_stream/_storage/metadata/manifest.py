@@ -11,9 +11,8 @@ from typing import Any, NamedTuple, TypeAlias
 
 from ..._core.errors import StaleIndexError, TFRecordError
 from ..framing.sniff import Compression
-from ..io.atomic import write_atomically
 from ..io.filesystem import FileSystem
-from ..io.names import shown
+from ..io.names import is_local, shown
 from . import BAD_DOCUMENT
 
 MANIFEST_NAME = "manifest.json"
@@ -70,14 +69,17 @@ def read_rows(folder: str, filesystem: FileSystem) -> dict[str, Row]:
         ) from None
 
 
-def update_manifest(folder: str, entries: Mapping[str, Entry | None]) -> None:
-    """Adds entries to a local manifest, or removes them where they are None."""
-    with locked(folder):
+def update_manifest(
+    folder: str, entries: Mapping[str, Entry | None], filesystem: FileSystem
+) -> None:
+    """Adds entries, or removes them where they are None."""
+    with locked(folder) if is_local(folder) else contextlib.nullcontext():
         try:
-            known = read_manifest(folder, FileSystem())
+            known = read_manifest(folder, filesystem)
         except StaleIndexError:
             known = {}
-        write_atomically(f"{folder}/{MANIFEST_NAME}", encode_manifest({**known, **entries}))
+        path = f"{folder}/{MANIFEST_NAME}"
+        filesystem.source(path).write(path, encode_manifest({**known, **entries}))
 
 
 def encode_manifest(entries: Mapping[str, Entry | None]) -> bytes:

@@ -38,7 +38,9 @@ class Reader:
         self.catalog = catalog
         self.open_files = open_files or OpenFiles(catalog.filesystem)
         self._tracks = tracks
-        self._read_ahead = ReadAhead(self.open_files, tracks) if catalog.is_remote else None
+        # A disk cache reads ahead by its blocks.
+        reads_ahead = catalog.is_remote and not catalog.filesystem.cache
+        self._read_ahead = ReadAhead(self.open_files, tracks) if reads_ahead else None
         # The cursors that stopped inside a file, by file and next record.
         self._parked: OrderedDict[int, list[Cursor]] = OrderedDict()
         self._parked_count = 0
@@ -53,7 +55,7 @@ class Reader:
         As in an order, `first` counts from the start of the file's subset.
         """
         placed, paged = self._placed(runs)
-        is_ready = not self.catalog.is_remote and all(
+        is_ready = not self._read_ahead and all(
             n in paged or self.catalog.holds_offsets(run[0]) for n, run in enumerate(runs)
         )
         found = map_parallel(
@@ -95,9 +97,7 @@ class Reader:
         found, offsets = self.catalog.look_up(files, firsts, counts, self.open_files)
         parts = (offsets[a:b] for a, b in pairwise(bounds_of(counts[found] + 1).tolist()))
         placed = [(file, first, count) for file, first, count in table.tolist()]
-        return placed, dict(
-            zip(plain[found].tolist(), parts, strict=True)
-        )
+        return placed, dict(zip(plain[found].tolist(), parts, strict=True))
 
     def _run(
         self, file: int, first: int, count: int, bounds: Ints | None, room: Overflow

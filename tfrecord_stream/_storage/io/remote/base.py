@@ -2,23 +2,44 @@
 
 from __future__ import annotations
 
+import concurrent.futures
+import contextlib
 import datetime
+import functools
 import hashlib
+import random
+import re
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import CancelledError
+from itertools import pairwise
 from typing import Any, ClassVar, TypeVar
 
+import numpy as np
+from numpy.typing import NDArray
+
+from ...._codec import codec
+from ...._core.arrays import Ints, ints
 from ...._core.errors import TFRecordError, placed
+from ...._core.threads import Pool, map_parallel
+from ...._core.tuning import Tuning
 from ..info import FileInfo
 from ..source import ByteSource, Listing
+from .cache import BlockCache, BlockPart, CacheSpec
 from .clients import shared_client
 from .download import NO_VERSION, Download
-from .failures import Kind, final_error, kind_of, quoted
+from .failures import Kind, final_error, kind_of, quoted, retry_after
 
 _T = TypeVar("_T")
 # Google's etag also changes with an object's metadata, so its generation comes first.
 _VERSION_FIELDS = ("generation", "ETag", "etag", "mtime", "LastModified", "Last-Modified")
+# The parts of a query that change whenever a URL is signed anew, on S3, GCS, CloudFront and Azure.
+_SIGNATURE = re.compile(
+    r"(?i)(?<=[?&])(x-amz-[\w-]+|x-goog-[\w-]+|signature|expires|policy|key-pair-id|sig|se|st)=[^&]*"
+)
+_POLL_SECONDS = 0.05
+# It has no state, which a forked worker would share.
+_RANDOM = random.SystemRandom()
 
 
 class RemoteSource(ByteSource):
@@ -26,17 +47,58 @@ class RemoteSource(ByteSource):
 
     # The extra of this package that installs the client.
     extra: ClassVar[str | None] = None
+    # Whether a URL names the server or account that a client must be made for.
+    names_hosts: ClassVar[bool] = True
+    is_writable = True
+    cache: CacheSpec | None
+
+    def __init__(self, protocol: str, options: Mapping[str, Any], tuning: Tuning) -> None:
+        super().__init__(protocol, options, tuning)
+        # These only steer how reads are split, so they need not be exact.
+        self._fetched, self._reading = 0, set[object]()
+
+    @classmethod
+    def origin_of(cls, path: str) -> str | None:
+        return path[: cls.pattern_span(path)[0]] if cls.names_hosts else None
+
+    @staticmethod
+    def shown(path: str) -> str:
+        return re.sub(r"(?<=://)([^/:@]*):[^/]*@", r"\1@", path, count=1)
 
     def connect(self, options: dict[str, Any]) -> Any:
-        """A new fsspec client."""
+        """A new fsspec client, which takes its host, port and login from the URL."""
         import fsspec
 
-        return fsspec.filesystem(self.protocol, **options)
+        if not self.names_hosts:
+            return fsspec.filesystem(self.protocol, **options)
+        return fsspec.core.url_to_fs(f"{self.origin}/", **options)[0]
 
     def request(self, url: str, start: int, end: int, download: Download) -> None:
         """Makes one request for these bytes, and hands the reply to `download`."""
+        data = self.timed(self.client.cat_file, url, start=start, end=end)
         download.begin(start)
-        download.take(self.client.cat_file(url, start=start, end=end))
+        download.take(data)
+
+    def whole(self, url: str) -> bytes:
+        """Makes one request for a small file."""
+        return bytes(self.timed(self.client.cat_file, url))
+
+    def entries(self, folder: str) -> list[Mapping[str, Any]]:
+        """Makes one attempt at a listing."""
+        return list(self.timed(self.client.ls, folder, detail=True))
+
+    def timed(self, call: Callable[..., _T], *arguments: Any, **options: Any) -> _T:
+        """For a client that may have no time limit of its own."""
+        pool = Pool(1)
+        try:
+            running = pool.submit(functools.partial(call, *arguments, **options))
+            deadline = time.monotonic() + self.tuning.call_seconds
+            while not concurrent.futures.wait([running], _POLL_SECONDS).done:
+                if self.is_closed or time.monotonic() > deadline:
+                    raise TimeoutError(f"no answer within {self.tuning.call_seconds:g} s")
+            return running.result()
+        finally:
+            pool.stop()
 
     def status(self, error: BaseException) -> int:
         """The HTTP status in an error of the client, or 0."""
@@ -49,7 +111,7 @@ class RemoteSource(ByteSource):
 
     def entry(self, url: str) -> Mapping[str, Any]:
         """Makes one request for what the client knows of a file or folder."""
-        entry: Mapping[str, Any] = self.client.info(url)
+        entry: Mapping[str, Any] = self.timed(self.client.info, url)
         return entry
 
     def classify(self, error: BaseException) -> tuple[Kind, str]:
@@ -59,33 +121,40 @@ class RemoteSource(ByteSource):
 
     @property
     def client(self) -> Any:
-        key = self.protocol, repr(sorted(self.options.items())), self.tuning.stall_seconds
-        options = {"use_listings_cache": False, "skip_instance_cache": True, **self.options}
+        key = self.origin, repr(sorted(self.options.items())), self.tuning.stall_seconds
         try:
-            return shared_client(key, lambda: self.connect(options))
+            return shared_client(key, lambda: self.connect(self.client_options()))
         except ImportError as error:
             package = f"'tfrecord-stream[{self.extra}]'" if self.extra else "fsspec and its plug-in"
             remedy = f"pip install {package}"
             message = f"Reading {self.protocol}:// needs: {remedy} ({error})"
             raise placed(ImportError(message), remedy=remedy, path=None) from error
 
+    def client_options(self) -> dict[str, Any]:
+        return {"use_listings_cache": False, "skip_instance_cache": True, **self.options}
+
+    @property
+    def writer(self) -> Any:
+        """The fsspec client that writes."""
+        return self.client
+
     def info(self, path: str) -> FileInfo | None:
         try:
-            described = _describe(path, self._retry(path, lambda: self.entry(path)))
+            found = described(path, self.retry(path, lambda: self.entry(path)))
         except FileNotFoundError:
             return None
-        if described is None:
+        if found is None:
             raise TFRecordError(
                 f"{self.shown(path)}: the server does not say how large the file is",
                 remedy="Download it, or use a server that sends Content-Length and no "
                 "Content-Encoding",
                 path=self.shown(path),
             )
-        return described
+        return found
 
     def children(self, folder: str) -> Listing:
         inside = folder.rstrip("/") + "/"
-        entries = self._retry(folder, lambda: self.client.ls(inside, detail=True))
+        entries = self.retry(folder, lambda: self.entries(inside))
         from fsspec.core import strip_protocol
 
         # Clients list names in their own spelling, most of them without the protocol.
@@ -94,29 +163,120 @@ class RemoteSource(ByteSource):
         for entry in entries:
             name = entry["name"].removeprefix(listed).removeprefix("./").rstrip("/")
             if entry["name"].startswith(listed) and name and "/" not in name:
-                children[inside + name] = _describe(inside + name, entry)
+                children[inside + name] = described(inside + name, entry)
         return children
 
-    def may_mean_absent(self, error: OSError) -> bool:
-        """Buckets answer 403 for what is not there."""
-        return isinstance(error, FileNotFoundError | PermissionError)
+    def may_mean_absent(self, path: str, error: OSError) -> bool:
+        """To those who may not list, buckets answer 403 for what is not there."""
+        if not isinstance(error, PermissionError):
+            return isinstance(error, FileNotFoundError)
+        folder, name = self.split(path)
+        if (names := self.names(folder)) is None and self.split(folder)[1].startswith("."):
+            # Only the folder of indexes may be closed to this user.
+            return self.may_mean_absent(folder, error)
+        return name not in (names or ())
 
     def cache_version(self, info: FileInfo) -> int | None:
         return None if info.version == NO_VERSION else info.version
 
     def read_if_present(self, path: str) -> bytes | None:
         try:
-            return bytes(self._retry(path, lambda: self.client.cat_file(path)))
+            return self.read_whole(path)
         except OSError as error:
-            if self.may_mean_absent(error):
+            if self.may_mean_absent(path, error):
                 return None
             raise
 
+    def read_whole(self, path: str) -> bytes | None:
+        try:
+            return self.retry(path, lambda: self.whole(path))
+        except FileNotFoundError:
+            return None
+
     def read(self, info: FileInfo, offset: int, size: int) -> bytes:
+        if not self._is_cached(info):
+            return self._fetch_in_parts(info, offset, size)
+        buffer = codec().allocate(size)
+        self.read_into(buffer, [info], ints([[0, offset, size, 0]]))
+        return buffer.tobytes()
+
+    def read_into(
+        self, buffer: NDArray[np.uint8], infos: Sequence[FileInfo], ranges: Ints, threads: int = 1
+    ) -> None:
+        if not all(map(self._is_cached, infos)):
+            return super().read_into(buffer, infos, ranges, threads)
+        assert self.cache
+        cache = BlockCache(self.cache, self.tuning.call_seconds, lambda: self.is_closed)
+        width, missing = self.tuning.cache_block_bytes, []
+        for file, offset, size, start in ranges.tolist():
+            info = infos[file]
+            key = f"{_SIGNATURE.sub('', info.path)} {info.size} {info.version} {width}"
+            for block in range(offset - offset % width, offset + size, width) if size else ():
+                first, end = max(offset, block), min(offset + size, block + width)
+                into, whole = (
+                    buffer.data[start + first - offset :][: end - first],
+                    min(width, info.size - block),
+                )
+                part = BlockPart(f"{key} {block}", whole, first - block, into)
+                if not cache.read(part):
+                    missing.append((part, functools.partial(self._fetch, info, block, whole)))
+        map_parallel(lambda each: cache.fill(*each), missing, self.tuning.remote_threads)
+
+    def write(self, path: str, data: bytes) -> None:
+        self._change(path, lambda: self.writer.pipe_file(path, data), makes_file=True)
+
+    def upload(self, local: str, path: str) -> None:
+        self._change(path, lambda: self.writer.put_file(local, path), makes_file=True)
+
+    def move(self, old: str, new: str) -> None:
+        if self.names_hosts:  # A real file system, whose copies would not appear at once.
+            self._change(new, lambda: self.writer.mv(old, new), makes_file=True)
+            return
+        self._change(new, lambda: self.writer.cp_file(old, new))
+        with contextlib.suppress(OSError):  # Readers pass over it.
+            self.remove(old)
+
+    def remove(self, path: str) -> None:
+        with contextlib.suppress(FileNotFoundError):
+            self._change(path, lambda: self.writer.rm_file(path))
+
+    def remove_folder(self, path: str) -> None:
+        if self.names_hosts:
+            with contextlib.suppress(OSError):
+                self._change(path, lambda: self.writer.rmdir(path))
+
+    def _change(self, path: str, change: Callable[[], object], makes_file: bool = False) -> None:
+        def attempt() -> None:
+            # In a store of buckets, this would create a bucket.
+            if makes_file and self.names_hosts:
+                self.writer.makedirs(self.split(path)[0], exist_ok=True)
+            change()
+
+        self.retry(path, attempt, "written")
+
+    def _is_cached(self, info: FileInfo) -> bool:
+        return self.cache is not None and info.version != NO_VERSION
+
+    def _fetch_in_parts(self, info: FileInfo, offset: int, size: int) -> bytes:
+        """One connection is often slow. A small job is not worth more requests."""
+        tuning, token = self.tuning, object()
+        self._reading.add(token)
+        try:
+            most = tuning.remote_threads // len(self._reading)
+            is_large = self._fetched >= tuning.split_after_bytes
+            parts = max(1, min(most, size // tuning.smallest_part_bytes) * is_large)
+            self._fetched += size
+            edges = pairwise(offset + size * part // parts for part in range(parts + 1))
+            spans = [(start, end - start) for start, end in edges]
+            return b"".join(map_parallel(lambda span: self._fetch(info, *span), spans, parts))
+        finally:
+            self._reading.discard(token)
+
+    def _fetch(self, info: FileInfo, offset: int, size: int) -> bytes:
         download = Download(self, info, offset, size)
         try:
             while download.offset < download.end:
-                self._retry(info.path, lambda: self._advance(info.path, download))
+                self.retry(info.path, lambda: self._advance(info.path, download))
         except ConnectionError:
             raise
         except OSError:
@@ -146,7 +306,7 @@ class RemoteSource(ByteSource):
             raise known.vanished()
         known.require_unchanged(now.size, now.version)
 
-    def _retry(self, url: str, attempt: Callable[[], _T]) -> _T:
+    def retry(self, url: str, attempt: Callable[[], _T], verb: str = "read") -> _T:
         _ = self.client  # What is wrong with the options or the installation is no failed request.
         pauses, url = iter(self.tuning.retry_pauses), self.shown(url)
         while not self.is_closed:
@@ -155,15 +315,16 @@ class RemoteSource(ByteSource):
             except TFRecordError:
                 raise
             except Exception as error:
-                kind, summary = self.classify(error)
+                (kind, summary), asked = self.classify(error), retry_after(error)
                 if kind == "bug":
                     raise
             # The client's error is not chained, as its text may hold the URL's signature.
             if kind != "transient" or (pause := next(pauses, None)) is None:
-                raise final_error(kind, url, summary, len(self.tuning.retry_pauses) + 1)
-            for _ in range(20):
-                if not self.is_closed:
-                    time.sleep(pause / 20)
+                raise final_error(kind, url, summary, len(self.tuning.retry_pauses) + 1, verb)
+            # At random, or all the readers that were throttled together would come back together.
+            end = time.monotonic() + asked + pause * _RANDOM.uniform(0.5, 1.5)
+            while not self.is_closed and (left := end - time.monotonic()) > 0:
+                time.sleep(min(left, _POLL_SECONDS))
         raise CancelledError
 
 
@@ -178,7 +339,7 @@ def version_of(entry: Mapping[str, Any]) -> int:
     return int.from_bytes(hashlib.sha256(text.encode()).digest()[:7], "little")
 
 
-def _describe(url: str, entry: Mapping[str, Any]) -> FileInfo | None:
+def described(url: str, entry: Mapping[str, Any]) -> FileInfo | None:
     if entry.get("type") == "directory":
         return FileInfo(url, 0, 0, is_folder=True)
     if entry.get("size") is None:

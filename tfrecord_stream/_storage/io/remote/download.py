@@ -27,6 +27,7 @@ class Download:
 
     def __init__(self, source: ByteSource, info: FileInfo, offset: int, size: int) -> None:
         self._source, self._known = source, info._replace(path=source.shown(info.path))
+        self.path = self._known.path
         self.offset, self.end = offset, offset + size
         self.parts: list[bytes] = []
         # The most bytes to ask for next.

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import email.utils
 import re
+import time
 from typing import Literal, TypeAlias
 
 from ...._core.errors import error_of
@@ -10,6 +12,7 @@ from ...._core.errors import error_of
 # A "bug" is raised as it is, with its traceback.
 Kind: TypeAlias = Literal["missing", "denied", "refused", "transient", "bug"]
 
+_LONGEST_PAUSE = 120.0
 _BUGS = (
     *(ArithmeticError, AssertionError, AttributeError, ImportError, LookupError, MemoryError),
     *(NameError, ReferenceError, RuntimeError, StopIteration, SyntaxError, SystemError, Warning),
@@ -18,11 +21,11 @@ _BUGS = (
 
 def kind_of(error: BaseException, status: int) -> Kind:
     """`status` is the HTTP status, or 0."""
-    if isinstance(error, FileNotFoundError) or status in (404, 410):
-        return "missing"
     lacks_login = type(error).__name__.endswith("CredentialsError")
     if isinstance(error, PermissionError) or status in (401, 403) or lacks_login:
         return "denied"
+    if isinstance(error, FileNotFoundError) or status in (404, 410):
+        return "missing"
     is_refusal = 300 <= status < 500 and status not in (408, 429)
     # Clients raise these for options and URLs that they do not understand.
     if is_refusal or isinstance(error, TypeError | ValueError | NotImplementedError):
@@ -31,7 +34,7 @@ def kind_of(error: BaseException, status: int) -> Kind:
     return "bug" if isinstance(error, _BUGS) and not is_network else "transient"
 
 
-def final_error(kind: Kind, url: str, summary: str, attempts: int) -> OSError:
+def final_error(kind: Kind, url: str, summary: str, attempts: int, verb: str) -> OSError:
     """For a request that is not made again."""
     error, problem, remedy = {
         "missing": (FileNotFoundError, " does not exist", "Check the URL"),
@@ -40,14 +43,29 @@ def final_error(kind: Kind, url: str, summary: str, attempts: int) -> OSError:
             f": access is denied ({summary})",
             "Check your credentials, or pass them in storage_options",
         ),
-        "refused": (OSError, f" cannot be read ({summary})", "Check the URL and storage_options"),
+        "refused": (OSError, f" cannot be {verb} ({summary})", "Check the URL and storage_options"),
         "transient": (
             ConnectionError,
-            f" cannot be read after {attempts} attempts ({summary})",
+            f" cannot be {verb} after {attempts} attempts ({summary})",
             "Check the server, the network and storage_options",
         ),
     }[kind]
     return error_of(error, url + problem, remedy=remedy, path=url)
+
+
+def retry_after(error: BaseException) -> float:
+    """The seconds that the server has asked for, within reason."""
+    for each in (error, error.__cause__):
+        reply = getattr(each, "response", each)
+        if isinstance(reply, dict):  # botocore's
+            headers = reply.get("ResponseMetadata", {}).get("HTTPHeaders")
+        else:
+            headers = getattr(reply, "headers", None)
+        if asked := headers and headers.get("retry-after"):
+            date = email.utils.parsedate_tz(asked)
+            seconds = email.utils.mktime_tz(date) - time.time() if date else 0
+            return min(max(0, float(asked) if asked.isdecimal() else seconds), _LONGEST_PAUSE)
+    return 0
 
 
 def quoted(error: BaseException) -> str:

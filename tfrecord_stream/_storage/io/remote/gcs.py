@@ -1,15 +1,117 @@
-"""gs://, through gcsfs."""
+"""gs://. gcsfs finds the credentials and writes. Reads go straight to the JSON API.
+
+gcsfs would hide a reply's headers, and add a minute of its own retries to each of ours.
+"""
 
 from __future__ import annotations
 
-from .base import RemoteSource
+import json
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+from urllib.parse import quote, urlencode
+
+from ..source import Listing
+from .base import RemoteSource, described, version_of
+from .download import Download
+from .web import get_range, web_client
+
+
+class _Clients(NamedTuple):
+    gcsfs: Any
+    web: Any
 
 
 class GcsSource(RemoteSource):
     protocols = ("gs", "gcs")
     extra = "gcs"
+    names_hosts = False
+
+    def connect(self, options: dict[str, Any]) -> _Clients:
+        # The class that fsspec would choose opens gRPC channels, which do not survive a fork.
+        from gcsfs.core import GCSFileSystem
+
+        session = options.get("session_kwargs") or {}
+        web = web_client({"client_kwargs": session, "skip_instance_cache": True}, self.tuning)
+        own = {"requests_timeout": web.client_kwargs["timeout"], **options}
+        return _Clients(
+            GCSFileSystem(**own | {"session_kwargs": {"trust_env": True, **session}}), web
+        )
+
+    @property
+    def writer(self) -> Any:
+        return self.client.gcsfs
+
+    def request(self, url: str, start: int, end: int, download: Download) -> None:
+        def version(reply: Any) -> int:
+            return version_of({"generation": reply.headers.get("X-Goog-Generation")})
+
+        # Without this, GCS inflates an object that has a Content-Encoding, and may not say so.
+        headers = {**self._login(), "Accept-Encoding": "gzip"}
+        get_range(self.client.web, self._media(url), (start, end), download, version, headers)
+
+    def whole(self, url: str) -> bytes:
+        return self._get(self._media(url))
+
+    def entry(self, url: str) -> Mapping[str, Any]:
+        bucket, key = _bucket_and_key(url)
+        if key and not key.endswith("/"):
+            try:
+                found: dict[str, Any] = self._json(f"{bucket}/o/{quote(key, safe='')}")
+                return found
+            except FileNotFoundError:
+                pass
+        page = self._json(f"{bucket}/o", prefix=_prefix(key), maxResults=1)
+        if key and not page.get("items") and not page.get("prefixes"):
+            raise FileNotFoundError(url)
+        return {"type": "directory"}
+
+    def children(self, folder: str) -> Listing:
+        bucket, key = _bucket_and_key(folder)
+        inside, prefix, children = folder.rstrip("/") + "/", _prefix(key), {}
+        for page in self._pages(folder, bucket, prefix):
+            folders = ({"name": name, "type": "directory"} for name in page.get("prefixes", ()))
+            for entry in (*page.get("items", ()), *folders):
+                if name := entry["name"].removeprefix(prefix).rstrip("/"):
+                    children[inside + name] = described(inside + name, entry)
+        return children
 
     def status(self, error: BaseException) -> int:
         # gcsfs turns a 403 into a bare OSError, and no other status.
         is_forbidden = type(error) is OSError and error.errno is None
         return 403 if is_forbidden else super().status(error)
+
+    def _pages(self, folder: str, bucket: str, prefix: str) -> Iterator[dict[str, Any]]:
+        query = {"prefix": prefix, "delimiter": "/"}
+        while True:
+            yield (page := self.retry(folder, lambda: self._json(f"{bucket}/o", **query)))
+            if not page.get("nextPageToken"):
+                return
+            query["pageToken"] = page["nextPageToken"]
+
+    def _json(self, path: str, **query: Any) -> Any:
+        wanted = {name: value for name, value in (query | self._payer()).items() if value}
+        return json.loads(self._get(f"{self.client.gcsfs.base}b/{path}?{urlencode(wanted)}"))
+
+    def _get(self, url: str) -> bytes:
+        return bytes(self.client.web.cat_file(url, headers=self._login()))
+
+    def _media(self, url: str) -> str:
+        return "&".join(filter(None, [self.client.gcsfs.url(url), urlencode(self._payer())]))
+
+    def _payer(self) -> dict[str, str]:
+        payer, project = self.client.gcsfs.requester_pays, self.client.gcsfs.project
+        return {"userProject": payer if isinstance(payer, str) else project} if payer else {}
+
+    def _login(self) -> dict[str, str]:
+        headers: dict[str, str] = {}
+        self.client.gcsfs.credentials.apply(headers)
+        return headers
+
+
+def _bucket_and_key(url: str) -> tuple[str, str]:
+    bucket, _, key = url.partition("://")[2].partition("/")
+    return bucket, key
+
+
+def _prefix(key: str) -> str:
+    return f"{key.rstrip('/')}/".lstrip("/")

@@ -11,13 +11,14 @@ from ..source import Listing
 from .base import RemoteSource, version_of
 from .download import Download
 from .failures import Kind, kind_of, quoted
+from .web import encoded, get_range, web_client
 
 
 class HttpSource(RemoteSource):
     protocols = ("http", "https")
     extra = "http"
     # A web server may hide a folder and still serve what is in it.
-    lists_everything = False
+    lists_everything = names_hosts = is_writable = False
 
     @staticmethod
     def shown(path: str) -> str:
@@ -37,36 +38,28 @@ class HttpSource(RemoteSource):
         return list(map(unquote, names))
 
     def connect(self, options: dict[str, Any]) -> Any:
-        import aiohttp
-
-        # aiohttp's default limits a whole transfer to five minutes, and lets a stall last as long.
-        stall = self.tuning.stall_seconds
-        timeout = aiohttp.ClientTimeout(sock_connect=stall, sock_read=stall)
-        options["client_kwargs"] = {"timeout": timeout, **(options.get("client_kwargs") or {})}
-        return super().connect(options)
+        return web_client(options, self.tuning)
 
     def request(self, url: str, start: int, end: int, download: Download) -> None:
-        client = self.client
-        ours = {"Range": f"bytes={start}-{end - 1}", "Accept-Encoding": "identity"}
-        options = {**client.kwargs, "headers": {**client.kwargs.get("headers", {}), **ours}}
+        def version(reply: Any) -> int:
+            return version_of({name: reply.headers.get(name) for name in ("ETag", "Last-Modified")})
 
-        async def stream() -> None:
-            session = await client.set_session()
-            async with session.get(client.encode_url(url), **options) as got:
-                got.raise_for_status()
-                tags = {name: got.headers.get(name) for name in ("ETag", "Last-Modified")}
-                span = got.headers.get("Content-Range")
-                download.begin_reply(span, got.content_length, version_of(tags))
-                await download.drain(got.content.read)
+        get_range(self.client, url, (start, end), download, version)
 
-        download.wait_for(stream(), client.loop)
+    def whole(self, url: str) -> bytes:
+        return bytes(self.client.cat_file(encoded(url)))
+
+    def entries(self, folder: str) -> list[Mapping[str, Any]]:
+        sent = encoded(folder)
+        links = self.client.ls(sent, detail=True)
+        return [{**each, "name": each["name"].replace(sent, folder, 1)} for each in links]
 
     def entry(self, url: str) -> Mapping[str, Any]:
         folder, may_be_folder = {"type": "directory"}, "?" not in url
         if may_be_folder and url.endswith("/"):
             return folder
         try:
-            found = super().entry(url)
+            found: Mapping[str, Any] = self.client.info(encoded(url))
         except FileNotFoundError as error:
             # The client reports any failed look-up so, with the failure as its cause.
             raise error.__cause__ or error from None
@@ -82,6 +75,6 @@ class HttpSource(RemoteSource):
         links = super().children(folder).items()
         return {url: info for url, info in links if not re.search(r"[?#:][^/]*\Z", url)}
 
-    def may_mean_absent(self, error: OSError) -> bool:
+    def may_mean_absent(self, path: str, error: OSError) -> bool:
         """A URL that lacks a signature may get any 4xx."""
         return not isinstance(error, ConnectionError)

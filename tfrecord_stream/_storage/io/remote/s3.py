@@ -4,13 +4,15 @@ from __future__ import annotations
 
 from typing import Any
 
-from .base import RemoteSource, version_of
+from ..source import Listing
+from .base import RemoteSource, described, version_of
 from .download import Download
 
 
 class S3Source(RemoteSource):
     protocols = ("s3", "s3a")
     extra = "s3"
+    names_hosts = False
 
     def connect(self, options: dict[str, Any]) -> Any:
         # The retries of botocore and of s3fs would multiply with ours, into hundreds.
@@ -23,6 +25,24 @@ class S3Source(RemoteSource):
         client = super().connect(options)
         client.retries = 1
         return client
+
+    def children(self, folder: str) -> Listing:
+        """Page by page, so that a failure repeats only its own request."""
+        client, inside, children = self.client, folder.rstrip("/") + "/", {}
+        bucket, _, prefix = inside.partition("://")[2].partition("/")
+        query = {"Bucket": bucket, "Prefix": prefix, "Delimiter": "/", **client.req_kw}
+        while True:
+            page = self.retry(folder, lambda: client.call_s3("list_objects_v2", **query))
+            files = ({**each, "size": each["Size"]} for each in page.get("Contents", ()))
+            folders = (
+                {"Key": p["Prefix"], "type": "directory"} for p in page.get("CommonPrefixes", ())
+            )
+            for entry in (*files, *folders):
+                if name := entry["Key"].removeprefix(prefix).rstrip("/"):
+                    children[inside + name] = described(inside + name, entry)
+            if not page.get("IsTruncated"):
+                return children
+            query["ContinuationToken"] = page["NextContinuationToken"]
 
     def request(self, url: str, start: int, end: int, download: Download) -> None:
         client = self.client

@@ -1,0 +1,75 @@
+"""What the adapters share that speak HTTP themselves."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Mapping
+from typing import Any
+from urllib.parse import quote, urlsplit
+
+from ...._core.errors import TFRecordError
+from ...._core.tuning import Tuning
+from .download import Download
+
+_GCS_REMEDY = (
+    "Remove that mark with `gcloud storage objects update --clear-content-encoding`, after which "
+    "it is read as a gzip file"
+)
+
+
+def web_client(options: dict[str, Any], tuning: Tuning) -> Any:
+    """It follows the proxy variables, and sends URLs as they are, since CDNs sign them."""
+    import aiohttp
+    import fsspec
+
+    # aiohttp's default limits a whole transfer to five minutes, and lets a stall last as long.
+    timeout = aiohttp.ClientTimeout(
+        sock_connect=tuning.stall_seconds, sock_read=tuning.stall_seconds
+    )
+    session = {"timeout": timeout, "trust_env": True, "requote_redirect_url": False}
+    session |= options.get("client_kwargs") or {}
+    return fsspec.filesystem("http", **{**options, "encoded": True, "client_kwargs": session})
+
+
+def encoded(url: str) -> str:
+    """Quotes only what may not stand in a URL."""
+    parts = urlsplit(url)
+    rest = url[len(f"{parts.scheme}://{parts.netloc}") :].partition("#")[0]
+    rest = quote(re.sub(r"%(?![0-9A-Fa-f]{2})", "%25", rest), safe="%/:?&=@!$'()*+,;[]~")
+    netloc = parts.netloc if parts.netloc.isascii() else parts.netloc.encode("idna").decode()
+    return f"{parts.scheme}://{netloc}{rest}"
+
+
+def get_range(
+    client: Any,
+    url: str,
+    span: tuple[int, int],
+    download: Download,
+    version: Callable[[Any], int],
+    headers: Mapping[str, str] | None = None,
+) -> None:
+    """`version` finds that of the file in aiohttp's reply."""
+    ours = {"Range": f"bytes={span[0]}-{span[1] - 1}", "Accept-Encoding": "identity"}
+    every = {**client.kwargs.get("headers", {}), **ours, **(headers or {})}
+
+    async def stream() -> None:
+        session, options = await client.set_session(), {**client.kwargs, "headers": every}
+        async with session.get(client.encode_url(encoded(url)), **options) as got:
+            got.raise_for_status()
+            _require_unencoded(got.headers, download.path)
+            download.begin_reply(got.headers.get("Content-Range"), got.content_length, version(got))
+            await download.drain(got.content.read)
+
+    download.wait_for(stream(), client.loop)
+
+
+def _require_unencoded(headers: Mapping[str, str], path: str) -> None:
+    for name in ("Content-Encoding", "X-Goog-Stored-Content-Encoding"):
+        if (encoding := headers.get(name) or "identity") != "identity":
+            is_google = path.startswith(("gs:", "gcs:")) or "X-Goog-Generation" in headers
+            raise TFRecordError(
+                f"{path} is served with Content-Encoding: {encoding}, so no part of it can be read "
+                "by itself",
+                remedy=_GCS_REMEDY if is_google else "Download it, or serve it as it is stored",
+                path=path,
+            )
