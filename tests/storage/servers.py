@@ -14,6 +14,7 @@ from urllib.parse import parse_qsl, quote, unquote, urlencode, urlsplit
 
 class Request(NamedTuple):
     method: str
+    # With its query.
     path: str
     # The first byte asked for, or None without a range.
     start: int | None
@@ -28,7 +29,10 @@ class Reply(NamedTuple):
 
 
 class Server(ThreadingHTTPServer):
-    """`fault(request)` may give a status, a Reply, "drop", "stall", or ("cut" or "stall", bytes)."""
+    """`fault(request)` may give a status, a Reply, "drop" or "stall".
+
+    With ("cut", n) or ("stall", n), the reply ends so after n bytes.
+    """
 
     request_queue_size = 128
 
@@ -178,14 +182,24 @@ class GcsProxy(Server):
         self.options = {"endpoint_url": self.endpoint, "token": "anon", "project": "test"}
 
     def start_afresh(self, bucket):
-        self._call("POST", "/storage/v1/b?project=test", json.dumps({"name": bucket}), "json")
+        self._call(
+            "POST", "/storage/v1/b?project=test", json.dumps({"name": bucket}), "application/json"
+        )
         self._bucket, self.root, self.fault = bucket, f"gs://{bucket}", lambda request: None
         self.page_size = GcsProxy.page_size
         self.forget()
 
     def put(self, name, data):
-        query = urlencode({"uploadType": "media", "name": name})
-        self._call("POST", f"/upload/storage/v1/b/{self._bucket}/o?{query}", data, "octet-stream")
+        address = f"/upload/storage/v1/b/{self._bucket}/o?"
+        if data:
+            query = urlencode({"uploadType": "media", "name": name})
+            self._call("POST", address + query, data, "application/octet-stream")
+        else:  # The emulator takes an empty object only in this form.
+            start = "--x\nContent-Type: application/json\n\n"
+            body = f"{start}{json.dumps({'name': name})}\n--x\nContent-Type: text/plain\n\n\n--x--"
+            self._call(
+                "POST", f"{address}uploadType=multipart", body, "multipart/related; boundary=x"
+            )
         return f"{self.root}/{name}"
 
     def remove(self, name):
@@ -214,7 +228,7 @@ class GcsProxy(Server):
         return Reply(200, {"Content-Type": "application/json"}, json.dumps(page).encode())
 
     def _call(self, method, path, body=b"", kind=None):
-        headers = {"Content-Type": f"application/{kind}"} if kind else {}
+        headers = {"Content-Type": kind} if kind else {}
         reply = _forwarded(self._port, method, path, headers, body)
         assert reply.status < 300, reply
         return reply.body

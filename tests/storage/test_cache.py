@@ -81,24 +81,17 @@ def test_threads_read_any_ranges_right_under_any_limit(web, cache, tune, backend
     data, wrong = random.Random(0).randbytes(10 * BLOCK + 77), []
     url = web.put("a", data)
 
+    def place(rng):
+        """Often at the edge of a page, a block or the file."""
+        edges = [0, 16384, 32768, BLOCK, BLOCK + 16384, len(data) - 77, len(data)]
+        near = rng.choice([*edges, rng.randrange(len(data))]) + rng.choice([0, 0, -1, 1])
+        return min(len(data), max(0, near))
+
     def read(seed):
         rng, filesystem = random.Random(seed), FileSystem(None, CacheSpec.of(cache, limit))
-        info, marks = (
-            filesystem.info(url),
-            [0, 16384, 32768, BLOCK, BLOCK + 16384, len(data) - 77, len(data)],
-        )
+        info = filesystem.info(url)
         for _ in range(40):
-            ends = (
-                min(
-                    len(data),
-                    max(
-                        0,
-                        rng.choice([*marks, rng.randrange(len(data))]) + rng.choice([0, 0, -1, 1]),
-                    ),
-                )
-                for _ in "ab"
-            )
-            start, end = sorted(ends)
+            start, end = sorted([place(rng), place(rng)])
             wrong.append(filesystem.source(url).read(info, start, end - start) != data[start:end])
 
     threads = [threading.Thread(target=read, args=(seed,)) for seed in range(4)]
@@ -173,13 +166,14 @@ def test_a_file_without_a_version_is_not_cached(web, upload, cache):
 READ = """
     import os, resource, signal, sys, tfrecord_stream as tfs
     from tfrecord_stream._core.tuning import tuned
-    url, cache, mishap = sys.argv[1:]
+    url, cache, mishap, block = sys.argv[1:]
     if mishap == "killed":
-        os.replace = lambda *_: os.kill(os.getpid(), signal.SIGKILL)
+        die, replace = lambda: os.kill(os.getpid(), signal.SIGKILL), os.replace
+        os.replace = lambda old, new: die() if str(new).startswith(cache) else replace(old, new)
     if mishap == "full":
         signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
-        resource.setrlimit(resource.RLIMIT_FSIZE, (1000, 1000))
-    with tuned(cache_block_bytes=40_000):
+        resource.setrlimit(resource.RLIMIT_FSIZE, (int(block), int(block)))
+    with tuned(cache_block_bytes=int(block)):
         print(sum(int(row["id"]) for row in tfs.TFRecordStream(url, {"id": "int"}, cache=cache)))
 """
 
@@ -188,17 +182,18 @@ def test_a_process_that_is_killed_while_it_writes_leaves_no_lock_and_no_bad_bloc
     web, upload, cache
 ):
     url, size = upload(web)
-    assert python(READ, url, cache, "killed", check=False).returncode == -signal.SIGKILL
-    assert [each.suffix for each in blocks(cache)] == [".partial"]
+    assert python(READ, url, cache, "killed", BLOCK, check=False).returncode == -signal.SIGKILL
+    assert {each.suffix for each in blocks(cache)} == {".partial"}
     assert sorted(ids(stream(web, url, cache=cache))) == list(range(RECORDS))
     assert not any(each.suffix for each in blocks(cache))
     assert size < sum(each.stat().st_size for each in blocks(cache)) < size + 999
 
 
 def test_a_full_disk_gives_a_warning_and_every_record(web, upload, cache):
-    result = python(READ, upload(web)[0], cache, "full")
-    assert int(result.stdout) == sum(range(RECORDS)) and "cannot be written" in result.stderr
-    assert not blocks(cache)
+    result = python(READ, upload(web)[0], cache, "full", 250_000)
+    assert int(result.stdout) == sum(range(RECORDS))
+    assert result.stderr.count(f"The cache {cache} cannot be written") == 1
+    assert all(not each.suffix and each.stat().st_size < 250_000 for each in blocks(cache))
 
 
 def test_a_stopped_process_does_not_hold_up_the_others_for_ever(web, cache, tune):

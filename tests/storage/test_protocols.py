@@ -148,7 +148,8 @@ def test_a_throttled_page_of_an_s3_listing_is_all_that_is_repeated(bucket):
         pages.append(page)
         if pages.count(page) == 1 and page % 2:
             return Reply(503, {}, b"<Error><Code>SlowDown</Code></Error>")
-        more = f"<IsTruncated>true</IsTruncated><NextContinuationToken>{page + 1}</NextContinuationToken>"
+        more = "<IsTruncated>true</IsTruncated>"
+        more += f"<NextContinuationToken>{page + 1}</NextContinuationToken>"
         entry = f"<Contents><Key>d/t-{page}</Key><Size>0</Size><ETag>e</ETag></Contents>"
         return Reply(
             200, {}, f"<ListBucketResult>{more * (page < 11)}{entry}</ListBucketResult>".encode()
@@ -274,7 +275,7 @@ def test_a_client_without_a_time_limit_gets_one(tmp_path, tune, short_pauses):
     fsspec.register_implementation("cluster", Cluster, clobber=True)
     tune(call_seconds=0.1)
     options = {"root": tmp_path, "hangs": threading.Event()}
-    with pytest.raises(ConnectionError, match="no answer within 0.1 s"):
+    with pytest.raises(ConnectionError, match=r"no answer within 0\.1 s"):
         tfs.TFRecordStream("cluster://one/a", storage_options=options)
     options["hangs"].set()
 
@@ -286,7 +287,7 @@ def test_a_client_without_a_time_limit_gets_one(tmp_path, tune, short_pauses):
 def test_a_chained_url_is_refused_and_makes_no_folder(tmp_path, monkeypatch, url):
     monkeypatch.chdir(tmp_path)
     for kind in tfs.TFRecordStream, tfs.IndexedDataset, tfs.ShardWriter, tfs.TFRecordWriter:
-        with pytest.raises(tfs.ConfigError, match="chain of fsspec protocols.*cache=FOLDER"):
+        with pytest.raises(tfs.ConfigError, match=r"chain of fsspec protocols.*cache=FOLDER"):
             kind(url)
     assert "chain" in refusal("index", url) and not list(tmp_path.iterdir())
     assert raw(write(tmp_path / "a::b", PAYLOADS)) == PAYLOADS

@@ -1,5 +1,6 @@
 """The writers, `convert` and `index`, into buckets."""
 
+import contextlib
 import json
 import signal
 import tempfile
@@ -123,7 +124,7 @@ def check_after_a_mishap(store, folder):
             found = ids(read(store, folder))
         except FileNotFoundError:
             found = []
-    assert found in ([], OLD, NEW) or any("missing" in str(each.message) for each in caught)
+    assert found in ([], OLD, NEW) or any("and lacks" in str(each.message) for each in caught)
     assert set(found) <= set(OLD) or set(found) <= set(NEW)
     if found not in (OLD, NEW):
         (staging,) = (name for name in names(store, folder) if "staging" in name)
@@ -151,10 +152,8 @@ def test_a_store_that_fails_from_any_request_on_loses_nothing(any_bucket):
             return 403 if len(changes) > len(outcomes) else None
 
         any_bucket.fault = fault
-        try:
+        with contextlib.suppress(OSError):
             write_set(any_bucket, NEW, size=3, folder=folder, overwrite=True)
-        except OSError:
-            pass
         any_bucket.fault = lambda got: None
         outcomes.append(check_after_a_mishap(any_bucket, folder))
     assert outcomes[0] == OLD and [] in outcomes

@@ -5,6 +5,7 @@ import random
 import sys
 import threading
 import traceback
+from urllib.parse import unquote, urlsplit
 
 import fsspec
 import pytest
@@ -138,7 +139,7 @@ def test_an_unindexed_store_starts_without_a_scan(store, tune, count):
     for n in range(8):
         store.put(f"d/{n}", framed(MEDIUM))
     assert next(iter(stream_of(store, f"{store.root}/d", count=count, threads=0))) == MEDIUM[0]
-    assert {request.path[-3:] for request in store.reads()} == {"d/0"}
+    assert {unquote(urlsplit(got.path).path)[-3:] for got in store.reads()} == {"d/0"}
 
 
 def test_a_remote_scan_is_cached_by_the_files_version(store):

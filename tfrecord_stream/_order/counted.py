@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from itertools import pairwise
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -17,6 +17,9 @@ from .protocol import Files, Run
 from .sampler import ENDLESS, Sampler, arrange
 from .spec import OrderSpec, Sources, Stop
 
+# The first id, the count, and what `Window.following` holds.
+_IdRun: TypeAlias = tuple[int, int, int]
+
 
 class Window(NamedTuple):
     """Runs of consecutive ids, each within one file, and the order in which to emit them."""
@@ -24,6 +27,8 @@ class Window(NamedTuple):
     firsts: Ints
     counts: Ints
     order: Ints
+    # For each run, how many of the next records of its file the lane will read in later windows.
+    following: Ints
 
     def ids(self) -> Ints:
         return ranges(self.firsts, self.counts)[self.order]
@@ -122,7 +127,8 @@ class CountedLane:
         runs = self._order.runs(window)
         # A small source that cycles asks for the same runs again and again.
         distinct = {run: index for index, run in enumerate(dict.fromkeys(runs))}
-        files.read_runs(list(distinct))
+        following = dict(zip(runs, window.following.tolist(), strict=True))
+        files.read_runs(list(distinct), list(following.values()))
         if len(distinct) == len(runs):
             return window.order
         starts = bounds_of([count for _, _, count in distinct])[[distinct[run] for run in runs]]
@@ -147,17 +153,19 @@ class CountedLane:
             ids = np.empty_like(sources)
             for source, places in groups(sources):
                 ids[places] = self._ids(source, before[source] + np.arange(len(places)))
-            return Window(ids, np.ones_like(ids), np.arange(len(ids), dtype=np.int64))
-        firsts, counts, run_groups, group = [], [], [], 0
+            order = np.arange(len(ids), dtype=np.int64)
+            return Window(ids, np.ones_like(ids), order, np.zeros_like(ids))
+        found: list[_IdRun] = []
+        run_groups: list[int] = []
+        group = 0
         for source, (begin, end) in enumerate(zip(before, sampler.taken.tolist(), strict=True)):
             for runs in self._cycles(source, begin, end):
                 group += 1
-                for first, count in runs:
-                    firsts.append(first)
-                    counts.append(count)
-                    run_groups.append(group)
+                found += runs
+                run_groups += [group] * (len(found) - len(run_groups))
+        firsts, counts, following = ints(found).reshape(-1, 3).T
         key = spec.key(Use.WINDOW, self._lane, number) if spec.shuffle else None
-        return Window(ints(firsts), ints(counts), arrange(sources, run_groups, counts, key))
+        return Window(firsts, counts, arrange(sources, run_groups, counts.tolist(), key), following)
 
     def _ids(self, source: int, indices: Ints) -> Ints:
         """The ids of the lane's records of a source, in file order or permuted globally."""
@@ -173,7 +181,7 @@ class CountedLane:
             cycles = laps * spec.lanes + ((offsets + 1) * spec.lanes - 1) // size - self._lane
         return first + permute(draws(spec.key(Use.GLOBAL, source), cycles), offsets, size)
 
-    def _cycles(self, source: int, begin: int, end: int) -> Iterator[Iterator[tuple[int, int]]]:
+    def _cycles(self, source: int, begin: int, end: int) -> Iterator[Iterator[_IdRun]]:
         """For each cycle that the lane's records `begin` to `end` of a source touch, their runs."""
         start = self._starts[source]
         if self._spec.stop != "never":
@@ -194,13 +202,13 @@ class CountedLane:
 
     def _runs(
         self, source: int, cycle: int, start: int, size: int, begin: int, end: int
-    ) -> Iterator[tuple[int, int]]:
+    ) -> Iterator[_IdRun]:
         """Records `begin` to `end` of a share, whose tracks advance in proportion to their size."""
         line = self._order.line(source, cycle)
         tracks = self._order.sources.tracks(source, self._spec)
         for low, high in pairwise(line.cut(start, size, tracks)):
             first, last = begin * (high - low) // size, end * (high - low) // size
-            yield from line.runs(low + first, low + last)
+            yield from line.runs(low + first, low + last, high)
             begin, end, size = begin - first, end - last, size - (high - low)
 
 
@@ -232,10 +240,11 @@ class _Line:
             inner = sorted({border for border in borders if start < border < start + size})
         return [start, *inner, start + size]
 
-    def runs(self, begin: int, end: int) -> Iterator[tuple[int, int]]:
+    def runs(self, begin: int, end: int, track_end: int) -> Iterator[_IdRun]:
         while begin < end:
             at = (begin + self._rotation) % self._size
             file = int(self._bounds.searchsorted(at, "right")) - 1
-            count = min(end - begin, int(self._bounds[file + 1]) - at)
-            yield int(self._firsts[file]) + at - int(self._bounds[file]), count
+            reach = min(track_end - begin, int(self._bounds[file + 1]) - at)
+            count = min(end - begin, reach)
+            yield int(self._firsts[file]) + at - int(self._bounds[file]), count, reach - count
             begin += count

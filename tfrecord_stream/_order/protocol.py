@@ -45,8 +45,8 @@ class Files(Protocol):
 
     def read_ids(self, ids: Ints) -> None: ...
 
-    def read_runs(self, runs: list[Run]) -> None:
-        """Each run is known to exist."""
+    def read_runs(self, runs: list[Run], following: list[int]) -> None:
+        """Each run is known to exist. So many records after each will be asked for later."""
 
     def read_pieces(self, requests: list[Request]) -> list[int]:
         """Says how many records it found for each."""

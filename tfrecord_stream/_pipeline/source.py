@@ -173,8 +173,9 @@ class Source:
         if self.options.shuffle is not True:
             budget = min(budget, self.tuning.unshuffled_window_bytes)
         window = min(max(1, budget // self.record_bytes), self.tuning.window_records)
-        # Each source costs a read in every window.
-        window = max(window, min(64 * len(self.groups), fitting))
+        # Each source costs a read in every window. Among very many, that is most of the work.
+        per_source = 64 if 64 * len(self.groups) > self.tuning.window_records else 16
+        window = max(window, min(per_source * len(self.groups), fitting))
         if self.options.stop == "never":
             # Many cycles of a tiny dataset in one window would only delay the first batch.
             records = self.records or 8 * int(self.catalog.sizes.sum()) // self.record_bytes

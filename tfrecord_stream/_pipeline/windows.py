@@ -47,8 +47,8 @@ class WindowReader:
             reader = self._reader
             self._parts.append(RandomRead(reader.catalog, reader.open_files, ids).frames())
 
-    def read_runs(self, runs: list[Run]) -> None:
-        self._parts.append(self._reader.runs(runs, self._threads, self._room))
+    def read_runs(self, runs: list[Run], following: list[int]) -> None:
+        self._parts.append(self._reader.runs(runs, following, self._threads, self._room))
 
     def read_pieces(self, requests: list[Request]) -> list[int]:
         parts = map_parallel(self._read_piece, requests, self._threads)

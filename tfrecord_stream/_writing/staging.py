@@ -12,7 +12,7 @@ import secrets
 import tempfile
 from collections.abc import Callable
 
-from .._core.errors import StaleIndexError
+from .._core.errors import StaleIndexError, error_of
 from .._core.threads import map_parallel
 from .._core.warn import warn
 from .._storage.framing.sniff import Compression
@@ -38,7 +38,9 @@ class StagedFile(PendingFile):
         self._source.upload(self._temporary, self.url)
         super().discard()
         if (stored := self._source.info(self.url)) is None or stored.size != self.size:
-            raise ConnectionError(f"{shown(self.url)} did not arrive whole. Write it again.")
+            url = shown(self.url)
+            problem = f"{url} did not arrive whole"
+            raise error_of(ConnectionError, problem, remedy="Write it again", path=url)
         self.version = stored.version
 
     def publish(self, path: str, *, overwrite: bool) -> None:

@@ -104,7 +104,7 @@ def describe_literal(path: str, filesystem: FileSystem) -> FileInfo | None:
     try:
         return source.info(path)
     except OSError as error:
-        if source.may_mean_absent(error) and _is_pattern(path):
+        if _is_pattern(path) and source.may_mean_absent(path, error):
             return None
         raise
 

@@ -226,12 +226,15 @@ class Catalog:
         """Where each record starts, at least up to `end`. Only for a file that `has_offsets`."""
         if (offsets := self._offsets.get(file)) is not None:
             return offsets
-        found = self._load_offsets(file, open_files)
-        assert found.offsets is not None
-        if self._paged and found.cached_at:
-            self._paged.add_cached(file, found.cached_at, CACHED_OFFSETS)
-        else:
-            self._remember(file, found.offsets)
+        with open_files.turn_at(file):  # Or each of its tracks would fetch the index.
+            if (offsets := self._offsets.get(file)) is not None:
+                return offsets
+            found = self._load_offsets(file, open_files)
+            assert found.offsets is not None
+            if self._paged and found.cached_at:
+                self._paged.add_cached(file, found.cached_at, CACHED_OFFSETS)
+            else:
+                self._remember(file, found.offsets)
         return found.offsets
 
     def faults(self, file: int) -> dict[int, Fault]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import CancelledError
 from typing import TypeVar
@@ -16,6 +17,7 @@ from .info import FileInfo
 from .source import ByteSource
 
 _T = TypeVar("_T")
+_TURNS = 251
 
 
 class OpenFiles(FileSystem):
@@ -27,6 +29,11 @@ class OpenFiles(FileSystem):
     def __init__(self, filesystem: FileSystem) -> None:
         super().__init__(filesystem.storage_options, filesystem.cache)
         self.tuning, self._is_closed = filesystem.tuning, False
+        self._turns: dict[int, threading.Lock] = {}
+
+    def turn_at(self, file: int) -> threading.Lock:
+        """For work on a file that one thread should do for all."""
+        return self._turns.setdefault(file % _TURNS, threading.Lock())
 
     def source(self, path: str) -> ByteSource:
         source = super().source(path)

@@ -19,15 +19,15 @@ class ReadAhead:
         self._lock = threading.Lock()
 
     def read(self, info: FileInfo, offset: int, size: int, end: int) -> bytes:
-        """Nothing from `end` on is fetched."""
+        """`end` is that of the track. Nothing from there on is fetched."""
         with self._lock:
             origin, held = self._ahead.pop((info.path, offset), (offset, memoryview(b"")))
         if len(held) >= size:
             data, held = bytes(held[:size]), held[size:]
         else:
-            # A track may end anywhere, so the bet grows only with what it has read so far.
+            # A pass may be left at any time, so the bet grows with what the track has read.
             share = self._open_files.source(info.path).read_ahead_bytes(self._tracks)
-            bet = min(share, (offset - origin) // 8, end - offset - len(held))
+            bet = min(share, offset - origin + size, end - offset - len(held))
             missing = size - len(held)
             fetched = self._open_files.read(info, offset + len(held), max(missing, bet))
             data, held = bytes(held) + fetched[:missing], memoryview(fetched[missing:])

@@ -49,17 +49,20 @@ class Reader:
     def close(self) -> None:
         self.open_files.close()
 
-    def runs(self, runs: list[Run], threads: int, room: Overflow) -> RecordRefs:
+    def runs(
+        self, runs: list[Run], following: list[int], threads: int, room: Overflow
+    ) -> RecordRefs:
         """For each (file, first, count), exactly `count` consecutive records of a counted file.
 
-        As in an order, `first` counts from the start of the file's subset.
+        As in an order, `first` counts from the start of the file's subset. The `following`
+        records after each run may be read ahead.
         """
         placed, paged = self._placed(runs)
         is_ready = not self._read_ahead and all(
             n in paged or self.catalog.holds_offsets(run[0]) for n, run in enumerate(runs)
         )
         found = map_parallel(
-            lambda n: self._run(*placed[n], paged.get(n), room),
+            lambda n: self._run(placed[n], following[n], paged.get(n), room),
             range(len(runs)),
             1 if is_ready else threads,
         )
@@ -99,11 +102,10 @@ class Reader:
         placed = [(file, first, count) for file, first, count in table.tolist()]
         return placed, dict(zip(plain[found].tolist(), parts, strict=True))
 
-    def _run(
-        self, file: int, first: int, count: int, bounds: Ints | None, room: Overflow
-    ) -> list[Block]:
+    def _run(self, run: Run, following: int, bounds: Ints | None, room: Overflow) -> list[Block]:
+        file, first, count = run
         if self.catalog.has_offsets[file]:
-            blocks = self._run_by_offsets(file, first, count, bounds)
+            blocks = self._run_by_offsets(run, following, bounds)
             return list(room.kept(blocks)) if self._read_ahead else blocks
         cursor = self._cursor(file, first)
         blocks = list(room.kept(cursor.blocks(count)))
@@ -147,9 +149,11 @@ class Reader:
             return known
         return self.catalog.offsets(file, self.open_files)[first : first + count + 1]
 
-    def _run_by_offsets(self, file: int, first: int, count: int, paged: Ints | None) -> list[Block]:
+    def _run_by_offsets(self, run: Run, following: int, paged: Ints | None) -> list[Block]:
         """The blocks of a local dataset come without their bytes, which `runs` reads together."""
-        bounds = self._bounds(file, first, count, paged)
+        file, first, count = run
+        reach = self._bounds(file, first, count + following, paged)
+        bounds = reach[: count + 1]
         known, limit = self.catalog.faults(file), self.catalog.max_record_bytes
         parts = [(0, slice(0, count))]
         if known or bounds[-1] - bounds[0] > limit:
@@ -163,8 +167,8 @@ class Reader:
                 start, size = int(part[0]), int(part[-1] - part[0])
                 buffer = b""
                 if self._read_ahead:
-                    info, last = self.catalog.info(file), self._last_byte(file)
-                    buffer = self._read_ahead.read(info, start, size, last)
+                    info = self.catalog.info(file)
+                    buffer = self._read_ahead.read(info, start, size, int(reach[-1]))
                 blocks.append(Block(buffer, part - start, first + rows.start, start))
                 continue
             for row in range(rows.start, rows.stop):
@@ -174,12 +178,6 @@ class Reader:
                 )
                 blocks.append(Block(b"", ints([0, 0]), first + row, start, fault))
         return blocks
-
-    def _last_byte(self, file: int) -> int:
-        """Where reading ahead should stop."""
-        if self.catalog.margins[file, 1] and self.catalog.holds_offsets(file):
-            return int(self.catalog.offsets(file, self.open_files)[self.catalog.end(file)])
-        return int(self.catalog.sizes[file])
 
     def _cursor(self, file: int, record: int) -> Cursor:
         """A cursor at `record`, or at the end of the file if that comes first."""

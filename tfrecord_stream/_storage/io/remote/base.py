@@ -95,7 +95,7 @@ class RemoteSource(ByteSource):
             deadline = time.monotonic() + self.tuning.call_seconds
             while not concurrent.futures.wait([running], _POLL_SECONDS).done:
                 if self.is_closed or time.monotonic() > deadline:
-                    raise TimeoutError(f"no answer within {self.tuning.call_seconds:g} s")
+                    raise ConnectionError(f"no answer within {self.tuning.call_seconds:g} s")
             return running.result()
         finally:
             pool.stop()

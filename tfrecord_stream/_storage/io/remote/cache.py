@@ -23,7 +23,7 @@ from numpy.typing import NDArray
 from ...._codec import codec
 from ...._core.arrays import ints
 from ...._core.checks import whole_number
-from ...._core.errors import ConfigError
+from ...._core.errors import ConfigError, error_of
 from ...._core.warn import warn
 
 # Blocks of another version lie in another folder, and are simply not found.
@@ -35,6 +35,7 @@ _LOCK_DIGITS = 3
 _FREED = 0.1
 # What the default limit leaves free of the disk.
 _SPARED = 0.1
+_reported: dict[tuple[str, int | None], object] = {}
 
 
 class CacheSpec(NamedTuple):
@@ -46,10 +47,12 @@ class CacheSpec(NamedTuple):
         """From the arguments `cache` and `cache_bytes`."""
         if folder is None:
             if limit is not None:
-                raise ValueError("cache_bytes needs a cache. Pass its folder as cache.")
+                remedy = "Pass its folder as cache"
+                raise error_of(ValueError, "cache_bytes needs a cache", remedy=remedy, path=None)
             return None
         if not isinstance(folder, str | os.PathLike) or "://" in os.fspath(folder):
-            raise TypeError(f"cache must be a local folder, not {folder!r}.")
+            problem = f"cache must be a local folder, not {folder!r}"
+            raise error_of(TypeError, problem, remedy="Name one on a fast disk", path=None)
         path = os.path.abspath(os.path.expanduser(folder))
         try:
             os.makedirs(os.path.join(path, _FOLDER, "locks"), exist_ok=True)
@@ -172,6 +175,10 @@ class BlockCache:
             lock.release()
 
     def _report(self, error: OSError) -> None:
+        """Once for each process, since every block would fail alike."""
+        mine = object()
+        if _reported.setdefault((self.spec.folder, error.errno), mine) is not mine:
+            return
         warn(
             f"The cache {self.spec.folder} cannot be written ({error.strerror}), so data is "
             "fetched again when it is needed. Free some space, or pass a smaller cache_bytes."

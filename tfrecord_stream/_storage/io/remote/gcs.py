@@ -13,6 +13,7 @@ from urllib.parse import quote, urlencode
 from ..source import Listing
 from .base import RemoteSource, described, version_of
 from .download import Download
+from .failures import final_error
 from .web import get_range, web_client
 
 
@@ -62,7 +63,7 @@ class GcsSource(RemoteSource):
                 pass
         page = self._json(f"{bucket}/o", prefix=_prefix(key), maxResults=1)
         if key and not page.get("items") and not page.get("prefixes"):
-            raise FileNotFoundError(url)
+            raise final_error("missing", url, "", 1, "read")
         return {"type": "directory"}
 
     def children(self, folder: str) -> Listing:

@@ -42,7 +42,8 @@ class HubSource(RemoteSource):
         return bytes(web.cat_file(self.timed(hub.url, url), headers=headers))
 
     def entry(self, url: str) -> Mapping[str, Any]:
-        return _tagged(self.timed(self.client.hub.info, url, refresh=True))
+        # Without `expand_info`, the client leaves out a file's tags.
+        return _tagged(self.timed(self.client.hub.info, url, refresh=True, expand_info=True))
 
     def entries(self, folder: str) -> list[Mapping[str, Any]]:
         return list(map(_tagged, self.timed(self.client.hub.ls, folder, detail=True, refresh=True)))
