@@ -11,6 +11,7 @@ from . import (
     episodes,
     large,
     mixing,
+    remote,
     revision,
     scale,
     soak,
@@ -23,7 +24,7 @@ _MAIN = ["tabular", "tokens", "images", "gzip", "imagenet"]
 _PIPELINES = ["documents", "episodes"]
 _VARIANTS = ["shuffled-keys", "3-of-200", "cold-tabular", "cold-images"]
 _OTHERS = ["variants", "random-access", "writing", "mixing", "scale", "large"]
-_OTHERS += ["stages", "deep-resume", "soak"]
+_OTHERS += ["stages", "deep-resume", "remote", "soak"]
 _READERS = [*speed.PEERS, "StreamLoader", "DataLoader", "transform", "compat"]
 
 
@@ -73,6 +74,8 @@ def main() -> None:
         large.report()
     if "stages" in parts:
         stages.report([*_MAIN, *_PIPELINES])
+    if "remote" in parts:
+        remote.report(rounds)
     if "soak" in parts:
         soak.report(arguments.minutes)
 

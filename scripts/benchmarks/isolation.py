@@ -5,12 +5,13 @@ from __future__ import annotations
 import importlib
 import json
 import os
+import statistics
 import subprocess
 import sys
 import tempfile
 import time
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -83,6 +84,12 @@ def peak_megabytes() -> float:
     lines = Path("/proc/self/status").read_text().splitlines()
     own = next(int(line.split()[1]) for line in lines if line.startswith("VmHWM")) / 1024
     return own + sum(each.memory_full_info().uss for each in psutil.Process().children()) / 2**20
+
+
+def spread(values: Sequence[float], form: str) -> str:
+    """The median, and the range."""
+    middle, least, most = (format(f(values), form) for f in (statistics.median, min, max))
+    return f"{middle} ({least} to {most})"
 
 
 def print_table(header: list[str], rows: list[list[str]]) -> None:

@@ -5,13 +5,12 @@ from __future__ import annotations
 import json
 import os
 import shutil
-import statistics
 import time
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from .isolation import isolated, peak_megabytes, print_table
+from .isolation import isolated, peak_megabytes, print_table, spread
 from .workloads import BATCH, ROOT
 
 _FOLDER, _INDEXES, _RECORDS, _ROUNDS = ROOT / "large", ".tfrecord-index", 100_000, 5
@@ -81,18 +80,13 @@ def slowdowns(folder: str, saved_on: int, ranks: int, sources: int) -> list[floa
     return [_cpu_rate(pair[0]) / _cpu_rate(pair[1]) for _ in range(_ROUNDS)]
 
 
-def _spread(values: Any, form: str) -> str:
-    middle, least, most = (format(f(values), form) for f in (statistics.median, min, max))
-    return f"{middle} ({least} to {most})"
-
-
 def report() -> None:
     shutil.rmtree(_FOLDER, ignore_errors=True)
     folders, rows = {"102 million": _linked(1024), "1 billion": _linked(10_000)}, []
     for name, folder in folders.items():
         for shuffle in False, True, "global":
             runs = zip(*(isolated(start, folder, shuffle) for _ in range(_ROUNDS)), strict=True)
-            cells = map(_spread, runs, [".2f", ",.0f", ".0f"])
+            cells = map(spread, runs, [".2f", ",.0f", ".0f"])
             rows.append([name, f"`{shuffle!r}`", *cells])
     print_table(["Records", "`shuffle`", "First batch, s", "Records/s", "MB beyond imports"], rows)
     changes = {
@@ -104,7 +98,7 @@ def report() -> None:
         "5,000 sources": (1, 1, 5000),
     }
     rows = [
-        [name, _spread(isolated(slowdowns, folders["1 billion"], *change), ".1f")]
+        [name, spread(isolated(slowdowns, folders["1 billion"], *change), ".1f")]
         for name, change in changes.items()
     ]
     print_table(["Change", "CPU time for each record, as a multiple"], rows)

@@ -30,7 +30,7 @@ def _epochs(loader: Iterable[Any], work: Workload, set_epoch: Callable[[int], An
             yield len(batch[key] if key else next(iter(batch.values())))
 
 
-def _features(work: Workload) -> dict[str, Any]:
+def features_of(work: Workload) -> dict[str, Any]:
     import tfrecord_stream as tfs
 
     return {
@@ -48,7 +48,7 @@ def make_stream(work: Workload, **options: Any) -> Any:
     if work.decodes:
         return imagenet(work.files, train=True, batch_size=BATCH, **options)
     return tfs.TFRecordStream(
-        work.files, _features(work), batch_size=BATCH, shuffle=True, **options
+        work.files, features_of(work), batch_size=BATCH, shuffle=True, **options
     )
 
 
@@ -181,7 +181,7 @@ def _sampled(dataset: Any, work: Workload, workers: int) -> Sizes:
 def indexed(work: Workload, workers: int) -> Sizes:
     import tfrecord_stream as tfs
 
-    return _sampled(tfs.IndexedDataset(work.files, _features(work)), work, workers)
+    return _sampled(tfs.IndexedDataset(work.files, features_of(work)), work, workers)
 
 
 class _Hdf5Rows:

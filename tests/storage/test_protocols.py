@@ -83,6 +83,13 @@ def test_a_signed_url_is_sent_as_it_is(web, signed, is_redirected):
     assert raw(web.root + ("/go" if is_redirected else signed)) == PAYLOADS
 
 
+def test_a_partial_reply_that_does_not_name_its_range_is_the_one_asked_for(web):
+    dataset = tfs.IndexedDataset(web.put("a", DATA), "raw")
+    last = frame(PAYLOADS[-1])
+    web.fail_reads(Reply(206, {}, last))
+    assert dataset[-1] == PAYLOADS[-1] and web.reads()[-1].start == len(DATA) - len(last)
+
+
 def test_a_url_may_hold_what_needs_quoting(web):
     web.put("é d/100% a", DATA)
     assert raw(f"{web.root}/é d/100% a") == raw(f"{web.root}/é d/") == PAYLOADS

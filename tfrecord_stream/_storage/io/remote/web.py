@@ -57,7 +57,10 @@ def get_range(
         async with session.get(client.encode_url(encoded(url)), **options) as got:
             got.raise_for_status()
             _require_unencoded(got.headers, download.path)
-            download.begin_reply(got.headers.get("Content-Range"), got.content_length, version(got))
+            if (sent := got.headers.get("Content-Range")) or got.status != 206:
+                download.begin_reply(sent, got.content_length, version(got))
+            else:
+                download.begin(span[0])
             await download.drain(got.content.read)
 
     download.wait_for(stream(), client.loop)
