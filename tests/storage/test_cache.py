@@ -142,6 +142,28 @@ def test_a_damaged_block_is_fetched_again(web, upload, cache, damage):
     assert len(web.reads()) == 1 and victim.read_bytes() == whole
 
 
+@pytest.mark.parametrize("limit", [None, 5 * BLOCK])
+def test_large_records_span_blocks_that_are_whole_damaged_or_gone(web, cache, tune, backend, limit):
+    tune(cache_block_bytes=BLOCK)
+    images = [random.Random(n).randbytes(20_000 + 3001 * n) for n in range(30)]
+    with tfs.ShardWriter(web.folder / "d/t", max_records=15) as writer:
+        for image in images:
+            writer.write({"image": image})
+    options = {"batch_size": 4, "shuffle": True, "cache": cache, "cache_bytes": limit}
+    loader = tfs.StreamLoader(tfs.TFRecordStream(f"{web.root}/d/t@2", {"image": "byte"}, **options))
+
+    def fetches():
+        web.forget()
+        assert sorted(each for batch in loader for each in batch["image"]) == sorted(images)
+        return len(web.reads())
+
+    assert fetches() and (limit or not fetches())
+    first, second, *_ = (each for each in blocks(cache) if each.stat().st_size > BLOCK)
+    first.unlink()
+    second.write_bytes(second.read_bytes()[:-99] + bytes(99))
+    assert fetches() == 2 or limit
+
+
 def test_a_new_version_is_fetched_anew_and_a_new_signature_is_not(web, cache, tmp_path):
     def read(query):
         web.forget()
@@ -169,7 +191,7 @@ READ = """
     url, cache, mishap, block = sys.argv[1:]
     if mishap == "killed":
         die, replace = lambda: os.kill(os.getpid(), signal.SIGKILL), os.replace
-        os.replace = lambda old, new: die() if str(new).startswith(cache) else replace(old, new)
+        os.replace = lambda old, new: die() if os.fsdecode(new).startswith(cache) else replace(old, new)
     if mishap == "full":
         signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
         resource.setrlimit(resource.RLIMIT_FSIZE, (int(block), int(block)))

@@ -45,11 +45,23 @@ class Column(NamedTuple):
     is_tensor: bool = False
 
 
+class FileRanges(NamedTuple):
+    """Where frames lie on disk."""
+
+    # Rows of (descriptor, offset, size). With `paths`, an index into those takes the first place.
+    ranges: Ints
+    paths: Sequence[bytes] = ()
+    # Where the ranges of each frame begin, and where the last end. By default each has one.
+    bounds: Ints | None = None
+
+
 class Parser(Protocol):
     def parse(self, buffers: list[Buffer], table: Ints) -> tuple[list[ParsedColumn], list[int]]: ...
 
-    def parse_files(self, ranges: Ints) -> tuple[list[ParsedColumn], list[int]]:
-        """Like `parse`, for rows of (descriptor, offset, size). A failed read is a bad row."""
+    def parse_files(
+        self, ranges: Ints, paths: Sequence[bytes] = (), bounds: Ints | None = None
+    ) -> tuple[list[ParsedColumn], list[int]]:
+        """Like `parse`, for the fields of `FileRanges`. A failed read is a bad row."""
 
 
 class Codec(Protocol):
@@ -79,8 +91,10 @@ class Codec(Protocol):
     def allocate(self, size: int, /) -> NDArray[np.uint8]:
         """An uninitialised buffer, in memory that was used before if there is any."""
 
-    def read_into(self, buffer: NDArray[np.uint8], ranges: Ints, /) -> int:
-        """Reads rows of (descriptor, offset, size, start in buffer). Gives a failed row, or -1."""
+    def read_into(
+        self, buffer: NDArray[np.uint8], ranges: Ints, paths: Sequence[bytes] = (), /
+    ) -> int:
+        """Reads rows as in `FileRanges`, with a start in `buffer`. Gives a failed row, or -1."""
 
     def mark_lines(self, text: Buffer, every: int, lines: int, /) -> tuple[Ints, int]:
         """Counts newlines on from `lines`. Gives the end of each `every`th, and the count."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import bisect
+import contextlib
 import os
 import re
 import struct
@@ -83,29 +84,30 @@ class ColumnParser:
             parsed.append((examples.join_cells(column, cells), value_bounds, step_bounds))
         return parsed, []
 
-    def parse_files(self, ranges: Ints) -> tuple[list[ParsedColumn], list[int]]:
-        bounds = bounds_of(ranges[:, 2])
-        buffer = np.zeros(bounds[-1], dtype=np.uint8)
-        for row in np.column_stack([ranges, bounds[:-1]]):
-            read_into(buffer, row[None])  # Whatever is not read stays zero, and fails a checksum.
-        return self.parse([buffer], np.column_stack([0 * bounds[1:], bounds[:-1], ranges[:, 2]]))
+    def parse_files(
+        self, ranges: Ints, paths: Sequence[bytes] = (), bounds: Ints | None = None
+    ) -> tuple[list[ParsedColumn], list[int]]:
+        places = bounds_of(ranges[:, 2])
+        buffer = np.zeros(places[-1], dtype=np.uint8)
+        for row in np.column_stack([ranges, places[:-1]]):
+            read_into(buffer, row[None], paths)  # What is not read stays zero, which is bad.
+        edges = places if bounds is None else places[bounds]
+        return self.parse([buffer], np.column_stack([0 * edges[1:], edges[:-1], np.diff(edges)]))
 
 
 def allocate(size: int) -> NDArray[np.uint8]:
     return np.empty(size, dtype=np.uint8)
 
 
-def read_into(buffer: NDArray[np.uint8], ranges: Ints) -> int:
-    for row, (descriptor, offset, size, start) in enumerate(ranges.tolist()):
+def read_into(buffer: NDArray[np.uint8], ranges: Ints, paths: Sequence[bytes] = ()) -> int:
+    for row, (file, offset, size, start) in enumerate(ranges.tolist()):
         rest = _view(buffer)[start : start + size]
-        while len(rest):
-            try:
-                got = os.preadv(descriptor, [rest], offset + size - len(rest))
-            except OSError:
-                got = 0
-            if not got:
-                return row
-            rest = rest[got:]
+        with contextlib.suppress(OSError), contextlib.ExitStack() as stack:
+            descriptor = stack.enter_context(open(paths[file], "rb")).fileno() if paths else file
+            while len(rest) and (got := os.preadv(descriptor, [rest], offset + size - len(rest))):
+                rest = rest[got:]
+        if len(rest):
+            return row
     return -1
 
 

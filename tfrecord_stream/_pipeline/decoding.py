@@ -13,7 +13,7 @@ from .._codec import codec, examples
 from .._codec.features import column_of
 from .._codec.frames import explain_payload, explain_span
 from .._codec.inference import describe_keys
-from .._codec.interface import HEADER_SIZE, ParsedColumn, Parser, StoredRecord
+from .._codec.interface import HEADER_SIZE, FileRanges, ParsedColumn, Parser, StoredRecord
 from .._core.arrays import Ints
 from .._core.errors import Fault, FeatureError, RowFaults, TFRecordError
 from .._core.features import Feature, Selection, holds_strings, nesting_of
@@ -154,9 +154,9 @@ class TypedDecoder:
             )
         return self._shape(parsed)
 
-    def from_files(self, ranges: Ints) -> Table | None:
-        """Reads rows of (descriptor, offset, size) while it parses. None if one is bad."""
-        parsed, bad_rows = self._parser.parse_files(ranges)
+    def from_files(self, frames: FileRanges) -> Table | None:
+        """Reads them while it parses. None if one is bad."""
+        parsed, bad_rows = self._parser.parse_files(*frames)
         return None if bad_rows else self._shape(parsed)
 
     def _shape(self, parsed: list[ParsedColumn]) -> Table:

@@ -89,7 +89,7 @@ def record_fetcher(
         waste = readers_of_a_lane * (source.record_bytes + _RECORD_COST)
         is_sparse = source.has_large_records or (readers_of_a_lane > 2 and waste > _SEEK_COST)
         is_crowded = len(lanes) > 1 and needed > budget
-        if is_direct or is_crowded or (is_sparse and not source.catalog.is_remote):
+        if is_direct or is_crowded or (is_sparse and source.catalog.is_on_disk):
             return _OffsetFetcher(source, order, lanes, threads, meter)
     else:
         require_memory(needed, budget, len(lanes), spec.lanes, spec.run, reader)

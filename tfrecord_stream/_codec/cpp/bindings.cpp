@@ -69,22 +69,37 @@ py::tuple parse_memory(Parser& parser, const py::list& buffers, const Table& tab
   return parse_columns(parser.core, frames.all, maker);
 }
 
-py::tuple parse_files(Parser& parser, const Table& table) {
-  if (table.ndim() != 2 || table.shape(1) != 3) throw py::value_error("a table needs 3 columns");
+// From rows that start with a descriptor or the index of a path, an offset and a size.
+std::vector<Range> ranges_in(const Table& table, int columns, const std::vector<std::string>& paths) {
+  if (table.ndim() != 2 || table.shape(1) != columns) {
+    throw py::value_error("a table needs " + std::to_string(columns) + " columns");
+  }
+  const auto cells = table.unchecked<2>();
+  std::vector<Range> ranges;
+  for (py::ssize_t row = 0; row < cells.shape(0); ++row) {
+    if (cells(row, 2) < 0) throw py::index_error("a range has a negative size");
+    ranges.push_back({static_cast<int>(cells(row, 0)), cells(row, 1), cells(row, 2), nullptr,
+                      paths.empty() ? nullptr : &paths.at(cells(row, 0))});
+  }
+  return ranges;
+}
+
+py::tuple parse_files(Parser& parser, const Table& table, const std::vector<std::string>& paths,
+                      const std::optional<Table>& bounds) {
+  std::vector<Range> ranges = ranges_in(table, 3, paths);
   const std::vector<ColumnSpec>& specs = parser.core.specs();
   const bool has_strings =
       std::any_of(specs.begin(), specs.end(), std::mem_fn(&ColumnSpec::holds_strings));
   BytesMaker maker(&parser.pool);
-  const auto cells = table.unchecked<2>();
-  std::vector<Range> ranges;
-  for (py::ssize_t row = 0; row < cells.shape(0); ++row) {
-    const int64_t size = cells(row, 2);
-    if (size < 0) throw py::index_error("a range has a negative size");
-    const bool is_long = has_strings && static_cast<size_t>(size) >= BytesPool::kShortest;
-    ranges.push_back(
-        {static_cast<int>(cells(row, 0)), cells(row, 1), size, is_long ? maker.home(size) : nullptr});
+  std::vector<FileFrames::Frame> places;
+  for (py::ssize_t row = 0; row < (bounds ? bounds->size() - 1 : table.shape(0)); ++row) {
+    const size_t first = bounds ? bounds->at(row) : row, end = bounds ? bounds->at(row + 1) : row + 1;
+    size_t size = 0;
+    for (size_t index = first; index < end; ++index) size += ranges.at(index).size;
+    const bool is_long = has_strings && size >= BytesPool::kShortest;
+    places.push_back({first, end, size, is_long ? maker.home(size) : nullptr});
   }
-  FileFrames frames(std::move(ranges));
+  FileFrames frames(std::move(ranges), std::move(places));
   return parse_columns(parser.core, frames, maker);
 }
 
@@ -162,15 +177,13 @@ py::list strings_in(const py::object& buffer, const Table& sizes) {
   return made;
 }
 
-int64_t read_into(const py::object& buffer, const Table& table) {
-  if (table.ndim() != 2 || table.shape(1) != 4) throw py::value_error("a table needs 4 columns");
+int64_t read_into(const py::object& buffer, const Table& table,
+                  const std::vector<std::string>& paths) {
+  std::vector<Range> ranges = ranges_in(table, 4, paths);
   const View view(buffer, PyBUF_WRITABLE);
-  const auto cells = table.unchecked<2>();
-  std::vector<Range> ranges;
-  for (py::ssize_t row = 0; row < cells.shape(0); ++row) {
-    view.part(cells(row, 3), cells(row, 2));
-    ranges.push_back({static_cast<int>(cells(row, 0)), cells(row, 1), cells(row, 2),
-                      view.data() + cells(row, 3)});
+  for (size_t row = 0; row < ranges.size(); ++row) {
+    view.part(table.at(row, 3), ranges[row].size);
+    ranges[row].into = view.data() + table.at(row, 3);
   }
   const WithoutGil released;
   return read_ranges(ranges);
@@ -294,7 +307,8 @@ PYBIND11_MODULE(_native, module) {
     values.grow(size);
     return take_array<uint8_t>(values);
   });
-  module.def("read_into", read_into);
+  module.def("read_into", read_into, py::arg("buffer"), py::arg("ranges"),
+             py::arg("paths") = py::tuple());
   module.def("mark_lines", [](const py::object& text, int64_t every, int64_t lines) {
     if (every < 1 || lines < 0) throw py::value_error("a number of lines is invalid");
     const auto marks = on_bytes(text, [&](Bytes bytes) { return mark_lines(bytes, every, lines); });
@@ -310,5 +324,6 @@ PYBIND11_MODULE(_native, module) {
   py::class_<Parser>(module, "ColumnParser")
       .def(py::init(&make_parser))
       .def("parse", parse_memory)
-      .def("parse_files", parse_files);
+      .def("parse_files", parse_files, py::arg("ranges"), py::arg("paths") = py::tuple(),
+           py::arg("bounds") = py::none());
 }

@@ -1,25 +1,11 @@
 #include "offsets.h"
 
-#include <fcntl.h>
-#include <unistd.h>
-
 #include <algorithm>
 
 #include "ranges.h"
 
 namespace tfs {
 namespace {
-
-class File {
- public:
-  explicit File(const std::string& path) : descriptor(open(path.c_str(), O_RDONLY | O_CLOEXEC)) {}
-  File(const File&) = delete;
-  ~File() {
-    if (descriptor >= 0) close(descriptor);
-  }
-
-  const int descriptor;
-};
 
 bool take_number(Bytes& text, int64_t& number) {
   const uint8_t* const first = text.begin;

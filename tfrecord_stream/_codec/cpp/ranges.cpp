@@ -1,15 +1,20 @@
 #include "ranges.h"
 
+#include <fcntl.h>
 #include <unistd.h>
 
 #include <cerrno>
+#include <optional>
 
 namespace tfs {
 namespace {
 
 bool read_whole(const Range& range, uint8_t* into) {
+  std::optional<File> file;
+  if (range.path && range.size) file.emplace(*range.path);
+  const int descriptor = file ? file->descriptor : range.descriptor;
   for (int64_t done = 0; done < range.size;) {
-    const ssize_t got = pread(range.descriptor, into + done, range.size - done, range.offset + done);
+    const ssize_t got = pread(descriptor, into + done, range.size - done, range.offset + done);
     if (got > 0) {
       done += got;
     } else if (got == 0 || errno != EINTR) {
@@ -21,6 +26,12 @@ bool read_whole(const Range& range, uint8_t* into) {
 
 }  // namespace
 
+File::File(const std::string& path) : descriptor(open(path.c_str(), O_RDONLY | O_CLOEXEC)) {}
+
+File::~File() {
+  if (descriptor >= 0) close(descriptor);
+}
+
 int64_t read_ranges(const std::vector<Range>& ranges) {
   for (size_t index = 0; index < ranges.size(); ++index) {
     if (!read_whole(ranges[index], ranges[index].into)) return static_cast<int64_t>(index);
@@ -28,22 +39,28 @@ int64_t read_ranges(const std::vector<Range>& ranges) {
   return -1;
 }
 
-FileFrames::FileFrames(std::vector<Range> ranges) : ranges_(std::move(ranges)) {
-  rows = ranges_.size();
-  for (const Range& range : ranges_) bytes += range.size;
+FileFrames::FileFrames(std::vector<Range> ranges, std::vector<Frame> frames)
+    : ranges_(std::move(ranges)), frames_(std::move(frames)) {
+  rows = frames_.size();
+  for (const Frame& frame : frames_) bytes += frame.size;
   is_fleeting = true;
 }
 
 Bytes FileFrames::frame(size_t row) {
-  uint8_t* const into = current_.room<uint8_t>(ranges_[row].size);
-  return {into, read_whole(ranges_[row], into) ? into + ranges_[row].size : into};
+  const Frame& frame = frames_[row];
+  uint8_t* const begin = current_.room<uint8_t>(frame.size);
+  uint8_t* end = begin;
+  for (size_t index = frame.first; index < frame.end; end += ranges_[index++].size) {
+    if (!read_whole(ranges_[index], end)) return {begin, begin};
+  }
+  return {begin, end};
 }
 
 Bytes FileFrames::keep(size_t row, Bytes string) {
-  Range& range = ranges_[row];
-  const size_t room = range.size;
+  Frame& frame = frames_[row];
+  const size_t room = frame.size;
   uint8_t* into = nullptr;
-  if (string.size() > room / 2 && string.size() <= room) into = std::exchange(range.into, nullptr);
+  if (string.size() > room / 2 && string.size() <= room) into = std::exchange(frame.home, nullptr);
   if (!into) into = kept_.emplace_back(new uint8_t[string.size()]).get();
   std::memcpy(into, string.begin, string.size());
   return {into, into + string.size()};

@@ -2,17 +2,29 @@
 #pragma once
 
 #include <memory>
+#include <string>
 #include <vector>
 
 #include "columns.h"
 
 namespace tfs {
 
+class File {
+ public:
+  explicit File(const std::string& path);
+  File(const File&) = delete;
+  ~File();
+
+  const int descriptor;
+};
+
 struct Range {
   int descriptor;
   int64_t offset;
   int64_t size;
   uint8_t* into;  // Room for `size` bytes.
+  // If it is set, this file is opened for the read, and `descriptor` is not used.
+  const std::string* path = nullptr;
 };
 
 // The index of the first range that could not be read whole, or -1. Safe to call from any thread.
@@ -22,14 +34,21 @@ int64_t read_ranges(const std::vector<Range>& ranges);
 // A large value then crosses main memory twice, not four times. For one thread at a time.
 class FileFrames final : public FrameSource {
  public:
-  // A byte string that makes up most of its frame ends up at its range's `into`, if that is set.
-  explicit FileFrames(std::vector<Range> ranges);
+  struct Frame {
+    // Its ranges, whose `into` is not used, and their bytes.
+    size_t first, end, size;
+    // If it is set, a byte string that makes up most of the frame ends up here.
+    uint8_t* home;
+  };
+
+  FileFrames(std::vector<Range> ranges, std::vector<Frame> frames);
 
   Bytes frame(size_t row) override;
   Bytes keep(size_t row, Bytes string) override;
 
  private:
   std::vector<Range> ranges_;
+  std::vector<Frame> frames_;
   Values current_;
   std::vector<std::unique_ptr<uint8_t[]>> kept_;
 };

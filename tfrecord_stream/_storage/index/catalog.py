@@ -172,6 +172,13 @@ class Catalog:
         narrow._prepare_paging()
         return narrow
 
+    @property
+    def is_on_disk(self) -> bool:
+        """Whether the files are local, or will all be in a disk cache once they have been read."""
+        if not self.is_remote or not (cache := self.filesystem.cache):
+            return not self.is_remote
+        return bool(self._versions.all()) and cache.has_room_for(int(self.sizes.sum()))
+
     def info(self, file: int) -> FileInfo:
         size, version = int(self.sizes[file]), int(self._versions[file])
         return FileInfo(self._paths[file], size, version, False, int(self._stamps[file]))

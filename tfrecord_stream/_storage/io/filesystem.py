@@ -17,6 +17,9 @@ __all__ = ["CacheSpec", "FileSystem"]
 class FileSystem:
     """For listing and for small files. It holds nothing open, so it pickles and survives a fork."""
 
+    # The size of the dataset that is read through it.
+    job_bytes = 0
+
     def __init__(
         self, storage_options: Mapping[str, Any] | None = None, cache: CacheSpec | None = None
     ) -> None:
@@ -33,7 +36,7 @@ class FileSystem:
             origin = source_type(path).origin_of(path) or protocol
         if origin not in self._sources:
             source = source_type(path)(protocol, self.storage_options, self.tuning)
-            source.origin, source.cache = origin, self.cache
+            source.origin, source.cache, source.job_bytes = origin, self.cache, self.job_bytes
             self._sources.setdefault(origin, source)
         return self._sources[origin]
 

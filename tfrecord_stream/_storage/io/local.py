@@ -22,6 +22,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..._codec import codec
+from ..._codec.interface import FileRanges
 from ..._core.arrays import Ints, equal_runs, ints
 from ..._core.errors import error_of, placed
 from ..._core.platform import usable_cores
@@ -187,13 +188,16 @@ class LocalSource(ByteSource):
         groups = list(equal_runs(ranges[:, 0] // width))
         map_parallel(read_group, groups, min(threads, self.tuning.open_files // width))
 
-    def lend(self, infos: Sequence[FileInfo], use: Callable[[list[int]], _T]) -> _T | None:
+    def lend(
+        self, infos: Sequence[FileInfo], ranges: Ints, use: Callable[[FileRanges], _T]
+    ) -> _T | None:
         held = []
         for info in infos:
             if len(self._alive) >= self.tuning.lent_files and info.path not in self._alive:
                 return None
             held.append(self._descriptor(info))
-        result = use([descriptor.number for descriptor in held])
+        numbers = ints([descriptor.number for descriptor in held])[ranges[:, 0]]
+        result = use(FileRanges(np.column_stack([numbers, ranges[:, 1:]])))
         for info, descriptor in zip(infos, held, strict=True):
             _require_unchanged(info, descriptor)
         return result

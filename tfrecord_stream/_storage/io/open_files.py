@@ -10,6 +10,7 @@ from typing import TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from ..._codec.interface import FileRanges
 from ..._core.arrays import Ints, equal_runs, ints
 from ..._core.threads import map_parallel
 from .filesystem import FileSystem
@@ -26,9 +27,10 @@ class OpenFiles(FileSystem):
     Thread-safe. Every read ends by checking that the file is still the one that was listed.
     """
 
-    def __init__(self, filesystem: FileSystem) -> None:
+    def __init__(self, filesystem: FileSystem, job_bytes: int = 0) -> None:
         super().__init__(filesystem.storage_options, filesystem.cache)
         self.tuning, self._is_closed = filesystem.tuning, False
+        self.job_bytes = job_bytes
         self._turns: dict[int, threading.Lock] = {}
 
     def turn_at(self, file: int) -> threading.Lock:
@@ -60,10 +62,12 @@ class OpenFiles(FileSystem):
 
         map_parallel(read_file, list(equal_runs(ranges[:, 0])), self.tuning.parallel_requests)
 
-    def lend(self, infos: Sequence[FileInfo], use: Callable[[list[int]], _T]) -> _T | None:
-        """Calls `use` with a descriptor for each file. None if there are none, or too many."""
+    def lend(
+        self, infos: Sequence[FileInfo], ranges: Ints, use: Callable[[FileRanges], _T]
+    ) -> _T | None:
+        """As that of `ByteSource`."""
         sources = self.sources(infos)
-        return sources.pop().lend(infos, use) if len(sources) == 1 else None
+        return sources.pop().lend(infos, ranges, use) if len(sources) == 1 else None
 
     def close(self) -> None:
         """Also ends the work of threads that still read. It takes no lock: finalizers call it."""

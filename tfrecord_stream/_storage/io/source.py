@@ -9,6 +9,7 @@ from typing import Any, ClassVar, TypeAlias, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from ..._codec.interface import FileRanges
 from ..._core.arrays import Ints
 from ..._core.threads import map_parallel
 from ..._core.tuning import Tuning
@@ -46,6 +47,8 @@ class ByteSource(abc.ABC):
         # What the file system sets where it serves one host, and where it has a disk cache.
         self.origin = protocol
         self.cache: Any = None
+        # The size of the dataset that it is opened for, if it is.
+        self.job_bytes = 0
 
     # Names. None of these makes a request.
 
@@ -171,8 +174,13 @@ class ByteSource(abc.ABC):
 
         map_parallel(read_one, ranges.tolist(), self.tuning.parallel_requests)
 
-    def lend(self, infos: Sequence[FileInfo], use: Callable[[list[int]], _T]) -> _T | None:
-        """Calls `use` with a descriptor for each file. None if there are none to be had."""
+    def lend(
+        self, infos: Sequence[FileInfo], ranges: Ints, use: Callable[[FileRanges], _T]
+    ) -> _T | None:
+        """Tells `use` where on disk rows of (index into `infos`, offset, size) lie, if it can.
+
+        What is read from there must be checked, and read in another way if it is bad.
+        """
         return None
 
     def will_need(self, info: FileInfo, offset: int, size: int) -> None:  # noqa: B027

@@ -9,8 +9,8 @@ import numpy as np
 
 from ..._codec import codec
 from ..._codec.frames import explain_span
-from ..._codec.interface import FRAME_OVERHEAD, HEADER_SIZE
-from ..._core.arrays import Ints, bounds_of, equal_runs, ints
+from ..._codec.interface import FRAME_OVERHEAD, HEADER_SIZE, FileRanges
+from ..._core.arrays import Ints, bounds_of, equal_runs
 from ..._core.errors import Fault
 from ..framing.cursor import too_large
 from ..index.catalog import Catalog
@@ -83,18 +83,13 @@ class RandomRead:
         """The bytes in all the records."""
         return int((self._ends - self._starts).sum())
 
-    def lend(self, read: Callable[[Ints], _T]) -> _T | None:
-        """Lets `read` fetch rows of (descriptor, offset, size) itself, if that is possible."""
+    def lend(self, read: Callable[[FileRanges], _T]) -> _T | None:
+        """Lets `read` fetch the records from disk itself, if that is possible."""
         if self._faults:
             return None
-
-        def with_numbers(numbers: list[int]) -> _T:
-            ranges = np.empty((len(self._order), 3), dtype=np.int64)
-            columns = [ints(numbers)[self._owners], self._starts, self._ends - self._starts]
-            ranges[self._order] = np.stack(columns, axis=1)
-            return read(ranges)
-
-        return self._open_files.lend(self._infos, with_numbers)
+        ranges = np.empty((len(self._order), 3), dtype=np.int64)
+        ranges[self._order] = np.stack([self._owners, self._starts, self._ends - self._starts], 1)
+        return self._open_files.lend(self._infos, ranges, read)
 
 
 def explain_oversized(

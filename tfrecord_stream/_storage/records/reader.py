@@ -36,7 +36,7 @@ class Reader:
     ) -> None:
         """`tracks` is the number of places from which runs are read in turn."""
         self.catalog = catalog
-        self.open_files = open_files or OpenFiles(catalog.filesystem)
+        self.open_files = open_files or OpenFiles(catalog.filesystem, int(catalog.sizes.sum()))
         self._tracks = tracks
         # A disk cache reads ahead by its blocks.
         reads_ahead = catalog.is_remote and not catalog.filesystem.cache

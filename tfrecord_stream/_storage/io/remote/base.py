@@ -19,13 +19,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...._codec import codec
+from ...._codec.interface import FileRanges
 from ...._core.arrays import Ints, ints
 from ...._core.errors import TFRecordError, placed
 from ...._core.threads import Pool, map_parallel
 from ...._core.tuning import Tuning
 from ..info import FileInfo
 from ..source import ByteSource, Listing
-from .cache import BlockCache, BlockPart, CacheSpec
+from .cache import BlockCache, CacheSpec
+from .cached_reads import CachedReads
 from .clients import shared_client
 from .download import NO_VERSION, Download
 from .failures import Kind, final_error, kind_of, quoted, retry_after
@@ -33,10 +35,6 @@ from .failures import Kind, final_error, kind_of, quoted, retry_after
 _T = TypeVar("_T")
 # Google's etag also changes with an object's metadata, so its generation comes first.
 _VERSION_FIELDS = ("generation", "ETag", "etag", "mtime", "LastModified", "Last-Modified")
-# The parts of a query that change whenever a URL is signed anew, on S3, GCS, CloudFront and Azure.
-_SIGNATURE = re.compile(
-    r"(?i)(?<=[?&])(x-amz-[\w-]+|x-goog-[\w-]+|signature|expires|policy|key-pair-id|sig|se|st)=[^&]*"
-)
 _POLL_SECONDS = 0.05
 # It has no state, which a forked worker would share.
 _RANDOM = random.SystemRandom()
@@ -203,24 +201,15 @@ class RemoteSource(ByteSource):
     def read_into(
         self, buffer: NDArray[np.uint8], infos: Sequence[FileInfo], ranges: Ints, threads: int = 1
     ) -> None:
-        if not all(map(self._is_cached, infos)):
-            return super().read_into(buffer, infos, ranges, threads)
-        assert self.cache
-        cache = BlockCache(self.cache, self.tuning.call_seconds, lambda: self.is_closed)
-        width, missing = self.tuning.cache_block_bytes, []
-        for file, offset, size, start in ranges.tolist():
-            info = infos[file]
-            key = f"{_SIGNATURE.sub('', info.path)} {info.size} {info.version} {width}"
-            for block in range(offset - offset % width, offset + size, width) if size else ():
-                first, end = max(offset, block), min(offset + size, block + width)
-                into, whole = (
-                    buffer.data[start + first - offset :][: end - first],
-                    min(width, info.size - block),
-                )
-                part = BlockPart(f"{key} {block}", whole, first - block, into)
-                if not cache.read(part):
-                    missing.append((part, functools.partial(self._fetch, info, block, whole)))
-        map_parallel(lambda each: cache.fill(*each), missing, self.tuning.remote_threads)
+        if all(map(self._is_cached, infos)):
+            self._cached.read_into(buffer, infos, ranges, threads)
+        else:
+            super().read_into(buffer, infos, ranges, threads)
+
+    def lend(
+        self, infos: Sequence[FileInfo], ranges: Ints, use: Callable[[FileRanges], _T]
+    ) -> _T | None:
+        return use(self._cached.places(infos, ranges)) if all(map(self._is_cached, infos)) else None
 
     def write(self, path: str, data: bytes) -> None:
         self._change(path, lambda: self.writer.pipe_file(path, data), makes_file=True)
@@ -254,6 +243,12 @@ class RemoteSource(ByteSource):
 
         self.retry(path, attempt, "written")
 
+    @functools.cached_property
+    def _cached(self) -> CachedReads:
+        assert self.cache
+        cache = BlockCache(self.cache, self.tuning.call_seconds, lambda: self.is_closed)
+        return CachedReads(cache, self.tuning, self._fetch)
+
     def _is_cached(self, info: FileInfo) -> bool:
         return self.cache is not None and info.version != NO_VERSION
 
@@ -263,7 +258,7 @@ class RemoteSource(ByteSource):
         self._reading.add(token)
         try:
             most = tuning.remote_threads // len(self._reading)
-            is_large = self._fetched >= tuning.split_after_bytes
+            is_large = max(self._fetched, self.job_bytes) >= tuning.split_after_bytes
             parts = max(1, min(most, size // tuning.smallest_part_bytes) * is_large)
             self._fetched += size
             edges = pairwise(offset + size * part // parts for part in range(parts + 1))

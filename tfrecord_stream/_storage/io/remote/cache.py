@@ -1,8 +1,8 @@
 """A disk cache of blocks of remote files, which the processes of a machine share.
 
-A block is one file: a checksum for each of its pages, and then the pages. It gets its name by a
-rename, so a reader sees all of it or none, and needs no lock. Locks only keep two processes from
-fetching one block. They end with their process, and a process waits for only one at a time.
+A block is one file. It gets its name by a rename, so a reader sees all of it or none, and needs no
+lock. Locks only keep two processes from fetching one block, and they end with their process. Only
+the lock of the ledger is taken while another is held, so they cannot deadlock.
 """
 
 from __future__ import annotations
@@ -15,13 +15,8 @@ import shutil
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import numpy as np
-from numpy.typing import NDArray
-
-from ...._codec import codec
-from ...._core.arrays import ints
 from ...._core.checks import whole_number
 from ...._core.errors import ConfigError, error_of
 from ...._core.warn import warn
@@ -29,7 +24,6 @@ from ...._core.warn import warn
 # Blocks of another version lie in another folder, and are simply not found.
 _FOLDER = "tfrecord-stream-blocks-v1"
 _OURS = re.compile(r"[0-9a-f]{32}(\.partial)?")
-_PAGE, _CHECKSUM = 16 << 10, np.dtype("<u4")
 _LOCK_DIGITS = 3
 # Making room takes a look at every block, so it frees this part of the limit.
 _FREED = 0.1
@@ -64,13 +58,9 @@ class CacheSpec(NamedTuple):
             ) from None
         return cls(path, None if limit is None else whole_number("cache_bytes", limit, 0))
 
-
-class BlockPart(NamedTuple):
-    # It names the file, its version and the block.
-    key: str
-    block_size: int
-    start: int
-    into: memoryview
+    def has_room_for(self, size: int) -> bool:
+        most = (1 - _SPARED) * shutil.disk_usage(self.folder).total
+        return size <= (most if self.limit is None else self.limit)
 
 
 @dataclass(frozen=True)
@@ -82,26 +72,19 @@ class BlockCache:
     patience: float
     is_abandoned: Callable[[], bool]
 
-    def read(self, part: BlockPart) -> bool:
-        return _read(self._path(part), part.block_size, part.start, part.into)
+    def use(self, key: str) -> bytes:
+        """The path of a block, which then counts as just used."""
+        name = hashlib.sha256(key.encode(errors="replace")).hexdigest()[:32]
+        with contextlib.suppress(OSError):  # It is missing, or another user's.
+            os.utime(path := os.fsencode(f"{self.spec.folder}/{_FOLDER}/{name}"))
+        return path
 
-    def fill(self, part: BlockPart, fetch: Callable[[], bytes]) -> None:
-        """For a part that could not be read. `fetch` gives its whole block."""
-        path = self._path(part)
-        with self._lock(os.path.basename(path)[:_LOCK_DIGITS]) as is_locked:
-            if not self.read(part):
-                block = fetch()
-                part.into[:] = memoryview(block)[part.start :][: len(part.into)]
-                if is_locked:
-                    self._store(path, block)
+    def turn_at(self, path: bytes) -> contextlib.AbstractContextManager[bool]:
+        """For fetching a block, and storing it if this gives True."""
+        return self._lock(os.path.basename(path)[:_LOCK_DIGITS].decode())
 
-    def _path(self, part: BlockPart) -> str:
-        name = hashlib.sha256(part.key.encode(errors="replace")).hexdigest()[:32]
-        return f"{self.spec.folder}/{_FOLDER}/{name}"
-
-    def _store(self, path: str, block: bytes) -> None:
-        checksums, partial = _checksums([block]).tobytes(), f"{path}.partial"
-        size = len(checksums) + len(block)
+    def store(self, path: bytes, parts: list[bytes]) -> None:
+        partial, size = path + b".partial", sum(map(len, parts))
         try:
             with contextlib.ExitStack() as stack:
                 with self._lock("usage") as is_locked:
@@ -109,7 +92,7 @@ class BlockCache:
                         return
                     file = stack.enter_context(open(partial, "wb"))
                     file.truncate(size)  # Whoever counts the blocks next counts this one too.
-                file.writelines([checksums, block])
+                file.writelines(parts)
             with contextlib.suppress(FileNotFoundError):  # It may have been evicted meanwhile.
                 os.replace(partial, path)
         except OSError as error:
@@ -183,42 +166,3 @@ class BlockCache:
             f"The cache {self.spec.folder} cannot be written ({error.strerror}), so data is "
             "fetched again when it is needed. Free some space, or pass a smaller cache_bytes."
         )
-
-
-def _read(path: str, size: int, start: int, into: memoryview) -> bool:
-    """Whether the block is there, and the pages that were asked for are whole."""
-    end, table = start + len(into), _CHECKSUM.itemsize * -(-size // _PAGE)
-    first, last = start // _PAGE, -(-end // _PAGE)
-    # The whole pages go straight to their place, and only those at the ends are copied.
-    inner = min(-(-start // _PAGE), last), max(end // _PAGE, min(-(-start // _PAGE), last))
-    edges = [min(size, page * _PAGE) for page in (first, *inner, last)]
-    head, tail = bytearray(edges[1] - edges[0]), bytearray(edges[3] - edges[2])
-    parts: list[Any] = [head, into[max(0, edges[1] - start) :][: edges[2] - edges[1]], tail]
-    try:
-        descriptor = os.open(path, os.O_RDONLY)
-        try:
-            stored = os.pread(descriptor, 4 * (last - first), 4 * first)
-            count = os.preadv(descriptor, parts, table + edges[0])
-            with contextlib.suppress(PermissionError):  # Another user's block.
-                os.utime(descriptor)
-        finally:
-            os.close(descriptor)
-    except OSError:
-        return False
-    if count != edges[3] - edges[0] or stored != _checksums(parts).tobytes():
-        return False
-    before = memoryview(head)[start - edges[0] :][: len(into)]
-    into[: len(before)] = before
-    if end > edges[2]:
-        into[edges[2] - start :] = memoryview(tail)[: end - edges[2]]
-    return True
-
-
-def _checksums(parts: list[Any]) -> NDArray[np.uint32]:
-    """Of each page. Every part starts one."""
-    pages = [
-        (number, start, min(_PAGE, len(part) - start))
-        for number, part in enumerate(parts)
-        for start in range(0, len(part), _PAGE)
-    ]
-    return codec().checksums(parts, ints(pages).reshape(-1, 3)).astype(_CHECKSUM)

@@ -1,0 +1,105 @@
+"""Reads ranges of remote files through the blocks of a disk cache."""
+
+from __future__ import annotations
+
+import functools
+import re
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ...._codec.interface import FileRanges
+from ...._core.arrays import Ints, bounds_of, groups, ints, ranges
+from ...._core.threads import map_parallel
+from ...._core.tuning import Tuning
+from ..info import FileInfo
+from .cache import BlockCache
+from .pages import header_of, header_sizes, read_checked
+
+# The parts of a query that change whenever a URL is signed anew, on S3, GCS, CloudFront and Azure.
+_SIGNATURE = re.compile(
+    r"(?i)(?<=[?&])(x-amz-[\w-]+|x-goog-[\w-]+|signature|expires|policy|key-pair-id|sig|se|st)=[^&]*"
+)
+# A block's place in the queue for eviction is renewed once it is no longer among these.
+_RECENT_BLOCKS = 4096
+
+
+class _Blocks(NamedTuple):
+    """Some ranges, cut at the borders of blocks."""
+
+    # For each block: its file in the cache, its size, and its remote file and offset.
+    paths: list[bytes]
+    sizes: Ints
+    origins: list[tuple[FileInfo, int]]
+    # Rows of (block, start in it, size, start in the buffer), and where each range's begin.
+    pieces: Ints
+    bounds: Ints
+
+
+class CachedReads:
+    """Thread-safe. `fetch(info, offset, size)` downloads a block."""
+
+    def __init__(
+        self, cache: BlockCache, tuning: Tuning, fetch: Callable[[FileInfo, int, int], bytes]
+    ) -> None:
+        self._cache, self._tuning, self._fetch = cache, tuning, fetch
+        use = functools.partial(_use, cache, tuning.cache_block_bytes)
+        self._path = functools.lru_cache(_RECENT_BLOCKS)(use)
+
+    def read_into(
+        self, buffer: NDArray[np.uint8], infos: Sequence[FileInfo], wanted: Ints, threads: int
+    ) -> None:
+        """As that of `ByteSource`."""
+        blocks = self._cut(infos, wanted[wanted[:, 2] > 0])
+        if not len(pieces := blocks.pieces):
+            return
+        read = functools.partial(read_checked, buffer, blocks.paths, blocks.sizes)
+
+        def fill(own: tuple[int, Ints]) -> None:
+            number, part = own[0], pieces[own[1]]
+            if read(part):
+                return
+            with self._cache.turn_at(blocks.paths[number]) as is_locked:
+                if read(part):
+                    return
+                block = self._fetch(*blocks.origins[number], int(blocks.sizes[number]))
+                for _, start, size, place in part.tolist():
+                    buffer.data[place : place + size] = memoryview(block)[start : start + size]
+                if is_locked:
+                    self._cache.store(blocks.paths[number], [header_of(block), block])
+
+        # A part is checked while it is still in the processor's cache.
+        parts = min(len(pieces), 1 + int(pieces[:, 2].sum()) // self._tuning.task_bytes)
+        if not all(map_parallel(read, np.array_split(pieces, parts), min(threads, 2))):
+            map_parallel(fill, list(groups(pieces[:, 0])), self._tuning.remote_threads)
+
+    def places(self, infos: Sequence[FileInfo], wanted: Ints) -> FileRanges:
+        """Where rows of (index into `infos`, offset, size) lie, if they are there and whole."""
+        blocks = self._cut(infos, np.column_stack([wanted, 0 * wanted[:, 0]]))
+        pieces = blocks.pieces[:, :3].copy()
+        pieces[:, 1] += header_sizes(blocks.sizes)[pieces[:, 0]]
+        return FileRanges(pieces, blocks.paths, blocks.bounds)
+
+    def _cut(self, infos: Sequence[FileInfo], wanted: Ints) -> _Blocks:
+        (file, offset, size, place), width = wanted.T, self._tuning.cache_block_bytes
+        counts = -(-(offset + size) // width) - offset // width
+        own, numbers = np.repeat(np.arange(len(wanted)), counts), ranges(offset // width, counts)
+        keys, block = np.unique(numbers * len(infos) + file[own], return_inverse=True)
+        origins = [(infos[key % len(infos)], key // len(infos) * width) for key in keys.tolist()]
+        start = np.maximum(offset[own], numbers * width)
+        end = np.minimum((offset + size)[own], (numbers + 1) * width)
+        pieces = [block, start - numbers * width, end - start, start + (place - offset)[own]]
+        return _Blocks(
+            [self._path(*each) for each in origins],
+            ints([min(width, info.size - at) for info, at in origins]),
+            origins,
+            np.column_stack(pieces),
+            bounds_of(counts),
+        )
+
+
+def _use(cache: BlockCache, width: int, info: FileInfo, offset: int) -> bytes:
+    name = _SIGNATURE.sub("", info.path)
+    return cache.use(f"{name} {info.size} {info.version} {width} {offset}")
