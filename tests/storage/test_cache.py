@@ -190,8 +190,11 @@ READ = """
     from tfrecord_stream._core.tuning import tuned
     url, cache, mishap, block = sys.argv[1:]
     if mishap == "killed":
-        die, replace = lambda: os.kill(os.getpid(), signal.SIGKILL), os.replace
-        os.replace = lambda old, new: die() if os.fsdecode(new).startswith(cache) else replace(old, new)
+        def replace(old, new, real=os.replace):
+            if os.fsdecode(new).startswith(cache):
+                os.kill(os.getpid(), signal.SIGKILL)
+            real(old, new)
+        os.replace = replace
     if mishap == "full":
         signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
         resource.setrlimit(resource.RLIMIT_FSIZE, (int(block), int(block)))

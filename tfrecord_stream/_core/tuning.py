@@ -99,7 +99,7 @@ class Tuning:
     windows_bytes: int = 512 * MiB
     # How many records' ids a process keeps for the lanes that it reads by offset.
     kept_ids: int = 1 << 23
-    remote_threads: int = 32
+    remote_threads: int = 64
 
 
 _current = [Tuning()]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Iterator
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, Protocol, cast
 
 from ..._codec import codec
 from ..._codec.frames import explain_span, frame_size
@@ -66,8 +66,8 @@ class Cursor:
         """`neighbours` is how many cursors share the memory for reading ahead."""
         self._info, self._limit = info, max_record_bytes
         self._fetch = functools.partial(files.read, info)
-        source = files.source(info.path)
-        self._tuning, self._is_remote = source.tuning, source.is_remote
+        self._source = source = files.source(info.path)
+        self._tuning = source.tuning
         self._smallest_read = source.read_ahead_bytes(neighbours)
         self._inflater = None
         if compression != "none":
@@ -119,16 +119,27 @@ class Cursor:
             return self._pass_over(span, explain_span(start, span, ends_file=True))
         elif size - FRAME_OVERHEAD > self._limit:
             return self._pass_over(size, too_large(size, self._limit))
-        elif keep or max(size, typical) < self._tuning.hop_bytes or self._is_remote:
+        elif keep or max(size, typical) < self._tuning.hop_bytes or self._source.is_remote:
             wanted = max(size + HEADER_SIZE, wanted, self._smallest_read)
             # Joining costs a copy: more than reading a local file again, less than a download.
-            kept = rest if self._is_remote else b""
-            self._hold(kept + self._fetch(self.offset + len(kept), wanted - len(kept)))
+            if self._source.is_remote:
+                self._hold(self._extended(rest, min(wanted, left)))
+            else:
+                self._hold(self._fetch(self.offset, wanted))
         elif size == HEADER_SIZE:
             self._hold(self._fetch(self.offset, HEADER_SIZE))
         else:
             return self._pass_over(size, None)
         return None
+
+    def _extended(self, start: bytes, size: int) -> bytes:
+        """`start` and what follows it, as a view that stands in for bytes and saves a copy."""
+        buffer, held = codec().allocate(size), len(start)
+        buffer.data[:held] = start
+        self._source.read_into(
+            buffer, [self._info], ints([[0, self.offset + held, size - held, held]])
+        )
+        return cast(bytes, buffer.data)
 
     def _require_plain(self) -> None:
         """A published count may have spared the file from being sniffed."""
