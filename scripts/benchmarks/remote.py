@@ -18,10 +18,12 @@ from .readers import features_of
 from .workloads import BATCH, ROOT, WORKLOADS
 
 _REQUESTS = 16
-_CASES: list[tuple[str, dict[str, Any]]] = [
-    *((name, {"shuffle": True}) for name in ("tabular", "tokens", "images", "gzip")),
-    *((name, {"shuffle": False}) for name in ("tabular", "images")),
-    *((name, {"shuffle": True, "count": False}) for name in ("tabular", "images")),
+# A workload, the stream's arguments, and the MB/s of a connection.
+_CASES: list[tuple[str, dict[str, Any], int]] = [
+    *((name, {"shuffle": True}, 8) for name in ("tabular", "tokens", "images")),
+    ("images", {"shuffle": False}, 8),
+    ("tabular", {"shuffle": True, "count": False}, 8),
+    *(("gzip", {"shuffle": True}, rate) for rate in (8, 2)),
 ]
 
 
@@ -76,19 +78,16 @@ def measure(name: str, options: dict[str, Any], port: int, rounds: int) -> list[
 
 def report(rounds: int) -> None:
     os.environ["no_proxy"], rows = "127.0.0.1", []
-    command = [sys.executable, slow_server.__file__, str(ROOT)]
-    with subprocess.Popen(command, stdout=subprocess.PIPE) as server:
-        try:
-            assert server.stdout
-            port = int(server.stdout.readline())
-            for name, options in _CASES:
-                WORKLOADS[name].write()
-                cells = (
-                    spread(each, ".0%") for each in isolated(measure, name, options, port, rounds)
-                )
-                arguments = ", ".join(f"{key}={value}" for key, value in options.items())
-                rows.append([name, f"`{arguments}`", *cells])
-                print(*rows[-1], file=sys.stderr)
-        finally:
-            server.kill()
-    print_table(["Workload", "Arguments", "No cache, of a download", "Warm cache, of local"], rows)
+    for name, options, rate in _CASES:
+        WORKLOADS[name].write()
+        command = [sys.executable, slow_server.__file__, str(ROOT), str(rate)]
+        with subprocess.Popen(command, stdout=subprocess.PIPE) as server:
+            try:
+                assert server.stdout
+                ratios = isolated(measure, name, options, int(server.stdout.readline()), rounds)
+            finally:
+                server.kill()
+        arguments = ", ".join(f"{key}={value}" for key, value in options.items())
+        rows.append([name, f"`{arguments}`", str(rate), *(spread(each, ".0%") for each in ratios)])
+    kinds = ["No cache, against the download", "Warm cache, against local files"]
+    print_table(["Workload", "Arguments", "MB/s", *kinds], rows)

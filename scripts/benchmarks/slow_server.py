@@ -1,4 +1,7 @@
-"""A web server on loopback that is as slow as a distant bucket. It prints its port."""
+"""A web server on loopback that is as slow as a distant bucket. It prints its port.
+
+Its arguments are the folder to serve, and the megabytes a second that each connection gets.
+"""
 
 from __future__ import annotations
 
@@ -8,8 +11,7 @@ import sys
 import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-LATENCY, BYTES_PER_SECOND = 0.030, 8_000_000
-_CHUNK = 256 << 10
+_LATENCY, _CHUNK = 0.030, 256 << 10
 
 
 class _Handler(BaseHTTPRequestHandler):
@@ -20,7 +22,7 @@ class _Handler(BaseHTTPRequestHandler):
         pass
 
     def do_GET(self) -> None:
-        time.sleep(LATENCY)
+        time.sleep(_LATENCY)
         if not os.path.isfile(path := sys.argv[1] + self.path):
             self._begin(404, {"Content-Length": 0})
             return
@@ -33,7 +35,7 @@ class _Handler(BaseHTTPRequestHandler):
             began = time.monotonic()
             for at in range(start, end, _CHUNK) if self.command == "GET" else ():
                 count = min(_CHUNK, end - at)
-                due = began + (at + count - start) / BYTES_PER_SECOND
+                due = began + (at + count - start) / (1e6 * int(sys.argv[2]))
                 time.sleep(max(0, due - time.monotonic()))
                 self.connection.sendfile(file, at, count)
 

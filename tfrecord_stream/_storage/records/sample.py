@@ -51,7 +51,9 @@ def typical_frame_size(catalog: Catalog, files: slice) -> int:
     # The first records may be unlike the rest. The largest file is then likely to show it.
     largest = int(catalog.sizes[files].argmax())
     other = _mean_size(catalog, numbers[largest:]) if largest and not catalog.is_remote else 0
-    return other if other > 2 * first else first
+    # Below this, a window of the most records still fits, so the first guess does no harm.
+    tuning = catalog.filesystem.tuning
+    return other if other > max(2 * first, tuning.window_bytes // tuning.window_records) else first
 
 
 def _mean_size(catalog: Catalog, files: range) -> int:
