@@ -4,15 +4,16 @@
 #include <unistd.h>
 
 #include <cerrno>
-#include <optional>
 
 namespace tfs {
-namespace {
 
-bool read_whole(const Range& range, uint8_t* into) {
-  std::optional<File> file;
-  if (range.path && range.size) file.emplace(*range.path);
-  const int descriptor = file ? file->descriptor : range.descriptor;
+bool RangeReader::read(const Range& range, uint8_t* into) {
+  if (!range.size) return true;
+  if (range.path && range.path != path_) {
+    file_.emplace(*range.path);
+    path_ = range.path;
+  }
+  const int descriptor = range.path ? file_->descriptor : range.descriptor;
   for (int64_t done = 0; done < range.size;) {
     const ssize_t got = pread(descriptor, into + done, range.size - done, range.offset + done);
     if (got > 0) {
@@ -24,8 +25,6 @@ bool read_whole(const Range& range, uint8_t* into) {
   return true;
 }
 
-}  // namespace
-
 File::File(const std::string& path) : descriptor(open(path.c_str(), O_RDONLY | O_CLOEXEC)) {}
 
 File::~File() {
@@ -33,8 +32,9 @@ File::~File() {
 }
 
 int64_t read_ranges(const std::vector<Range>& ranges) {
+  RangeReader reader;
   for (size_t index = 0; index < ranges.size(); ++index) {
-    if (!read_whole(ranges[index], ranges[index].into)) return static_cast<int64_t>(index);
+    if (!reader.read(ranges[index], ranges[index].into)) return static_cast<int64_t>(index);
   }
   return -1;
 }
@@ -51,7 +51,7 @@ Bytes FileFrames::frame(size_t row) {
   uint8_t* const begin = current_.room<uint8_t>(frame.size);
   uint8_t* end = begin;
   for (size_t index = frame.first; index < frame.end; end += ranges_[index++].size) {
-    if (!read_whole(ranges_[index], end)) return {begin, begin};
+    if (!reader_.read(ranges_[index], end)) return {begin, begin};
   }
   return {begin, end};
 }

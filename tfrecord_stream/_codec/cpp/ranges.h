@@ -2,6 +2,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -27,6 +28,17 @@ struct Range {
   const std::string* path = nullptr;
 };
 
+// Keeps the last file that it opened, since neighbouring ranges often lie in the same one.
+class RangeReader {
+ public:
+  // Whether the range was read whole.
+  bool read(const Range& range, uint8_t* into);
+
+ private:
+  const std::string* path_ = nullptr;
+  std::optional<File> file_;
+};
+
 // The index of the first range that could not be read whole, or -1. Safe to call from any thread.
 int64_t read_ranges(const std::vector<Range>& ranges);
 
@@ -49,6 +61,7 @@ class FileFrames final : public FrameSource {
  private:
   std::vector<Range> ranges_;
   std::vector<Frame> frames_;
+  RangeReader reader_;
   Values current_;
   std::vector<std::unique_ptr<uint8_t[]>> kept_;
 };
