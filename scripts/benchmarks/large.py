@@ -15,6 +15,8 @@ from .workloads import BATCH, ROOT
 
 _FOLDER, _INDEXES, _RECORDS, _ROUNDS = ROOT / "large", ".tfrecord-index", 100_000, 5
 _SECONDS = 1.0
+# A global shuffle has then met nearly every shard, and looked through its index.
+_WARM_UP_BATCHES = 400
 
 
 def _linked(shards: int) -> str:
@@ -44,17 +46,20 @@ def _loader(files: Any, **options: Any) -> Any:
 
 
 def start(folder: str, shuffle: bool | str) -> list[float]:
-    """Seconds to the first batch; and after 3 seconds of reading, the rate and the MB."""
+    """Seconds to the first batch and to the end of the warm-up; then the rate, and the MB."""
     import tfrecord_stream as tfs
 
     assert tfs.StreamLoader
     before, started = peak_megabytes(), time.perf_counter()
     batches = iter(_loader(folder, shuffle=shuffle))
     next(batches)
-    first, count = time.perf_counter(), 0
-    while (seconds := time.perf_counter() - first) < 3:
+    first = time.perf_counter()
+    for _ in islice(batches, _WARM_UP_BATCHES - 1):
+        pass
+    warm, count = time.perf_counter(), 0
+    while (seconds := time.perf_counter() - warm) < 3:
         count += len(next(batches)["id"])
-    return [first - started, count / seconds, peak_megabytes() - before]
+    return [first - started, warm - started, count / seconds, peak_megabytes() - before]
 
 
 def _cpu_rate(batches: Any) -> float:
@@ -86,9 +91,12 @@ def report() -> None:
     for name, folder in folders.items():
         for shuffle in False, True, "global":
             runs = zip(*(isolated(start, folder, shuffle) for _ in range(_ROUNDS)), strict=True)
-            cells = map(spread, runs, [".2f", ",.0f", ".0f"])
+            cells = map(spread, runs, [".2f", ".2f", ",.0f", ".0f"])
             rows.append([name, f"`{shuffle!r}`", *cells])
-    print_table(["Records", "`shuffle`", "First batch, s", "Records/s", "MB beyond imports"], rows)
+    times = ["First batch, s", f"First {_WARM_UP_BATCHES} batches, s"]
+    print_table(
+        ["Records", "`shuffle`", *times, "Records/s after those", "MB beyond imports"], rows
+    )
     changes = {
         "Saved on 8 ranks, read on 7": (8, 7, 1),
         "Saved on 8 ranks, read on 64": (8, 64, 1),
