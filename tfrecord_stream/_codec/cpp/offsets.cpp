@@ -74,14 +74,13 @@ std::optional<std::vector<int64_t>> read_offsets(const std::vector<std::string>&
                                                  const std::vector<Lookup>& lookups) {
   std::vector<int64_t> offsets;
   std::vector<uint8_t> text;
-  std::unique_ptr<File> file;
+  RangeReader reader;
   const Lookup* last = nullptr;
   for (const Lookup& each : lookups) {
-    const bool is_open = last && last->file == each.file;
-    if (!is_open) file = std::make_unique<File>(paths.at(each.file));
-    if (!is_open || last->start != each.start || last->size != each.size) {
+    if (!last || last->file != each.file || last->start != each.start || last->size != each.size) {
       text.resize(each.size);
-      if (read_ranges({{file->descriptor, each.start, each.size, text.data()}}) >= 0) return {};
+      const Range range{-1, each.start, each.size, nullptr, &paths.at(each.file)};
+      if (!reader.read(range, text.data())) return {};
     }
     last = &each;
     if (each.skipped < 0) {
