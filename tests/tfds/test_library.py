@@ -37,7 +37,7 @@ PARTS = {
 @pytest.fixture(scope="module")
 def root(tmp_path_factory):
     folder = tmp_path_factory.mktemp("tfds")
-    run([sys.executable, "-m", "tests.tfds.library_job", folder], timeout=380, NO_GCE_CHECK="true")
+    run([sys.executable, "-m", "tests.tfds.library_job", folder], timeout=380)
     return folder
 
 
