@@ -39,9 +39,10 @@ class Feature:
     dtype: Any = None
     key: str | None = None
     sequence: bool = False
-    # Not fields: only TFDS's metadata sets them.
+    # Not fields: only TFDS's metadata and schemas set them.
     _is_deflated = False
     _nesting = None
+    _shape_if_present = None
 
     def __post_init__(self) -> None:
         if self.type not in (*_TYPES, "tensor"):
@@ -120,6 +121,17 @@ def deflated(feature: Feature) -> Feature:
 
 def is_deflated(feature: Feature) -> bool:
     return feature._is_deflated
+
+
+def sometimes_absent(feature: Feature, shape: Sequence[int | None]) -> Feature:
+    """The same feature, variable only because some records lack it. The others have `shape`."""
+    copied = replace(feature)
+    object.__setattr__(copied, "_shape_if_present", _checked_shape(shape))
+    return copied
+
+
+def shape_if_present(feature: Feature) -> tuple[int | None, ...] | None:
+    return feature._shape_if_present
 
 
 class Nesting(NamedTuple):

@@ -16,6 +16,9 @@
 #include "transpose.h"
 
 namespace tfs::python {
+
+void bind_encoder(py::module_& module);
+
 namespace {
 
 struct Parser {
@@ -321,6 +324,7 @@ PYBIND11_MODULE(_native, module) {
   module.def("to_records", to_records);
   module.def("to_columns", to_columns);
   module.def("best_fit", best_fit_bins);
+  bind_encoder(module);
   py::class_<Parser>(module, "ColumnParser")
       .def(py::init(&make_parser))
       .def("parse", parse_memory)

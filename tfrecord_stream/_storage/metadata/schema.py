@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import dataclasses
 import json
 from collections.abc import Iterable, Mapping
 
 from ..._core.errors import FeatureError
-from ..._core.features import Feature
+from ..._core.features import Feature, shape_if_present, sometimes_absent
 from ..io.filesystem import FileSystem
 from ..io.names import SHARD_NAME, shown, split
 from . import BAD_DOCUMENT
@@ -34,9 +35,10 @@ def encode_schema(features: Mapping[str, Feature]) -> bytes:
         for name, feature in features.items()
     }
     lines = ",\n".join(f"  {json.dumps(name)}: {json.dumps(d)}" for name, d in described.items())
-    return (
-        f'{{"format": "{_FORMAT}", "version": {_VERSION}, "features": {{\n{lines}\n}}}}\n'.encode()
-    )
+    shapes = {n: s for n, f in features.items() if (s := shape_if_present(f)) is not None}
+    optional = f', "optional": {json.dumps(shapes)}' if shapes else ""
+    start = f'"format": "{_FORMAT}", "version": {_VERSION}'
+    return f'{{{start}, "features": {{\n{lines}\n}}{optional}}}\n'.encode()
 
 
 def find_schema(data_paths: Iterable[str], filesystem: FileSystem) -> dict[str, Feature] | None:
@@ -61,6 +63,9 @@ def find_schema(data_paths: Iterable[str], filesystem: FileSystem) -> dict[str, 
                 remedy="Pass features={...} to say how all of them are read",
                 path=shown(other),
             )
+        for name, feature in (schema or {}).items():
+            if first and shape_if_present(feature) != shape_if_present(first[name]):
+                first[name] = dataclasses.replace(feature)  # Its length varies after all.
     return first
 
 
@@ -79,7 +84,11 @@ def _read(path: str, filesystem: FileSystem) -> dict[str, Feature] | None:
                 remedy="Upgrade tfrecord-stream",
                 path=shown(path),
             )
-        return {name: Feature(**fields) for name, fields in document["features"].items()} or None
+        features = {name: Feature(**fields) for name, fields in document["features"].items()}
+        for name, shape in document.get("optional", {}).items():
+            if name in features:
+                features[name] = sometimes_absent(features[name], shape)
+        return features or None
     except BAD_DOCUMENT as error:
         raise FeatureError(
             f"{shown(path)} is not a valid schema ({type(error).__name__}: {error})",

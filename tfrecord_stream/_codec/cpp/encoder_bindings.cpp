@@ -1,0 +1,7 @@
+#include "convert.h"
+
+namespace tfs::python {
+
+void bind_encoder(py::module_&) {}
+
+}  // namespace tfs::python
