@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from transformers import Trainer
 from transformers.trainer_utils import get_last_checkpoint
 
+from .._core.extras import install_command
 from .._torch.dataset import Stream
 from ._batches import loader_for, train_batch_size
 from ._evaluation import EvaluationBatches
@@ -22,7 +23,7 @@ else:
 if not hasattr(Trainer, "get_resumed_dataloader"):
     raise ImportError(
         "This release of transformers would pass over batches a second time when it resumes. "
-        "Upgrade it: pip install 'tfrecord-stream[huggingface]'"
+        f"Upgrade it: {install_command('huggingface')}"
     )
 
 

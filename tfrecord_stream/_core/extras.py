@@ -1,0 +1,24 @@
+"""How to install what an optional part of the package needs."""
+
+from __future__ import annotations
+
+# As in setup.cfg, which is not there to read once the package is installed.
+REQUIREMENTS = {
+    "vision": ("pillow>=10",),
+    "hdf5": ("h5py>=3.8",),
+    "huggingface": ("accelerate>=1.16", "transformers>=5.27"),
+    "arrow": ("pyarrow>=16",),
+    "spark": ("pyarrow>=16", "pyspark[sql]>=4"),
+    "http": ("fsspec[http]>=2024.2",),
+    "s3": ("s3fs>=2024.2",),
+    "gcs": ("gcsfs>=2024.2",),
+    "hf": ("fsspec[http]>=2024.2", "huggingface-hub>=1"),
+}
+
+
+def install_command(extra: str) -> str:
+    """A command that works however this package was installed, and in any shell.
+
+    It names the extra's requirements, since no package index has this package under its name.
+    """
+    return " ".join(["pip install", *(f'"{each}"' for each in REQUIREMENTS[extra])])
