@@ -5,12 +5,11 @@
 #include <cstdint>
 #include <cstring>
 
+#include "platform.h"
+
 #if defined(__BYTE_ORDER__) && __BYTE_ORDER__ != __ORDER_LITTLE_ENDIAN__
 #error "the native core needs a little-endian machine; the Python backend works everywhere"
 #endif
-
-#define TFS_LIKELY(condition) __builtin_expect(!!(condition), 1)
-#define TFS_INLINE inline __attribute__((always_inline))
 
 namespace tfs {
 

@@ -1,7 +1,5 @@
 #include "memory.h"
 
-#include <sys/mman.h>
-
 #include <atomic>
 #include <cstdlib>
 #include <iterator>
@@ -57,21 +55,13 @@ Shelf shelves[8 * 17 + kSlack];  // From 4 KiB up to beyond kMostKept.
 std::atomic<size_t> kept_bytes{0}, requests{0};
 
 Shelf* shelf_of(size_t size) {
-  const int bits = 63 - __builtin_clzll(size);
+  const int bits = 63 - leading_zeros(size);
   return shelves + 8 * (bits - 12) + (size >> (bits - 3) & 7);
 }
 
 uint8_t* fresh(size_t size) {
-  void* start = nullptr;
-  if (size < kSmallestMapped || size < kSmallestKept) {
-    start = std::malloc(size);
-  } else {
-    start = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    if (start == MAP_FAILED) start = nullptr;
-#if defined(MADV_HUGEPAGE)
-    if (start && size >= 2 << 20) madvise(start, size, MADV_HUGEPAGE);
-#endif
-  }
+  const bool is_small = size < kSmallestMapped || size < kSmallestKept;
+  void* start = is_small ? std::malloc(size) : allocate_pages(size);
   if (!start) throw std::bad_alloc();
   *static_cast<size_t*>(start) = size - kHeader;
   return static_cast<uint8_t*>(start) + kHeader;
@@ -80,7 +70,7 @@ uint8_t* fresh(size_t size) {
 void discard(uint8_t* block) {
   const size_t size = capacity(block) + kHeader;
   if (size < kSmallestMapped || size < kSmallestKept) return std::free(block - kHeader);
-  munmap(block - kHeader, size);
+  free_pages(block - kHeader, size);
 }
 
 // Drops a block of the size that has not been asked for longest.

@@ -5,11 +5,13 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "platform.h"
+
 namespace tfs::memory {
 
 // Up to one of eight steps in each doubling, so that similar sizes share blocks. For 8 or more.
 inline size_t rounded(size_t size) {
-  const size_t step = size_t{1} << (60 - __builtin_clzll(size));
+  const size_t step = size_t{1} << (60 - leading_zeros(size));
   return (size + step - 1) / step * step;
 }
 

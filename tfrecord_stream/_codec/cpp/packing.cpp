@@ -27,7 +27,7 @@ Values pack(const std::vector<Segment>& segments, Bytes separator, Bytes pad) {
     if (&each != &segments.back()) {  // Shuffled rows are seldom in the cache.
       const Bytes next = (&each)[1].values;
       for (size_t at = 0; at < std::min<size_t>(next.size(), 1024); at += 64) {
-        __builtin_prefetch(next.begin + at);
+        prefetch_line(next.begin + at);
       }
     }
     if (!each.values.empty()) packed.append(each.values);

@@ -1,34 +1,15 @@
 #include "ranges.h"
 
-#include <fcntl.h>
-#include <unistd.h>
-
-#include <cerrno>
-
 namespace tfs {
 
 bool RangeReader::read(const Range& range, uint8_t* into) {
   if (!range.size) return true;
   if (range.path && range.path != path_) {
-    file_.emplace(*range.path);
+    close_file(std::exchange(file_, kNoFile));
+    file_ = open_to_read(range.path->c_str());
     path_ = range.path;
   }
-  const int descriptor = range.path ? file_->descriptor : range.descriptor;
-  for (int64_t done = 0; done < range.size;) {
-    const ssize_t got = pread(descriptor, into + done, range.size - done, range.offset + done);
-    if (got > 0) {
-      done += got;
-    } else if (got == 0 || errno != EINTR) {
-      return false;
-    }
-  }
-  return true;
-}
-
-File::File(const std::string& path) : descriptor(open(path.c_str(), O_RDONLY | O_CLOEXEC)) {}
-
-File::~File() {
-  if (descriptor >= 0) close(descriptor);
+  return read_at(range.path ? file_ : range.handle, into, range.size, range.offset);
 }
 
 int64_t read_ranges(const std::vector<Range>& ranges) {

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <memory>
-#include <optional>
 #include <string>
 #include <vector>
 
@@ -10,33 +9,28 @@
 
 namespace tfs {
 
-class File {
- public:
-  explicit File(const std::string& path);
-  File(const File&) = delete;
-  ~File();
-
-  const int descriptor;
-};
-
 struct Range {
-  int descriptor;
+  FileHandle handle;
   int64_t offset;
   int64_t size;
   uint8_t* into;  // Room for `size` bytes.
-  // If it is set, this file is opened for the read, and `descriptor` is not used.
+  // If it is set, this file is opened for the read, and `handle` is not used.
   const std::string* path = nullptr;
 };
 
 // Keeps the last file that it opened, since neighbouring ranges often lie in the same one.
 class RangeReader {
  public:
+  RangeReader() = default;
+  RangeReader(const RangeReader&) = delete;
+  ~RangeReader() { close_file(file_); }
+
   // Whether the range was read whole.
   bool read(const Range& range, uint8_t* into);
 
  private:
   const std::string* path_ = nullptr;
-  std::optional<File> file_;
+  FileHandle file_ = kNoFile;
 };
 
 // The index of the first range that could not be read whole, or -1. Safe to call from any thread.

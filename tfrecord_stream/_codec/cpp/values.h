@@ -55,7 +55,7 @@ class Values {
   }
 
  private:
-  __attribute__((noinline)) void reserve(size_t more) {
+  TFS_NOINLINE void reserve(size_t more) {
     uint8_t* grown = memory::acquire(std::max(size_ + more + 64, 2 * capacity_));
     if (size_) std::memcpy(grown, data_, size_);
     memory::release(std::exchange(data_, grown));
