@@ -7,11 +7,11 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
 
-from .._codec.frames import frame
 from .._core.errors import ConfigError, error_of
 from .._core.features import Feature
 from .._core.progress import progress_bar
 from .._storage.framing.sniff import Compression
+from .._writing.batch import Batch
 from .._writing.encoder import Refusal, encode_example
 from .._writing.forms import SchemaBuilder, ShapeRefusal
 from .._writing.shard_set import ShardSet, existing_files
@@ -19,6 +19,14 @@ from .._writing.target import Target
 
 # Where a record came from, its features, and its feature lists.
 Record: TypeAlias = tuple[str, dict[str, Any], dict[str, Any] | None]
+
+
+class Rows(NamedTuple):
+    """Many records."""
+
+    place: str
+    # As `write_batch` takes them.
+    columns: Any
 
 
 @dataclass(frozen=True)
@@ -56,7 +64,9 @@ class Part(NamedTuple):
     # The file or folder that they come from.
     path: str
     size: int
-    read: Callable[[], Iterable[Record]]
+    read: Callable[[], Iterable[Record | Rows]]
+    # What else helps when a feature is refused.
+    remedy: str = "leave it out by naming the others with --dataset"
 
 
 class Written(NamedTuple):
@@ -78,24 +88,8 @@ def write_parts(
             sets.append(destination.open(part.name))
         with progress_bar("Converting", sum(part.size for part in parts), " records") as bar:
             for part, shards, schema in zip(parts, sets, schemas, strict=True):
-                for place, features, sequences in part.read():
-                    try:
-                        encoded = encode_example(features, sequences, has_schema=True)
-                        schema.add(encoded)
-                    except ShapeRefusal as refusal:
-                        refusal.place = place
-                        raise
-                    except Refusal as refusal:
-                        raise ConfigError(
-                            f"{place}: {refusal.problem}",
-                            remedy=(
-                                refusal.remedy,
-                                "leave it out by naming the others with --dataset",
-                            ),
-                            path=part.path,
-                        ) from None
-                    shards.add(frame(encoded.payload))
-                    bar.update()
+                for item in part.read():
+                    bar.update(_add(item, part, shards, schema))
                 shards.finish_shard()
         written = []
         with destination.target.publishing() as publication:
@@ -111,6 +105,27 @@ def write_parts(
     finally:
         for shards in sets:
             shards.discard()
+
+
+def _add(item: Record | Rows, part: Part, shards: ShardSet, schema: SchemaBuilder) -> int:
+    """Returns the number of records."""
+    try:
+        if isinstance(item, Rows):
+            batch = Batch(item.columns, has_schema=True)
+            schema.merge(batch.schema)
+            batch.encode(shards.add_many)
+            return batch.records
+        encoded = encode_example(item[1], item[2], has_schema=True)
+        schema.add(encoded)
+        shards.add(encoded.frame)
+        return 1
+    except ShapeRefusal as refusal:
+        refusal.place = item[0]
+        raise
+    except Refusal as refusal:
+        raise ConfigError(
+            f"{item[0]}: {refusal.problem}", remedy=(refusal.remedy, part.remedy), path=part.path
+        ) from None
 
 
 def abridged(names: Sequence[str], most: int = 5) -> str:

@@ -8,20 +8,41 @@ import threading
 import weakref
 from typing import TYPE_CHECKING, Any, NoReturn
 
+from .._core.arrays import Ints
 from .._core.errors import error_of
 from .._core.warn import warn
+from .batch import Batch
+from .encoder import Refusal
 
 if TYPE_CHECKING:
     from typing_extensions import Self
 
 
 class Writer(abc.ABC):
-    def __init__(self, path: str) -> None:
-        self._path = path
+    def __init__(self, path: str, *, has_schema: bool) -> None:
+        self._path, self._has_schema = path, has_schema
         self._records = 0
         self._is_open, self._is_published = True, False
         self._lock = threading.Lock()
         self._warning = _warn_if_dropped(self, path)
+
+    def write_batch(self, columns: Any) -> None:
+        """Adds a record for each row. A batch that is refused with ValueError adds none.
+
+        Args:
+            columns: A dict of arrays, tensors, lists and `Ragged`, such as a stream's batch; a
+                pandas, Polars or Arrow table; or a list of payloads. A null is an absent feature.
+        """
+        self._require_open()
+        try:
+            batch = Batch(columns, has_schema=self._has_schema)
+            with self._lock:
+                self._require_open()
+                if batch.records:
+                    self._accept(batch)
+                    self._add_batch(batch)
+        except Refusal as refusal:
+            raise refusal.at(self._path, self._records, is_batch=True) from None
 
     def close(self) -> None:
         """Puts what was written under its final name. Calling it again does nothing."""
@@ -68,10 +89,25 @@ class Writer(abc.ABC):
                 path=self._path,
             )
 
+    def _add_batch(self, batch: Batch) -> None:
+        try:
+            batch.encode(self._add_frames)
+        except BaseException:
+            self._end()
+            raise
+        self._records += batch.records
+
     def _end(self) -> None:
         self._is_open = False
         self._warning.detach()
         self._discard()
+
+    @abc.abstractmethod
+    def _accept(self, batch: Batch) -> None:
+        """Raises Refusal, and changes nothing, if it does not go with the records so far."""
+
+    @abc.abstractmethod
+    def _add_frames(self, frames: Any, bounds: Ints) -> None: ...
 
     @abc.abstractmethod
     def _publish(self) -> None: ...

@@ -1,66 +1,61 @@
-"""Serialises dicts of values as Example and SequenceExample."""
+"""Makes the frame of one record, from dicts of values."""
 
 from __future__ import annotations
 
-import struct
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from .._codec.encoding import Value, encoder
+from .._codec.interface import HEADER_SIZE
 from .._core.errors import ConfigError, error_of
-from . import wire
-from .values import (
-    FLOAT32,
-    INT64,
-    OUTSIDE_FLOAT32,
-    OUTSIDE_INT64,
-    Form,
-    Unwritable,
-    as_array,
-    encode_value,
-)
+from .values import BOOL, FLOAT32, INT64, LISTS, Form, Unwritable, as_array, stored
 
-_INT, _FLOAT = Form("int", INT64, ()), Form("float", FLOAT32, ())
-_pack_float = struct.Struct("<f").pack
-_MOST_KEYS_KEPT = 1 << 14
+_INT, _FLOAT, _STRING = Form("int", INT64, ()), Form("float", FLOAT32, ()), Form("byte", None, ())
+# The encoder takes these as they are. They are most of a tabular record.
+_SINGLE: dict[type, Form] = {
+    int: _INT,
+    np.int64: _INT,
+    bool: Form("int", BOOL, ()),
+    float: _FLOAT,
+    np.float32: _FLOAT,
+    bytes: _STRING,
+    str: _STRING,
+}
 
 
 class Encoded(NamedTuple):
-    payload: bytes
+    frame: bytes
     # None stands for an empty list, which has no type.
     forms: dict[str, Form | None]
     # The distinct forms among the steps of each feature list.
     step_forms: dict[str, list[Form | None]]
 
+    @property
+    def payload(self) -> bytes:
+        return self.frame[HEADER_SIZE:-4]
+
 
 class Refusal(Exception):
-    """A record cannot be stored. The writer adds the file and the record's number."""
+    """A record or a batch cannot be stored. The writer adds the file and the record's number."""
 
     def __init__(self, problem: str, remedy: str, kind: type[Exception] = ConfigError) -> None:
         super().__init__(f"{problem}. {remedy}")
         self.problem, self.remedy, self.kind = problem, remedy, kind
 
-    def at(self, path: str | None, record: int | None) -> Exception:
-        problem = f"{path}, record {record}: {self.problem}" if path else self.problem
-        return error_of(self.kind, problem, remedy=self.remedy, path=path, record=record)
+    def __reduce__(self) -> tuple[object, ...]:
+        return Refusal, (self.problem, self.remedy, self.kind)
 
+    @classmethod
+    def of(cls, key: object, error: Unwritable) -> Refusal:
+        return cls(f"{key!r} {error.problem}", error.remedy)
 
-class _Heads(dict[str, list[bytes]]):
-    """For a key, its map entry up to a single value: a float at 0, and an n-byte varint at n."""
-
-    def __missing__(self, key: str) -> list[bytes]:
-        if len(self) >= _MOST_KEYS_KEPT:
-            self.clear()
-        heads = [_entry(key, wire.float_feature(bytes(4)))[:-4]]
-        for size in range(1, 11):
-            feature = wire.field(wire.THIRD, wire.field(wire.FIRST, bytes(size)))
-            heads.append(_entry(key, feature)[:-size])
-        self[key] = heads
-        return heads
-
-
-_heads = _Heads()
+    def at(self, path: str | None, record: int | None, *, is_batch: bool = False) -> Exception:
+        place = f"{path}, {'the batch from ' * is_batch}record {record}: " if path else ""
+        return error_of(
+            self.kind, place + self.problem, remedy=self.remedy, path=path, record=record
+        )
 
 
 def encode_example(
@@ -70,42 +65,42 @@ def encode_example(
     has_schema: bool = False,
 ) -> Encoded:
     """An Example or, with `sequences`, a SequenceExample. Raises Refusal."""
-    parts: list[bytes] = []
-    forms: dict[str, Form | None] = {}
+    values = dict(features)
+    singles = list(map(_SINGLE.get, map(type, values.values())))
+    forms = dict(zip(values, singles, strict=True))
+    lists: dict[str, list[Value]] = {}
     step_forms: dict[str, list[Form | None]] = {}
-    varint, int64, float32 = wire.varint, np.int64, np.float32
     try:
-        # Single numbers are most of a tabular record, so they are handled without a call.
-        for key, value in features.items():
-            kind = type(value)
-            if kind is int or kind is int64:
-                number = int(value)
-                if not -(1 << 63) <= number < 1 << 63:
-                    raise Unwritable(*OUTSIDE_INT64)
-                digits = varint(number if number >= 0 else number + (1 << 64))
-                parts.append(_heads[key][len(digits)] + digits)
-                forms[key] = _INT
-            # A NaN's bits would not survive the way through a double.
-            elif kind is float or (kind is float32 and value == value):
-                try:
-                    parts.append(_heads[key][0] + _pack_float(value))
-                except OverflowError:
-                    raise Unwritable(*OUTSIDE_FLOAT32) from None
-                forms[key] = _FLOAT
-            elif value is not None:
-                feature, forms[key] = encode_value(value, has_schema)
-                parts.append(_entry(key, feature))
-        payload = wire.field(wire.FIRST, b"".join(parts))
-        if sequences is not None:
-            parts.clear()
-            for key, steps in sequences.items():
-                if steps is not None:
-                    feature_list, step_forms[key] = _encode_steps(steps, has_schema)
-                    parts.append(_entry(key, feature_list))
-            payload += wire.field(wire.SECOND, b"".join(parts))
+        for key in () if all(singles) else [key for key, form in forms.items() if not form]:
+            if values[key] is None:
+                del values[key], forms[key]
+            else:
+                values[key], forms[key] = stored(values[key], has_schema)
+        for key, steps in (sequences or {}).items():
+            if steps is not None:
+                lists[key], step_forms[key] = _stored_steps(steps, has_schema)
+        try:
+            frame = encoder().encode_record(values, None if sequences is None else lists)
+        except (TypeError, ValueError, OverflowError):
+            # Only keys and single values are still unchecked. The long way finds the cause.
+            for key in [*values, *lists]:
+                check_key(key)
+                stored(values.get(key), has_schema)
+            raise
     except Unwritable as error:
-        raise Refusal(f"{key!r} {error.problem}", error.remedy) from None
-    return Encoded(payload, forms, step_forms)
+        raise Refusal.of(key, error) from None
+    return Encoded(frame, forms, step_forms)
+
+
+def check_key(key: object) -> None:
+    if not isinstance(key, str):
+        raise Unwritable("cannot name a feature", "Use a str")
+    try:
+        key.encode()
+    except UnicodeEncodeError:
+        raise Unwritable(
+            "cannot name a feature, since UTF-8 cannot encode it", "Rename it"
+        ) from None
 
 
 def as_payload(record: object, sequences: object) -> bytes | None:
@@ -117,9 +112,13 @@ def as_payload(record: object, sequences: object) -> bytes | None:
     if type(record) is dict or isinstance(record, Mapping):
         return None
     if not isinstance(record, bytes | bytearray | memoryview):
+        is_table = hasattr(record, "columns") or hasattr(record, "schema")
         raise Refusal(
             f"a {type(record).__name__} is no record",
-            "Pass a dict of features, or bytes, such as message.SerializeToString()",
+            "Pass a table to write_batch, which makes a record of each row"
+            if is_table
+            else "Pass a dict of features, or bytes, such as message.SerializeToString(). "
+            "For many records at once, call write_batch",
             TypeError,
         )
     if sequences is not None:
@@ -129,25 +128,13 @@ def as_payload(record: object, sequences: object) -> bytes | None:
     return bytes(record)
 
 
-def _encode_steps(steps: Any, has_schema: bool) -> tuple[bytes, list[Form | None]]:
-    if not isinstance(steps, list | tuple | range):
+def _stored_steps(steps: Any, has_schema: bool) -> tuple[list[Value], list[Form | None]]:
+    if not isinstance(steps, LISTS):
         if not hasattr(steps, "__array__") or not (steps := as_array(steps)).ndim:
             raise Unwritable(
                 "is no sequence", "Pass a list or an array, with one item for each step"
             )
         if not len(steps) and steps.dtype.kind != "O":
-            return b"", [encode_value(np.zeros(steps.shape[1:], steps.dtype), has_schema)[1]]
-    encoded = [encode_value(step, has_schema) for step in steps]
-    feature_list = b"".join([wire.field(wire.FIRST, feature) for feature, _ in encoded])
-    return feature_list, list(dict.fromkeys(form for _, form in encoded))
-
-
-def _entry(key: str, value: bytes) -> bytes:
-    if not isinstance(key, str):
-        raise Unwritable("cannot name a feature", "Use a str")
-    try:
-        return wire.map_entry(key, value)
-    except UnicodeEncodeError:
-        raise Unwritable(
-            "cannot name a feature, since UTF-8 cannot encode it", "Rename it"
-        ) from None
+            return [], [stored(np.zeros(steps.shape[1:], steps.dtype), has_schema)[1]]
+    pairs = [stored(step, has_schema) for step in steps]
+    return [value for value, _ in pairs], list(dict.fromkeys(form for _, form in pairs))

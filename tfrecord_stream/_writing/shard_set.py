@@ -6,7 +6,7 @@ import array
 import os
 import re
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from .._core.arrays import Ints, ints
 from .._core.features import Feature
@@ -65,8 +65,9 @@ class ShardSet:
         self._file.write(frame)
         self._offsets.append(end)
 
-    def add_many(self, buffer: bytes, bounds: Ints) -> None:
-        """Like `add`, for the consecutive frames between `bounds`."""
+    def add_many(self, frames: Any, bounds: Ints) -> None:
+        """Like `add`, for the consecutive frames between `bounds` in a buffer."""
+        buffer: Any = memoryview(frames)
         while len(bounds) > 1:
             self.add(buffer[bounds[0] : bounds[1]])
             bounds = bounds[1:]

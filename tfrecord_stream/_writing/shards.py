@@ -7,12 +7,14 @@ from collections.abc import Mapping
 from typing import Any
 
 from .._codec.frames import frame
+from .._core.arrays import Ints
 from .._core.checks import whole_number
 from .._core.errors import error_of
 from .._storage.io.filesystem import FileSystem
 from .._storage.io.names import shown, split
 from .arguments import checked_compression
 from .base import Writer
+from .batch import Batch
 from .encoder import Refusal, as_payload, encode_example
 from .forms import SchemaBuilder
 from .shard_set import DEFAULT_SHARD_BYTES, ShardSet
@@ -67,7 +69,7 @@ class ShardWriter(Writer):
         )
         self._schema, self._is_raw = SchemaBuilder(), False
         self.paths: list[str] = []
-        super().__init__(shown(target))
+        super().__init__(shown(target), has_schema=True)
 
     def write(
         self, record: Mapping[str, Any] | bytes, sequences: Mapping[str, Any] | None = None
@@ -82,24 +84,32 @@ class ShardWriter(Writer):
             self._require_open()
             try:
                 payload = as_payload(record, sequences)
-                is_raw = payload is not None
-                if self._records and is_raw != self._is_raw:
-                    raise Refusal(
-                        "no schema can describe raw payloads among dicts",
-                        "Write only one of the two",
-                    )
+                self._require_kind(is_raw := payload is not None)
                 if payload is None:
                     encoded = encode_example(record, sequences, has_schema=True)  # type: ignore[arg-type]
                     self._schema.add(encoded)
-                    payload = encoded.payload
             except Refusal as refusal:
                 raise refusal.at(self._path, self._records) from None
             try:
-                self._shards.add(frame(payload))
+                self._shards.add(encoded.frame if payload is None else frame(payload))
             except BaseException:
                 self._end()
                 raise
             self._records, self._is_raw = self._records + 1, is_raw
+
+    def _accept(self, batch: Batch) -> None:
+        self._require_kind(batch.is_raw)
+        self._schema.merge(batch.schema)
+        self._is_raw = batch.is_raw
+
+    def _add_frames(self, frames: Any, bounds: Ints) -> None:
+        self._shards.add_many(frames, bounds)
+
+    def _require_kind(self, is_raw: bool) -> None:
+        if self._records and is_raw != self._is_raw:
+            raise Refusal(
+                "no schema can describe raw payloads among dicts", "Write only one of the two"
+            )
 
     def _publish(self) -> None:
         self.paths = self._shards.publish(self._schema.features())

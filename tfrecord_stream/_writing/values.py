@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 import struct
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
+from .._codec.encoding import Value
 from .._core.features import ValueType
-from . import wire
+from .._core.ragged import Ragged
+
+# The size of an axis that lies inside nothing but empty or absent values.
+UNSEEN = -1
 
 
 class Form(NamedTuple):
@@ -18,7 +22,8 @@ class Form(NamedTuple):
     type: ValueType
     # Such as "<f4", or None for byte strings. A NumPy float64 would compare equal to None.
     dtype: str | None
-    shape: tuple[int, ...]
+    # In a batch, an axis may also vary (None) or be UNSEEN.
+    shape: tuple[int | None, ...]
 
 
 class Unwritable(Exception):
@@ -29,29 +34,56 @@ class Unwritable(Exception):
         self.problem, self.remedy = problem, remedy
 
 
+# Numbers in one axis, contiguous and in the machine's byte order; or byte strings.
+Flat: TypeAlias = NDArray[Any] | list[bytes]
+Shaped: TypeAlias = tuple[Flat, tuple[int, ...]]
+
 INT64, FLOAT32, BOOL = np.dtype(np.int64).str, np.dtype(np.float32).str, np.dtype(bool).str
-OUTSIDE_INT64 = "holds an integer outside int64", "Store it as a str or as bytes"
-OUTSIDE_FLOAT32 = (
-    "holds a number too large for float32",
-    "Pass it to ShardWriter as a np.float64, or scale it",
-)
-_STRINGS = (bytes, str, bytearray, memoryview)
+STRINGS = (bytes, str, bytearray, memoryview)
+LISTS = (list, tuple, range)
 
 
-def encode_value(value: Any, has_schema: bool) -> tuple[bytes, Form | None]:
-    """A serialised Feature. None and an empty list have no kind, and no form.
+def stored(value: Any, has_schema: bool) -> tuple[Value, Form | None]:
+    """What the encoder takes. None and an empty list have no kind, and no form."""
+    if (found := flattened(value)) is None:
+        return None, None
+    flat, shape = found
+    if isinstance(flat, list):
+        return flat, Form("byte", None, shape)
+    form = Form(stored_type(flat.dtype, bool(shape), has_schema), flat.dtype.str, shape)
+    if form.type == "byte":
+        return flat.tobytes(), form
+    return flat.astype(INT64 if form.type == "int" else FLOAT32, copy=False), form
 
-    With `has_schema`, an array may be stored as its bytes, since the schema will say what they are.
-    """
-    if isinstance(value, _STRINGS):
-        return wire.bytes_feature([_as_bytes(value)]), Form("byte", None, ())
+
+def stored_type(dtype: np.dtype[Any], has_axes: bool, has_schema: bool) -> ValueType:
+    """With `has_schema`, numbers may be stored as their bytes, which the schema explains."""
+    code = f"{dtype.kind}{dtype.itemsize}"
+    has_no_list = dtype.kind == "c" or code in ("f8", "u8")
+    # A list would take up to 10 bytes for each pixel or audio sample.
+    is_compact = code == "f2" or (code in ("u1", "i1", "i2") and has_axes)
+    if has_schema and (has_no_list or is_compact):
+        return "byte"
+    if has_no_list:
+        narrower = {"f": "np.float32", "u": "np.int64"}.get(dtype.kind)
+        raise Unwritable(
+            f"has the dtype {dtype}, which an Example cannot hold",
+            (f"Convert it with .astype({narrower}), or keep" if narrower else "Keep")
+            + " every bit with .tobytes() or with ShardWriter",
+        )
+    return "float" if dtype.kind == "f" else "int"
+
+
+def flattened(value: Any) -> Shaped | None:
+    if isinstance(value, STRINGS):
+        return _as_bytes([value]), ()
     if isinstance(value, np.ndarray | np.generic):
-        return _encode_array(as_array(value), has_schema)
-    if isinstance(value, list | tuple | range):
-        return _encode_list(value, has_schema)
+        return flattened_array(as_array(value))
+    if isinstance(value, LISTS):
+        return _flattened_list(value)
     if isinstance(value, int | float):
-        return _encode_items([value], (), has_schema)
-    return (b"", None) if value is None else _encode_array(as_array(value), has_schema)
+        return flattened_items([value], ())
+    return None if value is None else flattened_array(as_array(value))
 
 
 def as_array(value: Any) -> NDArray[Any]:
@@ -65,6 +97,8 @@ def as_array(value: Any) -> NDArray[Any]:
                 f"is a tensor that NumPy cannot hold ({value.type()})",
                 "Make it dense, and convert it with .float() or .view(torch.int16)",
             ) from None
+    if isinstance(value, Ragged):
+        raise Unwritable("is a Ragged", "Pass a batch to write_batch, with the Ragged as a column")
     if not hasattr(value, "__array__"):
         raise Unwritable(
             f"is a {type(value).__name__}", "Pass a number, str, bytes, list, array or tensor"
@@ -74,103 +108,94 @@ def as_array(value: Any) -> NDArray[Any]:
     return np.asarray(value)
 
 
-def _encode_array(array: NDArray[Any], has_schema: bool) -> tuple[bytes, Form | None]:
+def flattened_array(array: NDArray[Any]) -> Shaped:
     dtype, kind = array.dtype, array.dtype.kind
-    if kind in "SUT" or (kind == "O" and not array.size):
-        strings = map(_as_bytes, array.ravel().tolist())
-        return wire.bytes_feature(strings), Form("byte", None, array.shape)
-    if kind == "O":
-        return _encode_items(array.ravel().tolist(), array.shape, has_schema)
+    if kind in "SU" or (kind == "O" and not array.size):
+        return _as_bytes(array.ravel().tolist()), array.shape
+    if kind in "OT":
+        return flattened_items(array.ravel().tolist(), array.shape)
     if kind not in "biufc" or dtype.char in "gG":
         raise Unwritable(
             f"has the dtype {dtype}, which no tensor can hold",
             "Convert it to numbers, with one feature for each field if it has fields",
         )
     if not dtype.isnative:
-        dtype = dtype.newbyteorder("=")
-    code = f"{kind}{dtype.itemsize}"
-    has_no_list = kind == "c" or code in ("f8", "u8")
-    # A list would take up to 10 bytes for each pixel or audio sample.
-    is_compact = code == "f2" or (code in ("u1", "i1", "i2") and array.ndim > 0)
-    if has_schema and (has_no_list or is_compact):
-        raw = array.astype(dtype, copy=False).tobytes()
-        return wire.bytes_feature([raw]), Form("byte", dtype.str, array.shape)
-    if has_no_list:
-        narrower = {"f": "np.float32", "u": "np.int64"}.get(kind)
-        raise Unwritable(
-            f"has the dtype {dtype}, which an Example cannot hold",
-            (f"Convert it with .astype({narrower}), or keep" if narrower else "Keep")
-            + " every bit with .tobytes() or with ShardWriter",
-        )
-    if kind == "f":
-        packed = array.astype("<f4", copy=False).tobytes()
-        return wire.float_feature(packed), Form("float", dtype.str, array.shape)
-    flat = array.astype(INT64, copy=False).ravel()
-    return wire.int_array_feature(flat), Form("int", dtype.str, array.shape)
+        array = array.astype(dtype.newbyteorder("="))
+    return array.ravel(), array.shape
 
 
-def _encode_list(values: Any, has_schema: bool) -> tuple[bytes, Form | None]:
-    items, shape = list(values), [len(values)]
-    while items and isinstance(items[0], list | tuple | range):
-        width = len(items[0])
-        if not all(isinstance(row, list | tuple | range) and len(row) == width for row in items):
-            raise _ragged()
-        items = [item for row in items for item in row]
-        shape.append(width)
-    return _encode_items(items, tuple(shape), has_schema) if items else (b"", None)
-
-
-def _encode_items(
-    items: list[Any], shape: tuple[int, ...], has_schema: bool
-) -> tuple[bytes, Form | None]:
+def flattened_items(items: list[Any], shape: tuple[int, ...]) -> Shaped:
+    """The items fill `shape`. If they are arrays, their own axes are added to it."""
     types = set(map(type, items))
-    if all(issubclass(each, _STRINGS) for each in types):
-        return wire.bytes_feature(map(_as_bytes, items)), Form("byte", None, shape)
+    if types == {bytes}:
+        return items, shape
+    if all(issubclass(each, STRINGS) for each in types):
+        return _as_bytes(items), shape
     if types == {bool}:
-        return wire.int_feature(list(map(int, items))), Form("int", BOOL, shape)
-    if all(issubclass(each, int | np.integer) for each in types) and not _are_numpy(types):
+        return np.array(items, bool), shape
+    are_numpy = all(issubclass(each, np.generic) for each in types)
+    if all(issubclass(each, int | np.integer) for each in types) and not are_numpy:
         try:
-            feature = wire.int_feature(items if types == {int} else list(map(int, items)))
-        except (ValueError, OverflowError):
-            raise Unwritable(*OUTSIDE_INT64) from None
-        return feature, Form("int", INT64, shape)
-    if all(issubclass(each, int | float | np.number) for each in types) and not _are_numpy(types):
-        return wire.float_feature(_pack_floats(items, types)), Form("float", FLOAT32, shape)
-    if not all(hasattr(each, "__array__") and not issubclass(each, _STRINGS) for each in types):
+            return np.array(items if types == {int} else list(map(int, items)), np.int64), shape
+        except OverflowError:
+            raise Unwritable(
+                "holds an integer outside int64", "Store it as a str or as bytes"
+            ) from None
+    if all(issubclass(each, int | float | np.number) for each in types) and not are_numpy:
+        return _as_floats(items, types), shape
+    if not all(hasattr(each, "__array__") and not issubclass(each, STRINGS) for each in types):
         names = " and ".join(sorted(each.__name__ for each in types))
         raise Unwritable(f"is a list of {names}", "Pass only numbers, only strings or only arrays")
+    if len(types) == 1 and isinstance(items[0], np.number | np.bool_):
+        return flattened_array(np.array(items).reshape(shape))
     arrays = [as_array(item) for item in items]
     if len({array.shape for array in arrays}) > 1:
         raise _ragged()
-    if len(dtypes := {str(array.dtype) for array in arrays if array.dtype.kind not in "SU"}) > 1:
-        raise Unwritable(f"mixes {' and '.join(sorted(dtypes))}", "Convert it to one dtype")
-    return _encode_array(np.stack(arrays).reshape(shape + arrays[0].shape), has_schema)
+    require_one_dtype({array.dtype for array in arrays if array.dtype.kind not in "SU"})
+    return flattened_array(np.stack(arrays).reshape(shape + arrays[0].shape))
 
 
-def _are_numpy(types: set[type]) -> bool:
-    return all(issubclass(each, np.generic) for each in types)
+def require_one_dtype(dtypes: set[Any]) -> None:
+    if len(dtypes) > 1:
+        names = " and ".join(sorted(map(str, dtypes)))
+        raise Unwritable(f"mixes {names}", "Convert it to one dtype")
 
 
-def _pack_floats(items: list[Any], types: set[type]) -> bytes:
+def _flattened_list(values: Any) -> Shaped | None:
+    items, shape = list(values), [len(values)]
+    while items and isinstance(items[0], LISTS):
+        width = len(items[0])
+        if not all(isinstance(row, LISTS) and len(row) == width for row in items):
+            raise _ragged()
+        items = [item for row in items for item in row]
+        shape.append(width)
+    return flattened_items(items, tuple(shape)) if items else None
+
+
+def _as_floats(items: list[Any], types: set[type]) -> NDArray[np.float32]:
     if any(issubclass(each, np.complexfloating) for each in types):
         raise Unwritable("mixes real and complex numbers", "Pass an array")
     try:
         packed = struct.pack(f"<{len(items)}f", *items)
     except (OverflowError, struct.error):
-        raise Unwritable(*OUTSIDE_FLOAT32) from None
+        raise Unwritable(
+            "holds a number too large for float32",
+            "Pass it to ShardWriter as a np.float64, or scale it",
+        ) from None
+    floats = np.frombuffer(packed, "<f4").astype(np.float32, copy=False)
     if types != {float}:
-        for item, stored in zip(items, struct.unpack(f"<{len(items)}f", packed), strict=True):
-            if isinstance(item, int | np.integer) and int(item) != stored:
+        for item, rounded in zip(items, floats.tolist(), strict=True):
+            if isinstance(item, int | np.integer) and int(item) != rounded:
                 raise Unwritable(
                     f"mixes floats with {item}, which float32 would round",
                     f"Pass float({item}) to accept that, or store it in a feature of its own",
                 )
-    return packed
+    return floats
 
 
-def _as_bytes(value: bytes | str | bytearray | memoryview) -> bytes:
+def _as_bytes(strings: list[Any]) -> list[bytes]:
     try:
-        return value.encode() if isinstance(value, str) else bytes(value)
+        return [each.encode() if isinstance(each, str) else bytes(each) for each in strings]
     except UnicodeEncodeError as error:
         raise Unwritable(
             f"is a str that UTF-8 cannot encode ({error.reason})", "Pass bytes"

@@ -7,11 +7,13 @@ from collections.abc import Mapping
 from typing import Any
 
 from .._codec.frames import frame
+from .._core.arrays import Ints
 from .._core.errors import error_of
 from .._storage.io.filesystem import FileSystem
 from .._storage.io.names import shown, split
 from .arguments import checked_compression
 from .base import Writer
+from .batch import Batch
 from .encoder import Refusal, as_payload, encode_example
 from .pending import already_exists
 from .target import Target, writable_path
@@ -61,7 +63,7 @@ class TFRecordWriter(Writer):
             )
         self._file = self._target.open(target, checked_compression(compression))
         self._overwrite = overwrite
-        super().__init__(shown(target))
+        super().__init__(shown(target), has_schema=False)
 
     def write(
         self, record: Mapping[str, Any] | bytes, sequences: Mapping[str, Any] | None = None
@@ -74,17 +76,25 @@ class TFRecordWriter(Writer):
         """
         try:
             if (payload := as_payload(record, sequences)) is None:
-                payload = encode_example(record, sequences).payload  # type: ignore[arg-type]
+                framed = encode_example(record, sequences).frame  # type: ignore[arg-type]
+            else:
+                framed = frame(payload)
         except Refusal as refusal:
             raise refusal.at(self._path, self._records) from None
         with self._lock:
             self._require_open()
             try:
-                self._file.write(frame(payload))
+                self._file.write(framed)
             except BaseException:
                 self._end()
                 raise
             self._records += 1
+
+    def _accept(self, batch: Batch) -> None:
+        """Without a schema, the records need not agree."""
+
+    def _add_frames(self, frames: Any, bounds: Ints) -> None:
+        self._file.write(frames.data)
 
     def _publish(self) -> None:
         self._file.finish()
