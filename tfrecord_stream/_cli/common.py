@@ -14,6 +14,7 @@ from typing import Any
 
 import click
 
+from .._core.cluster import Cluster
 from .._core.errors import TFRecordError
 from .._core.threads import map_parallel
 from .._storage.discovery.data_filter import DataFilter, LeftOut, holds_records
@@ -42,6 +43,21 @@ storage_option = click.option(
     callback=_as_filesystem,
     help="Passed to fsspec for URLs.",
 )
+
+spark_option = click.option(
+    "--spark",
+    "master",
+    metavar="MASTER",
+    help="Do the work on this Spark cluster, such as yarn or spark://HOST:7077.",
+)
+
+
+def cluster_at(master: str | None) -> contextlib.AbstractContextManager[Cluster | None]:
+    if master is None:
+        return contextlib.nullcontext()
+    from ..spark._cluster import connected
+
+    return connected(master)
 
 
 class Commands(click.Group):

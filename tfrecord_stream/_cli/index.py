@@ -12,6 +12,7 @@ from .._storage.index.indexing import Outcome, index_files, index_folder
 from .._storage.io.filesystem import FileSystem
 from .._storage.io.names import is_local, shown
 from .common import (
+    cluster_at,
     complain,
     counted,
     files_argument,
@@ -19,6 +20,7 @@ from .common import (
     list_files,
     say,
     say_json,
+    spark_option,
     storage_option,
 )
 
@@ -32,10 +34,16 @@ from .common import (
     help="Write into this folder, and read with index=FOLDER. Needed for read-only data.",
 )
 @click.option("--force", is_flag=True, help="Also rebuild what is up to date.")
+@spark_option
 @storage_option
 @json_option
 def index(
-    files: tuple[str, ...], out: str | None, force: bool, filesystem: FileSystem, as_json: bool
+    files: tuple[str, ...],
+    out: str | None,
+    force: bool,
+    master: str | None,
+    filesystem: FileSystem,
+    as_json: bool,
 ) -> None:
     """Record how many records FILES hold, and where each starts.
 
@@ -51,7 +59,9 @@ def index(
       tfrecord-stream index 's3://bucket/train-*'
     """
     out = normalise(out) if out else None
-    outcomes = index_files(list_files(files, filesystem), filesystem, out, force)
+    infos = list_files(files, filesystem)
+    with cluster_at(master) as cluster:
+        outcomes = index_files(infos, filesystem, out, force, cluster)
     failed = [each for each in outcomes if each.error]
     for each in failed:
         complain(f"Error: {each.error}")

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from .._core.arrays import Ints, ints
+from .._core.cluster import Cluster
 from .._core.errors import TFRecordError
 from .._core.progress import progress_bar
 from .._core.threads import map_parallel
@@ -41,33 +43,40 @@ class Verdict:
     faults: list[Finding] = field(default_factory=list)
 
 
-def verify_files(infos: list[FileInfo], filesystem: FileSystem, index: str | None) -> list[Verdict]:
+def verify_files(
+    infos: list[FileInfo], filesystem: FileSystem, index: str | None, cluster: Cluster | None
+) -> list[Verdict]:
     """`index` is a folder that `tfrecord-stream index --out` wrote."""
-    verdicts, catalog = _look_up(infos, filesystem, index), plain_catalog(infos, filesystem)
+    verdicts, sizes = _look_up(infos, filesystem, index), [info.size for info in infos]
+    work = functools.partial(_verify_file, filesystem, index)
+    with progress_bar("Verifying", sum(sizes)) as bar:
+        if cluster:
+            return cluster.map(work, verdicts, sizes, lambda file, _: bar.update(sizes[file]))
+        threads = filesystem.parallel_files(infos)
+        return map_parallel(functools.partial(work, bar=bar), verdicts, threads)
 
-    def check(file: int) -> None:
-        verdict = verdicts[file]
-        try:
-            count, offsets = _check_records(verdict, catalog, file, open_files, bar)
-            compression = catalog.compression(file, open_files)
-        except (TFRecordError, OSError) as error:
-            verdict.faults.append(Finding("file", describe(error)))
-            return
-        try:
-            if verdict.published.index_path and compression == "none":
-                _check_index(verdict, offsets, filesystem)
-        except (TFRecordError, OSError) as error:
-            verdict.faults.append(Finding("index", describe(error)))
-        if cause := _disagreement(verdict.published, count, compression):
-            place = f"{index}/{MANIFEST_NAME}" if index else ""
-            verdict.faults.append(Finding("index", str(stale(place, verdict.info, cause))))
 
-    with (
-        contextlib.closing(OpenFiles(filesystem)) as open_files,
-        progress_bar("Verifying", int(catalog.sizes.sum())) as bar,
-    ):
-        map_parallel(check, range(len(infos)), filesystem.parallel_files(infos))
-    return verdicts
+def _verify_file(
+    filesystem: FileSystem, index: str | None, verdict: Verdict, bar: Any = None
+) -> Verdict:
+    """Completes a verdict of `_look_up`."""
+    catalog = plain_catalog([verdict.info], filesystem)
+    try:
+        with contextlib.closing(OpenFiles(filesystem)) as open_files:
+            count, offsets = _check_records(verdict, catalog, open_files, bar)
+            compression = catalog.compression(0, open_files)
+    except (TFRecordError, OSError) as error:
+        verdict.faults.append(Finding("file", describe(error)))
+        return verdict
+    try:
+        if verdict.published.index_path and compression == "none":
+            _check_index(verdict, offsets, filesystem)
+    except (TFRecordError, OSError) as error:
+        verdict.faults.append(Finding("index", describe(error)))
+    if cause := _disagreement(verdict.published, count, compression):
+        place = f"{index}/{MANIFEST_NAME}" if index else ""
+        verdict.faults.append(Finding("index", str(stale(place, verdict.info, cause))))
+    return verdict
 
 
 def _look_up(infos: list[FileInfo], filesystem: FileSystem, index: str | None) -> list[Verdict]:
@@ -100,11 +109,11 @@ def _unfit(entry: Entry | None, info: FileInfo, is_expected: bool) -> str | None
 
 
 def _check_records(
-    verdict: Verdict, catalog: Catalog, file: int, open_files: OpenFiles, bar: Any
+    verdict: Verdict, catalog: Catalog, open_files: OpenFiles, bar: Any
 ) -> tuple[int | None, Ints | None]:
     """The count and the offsets, unless damage to the framing hides them."""
     starts, count, is_framed = [], 0, True
-    for block, _, errors in read_checked(catalog, file, open_files, bar):
+    for block, _, errors in read_checked(catalog, 0, open_files, bar):
         count += block.records
         verdict.records += block.records - len(errors)
         is_framed = is_framed and not block.fault

@@ -13,6 +13,7 @@ from .._storage.index.published import IndexMetadata
 from .._storage.io.filesystem import FileSystem
 from .._storage.io.names import shown, split
 from .common import (
+    cluster_at,
     complain,
     counted,
     described_left_out,
@@ -24,6 +25,7 @@ from .common import (
     say,
     say_json,
     size_text,
+    spark_option,
     storage_option,
 )
 from .verification import Verdict, verify_files
@@ -32,10 +34,15 @@ from .verification import Verdict, verify_files
 @click.command(short_help="Check every checksum and index.")
 @files_argument
 @click.option("--index", metavar="FOLDER", help="Check the indexes that `index --out` wrote here.")
+@spark_option
 @storage_option
 @json_option
 def verify(
-    files: tuple[str, ...], index: str | None, filesystem: FileSystem, as_json: bool
+    files: tuple[str, ...],
+    index: str | None,
+    master: str | None,
+    filesystem: FileSystem,
+    as_json: bool,
 ) -> None:
     """Check both checksums of every record in FILES, and their indexes and manifests.
 
@@ -51,7 +58,8 @@ def verify(
         raise click.BadParameter(f"{shown(folder)} is no folder of indexes.", param_hint="--index")
     found = find_files(files, filesystem)
     left_out = examined(found.left_out, filesystem)
-    verdicts = verify_files(found.files, filesystem, folder)
+    with cluster_at(master) as cluster:
+        verdicts = verify_files(found.files, filesystem, folder, cluster)
     general = list(dict.fromkeys([*found.problems, *_faults_of_sets(files, found, filesystem)]))
     general += [
         f"{shown(each.paths[0])} is left out ({each.reason}), but may be data. Name it in full to "

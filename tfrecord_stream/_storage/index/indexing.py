@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import os
 from typing import NamedTuple
 
+from ..._core.cluster import Cluster
 from ..._core.errors import ConfigError, StaleIndexError, TFRecordError, error_of
 from ..._core.progress import progress_bar
 from ..._core.threads import map_parallel
@@ -36,7 +38,11 @@ def index_folder(data_path: str) -> str:
 
 
 def index_files(
-    infos: list[FileInfo], filesystem: FileSystem, out: str | None = None, force: bool = False
+    infos: list[FileInfo],
+    filesystem: FileSystem,
+    out: str | None = None,
+    force: bool = False,
+    cluster: Cluster | None = None,
 ) -> list[Outcome]:
     """Indexes distinct files in parallel. One that fails loses its index, and stops no other."""
     folders = {info.path: out or index_folder(info.path) for info in infos}
@@ -48,26 +54,34 @@ def index_files(
         if len(current) < len(members) and is_local(folder):
             _require_writable(folder)
     due = [info for info in infos if info.path not in outcomes]
+    work, sizes = functools.partial(_index_file, filesystem, out), [info.size for info in due]
 
-    def index_one(info: FileInfo) -> None:
-        try:
-            outcomes[info.path] = Outcome(info, _index(info, folders[info.path], open_files))
-        except (TFRecordError, OSError) as error:
-            outcomes[info.path] = Outcome(info, None, error=str(error))
-        bar.update(info.size)
+    def done(file: int, outcome: Outcome) -> None:
+        outcomes[outcome.info.path] = outcome
+        bar.update(sizes[file])
 
     try:
-        with (
-            contextlib.closing(OpenFiles(filesystem)) as open_files,
-            progress_bar("Indexing", sum(info.size for info in due)) as bar,
-        ):
-            map_parallel(index_one, due, filesystem.parallel_files(due))
+        with progress_bar("Indexing", sum(sizes)) as bar:
+            if cluster:
+                cluster.map(work, due, sizes, done)
+            else:
+                threads = filesystem.parallel_files(due)
+                map_parallel(lambda file: done(file, work(due[file])), range(len(due)), threads)
     finally:
         # Also after an interruption, so that the next run goes on from here.
         for folder, members in _by_folder(due, folders).items():
-            done = (outcomes[info.path] for info in members if info.path in outcomes)
-            _record(folder, {split(each.info.path)[1]: each.entry for each in done}, filesystem)
+            made = (outcomes[info.path] for info in members if info.path in outcomes)
+            _record(folder, {split(each.info.path)[1]: each.entry for each in made}, filesystem)
     return [outcomes[info.path] for info in infos]
+
+
+def _index_file(filesystem: FileSystem, out: str | None, info: FileInfo) -> Outcome:
+    """Writes the index. The manifest is left to the caller, so that it has one writer."""
+    try:
+        with contextlib.closing(OpenFiles(filesystem)) as open_files:
+            return Outcome(info, _index(info, out or index_folder(info.path), open_files))
+    except (TFRecordError, OSError) as error:
+        return Outcome(info, None, error=str(error))
 
 
 def _index(info: FileInfo, folder: str, open_files: OpenFiles) -> Entry:
