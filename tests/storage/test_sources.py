@@ -79,7 +79,8 @@ def test_only_io_looks_at_the_protocol_of_a_path():
         name = getattr(node, "id", None) or getattr(node, "attr", None)
         return name in ("protocol_of", "protocol", "protocols", "urlparse", "urlsplit")
 
-    lookers = {path for path, node in nodes(".") if looks(node)}
+    # Two extras have the names of protocols.
+    lookers = {path for path, node in nodes(".") if looks(node)} - {"_core/extras.py"}
     assert lookers and not {path for path in lookers if not path.startswith("_storage/io/")}
 
 
