@@ -133,6 +133,40 @@ def test_groups_keep_their_names_attributes_links_and_gaps(tmp_path):
     assert "no group has 'lable'" in refusal("convert", path, tmp_path / "o", "--dataset", "lable")
 
 
+@pytest.mark.filterwarnings("ignore:The rows of")
+def test_every_kind_of_value_in_a_group_is_what_h5py_reads(tmp_path):
+    values = {
+        "bool": np.array([True, False]),
+        "half": np.float16(0.5),
+        "big": np.array([[1, 2]], ">i4"),
+        "complex": np.complex64(1j),
+        "enum": np.array([1], h5py.enum_dtype({"a": 1}, "i4")),
+        "empty": np.zeros((0, 3), "f4"),
+        "text": b"abc",
+        "wider": np.int16(3),
+    }
+    with h5py.File(tmp_path / "d.h5", "w") as file:
+        for n in range(2):
+            group = file.create_group(str(n))
+            for name, value in (values | {"wider": np.int64(2**40)} if n else values).items():
+                group[name] = group.attrs[f"@{name}"] = value
+            group["void"] = group.attrs["@void"] = h5py.Empty("f4")
+            group["loop"] = group
+            group.create_dataset("packed", data=DATA, compression="gzip")
+    first, second = convert(tmp_path / "d.h5")["d"]
+    values |= {"big": values["big"].astype("=i4"), "wider": np.int64(3)}
+    expected = {"packed": DATA, **values, **{f"@{name}": each for name, each in values.items()}}
+    assert first.keys() == expected.keys()
+    assert [name for name, each in expected.items() if not same(first[name], each)] == []
+    assert second["wider"] == second["@wider"] == 2**40
+
+
+@pytest.mark.parametrize("place", ["2", "1/x"])
+def test_a_broken_link_among_groups_is_named(tmp_path, place):
+    path = make(tmp_path / "d.h5", {"0/x": 1, "1/y": 1, place: h5py.SoftLink("/gone")})
+    assert f"{place[-1]!r} is a link to nothing" in refusal("convert", path, tmp_path / "out")
+
+
 def test_shapes_that_vary_in_several_axes_are_stored_flat_with_their_shape(tmp_path):
     arrays = [DATA[:2], DATA[:3, :1], DATA[0, 0], np.zeros((0, 0)), np.float64(3)]
     path = make(tmp_path / "d.h5", {f"{n}/x": array for n, array in enumerate(arrays)})
@@ -229,4 +263,4 @@ def test_without_h5py_the_error_names_the_extra(tmp_path, monkeypatch):
     path = make(tmp_path / "d.h5", {"x": [1]})
     monkeypatch.setitem(sys.modules, "h5py", None)
     monkeypatch.delitem(sys.modules, "tfrecord_stream._convert.hdf5", raising=False)
-    assert "pip install 'tfrecord-stream[hdf5]'" in refusal("convert", path, tmp_path / "out")
+    assert 'pip install "h5py' in refusal("convert", path, tmp_path / "out")

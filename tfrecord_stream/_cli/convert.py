@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator
 
 import click
 
@@ -13,7 +14,9 @@ from .._convert.job import Destination, Written
 from .._convert.records import convert_records
 from .._convert.sources import classify
 from .._core.errors import placed
+from .._core.extras import install_command
 from .._storage.io.filesystem import FileSystem
+from .._storage.io.names import shown
 from .._writing.arguments import checked_compression
 from .._writing.shard_set import DEFAULT_SHARD_BYTES
 from .._writing.target import Target, writable_path
@@ -31,7 +34,7 @@ def _parse_size(_: click.Context, __: click.Parameter, text: str | None) -> int 
     return int(float(match[1]) * unit)
 
 
-@click.command(short_help="Make shards from HDF5, folders of images or TFRecords.")
+@click.command(short_help="Make shards from HDF5, Parquet, folders of images or TFRecords.")
 @click.argument("paths", metavar="SOURCE... OUT_FOLDER", nargs=-1, type=click.Path(readable=False))
 @click.option("--name", help="The start of the shards' names. The default follows from SOURCE.")
 @click.option(
@@ -62,6 +65,9 @@ def _parse_size(_: click.Context, __: click.Parameter, text: str | None) -> int 
     "--dataset", metavar="NAME", multiple=True, help="HDF5: take this dataset. Repeat it for more."
 )
 @click.option(
+    "--column", metavar="NAME", multiple=True, help="Parquet: take this column. Repeat it for more."
+)
+@click.option(
     "--seed", metavar="N", type=click.IntRange(0), help="Images: decides the order.  [default: 0]"
 )
 @storage_option
@@ -76,6 +82,7 @@ def convert(
     layout: str | None,
     group: str | None,
     dataset: tuple[str, ...],
+    column: tuple[str, ...],
     seed: int | None,
     filesystem: FileSystem,
     as_json: bool,
@@ -85,12 +92,14 @@ def convert(
     \b
     SOURCE is one of:
       an HDF5 file               copied bit for bit
+      Parquet files              a record for each row, in order
       a folder of class folders  shuffled, in the ImageNet layout
       TFRecord files             resharded or recompressed, in order
 
     \b
     Examples:
       tfrecord-stream convert train.h5 shards/
+      tfrecord-stream convert clicks.parquet shards/
       tfrecord-stream convert imagenet/train shards/
       tfrecord-stream convert 'parts/*.gz' shards/ --shard-size 100MB
     """
@@ -106,6 +115,8 @@ def convert(
     for option, value in {"layout": layout, "group": group, "dataset": dataset}.items():
         if value and kind != "hdf5":
             raise click.UsageError(f"--{option} applies only to HDF5 files.")
+    if column and kind != "parquet":
+        raise click.UsageError("--column applies only to Parquet files.")
     if seed is not None and kind != "images":
         raise click.UsageError("--seed applies only to images. Other records keep their order.")
     destination = Destination(
@@ -117,7 +128,13 @@ def convert(
         overwrite,
     )
     if kind == "hdf5":
-        written = _convert_hdf5(path, destination, layout, group, dataset)
+        with _needing("hdf5", path):
+            from .._convert.hdf5 import convert_hdf5
+        written = convert_hdf5(path, destination, layout, group, dataset)
+    elif kind == "parquet":
+        with _needing("arrow", path):
+            from .._convert.parquet import convert_parquet
+        written = convert_parquet(specs, destination, column)
     elif kind == "images":
         written = convert_images(path, destination, seed or 0)
     else:
@@ -129,20 +146,14 @@ def convert(
             _summarise(each)
 
 
-def _convert_hdf5(
-    path: str,
-    destination: Destination,
-    layout: str | None,
-    group: str | None,
-    datasets: Sequence[str],
-) -> list[Written]:
+@contextlib.contextmanager
+def _needing(extra: str, path: str) -> Iterator[None]:
     try:
-        from .._convert.hdf5 import convert_hdf5
+        yield
     except ImportError as error:
-        remedy = "pip install 'tfrecord-stream[hdf5]'"
-        message = f"Converting {path} needs: {remedy} ({error})"
-        raise placed(ImportError(message), remedy=remedy, path=path) from None
-    return convert_hdf5(path, destination, layout, group, datasets)
+        remedy = install_command(extra)
+        message = f"Converting {shown(path)} needs: {remedy} ({error})"
+        raise placed(ImportError(message), remedy=remedy, path=shown(path)) from None
 
 
 def _files(written: Written) -> str:

@@ -11,6 +11,7 @@ import h5py
 
 from .._core.errors import ConfigError, Verbatim
 from .._storage.discovery.paths import natural_key
+from .hdf5_groups import is_group, names_in
 from .hdf5_layouts import Table, by_group, by_row, by_split, chosen_datasets, is_fuel
 from .hdf5_values import datasets_in, member, place_of
 from .job import abridged
@@ -40,12 +41,13 @@ def _guess(root: Any, wanted: Sequence[str]) -> str:
         return "fuel"
     if wanted and all(isinstance(root.get(name), h5py.Dataset) for name in wanted):
         return "rows"
-    patterns = {re.sub(r"\d+", "0", name) for name in root}
+    names = names_in(root)
+    patterns = {re.sub(r"\d+", "0", name) for name in names}
     are_numbered = len(patterns) == 1 and "0" in next(iter(patterns))
-    kinds = {type(member(root, name)) for name in root}
-    if are_numbered and kinds == {h5py.Group} and (len(root) > 1 or patterns == {"0"}):
+    are_groups = [is_group(root, name) for name in names]
+    if are_numbered and all(are_groups) and (len(root) > 1 or patterns == {"0"}):
         return "groups"
-    if h5py.Group in kinds:
+    if any(are_groups):
         raise _unclear(root, "its groups may be records, splits or parts of a row")
     if are_numbered and len(root) > 1:
         raise _unclear(root, "each dataset may be a record or a column")

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -14,12 +13,11 @@ from .._core.arrays import Ints, ints
 from .._core.errors import ConfigError
 from .._core.warn import warn
 from .._storage.discovery.paths import natural_key
-from .hdf5_values import datasets_in, member, nodes_in, place_of, read, rows_of
+from .hdf5_groups import BOOKKEEPING, GroupReader, is_group, names_in
+from .hdf5_values import datasets_in, member, place_of, read, rows_of
 from .job import abridged
 
 NAME_KEY = "group_name"
-# HDF5 ties dimension scales to datasets with these.
-_BOOKKEEPING = {"CLASS", "NAME", "DIMENSION_LIST", "DIMENSION_LABELS", "REFERENCE_LIST"}
 _FUEL_FIELDS = {"split", "source", "start", "stop", "available"}
 
 
@@ -38,8 +36,8 @@ def is_fuel(root: Any) -> bool:
 
 
 def by_group(root: Any, wanted: Sequence[str]) -> list[Table]:
-    names = sorted(root, key=natural_key)
-    if groups := [name for name in names if isinstance(member(root, name), h5py.Group)]:
+    names = sorted(names_in(root), key=natural_key)
+    if groups := [name for name in names if is_group(root, name)]:
         numbered = [name for name in groups if any(map(str.isdigit, name))]
         groups = numbered if 2 * len(numbered) > len(groups) else groups
         _warn_left_out(root, sorted(set(names) - set(groups)))
@@ -52,11 +50,9 @@ def by_group(root: Any, wanted: Sequence[str]) -> list[Table]:
     where = f"{root.file.filename}, {root.name.rstrip('/')}"
 
     def records() -> Iterator[tuple[str, Iterable[tuple[str, Any]]]]:
-        unseen = set(wanted)
+        unseen, reader = set(wanted), GroupReader(root, wanted)
         for name in names:
-            values = [
-                (key, get()) for key, get in _contents(root[name]) if not wanted or key in wanted
-            ]
+            values = reader.values(name)
             unseen.difference_update(key for key, _ in values)
             yield f"{where}/{name}", values + [(NAME_KEY, name)] * keeps_names
         if unseen:
@@ -146,22 +142,8 @@ def _table(root: Any, split: str | None, size: int, columns: dict[str, Any]) -> 
     return Table(split, size, records)
 
 
-def _contents(record: Any) -> Iterator[tuple[str, Callable[[], Any]]]:
-    """A record's datasets and attributes, unread. A dataset by itself is called "data"."""
-    is_group = isinstance(record, h5py.Group)
-    nodes = itertools.chain([("", record)], nodes_in(record)) if is_group else [("data", record)]
-    for name, node in nodes:
-        if isinstance(node, h5py.Dataset):
-            yield name, functools.partial(read, node)
-        for attribute in _attributes(node):
-            yield (
-                f"{name}.{attribute}" if name else attribute,
-                functools.partial(node.attrs.get, attribute),
-            )
-
-
 def _attributes(node: Any) -> list[str]:
-    return [name for name in node.attrs if name not in _BOOKKEEPING] if len(node.attrs) else []
+    return [name for name in node.attrs if name not in BOOKKEEPING]
 
 
 def _has_indices(entry: Any) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 from collections.abc import Sequence
 from typing import Literal
@@ -9,17 +10,22 @@ from typing import Literal
 from .._codec.frames import frame_size
 from .._codec.interface import HEADER_SIZE
 from .._core.errors import ConfigError
-from .._storage.discovery.paths import expand, normalise
+from .._core.warn import warn
+from .._storage.discovery.paths import discover, expand, normalise
 from .._storage.io.filesystem import FileSystem
-from .._storage.io.names import is_local, shown
+from .._storage.io.info import FileInfo
+from .._storage.io.names import is_local, shown, split
+from .._storage.io.open_files import OpenFiles
 from .images import holds_images
+from .job import abridged
 
 _HDF5_MAGIC = b"\x89HDF\r\n\x1a\n"
+_PARQUET_SUFFIXES = (".parquet", ".parq", ".pq")
 
 
 def classify(
     specs: Sequence[str], filesystem: FileSystem
-) -> tuple[Literal["hdf5", "images", "tfrecords"], str]:
+) -> tuple[Literal["hdf5", "images", "parquet", "tfrecords"], str]:
     """The kind, and the path of an HDF5 file or a folder of images."""
     first = normalise(specs[0])
     if os.path.isdir(first) and holds_images(first):
@@ -31,6 +37,8 @@ def classify(
             )
         return "images", first
     infos = expand(first, filesystem)
+    if _is_parquet(next(filter(_is_named_parquet, infos), infos[0]), filesystem):
+        return "parquet", first
     path = infos[0].path
     if not is_local(path):
         if path.endswith((".h5", ".hdf5")):
@@ -50,11 +58,61 @@ def classify(
     return "tfrecords", first
 
 
+def parquet_files(specs: Sequence[str], filesystem: FileSystem) -> tuple[str, list[FileInfo]]:
+    """The folder that holds them all, and each file once."""
+    files: dict[str, FileInfo] = {}
+    folders, others = [], []
+    for spec in specs:
+        found, path = discover(spec, filesystem), normalise(spec)
+        left_out = [(name, each.may_be_data) for each in found.left_out for name in each.paths]
+        if any(split(name)[1] == "_delta_log" for name, _ in left_out):
+            raise ConfigError(
+                f"{shown(path)} is a Delta table, whose folder also holds deleted rows",
+                remedy="Export it as Parquet, or read it with Spark and write it from there",
+                path=shown(path),
+            )
+        own = {
+            info.path: info
+            for info in found.files
+            if _is_named_parquet(info) or _is_parquet(info, filesystem)
+        }
+        if not own:
+            raise ConfigError(
+                f"{shown(path)} is not Parquet, as the first source is",
+                remedy="Convert each kind by itself; they can share OUT_FOLDER",
+                path=shown(path),
+            )
+        files |= own
+        others += [info.path for info in found.files if info.path not in own]
+        others += [name for name, may_be_data in left_out if may_be_data]
+        others += [name for name, _ in left_out if name.lower().endswith(_PARQUET_SUFFIXES)]
+        is_folder = all(name.startswith(f"{path}/") for name in own)
+        folders += [path] if is_folder else [split(name)[0] for name in own]
+    if others := [name for name in dict.fromkeys(others) if not split(name)[1].startswith("._")]:
+        warn(f"Left out, as hidden or not Parquet: {abridged(list(map(shown, others)))}")
+    # commonpath would spoil a URL's two slashes.
+    shared = os.path.commonprefix([f"{each}/" for each in folders])  # noqa: RUF071
+    return shared.rpartition("/")[0], list(files.values())
+
+
+def _is_named_parquet(info: FileInfo) -> bool:
+    return split(info.path)[1].lower().endswith(_PARQUET_SUFFIXES)
+
+
+def _is_parquet(info: FileInfo, filesystem: FileSystem) -> bool:
+    with contextlib.closing(OpenFiles(filesystem)) as open_files:
+        start = open_files.read(info, 0, HEADER_SIZE)
+    return frame_size(start) is None and (start.startswith(b"PAR1") or _is_named_parquet(info))
+
+
 def _is_hdf5(path: str) -> bool:
     with open(path, "rb") as file:
         # A user block, as in MATLAB's files, moves the signature to a power of two from 512 on.
         # A record could hold one there too, but then the file starts with a valid header.
         if frame_size(file.read(HEADER_SIZE)) is not None:
             return False
-        places = (0, *(512 << n for n in range(16)))
-        return any(os.pread(file.fileno(), 8, place) == _HDF5_MAGIC for place in places)
+        for place in (0, *(512 << n for n in range(16))):
+            file.seek(place)
+            if file.read(len(_HDF5_MAGIC)) == _HDF5_MAGIC:
+                return True
+        return False
