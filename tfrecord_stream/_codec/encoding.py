@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import functools
 import importlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple, Protocol, TypeAlias, cast
 
 import numpy as np
@@ -55,9 +55,9 @@ class ColumnEncoder(Protocol):
 
 class Encoder(Protocol):
     def encode_record(
-        self, features: Mapping[str, Value], lists: Mapping[str, list[Value]] | None
+        self, features: dict[str, Value], lists: dict[str, list[Value]] | None
     ) -> bytes:
-        """The frame of an Example or, with `lists`, of a SequenceExample. Both must be dicts.
+        """The frame of an Example or, with `lists`, of a SequenceExample.
 
         Raises TypeError, ValueError or OverflowError for a key or a value that does not fit.
         """
@@ -72,4 +72,5 @@ def encoder() -> Encoder:
 
 @functools.cache
 def _load(name: str) -> Encoder:
-    return cast(Encoder, importlib.import_module(".encoding_portable", __package__))
+    module = "._native" if name == "native" else ".encoding_portable"
+    return cast(Encoder, importlib.import_module(module, __package__))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import struct
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,7 @@ from .encoding import Column, Frames, Value
 from .frames import frame
 
 
-def encode_record(features: Mapping[str, Value], lists: Mapping[str, list[Value]] | None) -> bytes:
+def encode_record(features: dict[str, Value], lists: dict[str, list[Value]] | None) -> bytes:
     # A map is serialised in an order of protobuf's choosing, so each entry gets a map of its own.
     entries = []
     for key, value in features.items():
