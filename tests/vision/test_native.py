@@ -22,9 +22,9 @@ from .images import (
 )
 
 
-def decode(native, jpegs, crops, size, tuned):
+def decode(native, jpegs, crops, size, tuned, interpolation="bilinear"):
     pixels = np.zeros((len(jpegs), size, size, 3), dtype=np.uint8)
-    return pixels, native.decode(jpegs, *crops, pixels, tuned)
+    return pixels, native.decode(jpegs, *crops, pixels, tuned, interpolation)
 
 
 def sizes_of(native, jpegs):
@@ -32,11 +32,11 @@ def sizes_of(native, jpegs):
     return sizes, native.measure(jpegs, sizes)
 
 
-def assert_paths_agree(native, jpegs, size):
+def assert_paths_agree(native, jpegs, size, interpolation="bilinear"):
     sizes, _ = sizes_of(native, jpegs)
     crops = random_crops(sizes, size, keys(len(jpegs), 1000 * size))
-    tuned, broken = decode(native, jpegs, crops, size, True)
-    plain, plainly_broken = decode(native, jpegs, crops, size, False)
+    tuned, broken = decode(native, jpegs, crops, size, True, interpolation)
+    plain, plainly_broken = decode(native, jpegs, crops, size, False, interpolation)
     assert broken == plainly_broken == {}
     np.testing.assert_array_equal(tuned, plain)
 
@@ -102,6 +102,12 @@ def check_mutants(native, originals, seed, size):
 @pytest.mark.parametrize("size", [1, 3, 7, 8, 9, 16, 31, 64, 100, 224])
 def test_tuned_and_plain_paths_give_the_same_bytes(native, size):
     assert_paths_agree(native, varied_jpegs() * 6, size)
+
+
+@pytest.mark.parametrize("interpolation", ["bicubic", "lanczos"])
+@pytest.mark.parametrize("size", [3, 4, 5, 13, 40, 130])
+def test_tuned_and_plain_paths_clip_overshoots_alike(native, size, interpolation):
+    assert_paths_agree(native, varied_jpegs() * 2, size, interpolation)
 
 
 @pytest.mark.parametrize("size", [20, 224])

@@ -3,36 +3,43 @@
 
 #include <atomic>
 
-#if defined(__aarch64__) && defined(__linux__)
+#include "platform.h"
+
+#if TFS_ARM64 && defined(__linux__)
 #include <asm/hwcap.h>
 #include <sys/auxv.h>
 #endif
 
 namespace tfs::cpu {
 
+struct Features {
+  bool crc;
+  bool carryless_multiply;
+  bool vectors;  // AVX2 with POPCNT, or NEON.
+  bool bmi2;
+};
+
+inline Features detect() {
+#if TFS_X86_64
+  const X86Features found = x86_features();
+  return {found.sse42, found.pclmul, found.avx2 && found.popcnt, found.bmi2};
+#elif TFS_ARM64 && defined(__linux__)
+  const auto found = getauxval(AT_HWCAP);
+  return {(found & HWCAP_CRC32) != 0, (found & HWCAP_PMULL) != 0, true, false};
+#elif TFS_ARM64 && defined(__APPLE__)
+  return {true, true, true, false};
+#else
+  return {false, false, TFS_ARM64 != 0, false};
+#endif
+}
+
+inline const Features kFound = detect();
+
 // Tests turn this off to compare the scalar code with the vector code.
 inline std::atomic<bool> allow_vector{true};
 
-inline bool has_crc() {
-#if defined(__x86_64__)
-  static const bool found = __builtin_cpu_supports("sse4.2") && __builtin_cpu_supports("pclmul");
-#elif defined(__aarch64__) && defined(__linux__)
-  static const bool found = getauxval(AT_HWCAP) & HWCAP_CRC32;
-#elif defined(__aarch64__) && defined(__APPLE__)
-  const bool found = true;
-#else
-  const bool found = false;
-#endif
-  return found && allow_vector.load(std::memory_order_relaxed);
-}
+inline bool has_crc() { return kFound.crc && allow_vector.load(std::memory_order_relaxed); }
 
-inline bool has_avx2() {
-#if defined(__x86_64__)
-  static const bool found = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("popcnt");
-#else
-  const bool found = false;
-#endif
-  return found && allow_vector.load(std::memory_order_relaxed);
-}
+inline bool has_vectors() { return kFound.vectors && allow_vector.load(std::memory_order_relaxed); }
 
 }  // namespace tfs::cpu

@@ -5,8 +5,10 @@
 
 #include "cpu.h"
 
-#if defined(__x86_64__)
+#if TFS_X86_64
 #include <immintrin.h>
+#elif defined(__aarch64__)
+#include <arm_neon.h>
 #endif
 
 namespace tfs {
@@ -41,7 +43,55 @@ uint32_t with_tables(const uint8_t* at, size_t size) {
   return ~crc;
 }
 
-#if defined(__x86_64__)
+// Each processor has `add_word` and `add_byte`, which extend a remainder, and `sum_of_products`,
+// which multiplies without carries.
+#if TFS_X86_64
+
+#define TFS_CRC TFS_TARGET("sse4.2,pclmul")
+
+TFS_CRC TFS_INLINE uint64_t add_word(uint64_t crc, uint64_t word) {
+  return _mm_crc32_u64(crc, word);
+}
+
+TFS_CRC TFS_INLINE uint32_t add_byte(uint32_t crc, uint8_t byte) { return _mm_crc32_u8(crc, byte); }
+
+TFS_CRC TFS_INLINE uint64_t sum_of_products(uint64_t a, uint64_t by_a, uint64_t b, uint64_t by_b) {
+  const __m128i values = _mm_set_epi64x(b, a), factors = _mm_set_epi64x(by_b, by_a);
+  return _mm_cvtsi128_si64(_mm_xor_si128(_mm_clmulepi64_si128(values, factors, 0x00),
+                                         _mm_clmulepi64_si128(values, factors, 0x11)));
+}
+
+#elif defined(__aarch64__)
+
+// Assembly, because compilers disagree on how to enable the intrinsics for one function. It is
+// volatile so that it cannot move ahead of the test for its instruction.
+#define TFS_CRC
+
+TFS_INLINE uint64_t add_word(uint64_t crc, uint64_t word) {
+  asm volatile(".arch_extension crc\ncrc32cx %w0, %w0, %x1" : "+r"(crc) : "r"(word));
+  return crc;
+}
+
+TFS_INLINE uint32_t add_byte(uint32_t crc, uint8_t byte) {
+  asm volatile(".arch_extension crc\ncrc32cb %w0, %w0, %w1" : "+r"(crc) : "r"(uint32_t{byte}));
+  return crc;
+}
+
+TFS_INLINE uint64x2_t product(uint64_t value, uint64_t factor) {
+  uint64x2_t result;
+  asm volatile(".arch_extension aes\npmull %0.1q, %1.1d, %2.1d"
+               : "=w"(result)
+               : "w"(vcreate_u64(value)), "w"(vcreate_u64(factor)));
+  return result;
+}
+
+TFS_INLINE uint64_t sum_of_products(uint64_t a, uint64_t by_a, uint64_t b, uint64_t by_b) {
+  return vgetq_lane_u64(veorq_u64(product(a, by_a), product(b, by_b)), 0);
+}
+
+#endif
+
+#ifdef TFS_CRC
 
 constexpr size_t kMostStreamWords = 512;
 
@@ -55,43 +105,26 @@ constexpr auto kShifts = [] {
   return shifts;
 }();
 
-__attribute__((target("sse4.2,pclmul"))) uint32_t with_instructions(const uint8_t* at,
-                                                                    size_t size) {
+TFS_CRC uint32_t with_instructions(const uint8_t* at, size_t size) {
   uint64_t crc = 0xffffffffu;
-  // The instruction takes three cycles but can start one each cycle, so three streams run at once.
-  while (size >= 144) {
+  // The instruction takes up to three cycles but can start one each cycle, so three streams run at
+  // once.
+  while (size >= 144 && cpu::kFound.carryless_multiply) {
     const size_t words = std::min(size / 24, kMostStreamWords), stride = 8 * words;
     uint64_t second = 0, third = 0;
     for (const uint8_t* stop = at + stride; at != stop; at += 8) {
-      crc = _mm_crc32_u64(crc, load<uint64_t>(at));
-      second = _mm_crc32_u64(second, load<uint64_t>(at + stride));
-      third = _mm_crc32_u64(third, load<uint64_t>(at + 2 * stride));
+      crc = add_word(crc, load<uint64_t>(at));
+      second = add_word(second, load<uint64_t>(at + stride));
+      third = add_word(third, load<uint64_t>(at + 2 * stride));
     }
-    const __m128i remainders = _mm_set_epi64x(second, crc);
-    const __m128i shifts = _mm_set_epi64x(kShifts[words], kShifts[2 * words]);
-    const __m128i moved = _mm_xor_si128(_mm_clmulepi64_si128(remainders, shifts, 0x00),
-                                        _mm_clmulepi64_si128(remainders, shifts, 0x11));
-    crc = third ^ _mm_crc32_u64(0, _mm_cvtsi128_si64(moved));
+    crc = third ^ add_word(0, sum_of_products(crc, kShifts[2 * words], second, kShifts[words]));
     at += 2 * stride;
     size -= 3 * stride;
   }
-  for (; size >= 8; at += 8, size -= 8) crc = _mm_crc32_u64(crc, load<uint64_t>(at));
-  for (; size; ++at, --size) crc = _mm_crc32_u8(crc, *at);
-  return ~static_cast<uint32_t>(crc);
-}
-
-#elif defined(__aarch64__)
-
-// Assembly, because compilers disagree on how to enable the intrinsics for one function.
-uint32_t with_instructions(const uint8_t* at, size_t size) {
-  uint32_t crc = ~0u;
-  for (; size >= 8; at += 8, size -= 8) {
-    asm(".arch_extension crc\ncrc32cx %w0, %w0, %x1" : "+r"(crc) : "r"(load<uint64_t>(at)));
-  }
-  for (; size; ++at, --size) {
-    asm(".arch_extension crc\ncrc32cb %w0, %w0, %w1" : "+r"(crc) : "r"(uint32_t{*at}));
-  }
-  return ~crc;
+  for (; size >= 8; at += 8, size -= 8) crc = add_word(crc, load<uint64_t>(at));
+  auto narrow = static_cast<uint32_t>(crc);
+  for (; size; ++at, --size) narrow = add_byte(narrow, *at);
+  return ~narrow;
 }
 
 #endif
@@ -99,7 +132,7 @@ uint32_t with_instructions(const uint8_t* at, size_t size) {
 }  // namespace
 
 uint32_t crc32c(Bytes data) {
-#if defined(__x86_64__) || defined(__aarch64__)
+#ifdef TFS_CRC
   if (cpu::has_crc()) return with_instructions(data.begin, data.size());
 #endif
   return with_tables(data.begin, data.size());

@@ -3,8 +3,10 @@
 #include "cpu.h"
 #include "wire.h"
 
-#if defined(__x86_64__)
+#if TFS_X86_64
 #include <immintrin.h>
+#elif TFS_ARM64
+#include <arm_neon.h>
 #endif
 
 namespace tfs {
@@ -16,7 +18,7 @@ TFS_INLINE int64_t* decode_scalar(Bytes& packed, const uint8_t* stop, int64_t* o
     if (packed.size() >= 8) {
       const uint64_t ends = ~load<uint64_t>(packed.begin) & 0x8080808080808080u;
       if (ends) {
-        const size_t size = __builtin_ctzll(ends) / 8 + 1;
+        const size_t size = trailing_zeros(ends) / 8 + 1;
         packed.begin += size;
         decode_one_varint(packed.begin, size, *out++);
         continue;
@@ -29,14 +31,64 @@ TFS_INLINE int64_t* decode_scalar(Bytes& packed, const uint8_t* stop, int64_t* o
   return out;
 }
 
-#if defined(__x86_64__)
+// Each processor has `continuation_bits`, which gathers the top bits of 32 bytes, and
+// `decode_block`, which writes 8 values from 16 bytes and their entry in `Shuffles`.
+#if TFS_X86_64
+
+#define TFS_VECTORS TFS_TARGET("avx2,popcnt")
+
+TFS_VECTORS TFS_INLINE uint32_t continuation_bits(const uint8_t* bytes) {
+  return _mm256_movemask_epi8(_mm256_loadu_si256(reinterpret_cast<const __m256i*>(bytes)));
+}
+
+TFS_VECTORS TFS_INLINE void decode_block(const uint8_t* bytes, const uint8_t* entry, int64_t* out) {
+  const __m256i low_bits = _mm256_set1_epi8(0x7f), zero = _mm256_setzero_si256();
+  const __m256i join_bytes = _mm256_set1_epi16(static_cast<int16_t>(0x8001));
+  const __m256i join_pairs = _mm256_set1_epi32(0x40000001);
+  __m256i values =
+      _mm256_broadcastsi128_si256(_mm_loadu_si128(reinterpret_cast<const __m128i*>(bytes)));
+  values = _mm256_shuffle_epi8(_mm256_and_si256(values, low_bits),
+                               _mm256_load_si256(reinterpret_cast<const __m256i*>(entry)));
+  values = _mm256_madd_epi16(_mm256_maddubs_epi16(join_bytes, values), join_pairs);
+  _mm256_storeu_si256(reinterpret_cast<__m256i*>(out), _mm256_unpacklo_epi32(values, zero));
+  _mm256_storeu_si256(reinterpret_cast<__m256i*>(out + 4), _mm256_unpackhi_epi32(values, zero));
+}
+
+#elif TFS_ARM64
+
+#define TFS_VECTORS
+
+TFS_INLINE uint32_t continuation_bits(const uint8_t* bytes) {
+  // Each byte becomes its own bit, and three rounds of adding neighbours gather eight of those.
+  const uint8x16_t places = vreinterpretq_u8_u64(vdupq_n_u64(0x8040201008040201u));
+  const uint8x16_t top = vdupq_n_u8(0x80);
+  uint8x16_t bits = vpaddq_u8(vandq_u8(vtstq_u8(vld1q_u8(bytes), top), places),
+                              vandq_u8(vtstq_u8(vld1q_u8(bytes + 16), top), places));
+  bits = vpaddq_u8(bits, bits);
+  return vgetq_lane_u32(vreinterpretq_u32_u8(vpaddq_u8(bits, bits)), 0);
+}
+
+TFS_INLINE void decode_block(const uint8_t* bytes, const uint8_t* entry, int64_t* out) {
+  const uint8x16_t digits = vandq_u8(vld1q_u8(bytes), vdupq_n_u8(0x7f));
+  for (int half = 0; half < 2; ++half) {
+    const uint16x8_t apart = vreinterpretq_u16_u8(vqtbl1q_u8(digits, vld1q_u8(entry + 16 * half)));
+    const uint32x4_t pairs = vreinterpretq_u32_u16(vsliq_n_u16(apart, vshrq_n_u16(apart, 8), 7));
+    const uint32x4_t values = vsliq_n_u32(pairs, vshrq_n_u32(pairs, 16), 14);
+    vst1q_s64(out + 2 * half, vreinterpretq_s64_u64(vmovl_u32(vget_low_u32(values))));
+    vst1q_s64(out + 2 * half + 4, vreinterpretq_s64_u64(vmovl_high_u32(values)));
+  }
+}
+
+#endif
+
+#ifdef TFS_VECTORS
 
 // The input is taken in blocks of 8 bytes, each of which yields the varints that end in it. No
 // block then waits for the one before, as it would if it began where the last varint ended.
 //
 // The index is the continuation bits of a block and of the 3 bytes before it. The entry moves each
 // varint of up to 4 bytes into a 32-bit slot, from 16 bytes whose upper half is the block. The
-// slots are ordered so that unpacking them with zeros gives values 0 to 3, then 4 to 7.
+// slots are ordered so that AVX2's unpacking with zeros gives values 0 to 3, then 4 to 7.
 struct Shuffles {
   alignas(32) uint8_t entries[1 << 11][32];
 
@@ -64,15 +116,11 @@ TFS_INLINE const uint8_t* start_of_varint(const uint8_t* at) {
   return at;
 }
 
-__attribute__((target("avx2,popcnt"))) int64_t* decode_avx2(Bytes& packed, int64_t* out) {
-  const __m256i low_bits = _mm256_set1_epi8(0x7f), zero = _mm256_setzero_si256();
-  const __m256i join_bytes = _mm256_set1_epi16(static_cast<int16_t>(0x8001));
-  const __m256i join_pairs = _mm256_set1_epi32(0x40000001);
+TFS_VECTORS int64_t* decode_blocks(Bytes& packed, int64_t* out) {
   const uint8_t* at = packed.begin;
   const uint8_t* const end = packed.end;
   while (end - at >= 24) {
-    const uint32_t continues =
-        _mm256_movemask_epi8(_mm256_loadu_si256(reinterpret_cast<const __m256i*>(at - 8)));
+    const uint32_t continues = continuation_bits(at - 8);
     const uint32_t pairs = continues & continues >> 1;
     if ((pairs & pairs >> 2) >> 4) {  // A varint of 5 bytes or more.
       Bytes rest{start_of_varint(at), end};
@@ -80,18 +128,11 @@ __attribute__((target("avx2,popcnt"))) int64_t* decode_avx2(Bytes& packed, int64
       at = rest.begin;
       continue;
     }
-#pragma GCC unroll 3
+    TFS_UNROLL(3)
     for (int block = 0; block < 3; ++block, at += 8) {
       const uint32_t bits = continues >> (8 * block + 5) & 0x7ff;
-      __m256i values =
-          _mm256_broadcastsi128_si256(_mm_loadu_si128(reinterpret_cast<const __m128i*>(at - 8)));
-      values = _mm256_shuffle_epi8(
-          _mm256_and_si256(values, low_bits),
-          _mm256_load_si256(reinterpret_cast<const __m256i*>(kShuffles.entries[bits])));
-      values = _mm256_madd_epi16(_mm256_maddubs_epi16(join_bytes, values), join_pairs);
-      _mm256_storeu_si256(reinterpret_cast<__m256i*>(out), _mm256_unpacklo_epi32(values, zero));
-      _mm256_storeu_si256(reinterpret_cast<__m256i*>(out + 4), _mm256_unpackhi_epi32(values, zero));
-      out += 8 - __builtin_popcount(bits >> 3);
+      decode_block(at - 8, kShuffles.entries[bits], out);
+      out += 8 - count_ones(bits >> 3);
     }
   }
   packed.begin = start_of_varint(at);
@@ -103,8 +144,10 @@ __attribute__((target("avx2,popcnt"))) int64_t* decode_avx2(Bytes& packed, int64
 }  // namespace
 
 int64_t* decode_varints(Bytes packed, int64_t* out) {
-#if defined(__x86_64__)
-  if (packed.size() >= 24 && cpu::has_avx2() && !(out = decode_avx2(packed, out))) return nullptr;
+#ifdef TFS_VECTORS
+  if (packed.size() >= 24 && cpu::has_vectors()) {
+    if (!(out = decode_blocks(packed, out))) return nullptr;
+  }
 #endif
   return decode_scalar(packed, packed.end, out);
 }

@@ -1,4 +1,4 @@
-// Packed varints, with AVX2 where the processor has it. Safe to call from any thread.
+// Packed varints, with AVX2 or NEON where there is one. Safe to call from any thread.
 #pragma once
 
 #include "bytes.h"

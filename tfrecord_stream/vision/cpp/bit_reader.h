@@ -4,6 +4,8 @@
 #include <cstdint>
 #include <cstring>
 
+#include "../../_codec/cpp/platform.h"
+
 namespace tfs::vision {
 
 class BitReader {
@@ -17,8 +19,8 @@ class BitReader {
   void refill() {
     uint64_t word;
     std::memcpy(&word, next_, sizeof word);
-#if __BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__
-    word = __builtin_bswap64(word);
+#if !defined(__BYTE_ORDER__) || __BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__
+    word = swap_bytes(word);
 #endif
     bits_ |= word >> count_;
     next_ += (63 - count_) >> 3;
@@ -26,7 +28,7 @@ class BitReader {
   }
 
   // `count` is at least 1.
-  uint64_t peek(unsigned count) const { return bits_ >> (-count & 63); }
+  uint64_t peek(unsigned count) const { return bits_ >> ((0 - count) & 63); }
 
   void drop(unsigned count) {
     bits_ <<= count;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "../../_codec/cpp/platform.h"
 #include "image.h"
 
 namespace tfs::vision {
@@ -68,7 +69,7 @@ Pair PairTable::pair_at(unsigned index) const {
   if (spare <= 0 || first.advance == kEndOfBlock) return alone;
 
   const Symbol second = singles_.find_short((index << first.bits) & (pairs_.size() - 1));
-  const int value_bits = __builtin_ctz(second.mask + 1u);
+  const int value_bits = trailing_zeros(second.mask + 1u);
   const int bits = first.bits + second.bits;
   if (second.bits == 0 || second.bits - value_bits > spare || bits > kMaxBits) return alone;
   return {static_cast<uint8_t>(bits),

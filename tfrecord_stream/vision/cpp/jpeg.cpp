@@ -58,7 +58,7 @@ void inks_to_rgb(const std::vector<uint8_t>& inks, uint8_t* rgb) {
 // no destructors: `call` must own nothing.
 template <typename Call>
 void JpegReader::guarded(Call call) {
-  if (sigsetjmp(errors_.escape, 0)) {
+  if (TFS_SET_JUMP(errors_.escape)) {
     if (errors_.manager.msg_code == JERR_OUT_OF_MEMORY) throw std::bad_alloc();
     throw BrokenImage(describe(info_));
   }
@@ -66,7 +66,7 @@ void JpegReader::guarded(Call call) {
 }
 
 void JpegReader::fail(j_common_ptr info) {
-  siglongjmp(reinterpret_cast<Errors*>(info->err)->escape, 1);
+  TFS_LONG_JUMP(reinterpret_cast<Errors*>(info->err)->escape);
 }
 
 void JpegReader::warn(j_common_ptr info, int level) {
@@ -90,7 +90,7 @@ Size JpegReader::open(Bytes data) {
   guarded([&] {
     jpeg_create_decompress(&info_);
     info_.progress = &progress_;
-    jpeg_mem_src(&info_, data.data, data.size);
+    jpeg_mem_src(&info_, data.data, static_cast<unsigned long>(data.size));
     jpeg_read_header(&info_, TRUE);
   });
   return {static_cast<int>(info_.image_height), static_cast<int>(info_.image_width)};

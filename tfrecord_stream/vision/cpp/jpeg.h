@@ -1,10 +1,9 @@
 // Reads a rectangle of one JPEG as rows of RGB. Every method may throw BrokenImage.
 #pragma once
 
-#include <setjmp.h>
-
 #include <vector>
 
+#include "../../_codec/cpp/platform.h"
 #include "entropy_hook.h"
 #include "image.h"
 #include "libjpeg.h"
@@ -32,7 +31,7 @@ class JpegReader {
  private:
   struct Errors {
     jpeg_error_mgr manager;
-    sigjmp_buf escape;
+    TFS_JUMP_BUFFER escape;
   };
 
   template <typename Call>

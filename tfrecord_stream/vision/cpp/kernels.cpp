@@ -37,4 +37,8 @@ void Kernels::resize_from(int first, const uint8_t* blended, uint8_t* out) const
   }
 }
 
+#if !TFS_X86_64 && !TFS_ARM64
+std::unique_ptr<Kernels> vector_kernels(const Filter&) { return nullptr; }
+#endif
+
 }  // namespace tfs::vision

@@ -3,6 +3,7 @@
 
 #include <memory>
 
+#include "../../_codec/cpp/cpu.h"
 #include "filter.h"
 
 namespace tfs::vision {
@@ -31,7 +32,7 @@ class Kernels {
   const Filter& columns_;
 };
 
-// Null on a processor without AVX2.
-std::unique_ptr<Kernels> avx2_kernels(const Filter& columns);
+// Null on a processor with neither AVX2 nor NEON.
+std::unique_ptr<Kernels> vector_kernels(const Filter& columns);
 
 }  // namespace tfs::vision

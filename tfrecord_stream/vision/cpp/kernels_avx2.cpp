@@ -1,13 +1,13 @@
 #include "kernels.h"
 
-#if defined(__x86_64__)
+#if TFS_X86_64
 
 #include <immintrin.h>
 
 #include <algorithm>
 #include <cstring>
 
-#define TFS_AVX2 __attribute__((target("avx2")))
+#define TFS_AVX2 TFS_TARGET("avx2")
 
 namespace tfs::vision {
 namespace {
@@ -132,14 +132,10 @@ void Avx2Kernels::resize(const uint8_t* blended, uint8_t* out) const {
 
 }  // namespace
 
-std::unique_ptr<Kernels> avx2_kernels(const Filter& columns) {
-  return __builtin_cpu_supports("avx2") ? std::make_unique<Avx2Kernels>(columns) : nullptr;
+std::unique_ptr<Kernels> vector_kernels(const Filter& columns) {
+  return cpu::kFound.vectors ? std::make_unique<Avx2Kernels>(columns) : nullptr;
 }
 
 }  // namespace tfs::vision
-
-#else
-
-std::unique_ptr<tfs::vision::Kernels> tfs::vision::avx2_kernels(const Filter&) { return nullptr; }
 
 #endif

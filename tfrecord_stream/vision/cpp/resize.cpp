@@ -22,7 +22,7 @@ Resizer::Resizer(const Crop& crop, Interpolation interpolation, int shrink, Size
       // Blending first is faster. But a filter with negative lobes overshoots, and each pass clips
       // that, so it takes Pillow's usual order to give Pillow's edges.
       columns_first_(interpolation != Interpolation::kBilinear && !columns_.copies),
-      kernels_(vectorise ? avx2_kernels(columns_) : nullptr) {
+      kernels_(vectorise ? vector_kernels(columns_) : nullptr) {
   if (!kernels_) kernels_ = std::make_unique<Kernels>(columns_);
 }
 

@@ -3,8 +3,7 @@
 #include <algorithm>
 #include <limits>
 
-// Inlining gives the BMI2 entry point its own copy, and keeps the reader in registers.
-#define TFS_INLINE inline __attribute__((always_inline))
+#include "../../_codec/cpp/cpu.h"
 
 namespace tfs::vision {
 namespace {
@@ -35,6 +34,7 @@ constexpr auto kPlaces = [] {
   return places;
 }();
 
+// Inlining gives the BMI2 entry point its own copy, and keeps the reader in registers.
 template <bool kKeep>
 TFS_INLINE void take(const Pair& pair, BitReader& reader, size_t& done, int16_t* block) {
   const unsigned bits = pair.bits;
@@ -55,11 +55,11 @@ TFS_INLINE bool read_ac(const PairTable& table, BitReader& reader, int16_t* bloc
     // The look-up comes first, so that it does not wait for the refill.
     const Pair* pair = &table[reader.peek(kIndexBits)];
     reader.refill();
-    if (__builtin_expect(done + pair->reach < kLastCoefficient, 1)) {
+    if (TFS_LIKELY(done + pair->reach < kLastCoefficient)) {
       take<kKeep>(*pair, reader, done, block);
       if (done >= kLastCoefficient) break;
       pair = &table[reader.peek(kIndexBits)];
-      if (__builtin_expect(done + pair->reach < kLastCoefficient, 1)) {
+      if (TFS_LIKELY(done + pair->reach < kLastCoefficient)) {
         take<kKeep>(*pair, reader, done, block);
         continue;
       }
@@ -121,16 +121,15 @@ TFS_INLINE bool ScanDecoder::seek_and_read(size_t mcu, Block* const* blocks) {
   return true;
 }
 
-#if defined(__x86_64__)
-__attribute__((target("bmi2"))) bool ScanDecoder::decode_with_bmi2(size_t mcu,
-                                                                   Block* const* blocks) {
+#if TFS_X86_64
+TFS_TARGET("bmi2") bool ScanDecoder::decode_with_bmi2(size_t mcu, Block* const* blocks) {
   return seek_and_read(mcu, blocks);
 }
 #endif
 
 bool ScanDecoder::decode(size_t mcu, Block* const* blocks) noexcept {
-#if defined(__x86_64__)
-  if (__builtin_cpu_supports("bmi2")) return decode_with_bmi2(mcu, blocks);
+#if TFS_X86_64
+  if (cpu::kFound.bmi2) return decode_with_bmi2(mcu, blocks);
 #endif
   return seek_and_read(mcu, blocks);
 }
