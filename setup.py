@@ -1,6 +1,8 @@
-"""Builds the C++ extensions. All metadata is in setup.cfg."""
+"""Builds the C++ extensions. The metadata is in setup.cfg."""
 
 import os
+import shutil
+import sys
 import tempfile
 from glob import glob
 from pathlib import Path
@@ -12,57 +14,95 @@ from setuptools.errors import CCompilerError, ExecError, PlatformError
 
 # A strict build fails where a user's build would fall back to Python.
 STRICT = os.environ.get("TFRECORD_STREAM_STRICT_BUILD") == "1"
-FLAGS = ["-O3", "-Wall", "-Wextra", *(["-Werror"] if STRICT else [])]
+# A folder that scripts/platforms/libjpeg.sh has filled. Its library goes into the extension.
+STATIC_LIBJPEG = os.environ.get("TFRECORD_STREAM_LIBJPEG")
 
-# Plain libjpeg has headers of the same names, but cannot decode a part of an image.
+# Fused multiplications, which are the default on ARM, would round the resizer's weights otherwise.
+GCC_FLAGS = ["-O3", "-ffp-contract=off", "-Wall", "-Wextra", *(["-Werror"] if STRICT else [])]
+# The compiler computes the checksum's tables, in more steps than MSVC allows by default.
+MSVC_FLAGS = ["/O2", "/permissive-", "/utf-8", "/constexpr:steps10000000"]
+
+CODEC = "tfrecord_stream/_codec/cpp"
+VISION = "tfrecord_stream/vision/cpp"
 JPEG_PROBE = """
-#include <stdio.h>
-#include <jpeglib.h>
-int main(void) {
+#include "libjpeg.h"
+int main() {
   JDIMENSION left = 0, width = JCS_EXT_RGB;
   jpeg_crop_scanline(NULL, &left, &width);
-  return 0;
 }
 """
 
 
-def extension(name: str, folder: str, libraries: tuple[str, ...] = ()) -> Pybind11Extension:
+def extension(name: str, folder: str) -> Pybind11Extension:
     return Pybind11Extension(
         name,
         sorted(glob(f"{folder}/*.cpp")),
-        depends=sorted(glob(f"{folder}/*.h")),
-        libraries=list(libraries),
-        extra_compile_args=FLAGS,
+        depends=sorted({*glob(f"{folder}/*.h"), f"{CODEC}/cpu.h", f"{CODEC}/platform.h"}),
         cxx_std=17,
         optional=not STRICT,
     )
 
 
+def link_statically(decoder: Pybind11Extension, prefix: Path) -> dict[str, object]:
+    """Returns the metadata that a package with libjpeg-turbo inside must have."""
+    libraries = [*prefix.glob("lib/libjpeg.a"), *prefix.glob("lib/jpeg-static.lib")]
+    if not libraries:
+        sys.exit(
+            f"TFRECORD_STREAM_LIBJPEG names {prefix}, whose lib/ has no static libjpeg-turbo. "
+            f"Run: scripts/platforms/libjpeg.sh {prefix}"
+        )
+    decoder.include_dirs.append(str(prefix / "include"))
+    decoder.extra_objects.append(str(libraries[0]))
+    if sys.platform == "linux":
+        # Otherwise its calls could reach another libjpeg that the process has loaded.
+        decoder.extra_link_args.append("-Wl,--exclude-libs,ALL")
+    # setuptools takes licences only from inside the project.
+    Path("libjpeg-turbo").mkdir(exist_ok=True)
+    licences = [f"libjpeg-turbo/{name}" for name in ("LICENSE.md", "README.ijg")]
+    for licence in licences:
+        shutil.copy(prefix / "share/doc" / licence, licence)
+    return {
+        "license": "MIT AND IJG AND BSD-3-Clause AND Zlib",
+        "license_files": ["LICENSE", *licences],
+    }
+
+
 class BuildExtensions(build_ext):
-    """Leaves the JPEG decoder out where libjpeg-turbo is missing, even in a strict build."""
+    """Leaves the JPEG decoder out where the system has no fit library, even in a strict build."""
 
     def build_extensions(self) -> None:
-        if not self.has_libjpeg_turbo():
-            self.warn("libjpeg-turbo's headers were not found, so Pillow will decode JPEGs")
-            self.extensions = [each for each in self.extensions if "jpeg" not in each.libraries]
+        flags = MSVC_FLAGS if self.compiler.compiler_type == "msvc" else GCC_FLAGS
+        for each in self.extensions:
+            each.extra_compile_args += flags
+        if not self.can_link(decoder):
+            problem = "libjpeg-turbo 2.0 or newer, with its headers, was not found"
+            if STATIC_LIBJPEG:
+                sys.exit(f"{problem} in {STATIC_LIBJPEG}, which TFRECORD_STREAM_LIBJPEG names.")
+            self.warn(f"{problem}, so Pillow will decode JPEGs")
+            self.extensions = [each for each in self.extensions if each is not decoder]
         super().build_extensions()
 
-    def has_libjpeg_turbo(self) -> bool:
+    def can_link(self, decoder: Pybind11Extension) -> bool:
         with tempfile.TemporaryDirectory() as folder:
-            source = Path(folder, "probe.c")
+            source = Path(folder, "probe.cpp")
             source.write_text(JPEG_PROBE)
             try:
-                objects = self.compiler.compile([str(source)], output_dir=folder)
-                self.compiler.link_executable(objects, "probe", folder, libraries=["jpeg"])
+                objects = self.compiler.compile(
+                    [str(source)], output_dir=folder, include_dirs=[VISION, *decoder.include_dirs]
+                )
+                self.compiler.link_executable(
+                    objects + decoder.extra_objects, "probe", folder, libraries=decoder.libraries
+                )
             except (CCompilerError, ExecError, PlatformError):
                 return False
         return True
 
 
-setup(
-    ext_modules=[
-        extension("tfrecord_stream._codec._native", "tfrecord_stream/_codec/cpp"),
-        extension("tfrecord_stream.vision._native", "tfrecord_stream/vision/cpp", ("jpeg",)),
-    ],
-    cmdclass={"build_ext": BuildExtensions},
-)
+reader = extension("tfrecord_stream._codec._native", CODEC)
+decoder = extension("tfrecord_stream.vision._native", VISION)
+metadata = {}
+if STATIC_LIBJPEG:
+    metadata = link_statically(decoder, Path(STATIC_LIBJPEG))
+else:
+    decoder.libraries.append("jpeg")
+setup(ext_modules=[reader, decoder], cmdclass={"build_ext": BuildExtensions}, **metadata)

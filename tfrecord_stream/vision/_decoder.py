@@ -79,7 +79,7 @@ class ImageDecoder:
         self._boxes = boxes
         self._missing = one_of("missing", missing, "raise", "zeros")
         self._max_pixels = whole_number("max_pixels", max_pixels, 1)
-        _backend.report_if_missing()
+        _backend.report_problems()
 
     def __repr__(self) -> str:
         names = self._features[0] if len(self._features) == 1 else list(self._features)

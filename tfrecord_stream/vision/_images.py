@@ -32,6 +32,7 @@ class Images:
         # By frame. Their causes go on from a description of it.
         self._faults: dict[int, Fault] = {}
         self._native = _backend.native()
+        self._hook = _backend.uses_hook()
         if not allows_missing:
             remedy = 'If that marks a missing camera, give the decoder missing="zeros"'
             for frame in np.flatnonzero(~self._is_good).tolist():
@@ -70,7 +71,7 @@ class Images:
         def decode_part(part: slice) -> None:
             if self._native:
                 own = jpegs[part], crops.axes[part], crops.flips[part], pixels[part]
-                causes = self._native.decode(*own, interpolation=interpolation)
+                causes = self._native.decode(*own, interpolation=interpolation, hook=self._hook)
                 self._broken({part.start + frame: cause for frame, cause in causes.items()})
             for frame in sorted(others.keys() & range(len(jpegs))[part]):
                 with self._catching(frame):

@@ -3,6 +3,10 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
+# Of the libjpeg-turbo that it was built with. Version 2.1.5 is 2001005.
+LIBJPEG_VERSION: int
+LIBJPEG_HAS_SIMD: bool
+
 def measure(jpegs: Sequence[bytes | None], sizes: NDArray[np.int64]) -> dict[int, str]:
     """Writes each height and width, passing over None. Returns why each broken row is broken."""
 
@@ -13,5 +17,6 @@ def decode(
     pixels: NDArray[np.uint8],
     tuned: bool = True,
     interpolation: str = "bilinear",
+    hook: bool = True,
 ) -> dict[int, str]:
     """Writes each crop, passing over None. Returns why each broken row is broken."""

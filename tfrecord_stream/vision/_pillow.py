@@ -10,12 +10,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._core.arrays import Ints
+from .._core.extras import install_command
 
 try:
     from PIL import Image, UnidentifiedImageError
 except ImportError as error:
     raise ImportError(
-        'tfrecord_stream.vision needs Pillow. Run: pip install "tfrecord-stream[vision]"'
+        f"tfrecord_stream.vision needs Pillow. Run: {install_command('vision')}"
     ) from error
 
 # Pillow knows many more, and hands some of them to other programs.
@@ -62,6 +63,11 @@ def decode(data: bytes, axes: Ints, flip: bool, interpolation: str, out: NDArray
     if pixels.shape != out.shape:
         out[...] = 0
     (out[:, ::-1] if flip else out)[above : above + tall, beside : beside + wide] = pixels
+
+
+def encode_jpeg(pixels: NDArray[np.uint8], **options: object) -> bytes:
+    Image.fromarray(pixels).save(file := io.BytesIO(), "JPEG", **options)
+    return file.getvalue()
 
 
 @contextlib.contextmanager

@@ -63,7 +63,7 @@ Interpolation interpolation_named(const std::string& name) {
 }
 
 Causes decode(const Jpegs& jpegs, const Array<int64_t>& axes, const Array<bool>& flips,
-              Array<uint8_t> pixels, bool tuned, const std::string& interpolation) {
+              Array<uint8_t> pixels, bool tuned, const std::string& interpolation, bool hook) {
   const size_t height = pixels.shape(1);
   const size_t width = pixels.shape(2);
   require_shape(axes, {jpegs.size(), 2, 4});
@@ -73,7 +73,7 @@ Causes decode(const Jpegs& jpegs, const Array<int64_t>& axes, const Array<bool>&
   const bool* const flipped = flips.data();
   uint8_t* const out = pixels.mutable_data();
   Decoder decoder({static_cast<int>(height), static_cast<int>(width)},
-                  interpolation_named(interpolation), tuned);
+                  interpolation_named(interpolation), tuned, hook);
   return for_each_jpeg(jpegs, [&](size_t row, Bytes jpeg) {
     const auto axis = [&](int index) {
       return Axis{numbers(row, index, 0), numbers(row, index, 1), numbers(row, index, 2),
@@ -90,5 +90,7 @@ PYBIND11_MODULE(_native, module) {
   module.def("measure", &tfs::vision::measure, py::arg("jpegs"), py::arg("sizes").noconvert());
   module.def("decode", &tfs::vision::decode, py::arg("jpegs"), py::arg("axes"), py::arg("flips"),
              py::arg("pixels").noconvert(), py::arg("tuned") = true,
-             py::arg("interpolation") = "bilinear");
+             py::arg("interpolation") = "bilinear", py::arg("hook") = true);
+  module.attr("LIBJPEG_VERSION") = tfs::vision::libjpeg().version;
+  module.attr("LIBJPEG_HAS_SIMD") = tfs::vision::libjpeg().has_simd;
 }

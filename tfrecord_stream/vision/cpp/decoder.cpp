@@ -30,13 +30,21 @@ int dct_shrink(const Crop& crop) {
 
 }  // namespace
 
+Libjpeg libjpeg() {
+#ifdef WITH_SIMD
+  return {LIBJPEG_TURBO_VERSION_NUMBER, true};
+#else
+  return {LIBJPEG_TURBO_VERSION_NUMBER, false};
+#endif
+}
+
 Size jpeg_size(Bytes jpeg) { return JpegReader().open(jpeg); }
 
-Decoder::Decoder(Size size, Interpolation interpolation, bool tuned)
+Decoder::Decoder(Size size, Interpolation interpolation, bool tuned, bool hook)
     : size_(size),
       interpolation_(interpolation),
       tuned_(tuned),
-      scan_(tuned ? new ScanDecoder : nullptr) {}
+      scan_(tuned && hook ? new ScanDecoder : nullptr) {}
 
 void Decoder::decode(Bytes jpeg, const Crop& crop, uint8_t* out) {
   JpegReader reader;

@@ -9,6 +9,13 @@
 
 namespace tfs::vision {
 
+// The libjpeg-turbo whose headers this was built with.
+struct Libjpeg {
+  int version;  // 2.1.5 is 2001005.
+  bool has_simd;
+};
+Libjpeg libjpeg();
+
 // Throws BrokenImage.
 Size jpeg_size(Bytes jpeg);
 
@@ -16,8 +23,8 @@ Size jpeg_size(Bytes jpeg);
 class Decoder {
  public:
   // Without `tuned`, libjpeg's Huffman decoder and the portable resize give the same pixels more
-  // slowly. Tests compare the two.
-  Decoder(Size size, Interpolation interpolation, bool tuned);
+  // slowly. Tests compare the two. Without `hook`, only the Huffman decoder is libjpeg's.
+  Decoder(Size size, Interpolation interpolation, bool tuned, bool hook = true);
 
   // Writes RGB pixels of the decoder's size. Throws BrokenImage, or std::invalid_argument if the
   // crop does not fit the image.

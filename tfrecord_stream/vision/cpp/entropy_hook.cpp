@@ -13,11 +13,7 @@ struct EntropyMethods {
   boolean (*decode_mcu)(j_decompress_ptr, JBLOCKROW*);
 };
 
-#if LIBJPEG_TURBO_VERSION_NUMBER >= 2000000 && LIBJPEG_TURBO_VERSION_NUMBER < 4000000
-constexpr bool kKnownVersion = true;
-#else
-constexpr bool kKnownVersion = false;
-#endif
+constexpr bool kKnownVersion = LIBJPEG_TURBO_VERSION_NUMBER < 4000000;
 
 static_assert(std::is_same_v<JBLOCK, Block>);
 static_assert(D_MAX_BLOCKS_IN_MCU <= ScanDecoder::kMaxBlocks);
