@@ -42,6 +42,7 @@ class Ragged:
 
     @property
     def lengths(self) -> Any:
+        """The length of each row, as a tensor."""
         return self.offsets[1:] - self.offsets[:-1]
 
     def truncate(self, n: int) -> Ragged:
