@@ -7,6 +7,7 @@ import pytest
 
 from tests.data import checksum, example, frame
 from tfrecord_stream._codec import _native, portable
+from tfrecord_stream._codec.ids import Ids
 from tfrecord_stream._codec.interface import Column
 
 from .wire import RandomExamples, comparable, entry, field, framed, mutate, packed, tag, varint
@@ -34,7 +35,13 @@ def random_schema(rng):
             )
             variable = joined or rng.random() < 0.4
             width = 1 if variable and rng.random() < 0.7 else count
-            columns.append(Column(key, kind, is_list, joined, variable, width, fallback))
+            ids = None
+            if kind == "byte" and not joined and rng.random() < 0.5:
+                words = tuple(rng.sample([b"", b"a", b"b"], rng.randrange(3)))
+                ids = Ids(words, rng.choice([0, 7, 1 << 62]), rng.choice([None, -1]))
+                fallback = fallback and field(3, packed(*range(count)))
+            described = key, kind, is_list, joined, variable, width, fallback
+            columns.append(Column(*described, ids=ids, nullable=rng.random() < 0.5))
     return types, columns
 
 
@@ -44,6 +51,7 @@ def assert_twins_agree(payloads, columns):
     readers = [
         lambda codec, *frames: codec.records(*frames, None),
         lambda codec, *frames: codec.records(*frames, names),
+        lambda codec, *frames: codec.ColumnParser(columns, True).parse(*frames),
         lambda codec, *frames: codec.ColumnParser(columns).parse(*frames),
     ]
     for read in readers:

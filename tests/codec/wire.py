@@ -1,6 +1,7 @@
 """Builds protobuf messages byte by byte, in layouts that no library would write."""
 
 import struct
+from itertools import pairwise
 
 import numpy as np
 
@@ -47,9 +48,11 @@ def framed(payloads):
 
 
 def comparable(value):
-    """Arrays become bytes, so that NaNs compare and dtypes count."""
+    """Arrays become bytes, so that NaNs compare and dtypes count. Joined strings become lists."""
     if isinstance(value, np.ndarray):
         return str(value.dtype), value.tobytes()
+    if isinstance(value, tuple) and getattr(value[0], "dtype", None) == np.uint8 and not value[2:]:
+        return [value[0][start:stop].tobytes() for start, stop in pairwise(value[1])]
     if isinstance(value, dict):
         return [(key, comparable(each)) for key, each in value.items()]
     return list(map(comparable, value)) if isinstance(value, list | tuple) else value

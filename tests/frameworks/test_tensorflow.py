@@ -14,6 +14,11 @@ def test_serialized_tensors_of_every_dtype_equal_tensorflows(tmp_path):
     assert result.stdout.splitlines() == ["12 records of 127 tensors equal"] * 2
 
 
+def test_ids_equal_tensorflows_for_every_length_up_to_1000(tmp_path):
+    result = run([sys.executable, "-m", "tests.frameworks.ids_job", tmp_path])
+    assert result.stdout.splitlines() == ["native: 4 x 3003 equal", "python: 4 x 3003 equal"]
+
+
 def test_tensorflow_can_be_imported_afterwards(tmp_path):
     source = """
         from tfrecord_stream.compat import example_pb2

@@ -40,7 +40,10 @@ def _choose(forced: str) -> Literal["native", "python"]:
         _load("native")
     except ImportError as error:
         problem = f"tfrecord_stream's native reader is not available ({error})"
-        remedy = "Install a C++17 compiler, then reinstall tfrecord-stream with --no-cache-dir"
+        remedy = (
+            "Install a C++17 compiler, then install this package again with pip's "
+            "--force-reinstall --no-deps --no-cache-dir"
+        )
         if forced:
             raise ImportError(f"{problem}, but {BACKEND_VARIABLE} demands it. {remedy}.") from error
         warn(

@@ -6,7 +6,7 @@ Both backends take their error messages from here.
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from typing import TypeAlias, TypeVar
+from typing import NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 from google.protobuf.message import DecodeError, Message
@@ -14,6 +14,7 @@ from google.protobuf.unknown_fields import UnknownFieldSet
 
 from .._core.errors import Fault, FeatureError, Remedies, Remedy
 from . import wire_pb2
+from .ids import Ids
 from .inference import describe_keys, type_of
 from .interface import Column, StoredRecord, Values
 from .tensors import AS_BYTES, advice, recognised
@@ -21,6 +22,11 @@ from .tensors import AS_BYTES, advice, recognised
 _M = TypeVar("_M", bound=Message)
 # For each key, the serialised parts of its value.
 _Map: TypeAlias = dict[str, Sequence[bytes]]
+
+
+class Cell(NamedTuple):
+    values: Values
+    is_absent: bool
 
 
 class Unreadable(Exception):
@@ -44,13 +50,20 @@ def read_keys(payload: bytes) -> list[str]:
     return [key for entries in _split(payload) for key in entries]
 
 
-def read_cells(payload: bytes, columns: Sequence[Column]) -> list[list[Values]]:
-    """The cells of each column: one, or one for each step of a sequence."""
+def read_cells(
+    payload: bytes, columns: Sequence[Column], exhaustive: bool = False
+) -> list[list[Cell] | None]:
+    """The cells of each column: one, or one for each step of a feature list, if it is there."""
     features, lists = _split(payload)
-    row = []
+    if exhaustive:
+        _refuse_unread(payload, columns)
+    row: list[list[Cell] | None] = []
     for column in columns:
+        if column.sequence and column.key not in lists:
+            row.append(None)
+            continue
         if column.sequence:
-            steps = _merge(wire_pb2.Steps, lists.get(column.key, ())).feature
+            steps = _merge(wire_pb2.Steps, lists[column.key]).feature
             places = [(f"step {n} of {column.key!r}", [step]) for n, step in enumerate(steps)]
         else:
             places = [(f"the feature {column.key!r}", list(features.get(column.key, ())))]
@@ -59,13 +72,21 @@ def read_cells(payload: bytes, columns: Sequence[Column]) -> list[list[Values]]:
 
 
 def join_cells(column: Column, cells: list[Values]) -> Values:
-    if column.type == "byte" and not column.joined:
+    if column.type == "byte" and not column.joined and not column.ids:
         return [value for cell in cells for value in cell]
     dtype = {"int": np.int64, "float": np.float32, "byte": np.uint8}[column.type]
-    return np.concatenate([np.empty(0, dtype), *cells])
+    return np.concatenate([np.empty(0, np.int64 if column.ids else dtype), *cells])
 
 
-def _cell(column: Column, name: str, parts: list[bytes], features: _Map, lists: _Map) -> Values:
+def _refuse_unread(payload: bytes, columns: Sequence[Column]) -> None:
+    record, read = _merge(wire_pb2.Record, [payload]), {(c.key, c.sequence) for c in columns}
+    for is_list, entries in enumerate([record.features.entry, record.feature_lists.entry]):
+        for entry in entries:
+            if any(entry.value) and (entry.key, is_list) not in read:
+                raise Unreadable(f"the feature {entry.key!r} has no column", "Add it to features")
+
+
+def _cell(column: Column, name: str, parts: list[bytes], features: _Map, lists: _Map) -> Cell:
     stored = _values(parts)
     if stored is not None and type_of(stored) != column.type:
         _refuse_tensor(name, stored)
@@ -74,11 +95,14 @@ def _cell(column: Column, name: str, parts: list[bytes], features: _Map, lists: 
             f'{name} is declared as "{declared}" but holds "{type_of(stored)}" values',
             f'Declare it as "{type_of(stored)}"; Feature(dtype=...) converts numbers',
         )
+    if column.ids and stored is not None:
+        stored = _ids_of(column.ids, name, stored)
     cell = _as_cell(column, stored)
-    if column.fallback is not None and not len(cell) and (stored is None or not column.variable):
+    is_absent = not len(cell) and (stored is None or not column.variable)
+    if column.fallback is not None and is_absent:
         cell = _as_cell(column, _values([column.fallback]))
     if len(cell) % column.width == 0 if column.variable else len(cell) == column.width:
-        return cell
+        return Cell(cell, is_absent)
     if stored is None and column.key in lists and not column.sequence:
         raise Unreadable(f"{column.key!r} is a feature list", "Pass Feature(..., sequence=True)")
     if not len(cell):
@@ -97,6 +121,16 @@ def _cell(column: Column, name: str, parts: list[bytes], features: _Map, lists: 
         f"{name} holds {len(cell):,} {unit}, but its shape needs {expected}",
         "Correct the shape of its Feature; a None in it allows any length",
     )
+
+
+def _ids_of(ids: Ids, name: str, strings: Values) -> Values:
+    found = list(map(ids.find, strings))
+    if None in found:
+        raise Unreadable(
+            f"{name} holds {strings[found.index(None)][:80]!r}, which is not in its vocabulary",
+            "Add it, or give the Feature a default or hash_buckets for such strings",
+        )
+    return np.array(found, np.int64)
 
 
 def _refuse_tensor(name: str, stored: Values | None) -> None:

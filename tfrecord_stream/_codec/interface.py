@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 
 from .._core.arrays import Ints
 from .._core.features import ValueType
+from .ids import Ids
 
 HEADER_SIZE = 12
 FRAME_OVERHEAD = 16
@@ -23,9 +24,14 @@ Buffer: TypeAlias = bytes | bytearray | memoryview | NDArray[np.uint8]
 Values: TypeAlias = NDArray[Any] | list[bytes]
 # A record's features and feature lists. None stands for a Feature without a kind.
 StoredRecord: TypeAlias = tuple[dict[str, Values | None], dict[str, list[Values | None]]]
-# A column's values; where each cell starts among them, if it is variable; and where each row starts
-# among the cells, if it is a sequence.
-ParsedColumn: TypeAlias = tuple[Values, Ints | None, Ints | None]
+# The cells, and for a sequence the rows, that a nullable column found absent.
+Absent: TypeAlias = tuple[Ints, Ints]
+# A column's values; where each cell starts among them, if it is variable; where each row starts
+# among the cells, if it is a sequence; and what is absent, if it is nullable. Byte strings come as
+# a buffer and offsets or, where they are long, as a list.
+ParsedColumn: TypeAlias = tuple[
+    Values | tuple[NDArray[np.uint8], Ints], Ints | None, Ints | None, Absent | None
+]
 
 
 class Column(NamedTuple):
@@ -43,6 +49,10 @@ class Column(NamedTuple):
     fallback: bytes | None = None
     # Only for messages: its strings are serialised tensors.
     is_tensor: bool = False
+    # Its strings become int64. The fallback then holds ids.
+    ids: Ids | None = None
+    # Report the cells that a fallback would replace, and the feature lists that are missing.
+    nullable: bool = False
 
 
 class FileRanges(NamedTuple):
@@ -86,7 +96,8 @@ class Codec(Protocol):
     ) -> tuple[list[StoredRecord], list[int]]:
         """What each record holds, under the distinct `names` or under any."""
 
-    def ColumnParser(self, columns: Sequence[Column], /) -> Parser: ...
+    def ColumnParser(self, columns: Sequence[Column], exhaustive: bool = False, /) -> Parser:
+        """For an exhaustive one, a record is bad if it has a value that no column reads."""
 
     def allocate(self, size: int, /) -> NDArray[np.uint8]:
         """An uninitialised buffer, in memory that was used before if there is any."""

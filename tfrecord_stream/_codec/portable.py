@@ -18,6 +18,7 @@ from numpy.typing import NDArray
 from .._core.arrays import Ints, bounds_of, ints
 from . import examples
 from .interface import FRAME_OVERHEAD, HEADER_SIZE, Buffer, Column, ParsedColumn, StoredRecord
+from .strings import Strings
 
 _T = TypeVar("_T")
 # Long stretches of zeros are the usual damage, and hold no header.
@@ -67,22 +68,16 @@ def records(
 
 
 class ColumnParser:
-    def __init__(self, columns: Sequence[Column]) -> None:
-        self._columns = list(columns)
+    def __init__(self, columns: Sequence[Column], exhaustive: bool = False) -> None:
+        self._columns, self._exhaustive = list(columns), exhaustive
 
     def parse(self, buffers: list[Buffer], table: Ints) -> tuple[list[ParsedColumn], list[int]]:
         rows, bad_rows = _parse_each(
-            buffers, table, lambda payload: examples.read_cells(payload, self._columns)
+            buffers, table, lambda each: examples.read_cells(each, self._columns, self._exhaustive)
         )
         if bad_rows:
             return [], bad_rows
-        parsed: list[ParsedColumn] = []
-        for index, column in enumerate(self._columns):
-            cells = [cell for row in rows for cell in row[index]]
-            value_bounds = bounds_of([len(cell) for cell in cells]) if column.variable else None
-            step_bounds = bounds_of([len(row[index]) for row in rows]) if column.sequence else None
-            parsed.append((examples.join_cells(column, cells), value_bounds, step_bounds))
-        return parsed, []
+        return [_joined(c, [row[n] for row in rows]) for n, c in enumerate(self._columns)], []
 
     def parse_files(
         self, ranges: Ints, paths: Sequence[bytes] = (), bounds: Ints | None = None
@@ -93,6 +88,19 @@ class ColumnParser:
             read_into(buffer, row[None], paths)  # What is not read stays zero, which is bad.
         edges = places if bounds is None else places[bounds]
         return self.parse([buffer], np.column_stack([0 * edges[1:], edges[:-1], np.diff(edges)]))
+
+
+def _joined(column: Column, rows: list[list[examples.Cell] | None]) -> ParsedColumn:
+    cells = [cell for row in rows for cell in row or ()]
+    values = examples.join_cells(column, [cell.values for cell in cells])
+    strings = Strings.of(values) if isinstance(values, list) else None
+    absent = [cell.is_absent for cell in cells], [row is None for row in rows]
+    return (
+        values if strings is None else (strings.buffer, strings.offsets),
+        bounds_of([len(cell.values) for cell in cells]) if column.variable else None,
+        bounds_of([len(row or ()) for row in rows]) if column.sequence else None,
+        (np.flatnonzero(absent[0]), np.flatnonzero(absent[1])) if column.nullable else None,
+    )
 
 
 def allocate(size: int) -> NDArray[np.uint8]:

@@ -10,6 +10,9 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
+from .checks import whole_number
+from .vocabulary import checked_default, checked_vocabulary
+
 VALID = "__valid__"
 ValueType: TypeAlias = Literal["int", "float", "byte"]
 _TYPES = ("int", "float", "byte")
@@ -30,6 +33,10 @@ class Feature:
             "bfloat16" is read as float32, and strings need none.
         key: The stored name, where it differs from the name in `features`.
         sequence: Read a SequenceExample's feature list.
+        hash_buckets: Give each string of a "byte" feature an int64 id below this number, the same
+            as `tf.strings.to_hash_bucket_fast` does.
+        vocabulary: Give each string its place in this list as its id. Any other string gets one of
+            `hash_buckets` further ids, or else `default`, or else it is an error.
     """
 
     type: ValueType | Literal["tensor"]
@@ -39,6 +46,8 @@ class Feature:
     dtype: Any = None
     key: str | None = None
     sequence: bool = False
+    hash_buckets: int | None = None
+    vocabulary: Sequence[str | bytes] | None = None
     # Not fields: only TFDS's metadata and schemas set them.
     _is_deflated = False
     _nesting = None
@@ -57,6 +66,8 @@ class Feature:
             self, "shape", _checked_shape(self.shape, is_tensor and dtype is not None)
         )
         object.__setattr__(self, "dtype", dtype)
+        if gives_ids(self):
+            self._check_ids()
         default_values(self)
 
     def __eq__(self, other: object) -> bool:
@@ -69,13 +80,35 @@ class Feature:
         parts = [repr(self.type), *([repr(self.shape)] if self.shape else [])]
         for option in fields(self)[2:]:
             if (value := getattr(self, option.name)) is not option.default:
-                parts.append(f"{option.name}={str(value) if option.name == 'dtype' else value!r}")
+                shown = repr(str(value) if option.name == "dtype" else value)
+                if option.name == "vocabulary" and len(value) > 20:
+                    shown = f"<{len(value):,} strings>"
+                parts.append(f"{option.name}={shown}")
         return f"Feature({', '.join(parts)})"
 
     def _identity(self) -> tuple[object, ...]:
         default = repr(default_values(self))  # As text, one NaN equals another.
         described = self.type, self.shape, str(self.dtype), self.key, bool(self.sequence)
-        return *described, default, is_deflated(self), self._nesting
+        ids = gives_ids(self) and (self.hash_buckets, self.vocabulary, repr(self.default))
+        return *described, default, is_deflated(self), self._nesting, ids
+
+    def _check_ids(self) -> None:
+        if self.type != "byte":
+            raise ValueError(
+                f'hash_buckets and vocabulary are for strings, and the type is "{self.type}". '
+                'Use "byte", or leave them out.'
+            )
+        if self.dtype is not None and self.dtype.kind not in "iu":
+            raise ValueError(f'Ids are whole numbers, not {self.dtype}. Use a dtype like "int32".')
+        buckets, words = self.hash_buckets, self.vocabulary
+        buckets = None if buckets is None else whole_number("hash_buckets", buckets, 1)
+        words = None if words is None else checked_vocabulary(words)
+        count, dtype = (buckets or 0) + len(words or ()), self.dtype or np.dtype(np.int64)
+        if count - 1 > min(np.iinfo(dtype).max, np.iinfo(np.int64).max):
+            raise ValueError(f"{dtype} cannot hold {count:,} ids. Use fewer, or a wider dtype.")
+        object.__setattr__(self, "hash_buckets", buckets)
+        object.__setattr__(self, "vocabulary", words)
+        object.__setattr__(self, "default", checked_default(self.default, words, buckets))
 
 
 # Pickles then name the public module, which never moves.
@@ -157,8 +190,19 @@ def nesting_of(feature: Feature) -> Nesting | None:
     return feature._nesting and Nesting(*feature._nesting)
 
 
+def gives_ids(feature: Feature) -> bool:
+    return feature.hash_buckets is not None or feature.vocabulary is not None
+
+
+def as_given(feature: Feature) -> Feature:
+    """What its values are like once they are parsed. Ids are like any integers."""
+    if not gives_ids(feature):
+        return feature
+    return Feature("int", feature.shape, dtype=feature.dtype, sequence=feature.sequence)
+
+
 def holds_strings(feature: Feature) -> bool:
-    return feature.type in ("byte", "tensor") and feature.dtype is None
+    return feature.type in ("byte", "tensor") and feature.dtype is None and not gives_ids(feature)
 
 
 def array_dtype(feature: Feature) -> Any:
@@ -171,8 +215,12 @@ def default_values(feature: Feature) -> list[Any] | None:
     default, elements = feature.default, math.prod(size or 1 for size in feature.shape)
     if default is None:
         return None
+    if gives_ids(feature) and isinstance(default, int | bytes):
+        # There it stands for unknown strings, of which an absent feature has none.
+        is_for_unknown = None in feature.shape and not feature.hash_buckets
+        return None if is_for_unknown else [default] * elements
     try:
-        if feature.type == "int":
+        if feature.type == "int" or gives_ids(feature):
             values = _spread(np.asarray(default), feature, elements)
             if values.dtype.kind not in "biuf" or (values != np.rint(values)).any():
                 raise ValueError("it is not a whole number")

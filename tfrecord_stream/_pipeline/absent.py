@@ -19,10 +19,12 @@ from .._storage.records.sample import first_blocks, spread
 _FILES, _RECORDS_PER_FILE = 4, 64
 
 
-def warn_of_absent(selection: Selection, catalog: Catalog, groups: Sources) -> None:
+def warn_of_absent(
+    selection: Selection, catalog: Catalog, groups: Sources, as_nulls: bool = False
+) -> None:
     """It looks at each source until it has seen them all, which mostly takes one record."""
     typed = selection.items() if isinstance(selection, dict) else ()
-    if not (wanted := {name: each for name, each in typed if _is_empty_if_absent(each)}):
+    if not (wanted := {name: each for name, each in typed if _is_empty_if_absent(each, as_nulls)}):
         return
     sources = [range(len(catalog))[groups.files(group)] for group in range(len(groups))]
     threads = catalog.filesystem.tuning.parallel_files if catalog.is_remote else 1
@@ -33,9 +35,9 @@ def warn_of_absent(selection: Selection, catalog: Catalog, groups: Sources) -> N
             warn(messages[0] + others * (len(messages) > 1))
 
 
-def _is_empty_if_absent(feature: Feature) -> bool:
-    is_variable = feature.sequence or None in feature.shape
-    return bool(is_variable) and feature.default is None and not nesting_of(feature)
+def _is_empty_if_absent(feature: Feature, as_nulls: bool) -> bool:
+    may_be_absent = as_nulls or feature.sequence or None in feature.shape
+    return bool(may_be_absent) and feature.default is None and not nesting_of(feature)
 
 
 def _absent_from(files: range, wanted: dict[str, Feature], catalog: Catalog) -> dict[str, str]:
@@ -56,7 +58,8 @@ def _absent_from(files: range, wanted: dict[str, Feature], catalog: Catalog) -> 
         if key in seen[not is_list]:
             remedy = f"{'Leave out' if is_list else 'Give its Feature'} sequence=True"
         else:
-            remedy = "Correct the name" + " or, if it is rare, pass default=[]" * (not is_list)
+            can_be_empty = not is_list and None in wanted[name].shape
+            remedy = "Correct the name" + " or, if it is rare, pass default=[]" * can_be_empty
         lists = f", and as feature lists {describe_keys(list(seen[1]))}" if seen[1] else ""
         messages[name] = (
             f"The rows of {name!r} will be empty: none of {count:,} records from "

@@ -9,7 +9,7 @@ from typing import Any
 
 from .._core.checks import checked_weights, one_of
 from .._core.errors import ConfigError
-from .._core.features import VALID
+from .._core.features import VALID, as_given
 from .._core.tuning import Tuning
 from .._order.spec import periods_of
 from .options import Options
@@ -154,10 +154,11 @@ def _outline(stream: Chain) -> Outline | None:
     if not isinstance(selection, dict) or not all(isinstance(s, Filter) for s in stream.steps):
         return None
     natural = {"int": "int64", "float": "float32"}
+    given = {name: as_given(feature) for name, feature in selection.items()}
     return {
         name: {
             "dtype": natural.get(f.type, "bytes") if f.dtype is None else str(f.dtype),
             "shape": (*[None] * bool(f.sequence), *f.shape),
         }
-        for name, f in selection.items()
+        for name, f in given.items()
     }

@@ -10,13 +10,14 @@ from typing import Any, NoReturn, TypeAlias
 import numpy as np
 
 from .._codec import codec, examples
-from .._codec.features import column_of
+from .._codec.features import column_of, with_placeholder
 from .._codec.frames import explain_payload, explain_span
 from .._codec.inference import describe_keys
-from .._codec.interface import HEADER_SIZE, FileRanges, ParsedColumn, Parser, StoredRecord
+from .._codec.interface import HEADER_SIZE, Absent, FileRanges, ParsedColumn, Parser, StoredRecord
+from .._codec.strings import Strings, with_bytes
 from .._core.arrays import Ints
 from .._core.errors import Fault, FeatureError, RowFaults, TFRecordError
-from .._core.features import Feature, Selection, holds_strings, nesting_of
+from .._core.features import Feature, Selection, as_given, holds_strings, nesting_of
 from .._core.ragged import as_variable
 from .._storage.index.catalog import Catalog
 from .._storage.io.names import shown
@@ -25,7 +26,7 @@ from .._storage.records.refs import FILE, OFFSET, RecordRefs
 from . import columns
 from .nested import Nested, stored_parts
 from .rows import NUMPY, Columns, Records, Table, Tensors
-from .shaping import Shaped
+from .shaping import Flat, Shaped
 from .tensors import TensorColumn, warn_if_tensor
 
 Decode: TypeAlias = Callable[[RecordRefs], Table]
@@ -93,10 +94,17 @@ def frame_fault(frames: RecordRefs, row: int, catalog: Catalog) -> Fault | None:
     return explain_span(frame[:HEADER_SIZE], len(frame), ends_file) or explain_payload(frame)
 
 
-class _Parsed(Columns):
+class Parsed(Columns):
+    """Its `values` may hold `Strings`. Only rows that are asked for get bytes objects."""
+
     def __init__(self, features: dict[str, Feature], shaped: dict[str, Shaped | Nested]) -> None:
         super().__init__({name: column.batched() for name, column in shaped.items()})
         self._features, self._shaped = features, shaped
+        # For nullable features. It speaks of `values`, whichever rows are chosen.
+        self.absent: dict[str, Absent] = {}
+
+    def columns(self, tensors: Tensors = NUMPY) -> Any:
+        return {name: with_bytes(column) for name, column in super().columns().items()}
 
     def take(self, rows: Ints) -> Table:
         taken = copy.copy(self)
@@ -106,8 +114,8 @@ class _Parsed(Columns):
     def compacted(self) -> Table:
         if self.chosen is None or any(map(nesting_of, self._features.values())):
             return self
-        compact = _Parsed(self._features, {})
-        compact.values, compact.chosen = self.columns(), np.arange(len(self.chosen))
+        compact = Parsed(self._features, {})
+        compact.values, compact.chosen = super().columns(), np.arange(len(self.chosen))
         return compact
 
     def records(self) -> list[Any]:
@@ -121,7 +129,7 @@ class _Parsed(Columns):
         if shaped and self.chosen is None:
             return shaped.records()
         assert self.chosen is not None
-        cells = columns.split(columns.take(self.values[name], self.chosen))
+        cells = columns.split(with_bytes(columns.take(self.values[name], self.chosen)))
         feature = self._features[name]
         if None not in feature.shape[1:] or holds_strings(feature):
             return cells
@@ -133,25 +141,37 @@ class _Parsed(Columns):
 
 
 class TypedDecoder:
-    def __init__(self, features: dict[str, Feature], catalog: Catalog) -> None:
-        self._features, self._catalog = features, catalog
-        self._parts = {name: stored_parts(name, feature) for name, feature in features.items()}
-        self._columns = [column_of(name, part) for name in features for part in self._parts[name]]
-        self._parser: Parser = codec().ColumnParser(self._columns)
+    def __init__(
+        self,
+        features: dict[str, Feature],
+        catalog: Catalog,
+        *,
+        nullable: bool = False,
+        exhaustive: bool = False,
+    ) -> None:
+        """`column_of` and `Codec.ColumnParser` explain the options."""
+        self._features = {name: as_given(feature) for name, feature in features.items()}
+        self._catalog, self._exhaustive = catalog, exhaustive
+        self._columns = [
+            column_of(name, part, nullable and not nesting_of(feature))
+            for name, feature in features.items()
+            for part in stored_parts(name, feature)
+        ]
+        self._parts = {name: stored_parts(name, each) for name, each in self._features.items()}
+        self._parser: Parser = codec().ColumnParser(self._columns, exhaustive)
+        limit = catalog.max_record_bytes
         self._tensors = {
-            name: TensorColumn(name, feature, catalog.max_record_bytes)
+            name: TensorColumn(name, with_placeholder(feature) if nullable else feature, limit)
             for name, feature in features.items()
             if feature.type == "tensor"
         }
         # The columns of raw arrays whose first value has not been seen yet.
         self._unseen = {n: column.key for n, column in enumerate(self._columns) if column.joined}
 
-    def __call__(self, frames: RecordRefs) -> Table:
+    def __call__(self, frames: RecordRefs) -> Parsed:
         parsed, bad_rows = self._parser.parse(frames.buffers, frames.table)
         if bad_rows:
-            _explain(
-                frames, bad_rows, self._catalog, lambda p: examples.read_cells(p, self._columns)
-            )
+            _explain(frames, bad_rows, self._catalog, self._read_cells)
         return self._shape(parsed)
 
     def from_files(self, frames: FileRanges) -> Table | None:
@@ -159,19 +179,35 @@ class TypedDecoder:
         parsed, bad_rows = self._parser.parse_files(*frames)
         return None if bad_rows else self._shape(parsed)
 
-    def _shape(self, parsed: list[ParsedColumn]) -> Table:
+    def _read_cells(self, payload: bytes) -> object:
+        return examples.read_cells(payload, self._columns, self._exhaustive)
+
+    def _shape(self, parsed: list[ParsedColumn]) -> Parsed:
         limit, unused = self._catalog.max_record_bytes, iter(parsed)
         shaped: dict[str, Shaped | Nested] = {}
+        absent = {}
         for index in list(self._unseen):
             if len(values := parsed[index][0]) and (key := self._unseen.pop(index, None)):
                 warn_if_tensor(key, values)
         for name, feature in self._features.items():
+            column = next(unused)
+            if column[3]:
+                absent[name] = column[3]
             if name in self._tensors:
-                shaped[name] = self._tensors[name].shaped(next(unused))
+                shaped[name] = self._tensors[name].shaped(_flat(column))
                 continue
-            parts = [Shaped(name, part, next(unused), limit) for part in self._parts[name]]
+            first, *others = self._parts[name]
+            parts = [Shaped(name, first, _flat(column), limit)]
+            parts += [Shaped(name, part, _flat(next(unused)), limit) for part in others]
             shaped[name] = Nested(name, feature, parts, limit) if nesting_of(feature) else parts[0]
-        return _Parsed(self._features, shaped)
+        table = Parsed(self._features, shaped)
+        table.absent = absent
+        return table
+
+
+def _flat(column: ParsedColumn) -> Flat:
+    values, cells, steps, _ = column
+    return Strings(*values) if isinstance(values, tuple) else values, cells, steps
 
 
 def _decode_payloads(catalog: Catalog, frames: RecordRefs) -> Table:

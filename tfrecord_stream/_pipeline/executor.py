@@ -22,7 +22,7 @@ from .pipeline import EVERY_ROW, Fetched, Pipeline, ReaderId, threads_of
 from .prefetch import Prefetch
 from .rows import Records, Rows
 from .stats import Amounts, Meter
-from .steps.base import BadRecord, Context, Step, run_step
+from .steps.base import BadRecord, Context, Step, run_step, too_many_skipped
 from .steps.batch import with_mask
 
 _Steps: TypeAlias = Sequence[tuple[Step, Context]]
@@ -224,13 +224,17 @@ class Executor:
 def run(
     pipeline: Pipeline[Any], start: Checkpoint[Any], reader: ReaderId | None = None
 ) -> Iterator[Any]:
-    """A reader's records or batches, for a front end that neither skips nor saves."""
-    reader = reader or ReaderId()
+    """A reader's records or batches, for a front end that saves no state."""
+    reader, limit, skipped = reader or ReaderId(), pipeline.options.max_errors, 0
     with contextlib.closing(Executor(pipeline, start, reader)) as executor:
         for item in executor.items(reader.worker):
             executor.meter.drain()
             if item.error:
                 raise item.error
+            for error in item.skipped:
+                if (skipped := skipped + 1) > limit:
+                    raise too_many_skipped(error, limit)
+                warn(f"Skipped {problem_of(error)}.")
             if item.size:
                 yield item.value
 

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from .._codec.strings import with_bytes
 from .._codec.tensors import widened
 from .._core.arrays import Ints, bounds_of, ints
 from .._core.errors import Fault, FeatureError, Remedy, RowFaults
@@ -50,7 +51,7 @@ class Nested:
         self._tensor_shape = feature.shape[nesting.sequences :]
         # How many dimensions are ragged in a batch: all up to the last variable one.
         self._depth = max((n + 1 for n, size in enumerate(feature.shape) if not size), default=0)
-        stored, *others = (part.batched() for part in parts)
+        stored, *others = (with_bytes(part.batched()) for part in parts)
         self._rows = len(stored)
         shapes = others.pop() if self._tensor_shape.count(None) > 1 else None
         lengths = self._sequence_lengths([*others, stored]) if nesting.sequences else []

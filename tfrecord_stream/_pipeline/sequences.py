@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._codec.inference import describe_keys
+from .._codec.strings import with_bytes
 from .._core.arrays import Ints, bounds_of, ints
 from .._core.errors import Fault, FeatureError, RowFaults
 from .._core.ragged import Ragged
@@ -44,7 +45,7 @@ def sequences_of(table: Table, name: str, step: str) -> Sequences:
     table = table if isinstance(table, Columns) else Columns(table.columns())
     if name not in table.values:
         raise RowFaults({0: _absent(table.values, name, step)._replace(skippable=False)})
-    column = table.values[name]
+    column = with_bytes(table.values[name])
     if isinstance(column, Ragged):
         values, bounds = column.values, ints(column.offsets)
     elif not _has_axis(column[0]):

@@ -6,21 +6,24 @@ import math
 import zlib
 from collections.abc import Sequence
 from itertools import pairwise
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
-from .._codec.interface import ParsedColumn
-from .._core.arrays import bounds_of
+from .._codec.strings import nested_lists, with_bytes
+from .._core.arrays import Ints, bounds_of
 from .._core.errors import Fault, FeatureError, RowFaults
 from .._core.features import Feature, is_deflated
 from .._core.ragged import Ragged, StringList, VariableArray, VariableList
+
+# The first three parts of a `ParsedColumn`, with `Strings` in place of a buffer and offsets.
+Flat: TypeAlias = tuple[Any, Ints | None, Ints | None]
 
 
 class Shaped:
     """One feature of several records. It raises RowFaults if the dtype cannot hold a value."""
 
-    def __init__(self, name: str, feature: Feature, column: ParsedColumn, limit: int) -> None:
+    def __init__(self, name: str, feature: Feature, column: Flat, limit: int) -> None:
         """`limit` is the most bytes that one record's value may inflate to."""
         if is_deflated(feature):
             column = _inflated(name, feature, column, limit)
@@ -30,7 +33,7 @@ class Shaped:
             self._convert(name, feature)
 
     def batched(self) -> Any:
-        """An array, a list or a Ragged, with one row for each record."""
+        """An array, `Strings`, a list or a Ragged, with one row for each record."""
         if self._cells is None:
             cells = rows_of(self._values, self._shape)
         else:
@@ -46,21 +49,22 @@ class Shaped:
 
     def records(self) -> list[Any]:
         """Each record's value, which shares no memory with another's."""
+        values = with_bytes(self._values)
         if self._cells is not None:
-            cells = [self._variable(self._values[a:b]) for a, b in pairwise(self._cells.tolist())]
+            cells = [self._variable(values[a:b]) for a, b in pairwise(self._cells.tolist())]
         elif self._steps is None:
-            rows = self.batched()
+            rows = rows_of(values, self._shape)
             if not self._shape:
                 return list(rows)
             return list(map(StringList if isinstance(rows, list) else np.copy, rows))
         else:
-            cells = rows_of(self._values, self._shape)
+            cells = rows_of(values, self._shape)
         if self._steps is None:
             return cells
         rows = [_marked(cells[a:b]) for a, b in pairwise(self._steps.tolist())]
         for row in rows:
             if self._cells is not None and not row:
-                row.blank = self._variable(self._values[:0])
+                row.blank = self._variable(values[:0])
         return rows
 
     def _variable(self, values: Any) -> Any:
@@ -115,9 +119,9 @@ def inflate(value: bytes, limit: int) -> bytes:
     return inflated
 
 
-def _inflated(name: str, feature: Feature, column: ParsedColumn, limit: int) -> ParsedColumn:
+def _inflated(name: str, feature: Feature, column: Flat, limit: int) -> Flat:
     """The column as it would be had its values been stored uncompressed."""
-    values, bounds, _ = column
+    values, bounds = with_bytes(column[0]), column[1]
     assert bounds is not None
     width, is_variable = _size(feature.shape) * feature.dtype.itemsize, None in feature.shape
     cells, faults = [], {}
@@ -148,11 +152,9 @@ def _owners(bounds: Any, indices: Any) -> Any:
 
 def rows_of(values: Any, shape: Sequence[Any]) -> Any:
     """Rows of the given shape."""
-    if not isinstance(values, list):
-        return values.reshape(-1, *shape) if shape else values
-    for size in reversed(shape):
-        values = [values[start : start + size] for start in range(0, len(values), size)]
-    return values
+    if isinstance(values, list):
+        return nested_lists(values, shape)
+    return values.reshape(-1, *shape) if shape else values
 
 
 def _nested_lists(values: list[bytes], shape: list[int], depth: int) -> VariableList:

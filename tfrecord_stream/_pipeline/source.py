@@ -88,7 +88,8 @@ class Source:
 
     def reading(self, features: Features) -> Source:
         selection = resolve_features(features, self.catalog)
-        warn_of_absent(selection, self.catalog, self.groups)
+        if isinstance(features, Mapping):  # A schema's names are not misspelt.
+            warn_of_absent(selection, self.catalog, self.groups)
         return dataclasses.replace(self, selection=selection)
 
     @property

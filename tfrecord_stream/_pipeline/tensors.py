@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from .._codec.interface import ParsedColumn
+from .._codec.strings import with_bytes
 from .._codec.tensors import (
     AS_BYTES,
     NoTensor,
@@ -23,7 +23,7 @@ from .._core.errors import Fault, FeatureError, Remedies, Remedy, RowFaults
 from .._core.features import Feature, Nesting, array_dtype, default_values, nested
 from .._core.warn import warn
 from .nested import Nested
-from .shaping import Shaped
+from .shaping import Flat, Shaped
 
 _Cell = tuple[Any, tuple[int, ...]]
 
@@ -48,7 +48,7 @@ class TensorColumn:
             self._bare = nested(self._bare, (None,) * steps + shape, Nesting(steps, "bytes"))
         self._absent = self._default()
 
-    def shaped(self, column: ParsedColumn) -> Shaped | Nested:
+    def shaped(self, column: Flat) -> Shaped | Nested:
         """Raises RowFaults."""
         cells, steps = self._cells(column), column[2]
         contents = [content for content, _ in cells]
@@ -68,8 +68,8 @@ class TensorColumn:
             values = np.frombuffer(bytearray().join(contents), np.uint8)
         return Shaped(self._name, self._bare, (values, bounds, steps), 0)
 
-    def _cells(self, column: ParsedColumn) -> list[_Cell]:
-        strings, bounds, steps = column
+    def _cells(self, column: Flat) -> list[_Cell]:
+        strings, bounds, steps = with_bytes(column[0]), *column[1:]
         starts = range(len(strings) + 1) if bounds is None else bounds.tolist()
         rows = range(len(starts)) if steps is None else steps.tolist()
         cells, faults = [], {}

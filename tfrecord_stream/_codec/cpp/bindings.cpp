@@ -26,7 +26,14 @@ struct Parser {
   BytesPool pool;
 };
 
-Parser make_parser(const py::iterable& columns) {
+std::shared_ptr<const Ids> make_ids(const py::object& ids) {
+  if (ids.is_none()) return nullptr;
+  return std::make_shared<Ids>(ids.attr("vocabulary").cast<std::vector<std::string>>(),
+                               ids.attr("buckets").cast<uint64_t>(),
+                               ids.attr("unknown").cast<std::optional<int64_t>>());
+}
+
+Parser make_parser(const py::iterable& columns, bool is_exhaustive) {
   std::vector<ColumnSpec> specs;
   for (const py::handle column : columns) {
     const auto type = column.attr("type").cast<std::string>();
@@ -34,33 +41,58 @@ Parser make_parser(const py::iterable& columns) {
                      type == "int" ? kInt : type == "float" ? kFloat : kBytes,
                      column.attr("sequence").cast<bool>(), column.attr("joined").cast<bool>(),
                      column.attr("variable").cast<bool>(), column.attr("width").cast<size_t>(),
-                     column.attr("fallback").cast<std::optional<std::string>>()});
+                     column.attr("fallback").cast<std::optional<std::string>>(),
+                     make_ids(column.attr("ids")), column.attr("nullable").cast<bool>()});
   }
-  return {ColumnParser(std::move(specs)), {}};
+  return {ColumnParser(std::move(specs), is_exhaustive), {}};
+}
+
+// Long strings become objects at once. A buffer in between would cost more than the objects do.
+bool are_long(const Values& strings) {
+  const auto* const first = reinterpret_cast<const Bytes*>(strings.data());
+  const size_t count = strings.size() / sizeof(Bytes);
+  size_t bytes = 0;
+  for (size_t index = 0; index < count; ++index) bytes += first[index].size();
+  return bytes > count * BytesMaker::kLong;
 }
 
 py::object column_values(const ColumnSpec& spec, Values& values, BytesMaker& maker) {
   if (spec.is_joined) return take_array<uint8_t>(values);
-  if (spec.kind == kInt) return take_array<int64_t>(values);
+  if (spec.kind_of_values() == kInt) return take_array<int64_t>(values);
   if (spec.kind == kFloat) return take_array<float>(values);
   return maker.list(reinterpret_cast<const Bytes*>(values.data()), values.size() / sizeof(Bytes));
 }
 
 template <typename Source>
 py::tuple parse_columns(const ColumnParser& parser, Source& source, BytesMaker& maker) {
+  std::vector<std::optional<std::pair<Values, Values>>> joined(parser.specs().size());
   ParsedColumns parsed = [&] {
     const WithoutGil released;
-    return parser.parse(source);
+    ParsedColumns found = parser.parse(source);
+    for (size_t index = 0; found.bad_rows.empty() && index < joined.size(); ++index) {
+      const Values& values = found.columns[index].values;
+      if (parser.specs()[index].holds_strings() && !are_long(values)) {
+        joined[index].emplace(join_strings(values));
+      }
+    }
+    return found;
   }();
   py::list columns;
   for (size_t index = 0; parsed.bad_rows.empty() && index < parsed.columns.size(); ++index) {
     const ColumnSpec& spec = parser.specs()[index];
     Column& column = parsed.columns[index];
-    py::object value_bounds = py::none(), step_bounds = py::none();
+    py::object value_bounds = py::none(), step_bounds = py::none(), absent = py::none();
     if (spec.is_variable) value_bounds = take_array<int64_t>(column.value_bounds);
     if (spec.is_sequence) step_bounds = take_array<int64_t>(column.step_bounds);
-    columns.append(
-        py::make_tuple(column_values(spec, column.values, maker), value_bounds, step_bounds));
+    if (spec.is_nullable) {
+      absent = py::make_tuple(take_array<int64_t>(column.absent_cells),
+                              take_array<int64_t>(column.absent_lists));
+    }
+    const py::object values =
+        joined[index] ? py::object(py::make_tuple(take_array<uint8_t>(joined[index]->first),
+                                                  take_array<int64_t>(joined[index]->second)))
+                      : column_values(spec, column.values, maker);
+    columns.append(py::make_tuple(values, value_bounds, step_bounds, absent));
   }
   maker.finish();
   return py::make_tuple(columns, parsed.bad_rows);
@@ -171,8 +203,10 @@ py::list strings_in(const py::object& buffer, const Table& sizes) {
   static auto* const pool = new BytesPool;  // It must not be freed after the interpreter.
   const View view(buffer);
   std::vector<Bytes> strings;
-  for (int64_t index = 0, start = 0; index < sizes.size(); start += sizes.at(index++)) {
-    strings.push_back(view.part(start, sizes.at(index)));
+  strings.reserve(sizes.size());
+  const int64_t* const size = sizes.data();
+  for (int64_t index = 0, start = 0, count = sizes.size(); index < count; start += size[index++]) {
+    strings.push_back(view.part(start, size[index]));
   }
   BytesMaker maker(pool);
   const py::list made = maker.list(strings.data(), strings.size());
@@ -326,7 +360,7 @@ PYBIND11_MODULE(_native, module) {
   module.def("best_fit", best_fit_bins);
   bind_encoder(module);
   py::class_<Parser>(module, "ColumnParser")
-      .def(py::init(&make_parser))
+      .def(py::init(&make_parser), py::arg("columns"), py::arg("exhaustive") = false)
       .def("parse", parse_memory)
       .def("parse_files", parse_files, py::arg("ranges"), py::arg("paths") = py::tuple(),
            py::arg("bounds") = py::none());

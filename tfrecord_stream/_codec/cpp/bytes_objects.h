@@ -41,10 +41,9 @@ class BytesPool {
     Py_SET_SIZE(reinterpret_cast<PyVarObject*>(object.ptr()), size);
     data(object)[size] = 0;
 #if PY_VERSION_HEX < 0x030F0000
-#pragma GCC diagnostic push
-#pragma GCC diagnostic ignored "-Wdeprecated-declarations"
+    TFS_ALLOW_DEPRECATED
     reinterpret_cast<PyBytesObject*>(object.ptr())->ob_shash = -1;
-#pragma GCC diagnostic pop
+    TFS_END_ALLOW_DEPRECATED
 #endif
   }
 
@@ -75,6 +74,8 @@ class BytesPool {
 // Makes the objects of one call. Long ones stay unfilled until `finish` copies without the GIL.
 class BytesMaker {
  public:
+  static constexpr size_t kLong = 2048;
+
   explicit BytesMaker(BytesPool* pool = nullptr) : pool_(pool) {}
 
   // Memory for up to `size` bytes. A string that is put there becomes an object without a copy.
@@ -100,7 +101,7 @@ class BytesMaker {
 
  private:
   py::object object(Bytes string) {
-    if (string.size() < 2048) {
+    if (string.size() < kLong) {
       return py::bytes(reinterpret_cast<const char*>(string.begin), string.size());
     }
     py::object made;

@@ -9,9 +9,27 @@
 namespace tfs {
 namespace {
 
-size_t unit_size(const ColumnSpec& spec) { return spec.is_joined ? 1 : value_size(spec.kind); }
+size_t unit_size(const ColumnSpec& spec) {
+  return spec.is_joined ? 1 : value_size(spec.kind_of_values());
+}
+
+bool append_ids(const Ids& ids, const Stored& feature, Values& out, Kind& kind) {
+  const size_t start = out.size();
+  if (!read_feature(feature, kBytes, out, kind)) return false;
+  // An id is smaller than the `Bytes` that it replaces.
+  const size_t count = (out.size() - start) / sizeof(Bytes);
+  bool are_known = true;
+  for (size_t index = 0; index < count; ++index) {
+    int64_t id;
+    are_known &= ids.find(load<Bytes>(out.data() + start + index * sizeof(Bytes)), id);
+    std::memcpy(out.data() + start + index * sizeof id, &id, sizeof id);
+  }
+  out.truncate(start + count * sizeof(int64_t));
+  return are_known;
+}
 
 bool append_feature(const ColumnSpec& spec, const Stored& feature, Values& out, Kind& kind) {
+  if (spec.ids) return append_ids(*spec.ids, feature, out, kind);
   if (!spec.is_joined) return read_feature(feature, spec.kind, out, kind);
   Values strings;
   if (!read_feature(feature, kBytes, strings, kind)) return false;
@@ -27,19 +45,53 @@ bool append_cell(const ColumnSpec& spec, const Stored& feature, Column& column) 
   Kind kind;
   if (!append_feature(spec, feature, column.values, kind)) return false;
   if (kind != kNone && kind != spec.kind) return false;
-  if (spec.fallback && column.values.size() == start && (kind == kNone || !spec.is_variable)) {
+  const size_t width = spec.width * unit_size(spec);
+  const bool is_absent = column.values.size() == start && (kind == kNone || !spec.is_variable);
+  if (is_absent && spec.is_nullable) {
+    column.absent_cells.push<int64_t>(spec.is_variable ? column.value_bounds.size() / 8 - 1
+                                                       : start / width);
+  }
+  if (is_absent && spec.fallback) {
     const auto* data = reinterpret_cast<const uint8_t*>(spec.fallback->data());
     const Stored fallback{{data + kReadBehind, data + spec.fallback->size()}};
-    if (!append_feature(spec, fallback, column.values, kind)) return false;
+    if (!(spec.ids ? read_feature(fallback, kInt, column.values, kind)
+                   : append_feature(spec, fallback, column.values, kind))) {
+      return false;
+    }
   }
-  const size_t added = column.values.size() - start, width = spec.width * unit_size(spec);
+  const size_t added = column.values.size() - start;
   if (!spec.is_variable) return added == width;
   column.value_bounds.push<int64_t>(column.values.size() / unit_size(spec));
   return added % width == 0;
 }
 
+// Tables have dozens of single short strings in every record. False if this is not one.
+TFS_INLINE bool append_single_string(const ColumnSpec& spec, const Stored& stored, Column& column) {
+  const size_t size = stored.bytes.size() - 4;
+  if (spec.kind != kBytes || spec.width != 1 || spec.is_variable || spec.is_joined ||
+      size + 2 >= 0x80 || stored.bytes.size() < 4 || stored.is_whole_entry ||
+      load<uint32_t>(stored.bytes.begin) != packed_prefix(kBytes, static_cast<uint32_t>(size))) {
+    return false;
+  }
+  const Bytes string{stored.bytes.begin + 4, stored.bytes.end};
+  int64_t id;
+  if (!spec.ids) {
+    column.values.push(string);
+  } else if (spec.ids->find(string, id)) {
+    column.values.push(id);
+  } else {
+    return false;
+  }
+  return true;
+}
+
 bool append_row(const ColumnSpec& spec, const Stored& stored, Column& column) {
-  if (!spec.is_sequence) return append_cell(spec, stored, column);
+  if (!spec.is_sequence) {
+    return append_single_string(spec, stored, column) || append_cell(spec, stored, column);
+  }
+  if (spec.is_nullable && !stored.bytes.begin) {
+    column.absent_lists.push<int64_t>(column.step_bounds.size() / 8 - 1);
+  }
   int64_t steps = load<int64_t>(column.step_bounds.data() + column.step_bounds.size() - 8);
   const bool is_valid = for_each_step(stored, [&](const Stored& step) {
     ++steps;
@@ -47,6 +99,10 @@ bool append_row(const ColumnSpec& spec, const Stored& stored, Column& column) {
   });
   column.step_bounds.push(steps);
   return is_valid;
+}
+
+bool holds_anything(const Stored& stored) {
+  return !stored.for_each_part([](Bytes part) { return part.empty(); });
 }
 
 // Reserves what fixed columns will need, but no more than the frames could hold.
@@ -87,12 +143,29 @@ class FramesInMemory final : public FrameSource {
 
 }  // namespace
 
-ColumnParser::ColumnParser(std::vector<ColumnSpec> specs) : specs_(std::move(specs)) {
+std::pair<Values, Values> join_strings(const Values& strings) {
+  const auto* const first = reinterpret_cast<const Bytes*>(strings.data());
+  const size_t count = strings.size() / sizeof(Bytes);
+  std::pair<Values, Values> joined;
+  int64_t* const offsets = joined.second.room<int64_t>(count + 1);
+  joined.second.grow((count + 1) * sizeof(int64_t));
+  offsets[0] = 0;
+  for (size_t index = 0; index < count; ++index) {
+    offsets[index + 1] = offsets[index] + first[index].size();
+  }
+  joined.first.room<uint8_t>(offsets[count]);
+  for (size_t index = 0; index < count; ++index) joined.first.append(first[index]);
+  return joined;
+}
+
+ColumnParser::ColumnParser(std::vector<ColumnSpec> specs, bool is_exhaustive)
+    : specs_(std::move(specs)), is_exhaustive_(is_exhaustive), is_read_(2 * specs_.size()) {
   std::vector<std::string> keys;
   std::unordered_map<std::string, uint32_t> indices;
   for (uint32_t column = 0; column < specs_.size(); ++column) {
     ColumnSpec& spec = specs_[column];
     if (spec.kind == kNone || spec.kind > kInt || (spec.is_joined && spec.kind != kBytes) ||
+        (spec.ids && (spec.is_joined || spec.kind != kBytes)) ||
         spec.width == 0 || spec.width > UINT32_MAX) {
       throw std::invalid_argument("invalid column for the key " + spec.key);
     }
@@ -103,6 +176,7 @@ ColumnParser::ColumnParser(std::vector<ColumnSpec> specs) : specs_(std::move(spe
         spec.width == 1 && !spec.is_variable && !spec.is_sequence && spec.kind != kBytes;
     auto& links = !is_single ? others_ : spec.kind == kInt ? single_ints_ : single_floats_;
     links.push_back({column, 2 * found->second + spec.is_sequence});
+    is_read_[links.back().slot] = true;
   }
   keys_ = KeyTable(keys);
   slot_count_ = 2 * keys.size();
@@ -117,6 +191,9 @@ bool ColumnParser::parse_row(Bytes payload, std::vector<Stored>& slot_list, Colu
   const bool is_valid = for_each_entry(payload, [&](bool is_list, Bytes key, const Stored& stored) {
     const int index = keys_.find(key);
     if (index >= 0) slots[2 * index + is_list] = stored;
+    if (is_exhaustive_ && (index < 0 || !is_read_[2 * index + is_list]) && holds_anything(stored)) {
+      return false;
+    }
     return index != KeyTable::kNotUtf8;
   });
   if (!is_valid) return false;
@@ -165,6 +242,7 @@ void ColumnParser::learn(Bytes payload, Prediction& prediction, Stored* slots,
   const bool is_plain = for_each_entry(payload, [&](bool is_list, Bytes key, const Stored& stored) {
     const int index = keys_.find(key);
     if (is_list || stored.is_whole_entry || (index >= 0 && times_seen[2 * index]++)) return false;
+    if (is_exhaustive_ && (index < 0 || !is_read_[2 * index])) return false;
     const Pattern::Target target = index < 0 ? Pattern::Target{} : targets[2 * index];
     if (prediction.pattern.add(key, stored.bytes, target)) is_filled[2 * index] = true;
     return true;

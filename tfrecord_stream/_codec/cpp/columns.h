@@ -1,11 +1,13 @@
 // Checks frames and parses their Examples into columns. interface.py documents the rules.
 #pragma once
 
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
 
 #include "example.h"
+#include "ids.h"
 #include "key_table.h"
 #include "pattern.h"
 
@@ -19,15 +21,23 @@ struct ColumnSpec {
   bool is_variable = false;
   size_t width = 1;
   std::optional<std::string> fallback;  // A serialised Feature.
+  std::shared_ptr<const Ids> ids = nullptr;
+  bool is_nullable = false;
 
-  bool holds_strings() const { return kind == kBytes && !is_joined; }
+  bool holds_strings() const { return kind == kBytes && !is_joined && !ids; }
+  Kind kind_of_values() const { return ids ? kInt : kind; }
 };
 
 struct Column {
   Values values;
   Values value_bounds;  // Of int64, for a variable column: where each row or step starts.
   Values step_bounds;   // Of int64, for a sequence: where each row's steps start.
+  Values absent_cells;  // Of int64, for a nullable column.
+  Values absent_lists;
 };
+
+// The buffer and the int64 offsets of the byte strings that `strings` points to.
+std::pair<Values, Values> join_strings(const Values& strings);
 
 struct ParsedColumns {
   std::vector<Column> columns;   // Meaningless if there are bad rows.
@@ -52,7 +62,7 @@ class FrameSource {
 // Immutable, so any number of threads may parse at once.
 class ColumnParser {
  public:
-  explicit ColumnParser(std::vector<ColumnSpec> specs);
+  explicit ColumnParser(std::vector<ColumnSpec> specs, bool is_exhaustive = false);
 
   // Byte strings in the result point into the frames or into this parser.
   ParsedColumns parse(const std::vector<Bytes>& frames) const;
@@ -82,6 +92,8 @@ class ColumnParser {
   std::vector<ColumnSpec> specs_;
   KeyTable keys_;
   size_t slot_count_ = 0;
+  bool is_exhaustive_;
+  std::vector<bool> is_read_;  // By slot.
   // Single numbers have loops of their own, because tables have dozens of them in every record.
   std::vector<Link> single_ints_, single_floats_, others_;
 };
@@ -90,7 +102,7 @@ class ColumnParser {
 TFS_INLINE void prefetch(const std::vector<Bytes>& frames, size_t row) {
   if (row >= frames.size()) return;
   const size_t size = std::min<size_t>(frames[row].size(), 2048);
-  for (size_t at = 0; at < size; at += 64) __builtin_prefetch(frames[row].begin + at);
+  for (size_t at = 0; at < size; at += 64) prefetch_line(frames[row].begin + at);
 }
 
 }  // namespace tfs

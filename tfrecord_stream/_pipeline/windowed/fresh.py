@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 
+from ..._core.features import as_given
 from ..._core.tuning import Tuning
 from ..._order.row_order import Phase, StreamOrder
 from ..._order.spec import OrderSpec
@@ -60,6 +61,6 @@ def growth(chain: Chain) -> int:
     features = getattr(chain.source, "selection", "raw")
     if not chain.window_steps or features == "raw":
         return 1
-    typed = features.values() if isinstance(features, dict) else None
+    typed = list(map(as_given, features.values())) if isinstance(features, dict) else None
     has_lists = not typed or any(f.type == "int" and (f.shape or f.sequence) for f in typed)
     return _PARSED_GROWTH if has_lists else 1

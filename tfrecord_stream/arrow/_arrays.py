@@ -1,0 +1,60 @@
+"""Wraps parsed columns as Arrow arrays, in the memory that the parser filled."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from .._codec.interface import Absent
+from .._codec.strings import Strings
+from .._core.arrays import Ints
+from .._core.features import Feature
+from .._core.ragged import Ragged
+
+
+def to_arrow(column: Any, feature: Feature, absent: Absent | None = None) -> pa.Array:
+    cells, lists = absent or (None, None)
+    # Only the sizes after the last variable one are fixed in a batch.
+    fixed = list(itertools.takewhile(bool, reversed(feature.shape)))[::-1]
+    return _array(column, fixed, [lists, cells] if feature.sequence else [cells])
+
+
+def _array(column: Any, row_shape: Sequence[Any], nulls: Sequence[Ints | None]) -> pa.Array:
+    """`nulls` holds the absent rows of its outermost levels."""
+    length, (own, *inner) = len(column), nulls or [None]
+    validity = _validity(length, own)
+    if isinstance(column, Ragged):
+        values = _array(column.values, row_shape, inner)
+        buffers = [validity, pa.py_buffer(column.offsets)]
+        return pa.Array.from_buffers(pa.large_list(values.type), length, buffers, children=[values])
+    if isinstance(column, list):
+        for _ in row_shape:
+            column = list(itertools.chain.from_iterable(column))
+        column = Strings.of(column)
+    array = _flat(column, None if row_shape else validity)
+    for axis, size in reversed(list(enumerate(row_shape))):
+        kind, buffers = pa.list_(array.type, size), [None if axis else validity]
+        array = pa.Array.from_buffers(kind, len(array) // size, buffers, children=[array])
+    return array
+
+
+def _flat(values: Any, validity: pa.Buffer | None) -> pa.Array:
+    if isinstance(values, Strings):
+        buffers = [validity, pa.py_buffer(values.offsets), pa.py_buffer(values.buffer)]
+        return pa.Array.from_buffers(pa.large_binary(), len(values.offsets) - 1, buffers)
+    flat = values.reshape(-1)
+    data = np.packbits(flat, bitorder="little") if flat.dtype == bool else flat
+    kind = pa.from_numpy_dtype(flat.dtype)
+    return pa.Array.from_buffers(kind, len(flat), [validity, pa.py_buffer(data)])
+
+
+def _validity(length: int, nulls: Ints | None) -> pa.Buffer | None:
+    if nulls is None or not len(nulls):
+        return None
+    is_present = np.ones(length, dtype=bool)
+    is_present[nulls] = False
+    return pa.py_buffer(np.packbits(is_present, bitorder="little"))

@@ -1,0 +1,75 @@
+"""Decides a table's columns: from the user's features, a schema file, or a sample of records."""
+
+from __future__ import annotations
+
+import dataclasses
+from typing import Literal, NamedTuple
+
+from .._codec.inference import Observed, Survey, describe_keys
+from .._core.errors import FeatureError
+from .._core.features import Feature, Features, shape_if_present
+from .._pipeline.source import resolve_features
+from .._storage.index.catalog import Catalog
+from .._storage.io.names import shown
+from .._storage.records.sample import sample_records
+
+_FILES, _RECORDS_PER_FILE = 16, 128
+
+
+class TableFeatures(NamedTuple):
+    features: dict[str, Feature] | Literal["raw"]
+    # Whether they come from a sample, which later records may contradict.
+    are_inferred: bool = False
+    # Whether they are meant to be all that the records hold.
+    are_exhaustive: bool = False
+
+
+def table_features(features: Features, catalog: Catalog) -> TableFeatures:
+    selection = resolve_features(features, catalog)
+    if selection == "raw":
+        return TableFeatures("raw")
+    if isinstance(selection, dict):
+        return TableFeatures({name: _if_present(each) for name, each in selection.items()})
+    survey, path = Survey(sample_records(catalog, _RECORDS_PER_FILE, _FILES)), catalog.info(0).path
+    observed = _named([each for each in survey.features() if each.types])
+    for name in selection or observed:
+        if name not in observed:
+            cause = f"has a value for {name!r}; they have {describe_keys(list(observed))}"
+            remedy = "Correct the name or, if it is rare, pass a dict with its type"
+            raise _unclear(f"None of {survey.records:,} sampled records", cause, remedy, path)
+        if len(types := sorted(observed[name].types)) > 1:
+            cause = f"disagree on the type of {name!r}: {' and '.join(types)}"
+            remedy = "Read the files of each type apart, or name only the other features"
+            raise _unclear("The records", cause, remedy, path)
+    typed = {name: _feature(name, observed[name]) for name in selection or observed}
+    return TableFeatures(typed, are_inferred=True, are_exhaustive=selection is None)
+
+
+def _if_present(feature: Feature) -> Feature:
+    shape = shape_if_present(feature)
+    return feature if shape is None else dataclasses.replace(feature, shape=shape)
+
+
+def _named(observed: list[Observed]) -> dict[str, Observed]:
+    named = {each.key: each for each in observed if not each.sequence}
+    for each in observed:
+        if each.sequence:
+            name = each.key
+            while name in named:
+                name += "_steps"
+            named[name] = each
+    return dict(sorted(named.items()))
+
+
+def _feature(name: str, observed: Observed) -> Feature:
+    """Several values make a list of any length, since a sample cannot show that it is fixed."""
+    key, is_sequence = None if name == observed.key else observed.key, observed.sequence
+    if observed.tensor:
+        dtype, shape = observed.tensor
+        return Feature("tensor", shape, dtype=dtype, key=key, sequence=is_sequence)
+    (kind,), is_single = observed.types, max(observed.lengths) == 1
+    return Feature(kind, () if is_single else (None,), key=key, sequence=is_sequence)
+
+
+def _unclear(subject: str, cause: str, remedy: str, path: str) -> FeatureError:
+    return FeatureError(f"{subject} from {shown(path)} on {cause}", remedy=remedy, path=shown(path))
