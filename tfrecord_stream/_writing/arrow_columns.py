@@ -16,6 +16,8 @@ from .values import Unwritable
 
 # Smaller chunks are joined, since each costs some work in Python for every column.
 _LEAST_ROWS, _LEAST_BYTES = 1 << 13, 1 << 24
+_DTYPES = map(np.dtype, ("i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f2", "f4", "f8"))
+_NUMBERS = {pa.from_numpy_dtype(dtype).id: dtype for dtype in _DTYPES}
 _LISTS = (pa.ListType, pa.LargeListType, pa.ListViewType, pa.LargeListViewType)
 
 
@@ -39,7 +41,7 @@ def chunks_of(table: Any) -> Iterator[list[tuple[str, Any]]]:
         waiting.append(batch)
         rows, size = rows + batch.num_rows, size + batch.get_total_buffer_size()
         if rows >= _LEAST_ROWS or size >= _LEAST_BYTES or number == len(batches):
-            joined = pa.Table.from_batches(waiting)
+            joined = pa.Table.from_batches(waiting) if len(waiting) > 1 else batch
             yield list(zip(joined.column_names, joined.columns, strict=True))
             waiting, rows, size = [], 0, 0
 
@@ -69,7 +71,9 @@ def _combined(column: Any) -> Any:
 def _nested(array: Any, axes: list[Axis] | None) -> Iterator[tuple[str, Nested]]:
     """`axes` are those that lead to the array. They are None if each item is a whole row."""
     kind, outer = array.type, axes or []
-    if isinstance(kind, pa.FixedShapeTensorType):
+    if kind.id in _NUMBERS and not array.null_count:  # Most columns, so they come first.
+        yield "", Nested(len(array), _values(array), list(outer))
+    elif isinstance(kind, pa.FixedShapeTensorType):
         for suffix, nested in _nested(array.storage, axes):
             if kind.permutation and kind.permutation != sorted(kind.permutation):
                 raise Unwritable("holds tensors with permuted axes", "Pass a NumPy array")
@@ -122,10 +126,10 @@ def _nested(array: Any, axes: list[Axis] | None) -> Iterator[tuple[str, Nested]]
 def _values(array: Any) -> NDArray[Any] | Strings:
     """One for each item. What stands in the place of a null means nothing."""
     kind = array.type
+    if kind.id in _NUMBERS:
+        return _buffer(array, 1, _NUMBERS[kind.id])[array.offset : array.offset + len(array)]
     if pa.types.is_boolean(kind):
         return np.asarray(array.fill_null(False).to_numpy(zero_copy_only=False))
-    if pa.types.is_integer(kind) or pa.types.is_floating(kind):
-        return _buffer(array, 1, kind.to_pandas_dtype())[array.offset : array.offset + len(array)]
     if not _holds_strings(kind):
         raise Unwritable(
             f"has the type {kind}, which no tensor can hold",

@@ -13,16 +13,17 @@ import numpy as np
 from .._codec.encoding import Frames, encoder
 from .._codec.frames import frame
 from .._core.arrays import Ints, bounds_of
-from .._core.platform import core_share
 from .._core.threads import Pool
 from .columns import Nested, stored_column
+from .deflate import writing_threads
 from .encoder import Refusal
 from .forms import SchemaBuilder
 from .tables import chunks_of
 from .values import Form, Unwritable
 
 _PIECE_BYTES = 1 << 20
-_MOST_THREADS = 8
+# One thread writes the file, and cannot keep up with more.
+_MOST_THREADS = 4
 
 
 class Batch:
@@ -47,7 +48,7 @@ class Batch:
 
     def encode(self, take: Callable[[Any, Ints], None]) -> None:
         """Passes the frames and their bounds to `take`, in order, while threads encode ahead."""
-        threads = min(core_share(), _MOST_THREADS) if len(self._pieces) > 1 else 1
+        threads = min(writing_threads(), _MOST_THREADS) if len(self._pieces) > 1 else 1
         pool = Pool(threads if threads > 1 else 0)
         ahead: deque[Future[Frames]] = deque()
         try:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -66,12 +67,12 @@ def encode_example(
 ) -> Encoded:
     """An Example or, with `sequences`, a SequenceExample. Raises Refusal."""
     values = dict(features)
-    singles = list(map(_SINGLE.get, map(type, values.values())))
-    forms = dict(zip(values, singles, strict=True))
+    forms, others = _single_forms(tuple(values), tuple(map(type, values.values())))
+    forms = forms.copy() if others else forms
     lists: dict[str, list[Value]] = {}
     step_forms: dict[str, list[Form | None]] = {}
     try:
-        for key in () if all(singles) else [key for key, form in forms.items() if not form]:
+        for key in others:
             if values[key] is None:
                 del values[key], forms[key]
             else:
@@ -90,6 +91,15 @@ def encode_example(
     except Unwritable as error:
         raise Refusal.of(key, error) from None
     return Encoded(frame, forms, step_forms)
+
+
+@functools.lru_cache(64)
+def _single_forms(
+    keys: tuple[str, ...], types: tuple[type, ...]
+) -> tuple[dict[str, Form | None], list[str]]:
+    """The forms of the single values, and the keys of the others. Both are shared."""
+    forms = dict(zip(keys, map(_SINGLE.get, types), strict=True))
+    return forms, [key for key, form in forms.items() if not form]
 
 
 def check_key(key: object) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -56,7 +57,7 @@ class SchemaBuilder:
     def add(self, record: Encoded) -> None:
         """Raises Refusal, and changes nothing, if no schema fits this record and the others."""
         last, known = self._last, self.known
-        if last and record.forms == last.forms and record.step_forms == last.step_forms:
+        if last and (record.forms, record.step_forms) == (last.forms, last.step_forms):
             return
         previous = last.forms if last else {key: None for key, is_list in known if not is_list}
         changes = {}
@@ -73,7 +74,7 @@ class SchemaBuilder:
 
     def merge(self, other: SchemaBuilder) -> None:
         """Like `add`, for all the records of `other`."""
-        if not other.has_records:
+        if not other.has_records or (self.has_records and other.known == self.known):
             return
         merged = {}
         for key, is_sequence in {**self.known, **other.known}:
@@ -105,6 +106,8 @@ def _merge_all(key: str, known: _Known, forms: list[Form | None]) -> _Known:
     return known
 
 
+# Batch after batch brings the same forms.
+@functools.lru_cache(1 << 12)
 def _merge(key: str, known: _Known, form: Form | None) -> _Known:
     if form is None:
         return known._replace(is_ever_absent=True)

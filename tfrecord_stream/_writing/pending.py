@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import contextlib
 import os
+import sys
 import weakref
-import zlib
 from typing import Any
 
 from .._core.errors import error_of, placed
-from .._storage.framing.sniff import WINDOW_BITS, Compression
+from .._storage.framing.sniff import Compression
 from .._storage.io.atomic import temporary_name
 from .._storage.io.names import shown
+from .deflate import Deflater
 
 _BUFFER_BYTES = 1 << 18
+_WRITE_BACK_BYTES = 1 << 23
 
 
 class PendingFile:
@@ -26,9 +28,10 @@ class PendingFile:
         self._path, self._temporary = path, temporary_name(path)
         self._buffer, self._owner = bytearray(), os.getpid()
         self._deflater = None
+        self._written = self._written_back = 0
         self._published_as: str | None = None
         if compression != "none":
-            self._deflater = zlib.compressobj(wbits=WINDOW_BITS[compression])
+            self._deflater = Deflater(compression)
         try:
             with contextlib.suppress(FileExistsError):
                 os.makedirs(os.path.dirname(path))
@@ -37,8 +40,12 @@ class PendingFile:
             raise cannot_write(path, error, "Choose a folder that you can write to") from None
         self._remove = weakref.finalize(self, _remove, self._file, self._temporary, self._owner)
 
-    def write(self, data: bytes) -> None:
+    def write(self, data: bytes | memoryview) -> None:
         self._require_owner()
+        if len(data) >= _BUFFER_BYTES:
+            self._flush(is_last=False)
+            self._put(self._deflater.compress(data) if self._deflater else data)
+            return
         self._buffer += data
         if len(self._buffer) >= _BUFFER_BYTES:
             self._flush(is_last=False)
@@ -103,12 +110,22 @@ class PendingFile:
             if is_last:
                 data += self._deflater.flush()
                 self._deflater = None
+        self._put(data)
+
+    def _put(self, data: bytes | bytearray | memoryview) -> None:
         rest = memoryview(data)
         try:
             while rest:
                 rest = rest[self._file.write(rest) :]
         except OSError as error:
             raise cannot_write(self._path, error) from None
+        self._written += len(data)
+        if sys.platform == "linux" and self._written - self._written_back >= _WRITE_BACK_BYTES:
+            # This starts the disk on the new pages, so that `finish` has less to wait for. They
+            # stay in the cache, since only clean ones are dropped.
+            with contextlib.suppress(OSError):
+                os.posix_fadvise(self._file.fileno(), self._written_back, 0, os.POSIX_FADV_DONTNEED)
+            self._written_back = self._written
 
 
 def filled(file: PendingFile, content: bytes, is_durable: bool = True) -> PendingFile:

@@ -78,7 +78,9 @@ def _converted(named: Iterable[tuple[Any, Any]]) -> dict[str, Nested]:
 
 def _nested(column: Any) -> Iterator[tuple[str, Nested]]:
     """With what it adds to the column's name, for a column that has fields."""
-    if isinstance(column, Mapping):
+    if type(column) is np.ndarray:
+        yield "", from_python(column)
+    elif isinstance(column, Mapping):
         for field, inner in column.items():
             check_key(field)
             yield from ((f"/{field}{suffix}", nested) for suffix, nested in _nested(inner))

@@ -1,5 +1,6 @@
 #include "encoder.h"
 
+#include <charconv>
 #include <stdexcept>
 
 #include "crc32c.h"
@@ -11,6 +12,7 @@ namespace {
 // The tags of the length-delimited fields 1 and 2.
 constexpr uint8_t kFirst = 0x0a, kSecond = 0x12;
 constexpr size_t kLongestVarint = 10;
+constexpr size_t kRowsAhead = 16;
 
 template <typename T>
 TFS_INLINE void store(uint8_t* at, T value) {
@@ -238,7 +240,7 @@ ColumnEncoder::ColumnEncoder(std::vector<SourceColumn> columns) {
 
 ColumnEncoder::Single ColumnEncoder::single_of(const SourceColumn& column) {
   // Five fields start before the number, each with a tag and a length.
-  Single single{0, 10 + column.key.size()};
+  Single single{0, size_of(column.type), 10 + column.key.size()};
   if (column.strings || column.cells || column.width != 1 || single.head_size > kHeadRoom) {
     return single;
   }
@@ -271,6 +273,9 @@ EncodedFrames ColumnEncoder::encode(size_t start, size_t stop) const {
       }
       uint8_t* const at = out.room<uint8_t>(kHeadRoom + kLongestVarint);
       const size_t head_size = single->head_size;
+      // The processor follows fewer streams of reads than a table has columns.
+      const size_t ahead = std::min(place + kRowsAhead, single->count);
+      prefetch_line(column->values.begin + ahead * single->value_size);
       if (column->type == Number::kFloat32) {
         const auto bits = load<uint32_t>(column->values.begin + 4 * place);
         out.grow(head_size + 4);
@@ -303,6 +308,23 @@ EncodedFrames ColumnEncoder::encode(size_t start, size_t stop) const {
     }
   }
   return {std::move(out), std::move(bounds)};
+}
+
+Values index_lines(Integers offsets) {
+  constexpr size_t kLongestNumber = 20;
+  Values text;
+  const auto put = [&](uint64_t number, char after) {
+    char* const start = text.room<char>(kLongestNumber + 1);
+    char* const end = std::to_chars(start, start + kLongestNumber, number).ptr;
+    *end = after;
+    text.grow(static_cast<size_t>(end + 1 - start));
+  };
+  for (size_t index = 0; index + 1 < offsets.size; ++index) {
+    const auto start = static_cast<uint64_t>(offsets.data[index]);
+    put(start, ' ');
+    put(static_cast<uint64_t>(offsets.data[index + 1]) - start, '\n');
+  }
+  return text;
 }
 
 }  // namespace tfs

@@ -95,7 +95,7 @@ class ColumnEncoder {
   static constexpr size_t kHeadRoom = 32;
   struct Single {
     size_t count = 0;  // The values that can take this way: all, or none.
-    size_t head_size = 0;
+    size_t value_size = 0, head_size = 0;
     // By the number's size on the wire, less one.
     std::array<std::array<uint8_t, kHeadRoom>, 10> heads{};
   };
@@ -105,5 +105,8 @@ class ColumnEncoder {
   std::vector<SourceColumn> features_, lists_;
   std::vector<Single> singles_;  // For each of `features_`.
 };
+
+// The text of an index file, for the rising bounds of frames. Safe to call from any thread.
+Values index_lines(Integers offsets);
 
 }  // namespace tfs
