@@ -40,11 +40,24 @@ def policy_learns(output):
     return total == 3 * steps and last < first / 4
 
 
+def recommender_learns(output):
+    rows, rate, unpriced = numbers(output, "The log")
+    least, most, sampled_rate = numbers(output, "Batches")
+    expected, found, given = numbers(output, "On the test")
+    return (
+        (rows, round(unpriced / rows, 2), least, most) == (200_000, 0.1, 256, 256)
+        and abs(sampled_rate - 100 * rate / (rate + 0.2 * (100 - rate))) < 1
+        and abs(expected - found) < 1
+        and given > 2.5 * found
+    )
+
+
 # What an example must print, besides ending well.
 CHECKS = {
     "detection": detection_learns,
     "fine_tuning": fine_tuning_learns,
     "pretraining": pretraining_learns,
+    "recommender": recommender_learns,
     "robot_episodes": policy_learns,
     "speech": speech_is_recognised,
 }
