@@ -6,6 +6,7 @@ import argparse
 import warnings
 
 from . import (
+    arrow,
     chart,
     documents,
     episodes,
@@ -22,8 +23,8 @@ from . import (
 
 _MAIN = ["tabular", "tokens", "images", "gzip", "imagenet"]
 _PIPELINES = ["documents", "episodes"]
-_VARIANTS = ["shuffled-keys", "3-of-200", "cold-tabular", "cold-images"]
-_OTHERS = ["variants", "random-access", "writing", "mixing", "scale", "large"]
+_VARIANTS = ["strings", "shuffled-keys", "3-of-200", "cold-tabular", "cold-images"]
+_OTHERS = ["variants", "random-access", "writing", "arrow", "mixing", "scale", "large"]
 _OTHERS += ["stages", "deep-resume", "remote", "soak"]
 _READERS = [*speed.PEERS, "StreamLoader", "DataLoader", "transform", "compat"]
 
@@ -65,7 +66,9 @@ def main() -> None:
     if "random-access" in parts:
         speed.compare(["random-rows"], ["h5py", "IndexedDataset"], rounds)
     if "writing" in parts:
-        writing.report()
+        writing.report(rounds)
+    if "arrow" in parts:
+        arrow.report(rounds)
     if "mixing" in parts:
         mixing.report()
     if "scale" in parts:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import importlib
 import json
 import os
@@ -13,26 +14,32 @@ import time
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import psutil
 
 _MARK = "result "
+Key = TypeVar("Key")
 
 
 class Isolated:
     """A function's result, or each one of a generator in turn. Values travel as JSON."""
 
     def __init__(
-        self, function: Callable[..., Any], *arguments: Any, import_from: str = ""
+        self,
+        function: Callable[..., Any],
+        *arguments: Any,
+        import_from: str = "",
+        python: str = sys.executable,
     ) -> None:
+        self._python = python
         self._paths = filter(None, [import_from, os.environ.get("PYTHONPATH")])
         self._call = json.dumps([function.__module__, function.__name__, arguments])
 
     def __enter__(self) -> Isolated:
         self._errors = tempfile.TemporaryFile("w+")
         self._process = subprocess.Popen(
-            [sys.executable, "-m", __spec__.name, self._call],
+            [self._python, "-m", __spec__.name, self._call],
             env={
                 "TF_CPP_MIN_LOG_LEVEL": "3",
                 **os.environ,
@@ -74,6 +81,18 @@ class Isolated:
 def isolated(function: Callable[..., Any], *arguments: Any) -> Any:
     with Isolated(function, *arguments) as running:
         return running.next()
+
+
+def take_turns(entrants: dict[Key, Isolated], rounds: int) -> dict[Key, list[Any]]:
+    """Each one's results over rounds that go forwards and backwards, after one for warming up."""
+    taken: dict[Key, list[Any]] = {each: [] for each in entrants}
+    with contextlib.ExitStack() as stack:
+        for process in entrants.values():
+            stack.enter_context(process)
+        for number in range(1 + rounds):
+            for each in list(entrants)[:: -1 if number % 2 else 1]:
+                taken[each].append(entrants[each].next())
+    return {each: results[1:] for each, results in taken.items()}
 
 
 def peak_megabytes() -> float:

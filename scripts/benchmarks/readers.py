@@ -33,8 +33,9 @@ def _epochs(loader: Iterable[Any], work: Workload, set_epoch: Callable[[int], An
 def features_of(work: Workload) -> dict[str, Any]:
     import tfrecord_stream as tfs
 
+    ids = {"byte": {"hash_buckets": work.hash_buckets}} if work.hash_buckets else {}
     return {
-        name: tfs.Feature(kind, () if size == 1 else (size,))  # type: ignore[arg-type]
+        name: tfs.Feature(kind, () if size == 1 else (size,), **ids.get(kind, {}))
         for name, (kind, size) in work.features.items()
     }
 
@@ -113,6 +114,13 @@ def tf_data(work: Workload, readers: int) -> Sizes:
         for name, (kind, size) in work.features.items()
     }
 
+    def parse(payloads: Any) -> dict[str, Any]:
+        batch = tf.io.parse_example(payloads, spec)
+        for name, column in batch.items():
+            if work.hash_buckets and column.dtype == tf.string:
+                batch[name] = tf.strings.to_hash_bucket_fast(column, work.hash_buckets)
+        return batch
+
     def crop(payload: Any) -> dict[str, Any]:
         record = tf.io.parse_single_example(payload, spec)
         begin, size, _ = tf.image.sample_distorted_bounding_box(
@@ -137,7 +145,7 @@ def tf_data(work: Workload, readers: int) -> Sizes:
     if work.decodes:
         dataset = dataset.map(crop, auto).batch(BATCH)
     else:
-        dataset = dataset.batch(BATCH).map(lambda batch: tf.io.parse_example(batch, spec), auto)
+        dataset = dataset.batch(BATCH).map(parse, auto)
     return (BATCH for _ in dataset.prefetch(auto))
 
 

@@ -102,7 +102,7 @@ def compare(
     for name in workloads:
         WORKLOADS[name].write()
         unable = {
-            "DALI": WORKLOADS[name].compression != "none",
+            "DALI": WORKLOADS[name].compression != "none" or WORKLOADS[name].hash_buckets,
             "transform": WORKLOADS[name].decodes,
         }
         able = [each for each in readers if not unable.get(each)]

@@ -30,6 +30,8 @@ class Workload:
     shuffle_buffer: int = 10_000
     decodes: bool = False
     is_cold: bool = False
+    # If set, strings are hashed to this many ids.
+    hash_buckets: int | None = None
 
     @property
     def files(self) -> list[str]:
@@ -74,6 +76,14 @@ def _shuffled_keys(count: int) -> Records:
     return (dict(rng.sample(list(record.items()), len(record))) for record in tabular(count))
 
 
+def _strings(count: int) -> Records:
+    """As in a click log. Each string column has its own length, of 4 to 31 hex digits."""
+    rng = np.random.default_rng(0)
+    for record in tabular(count, 13, 2):
+        digits = rng.bytes(32).hex()
+        yield record | {f"S{n + 1}": digits[n : 2 * n + 4] for n in range(28)}
+
+
 def _tokens(count: int) -> Records:
     rng = np.random.default_rng(0)
     for document in range(count):
@@ -112,6 +122,7 @@ def _rows(count: int) -> Records:
 
 
 _TABLE = _table(13, 26)
+_CLICKS = _table(13, 2) | {f"S{n + 1}": ("byte", 1) for n in range(28)}
 _PICTURE = {IMAGE: ("byte", 1), LABEL: ("int", 1)}
 _IMAGES = {**_PICTURE, "image/height": ("int", 1), "image/width": ("int", 1)}
 _THREE = {"label": ("int", 1), "I30": ("float", 1), "C100": ("int", 1)}
@@ -125,6 +136,7 @@ WORKLOADS = {
     "documents": Workload("documents", 80_000, _documents, {}),
     "episodes": Workload("episodes", 160, _episodes, {}, shuffle_buffer=8000),
     "shuffled-keys": Workload("shuffled-keys", 400_000, _shuffled_keys, _TABLE),
+    "strings": Workload("strings", 240_000, _strings, _CLICKS, hash_buckets=1_000_000),
     "3-of-200": Workload("wide", 80_000, lambda count: tabular(count, 66, 133), _THREE),
     "cold-tabular": Workload("tabular", 400_000, tabular, _TABLE, is_cold=True),
     "cold-images": Workload("images", 4800, _images, _IMAGES, shuffle_buffer=1000, is_cold=True),

@@ -22,7 +22,7 @@ from typing import Any
 import numpy as np
 
 from . import speed
-from .isolation import Isolated, print_table, spread
+from .isolation import Isolated, print_table, spread, take_turns
 from .workloads import BATCH, ROOT, WORKLOADS, tabular
 
 _WORK, _OUT = WORKLOADS["tabular"], ROOT / "written"
@@ -148,16 +148,10 @@ def report(rounds: int = 5) -> None:
     shutil.rmtree(_OUT, ignore_errors=True)
     entrants = {(_TF_DATA, n): Isolated(speed.turns, "tabular", "tf.data", n) for n in (0, -1)}
     entrants |= {(name, 0): Isolated(turns, name) for name in _JOBS}
-    taken: dict[tuple[str, int], list[float]] = {each: [] for each in entrants}
-    with contextlib.ExitStack() as stack:
-        for process in entrants.values():
-            stack.enter_context(process)
-        for number in range(1 + rounds):
-            for each in list(entrants)[:: -1 if number % 2 else 1]:
-                taken[each].append(entrants[each].next()[0])
-    # The first turn only warms up, and tf.data counts at its better setting.
-    best_last = sorted(taken.items(), key=lambda each: statistics.median(each[1][1:]))
-    rates = {name: own[1:] for (name, _), own in best_last}
+    taken = {key: [each[0] for each in own] for key, own in take_turns(entrants, rounds).items()}
+    # tf.data counts at its better setting.
+    best_last = sorted(taken.items(), key=lambda each: statistics.median(each[1]))
+    rates = {name: own for (name, _), own in best_last}
     rows = []
     for ours, peer in _PAIRS:
         ratios = [a / b for a, b in zip(rates[ours], rates[peer], strict=True)]
