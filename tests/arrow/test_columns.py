@@ -170,7 +170,8 @@ def test_every_corpus_file_gives_what_a_stream_gives(corpus):
         records = list(tfs.TFRecordStream(corpus / name))
         for row, record in zip(table_of(corpus / name).to_pylist(), records, strict=True):
             for key, values in record.items():
-                assert flat(row.get(key)) == pytest.approx(flat(values), rel=0, abs=0, nan_ok=True)
+                # As text, one NaN equals another.
+                assert repr(flat(row.get(key))) == repr(flat(values))
                 compared += 1
     assert compared > 1000
 

@@ -54,7 +54,7 @@ def read(
         raise TypeError("A table has no weights. Pass the files as a list, and not as a dict.")
     size = None if batch_size is None else whole_number("batch_size", batch_size, 1)
     reading = index, compression, storage_options, max_record_bytes, subset, cache, cache_bytes
-    options = {"on_error": on_error, "max_errors": max_errors, "threads": threads}
+    options: dict[str, Any] = {"on_error": on_error, "max_errors": max_errors, "threads": threads}
     # A slice needs counts whatever they cost. A scan from start to end needs none.
     source = Source.open(files, *reading, count=subset is not None or index is not None, **options)
     chosen = table_features(features, source.catalog)
