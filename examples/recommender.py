@@ -70,7 +70,7 @@ def main() -> None:
                 writer.write_batch(make_log(rows, seed))
 
         log = duckdb.from_arrow(arrow.read(f"{folder}/train-*"))
-        rows, rate, priced = log.aggregate("count(*), avg(clicked::INT), count(price)").fetchone()
+        [(rows, rate, priced)] = log.select("count(*), avg(clicked::INT), count(price)").fetchall()
         print(f"The log has {rows} rows: {rate:.1%} are clicks, and {rows - priced} lack a price.")
 
         train = tfs.TFRecordStream(f"{folder}/train-*", FEATURES, shuffle=True, last_batch="drop")
