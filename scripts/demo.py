@@ -1,4 +1,4 @@
-"""Streams TFRecord files through a DataLoader with 4 workers.
+"""Streams TFRecord files through a StreamLoader without workers, as docs/tuning.md advises.
 
 Without files, it writes 8 ImageNet-format shards and runs the image pipeline on them.
 """
@@ -12,17 +12,14 @@ import warnings
 from pathlib import Path
 from typing import Any
 
-import torch
 from photographs import photographs
 from PIL import Image
-from torch.utils.data import DataLoader
 from tqdm import tqdm
 
 import tfrecord_stream as tfs
 from tfrecord_stream.vision import imagenet
 
 OUT = Path(__file__).resolve().parent.parent / "build" / "demo"
-WORKERS = 4
 
 
 def write_imagenet_shards() -> str:
@@ -43,23 +40,14 @@ def describe(value: Any) -> str:
     return f"{str(value.dtype).removeprefix('torch.')} {tuple(value.shape)}"
 
 
-def summarise_batch(batch: dict[str, torch.Tensor]) -> tuple[int, dict[str, str]]:
-    return len(batch["label"]), {name: describe(value) for name, value in batch.items()}
-
-
-def summarise_records(records: list[dict[str, Any]]) -> tuple[int, dict[str, str]]:
-    """Runs in the workers, since records of unknown shapes cannot be stacked."""
-    latest = {name: value for record in reversed(records) for name, value in record.items()}
-    return len(records), {name: describe(value) for name, value in latest.items()}
-
-
-def report(summaries: Any, total: int | None) -> None:
+def report(loader: tfs.StreamLoader, unit: str) -> None:
+    """Reads one epoch, and prints each feature as it first appeared."""
     features: dict[str, str] = {}
-    records, started = 0, time.perf_counter()
-    with tqdm(total=total, unit=" records", leave=False) as bar:
-        for count, described in summaries:
-            features, records = {**described, **features}, records + count
-            bar.update(count)
+    started = time.perf_counter()
+    for item in tqdm(loader, unit=f" {unit}", leave=False):
+        if not item.keys() <= features.keys():
+            features = {name: describe(value) for name, value in item.items()} | features
+    records = loader.stats()["rows"]
     seconds = time.perf_counter() - started
     names = {name: name if name.isprintable() else repr(name) for name in features}
     width = max(map(len, names.values()), default=0)
@@ -68,14 +56,13 @@ def report(summaries: Any, total: int | None) -> None:
         print(f"  {names[name]:<{width}}  {features[name]}")
     print(
         f"{records:,} records in {seconds:.2f} s: {records / seconds:,.0f} records/s "
-        f"({WORKERS} workers, {tfs.backend()} reader)"
+        f"(num_workers={loader.num_workers}, {tfs.backend()} reader)"
     )
 
 
 def show_images() -> None:
     stream = imagenet(write_imagenet_shards(), train=True, batch_size=32)
-    loader = tfs.StreamLoader(stream, num_workers=WORKERS)
-    report(map(summarise_batch, loader), 32 * len(loader))
+    report(loader := tfs.StreamLoader(stream), "batches")
     images = next(iter(loader))["image"]
     sheet = images.reshape(4, 8, 3, 224, 224).permute(0, 3, 1, 4, 2).reshape(4 * 224, 8 * 224, 3)
     Image.fromarray(sheet.numpy()).save(OUT / "contact-sheet.png")
@@ -83,24 +70,20 @@ def show_images() -> None:
 
 
 def show_files(files: list[str]) -> None:
-    stream = tfs.TFRecordStream(files)
-    try:
-        total = len(stream)
-    except TypeError:
-        total = None
-    report(DataLoader(stream, 256, num_workers=WORKERS, collate_fn=summarise_records), total)
+    """Record by record, since values of unknown shapes cannot be stacked into batches."""
+    report(tfs.StreamLoader(tfs.TFRecordStream(files)), "records")
+    print("Batches are faster. `tfrecord-stream inspect FILES` prints the features that they need.")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="scripts/demo", description=__doc__)
     parser.add_argument("files", nargs="*", help="files, globs, folders, name@N or URLs")
     files = parser.parse_args().files
-    warnings.filterwarnings("ignore", "This DataLoader will create")
     warnings.formatwarning = lambda message, *_: f"Warning: {message}\n"  # type: ignore[assignment]
     try:
         show_files(files) if files else show_images()
     except (tfs.TFRecordError, OSError) as error:
-        sys.exit(str(error).strip().splitlines()[-1])  # A worker's error starts with its traceback.
+        sys.exit(str(error))
 
 
 if __name__ == "__main__":
