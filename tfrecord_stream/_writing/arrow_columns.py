@@ -10,8 +10,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from .._codec.strings import Strings
 from .._core.arrays import ints
-from .columns import Axis, Nested, Strings, places_of
+from .columns import Axis, Nested, places_of
 from .values import Unwritable
 
 # Smaller chunks are joined, since each costs some work in Python for every column.
@@ -136,7 +137,7 @@ def _values(array: Any) -> NDArray[Any] | Strings:
             "Cast it to numbers or strings, or leave it out",
         )
     if not len(array):
-        return Strings(np.zeros(0, np.uint8), ints([0]))
+        return Strings.of([])
     is_narrow = kind in (pa.string(), pa.binary())
     array = array if is_narrow else array.cast(pa.large_binary())
     offsets = _buffer(array, 1, np.int32 if is_narrow else np.int64)

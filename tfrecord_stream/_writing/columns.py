@@ -5,12 +5,13 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass, field
 from itertools import chain
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 from .._codec.encoding import Column
+from .._codec.strings import Strings
 from .._core.arrays import Ints, bounds_of, ints
 from .._core.ragged import Ragged
 from .values import (
@@ -31,11 +32,6 @@ from .values import (
 
 # The one length that its type gives all lists at some depth, or else the length of each.
 Axis: TypeAlias = int | Ints
-
-
-class Strings(NamedTuple):
-    data: NDArray[np.uint8]
-    bounds: Ints
 
 
 @dataclass
@@ -99,7 +95,7 @@ def stored_column(key: str, nested: Nested, has_schema: bool) -> tuple[Column, F
     shape, cells = _cells(axes, count, nested.is_ragged)
     strings = None
     if isinstance(values, Strings):
-        form, (values, strings) = Form("byte", None, shape), values
+        form, values, strings = Form("byte", None, shape), values.buffer, values.offsets
     else:
         form = Form(stored_type(values.dtype, bool(shape), has_schema), values.dtype.str, shape)
         if form.type == "byte":
@@ -210,9 +206,7 @@ def _is_untyped(row: Any) -> bool:
 
 
 def _joined(flat: Flat) -> NDArray[Any] | Strings:
-    if isinstance(flat, np.ndarray):
-        return flat
-    return Strings(np.frombuffer(b"".join(flat), np.uint8), bounds_of(_lengths(flat)))
+    return flat if isinstance(flat, np.ndarray) else Strings.of(flat)
 
 
 def _lengths(items: list[Any]) -> Ints:
