@@ -1,9 +1,10 @@
-// A libFuzzer target for the framing, the parsers and packing. scripts/fuzz builds and runs it.
+// A libFuzzer target for the framing, the parsers, the encoder and packing. scripts/fuzz runs it.
 #include <cstdlib>
 
 #include "columns.h"
 #include "cpu.h"
 #include "crc32c.h"
+#include "encoder.h"
 #include "framing.h"
 #include "offsets.h"
 #include "packing.h"
@@ -20,11 +21,18 @@ const ColumnParser& parser(size_t which) {
                                      "\x1a\x03\x0a\x01z"};
     std::vector<ColumnParser> made;
     for (const Kind kind : {kBytes, kFloat, kInt}) {
-      for (int flags = 0; flags < 16; ++flags) {
-        const ColumnSpec spec{"a",       kind, bool(flags & 1), kind == kBytes && flags & 2,
-                              bool(flags & 4), flags & 8 ? 3u : 1u, fallbacks[kind]};
+      for (int flags = 0; flags < 64; ++flags) {
+        ColumnSpec spec{"a",       kind, bool(flags & 1), kind == kBytes && flags & 2,
+                        bool(flags & 4), flags & 8 ? 3u : 1u, fallbacks[kind]};
+        if (flags & 16) {
+          spec.is_nullable = true;
+          spec.fallback.reset();
+        }
+        if (flags & 32 && spec.holds_strings()) {
+          spec.ids = std::make_shared<Ids>(std::vector<std::string>{"z", ""}, flags & 8, std::nullopt);
+        }
         const ColumnSpec other{"a key longer than sixteen bytes", kInt, false, false, true, 1, {}};
-        made.emplace_back(std::vector<ColumnSpec>{spec, other});
+        made.emplace_back(std::vector<ColumnSpec>{spec, other}, kind != kBytes && flags & 32);
       }
     }
     return made;
@@ -43,6 +51,7 @@ std::vector<uint32_t> digest(const ColumnParser& parser, const std::vector<Bytes
       for (size_t at = 0; at < values.size(); at += sizeof(Bytes)) {
         sums.push_back(crc32c(load<Bytes>(values.data() + at)));
       }
+      sums.push_back(static_cast<uint32_t>(join_strings(values).first.size()));
     } else {
       sums.push_back(crc32c({values.data(), values.data() + values.size()}));
     }
@@ -67,10 +76,33 @@ void check_packing(const uint8_t* data, size_t size) {
   if (concatenate({all, {}, {data, data + size}}).size() != all.size() + size) std::abort();
 }
 
+// Takes the bytes as a column of int64, and sees the parser give them back.
+void check_encoding(const uint8_t* data, size_t size) {
+  if (size < 9) return;
+  const size_t width = 1 + data[0] % std::min<size_t>((size - 1) / 8, 40);
+  const size_t rows = (size - 1) / 8 / width;
+  const Bytes numbers{data + 1, data + 1 + 8 * rows * width};
+  const std::string key(data[0] / 4, 'k');
+  const EncodedFrames encoded =
+      ColumnEncoder({{key, Number::kInt64, numbers, width, {}, {}, {}, {}}}).encode(0, rows);
+  std::vector<Bytes> frames;
+  for (size_t row = 0; row < rows; ++row) {
+    const uint8_t* const bounds = encoded.bounds.data() + 8 * row;
+    frames.push_back({encoded.frames.data() + load<int64_t>(bounds),
+                      encoded.frames.data() + load<int64_t>(bounds + 8)});
+  }
+  const ParsedColumns parsed = ColumnParser({{key, kInt, false, false, false, width, {}}}).parse(frames);
+  const Values& values = parsed.columns[0].values;
+  if (!parsed.bad_rows.empty() || values.size() != numbers.size()) std::abort();
+  if (std::memcmp(values.data(), numbers.begin, numbers.size())) std::abort();
+}
+
 }  // namespace
 
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   check_packing(data, std::min<size_t>(size, 128));
+  check_encoding(data, size);
+  fingerprint({data, data + size});
 
   std::vector<int64_t> offsets;
   if (size) parse_offsets({data + 1, data + size}, data[0] % 4, data[0] / 4, offsets);
@@ -102,7 +134,7 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   parse_records(frames, std::nullopt);
   parse_records(frames, KeyTable({"a"}));
   for (size_t turn = 0; turn < 3; ++turn) {
-    const ColumnParser& chosen = parser(sums[1] + 16 * turn);
+    const ColumnParser& chosen = parser(sums[1] + 64 * turn);
     cpu::allow_vector = false;
     const std::vector<uint32_t> scalar = digest(chosen, frames);
     cpu::allow_vector = true;
