@@ -83,7 +83,7 @@ def global_order(files, ranks, steps=None, state=None, **options):
 
 
 @pytest.mark.parametrize("seed", range(30))
-@pytest.mark.filterwarnings("ignore:This pass repeats")
+@pytest.mark.filterwarnings("ignore:This epoch repeats")
 def test_the_global_order_survives_any_change_of_ranks_and_batch_size(tmp_path, seed):
     rng = random.Random(seed)
     files = mixture(tmp_path, rng.choice(["none", "gzip"]))
@@ -197,7 +197,7 @@ def test_an_error_leaves_the_state_at_the_failed_batch(tmp_path):
     passing = iter(made)
     with pytest.raises(tfs.CorruptRecordError, match="record 19"):
         list(passing)
-    with pytest.warns(UserWarning, match="An error ended this pass early"):
+    with pytest.warns(UserWarning, match="An error ended this epoch early"):
         assert next(passing, None) is None
     assert (made.state_dict()["epoch"], made.state_dict()["position"]) == (0, 16)
 

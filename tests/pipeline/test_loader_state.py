@@ -117,7 +117,7 @@ class Machine(RuleBasedStateMachine):
         assert (state["epoch"], state["step"], len(self.loader)) == (self.epoch, self.step, STEPS)
 
 
-@pytest.mark.filterwarnings("ignore:This pass repeats")
+@pytest.mark.filterwarnings("ignore:This epoch repeats")
 @pytest.mark.parametrize("kind", KINDS)
 def test_any_sequence_of_calls_leaves_the_loader_where_the_model_is(tmp_path, kind):
     files = shards(tmp_path, [7, 4])

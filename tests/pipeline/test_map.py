@@ -298,7 +298,7 @@ def test_a_stock_loader_collates_mapped_records_by_their_kinds(stream):
     assert plain(batch) == {"tokens": [[], [0], [0]], "pair": [[0, 1], [1, 1], [2, 1]]}
 
 
-@pytest.mark.filterwarnings("ignore:This pass repeats")
+@pytest.mark.filterwarnings("ignore:This epoch repeats")
 def test_a_pickled_iterator_keeps_its_steps(stream):
     mapped = stream(shuffle=True).map(draw, parallel=True).batch(4).map(draw, batched=True)
     running = iter(mapped)

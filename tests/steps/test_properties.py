@@ -168,7 +168,7 @@ def without_repeats(steps, total, drawn):
     return rows[:total]
 
 
-@pytest.mark.filterwarnings("ignore:This pass repeats")
+@pytest.mark.filterwarnings("ignore:This epoch repeats")
 @pytest.mark.parametrize("seed", range(int(os.environ.get("TFRECORD_STREAM_SEEDS", "100"))))
 def test_a_random_pipeline_keeps_its_promises(seed, tmp_path):
     drawn = Drawn(seed, tmp_path)

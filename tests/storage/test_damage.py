@@ -272,7 +272,7 @@ def test_ranks_stay_in_step_when_skipping(tmp_path, backend, compression, shuffl
     options = {"batch_size": batch_size, "shuffle": shuffle, "on_error": "skip", "world_size": 3}
     streams = [tfs.TFRecordStream(tmp_path, ID, rank=rank, **options) for rank in range(3)]
     with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "This pass repeats")
+        warnings.filterwarnings("ignore", "This epoch repeats")
         steps = [batches(stream) for stream in streams]
     assert [len(each) for each in steps] == [len(streams[0])] * 3
     assert all(batch for each in steps for batch in each)

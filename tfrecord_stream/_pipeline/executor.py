@@ -85,7 +85,7 @@ class Executor:
         """One item for each of this reader's steps from `first_step` on."""
         if self._schedule.repeats and not first_step:
             warn(
-                f"This pass repeats {self._schedule.repeats} of the {self._unit}, so that "
+                f"This epoch repeats {self._schedule.repeats} of the {self._unit}, so that "
                 f"{self._reader.ranks} ranks take equal steps. For exact results, use a "
                 'TFRecordStream with a batch_size and last_batch="pad".'
             )

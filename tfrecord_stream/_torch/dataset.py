@@ -191,8 +191,8 @@ class Stream(IterableDataset[Any]):
             and shared.is_first_repeat()
         ):
             warn(
-                f"This pass repeats the shuffled order of epoch {epoch}. Call "
-                "stream.set_epoch(epoch) before each pass, or use tfs.StreamLoader, which does."
+                f"This epoch repeats the shuffled order of epoch {epoch}. Call "
+                "stream.set_epoch(epoch) before each epoch, or use tfs.StreamLoader, which does."
             )
         # `len` cannot know the workers, so the length must not depend on them.
         workers = 0 if pipeline.length_depends_on_lanes else reader.workers

@@ -36,9 +36,9 @@ _REFUSED = {
 # All the others reach the DataLoader that runs the workers, whichever release of torch adds them.
 _NOT_FORWARDED = {*_REFUSED, "dataset", "collate_fn", "generator"}
 _ENDED_BY_ERROR = (
-    "An error ended this pass early. To try the failed batch again, load the loader's state_dict() "
-    'and iterate anew. To pass over bad records, pass on_error="skip", or catch the error inside '
-    "your transform."
+    "An error ended this epoch early. To try the failed batch again, load the loader's "
+    'state_dict() and iterate anew. To skip bad records, pass on_error="skip", or catch the error '
+    "inside your transform."
 )
 
 
@@ -226,8 +226,8 @@ class _Pass:
         if loader.persistent_workers and self._number != loader._passes_started:
             self._running = None
             raise RuntimeError(
-                "A later iter(loader) took over this pass's persistent workers. To look at batches "
-                "during a pass, use a second StreamLoader."
+                "A later iter(loader) took over this loop's persistent workers. To look at batches "
+                "during an epoch, use a second StreamLoader."
             )
         try:
             return self._deliver(self._running[1])

@@ -163,7 +163,7 @@ def run_step(step: Step, context: Context, rows: Rows, skipped: list[TFRecordErr
 
 
 def too_many_skipped(error: TFRecordError, limit: int) -> TFRecordError:
-    problem = f"{problem_of(error)}. This process has already skipped {limit} records in this pass"
+    problem = f"{problem_of(error)}. This process has already skipped {limit} records in this epoch"
     remedy = "Find all the damage with `tfrecord-stream verify`, or raise max_errors"
     return with_remedy(error, remedy, problem=problem)
 

@@ -233,8 +233,8 @@ class RowPipeline(Pipeline[RowOrder]):
 
     def _why_not(self) -> str:
         if self.options.count is False:
-            return "count=False rules out the dry run that tells"
-        return 'the dry run that tells would read more than count="auto" allows'
+            return "count=False rules out counting them in a dry run"
+        return 'counting them in a dry run would read more than count="auto" allows'
 
 
 def _window_bytes(node: Node) -> int:

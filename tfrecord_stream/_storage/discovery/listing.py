@@ -44,7 +44,7 @@ def list_sources(files: Files, filesystem: FileSystem) -> tuple[list[list[FileIn
     if times > 1:
         warn(
             f"{shown(path)} is named {times} times in files, so its records come {times} times in "
-            "each pass. If that is not meant, make the patterns distinct.",
+            "each epoch. If that is not meant, make the patterns distinct.",
         )
     return sources, [weight for _, weight in weighted]
 

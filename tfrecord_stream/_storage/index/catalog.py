@@ -353,7 +353,7 @@ class Catalog:
         map_parallel(lambda file: self._require_empty(file, open_files), hollow, threads)
         if damage:
             warn(
-                f"{len(damage)} of the {len(self)} files have damage that a pass will meet. "
+                f"{len(damage)} of the {len(self)} files have damage that reading will meet. "
                 f"The first is {damage[min(damage)]}",
             )
 
