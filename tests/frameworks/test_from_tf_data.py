@@ -12,7 +12,7 @@ PAGE = ROOT / "docs/from-tf-data.md"
 
 def rows():
     """The code in the first two cells of every table's rows."""
-    lines = [line.strip() for line in PAGE.read_text().splitlines()]
+    lines = [line.strip() for line in PAGE.read_text(encoding="utf-8").splitlines()]
     cells = [line.split("|")[1:3] for line in lines if line.startswith("|")]
     pairs = [tuple(cell.strip().strip("`") for cell in pair) for pair in cells]
     return [pair for pair in pairs if pair not in [("tf.data", "Here"), ("---", "---")]]

@@ -54,7 +54,7 @@ def test_the_reference_has_every_public_name(site):
 
 
 def test_every_command_and_option_is_described():
-    page = (ROOT / "docs/cli.md").read_text()
+    page = (ROOT / "docs/cli.md").read_text(encoding="utf-8")
     for line in COMMANDS:
         _, command, *options = line.split()
         assert re.search(rf"^#+ .*\b{command}\b", page, re.MULTILINE), command
