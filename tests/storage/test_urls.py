@@ -97,7 +97,7 @@ def test_any_other_protocol_of_fsspec_works(tmp_path):
 
 def test_a_missing_client_names_the_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "fsspec", None)
-    with pytest.raises(ImportError, match=r"pip install 'tfrecord-stream\[http\]'"):
+    with pytest.raises(ImportError, match=r'pip install "fsspec\[http\]>='):
         raw("http://127.0.0.1:1/a", storage_options={"unused": 1})
 
 

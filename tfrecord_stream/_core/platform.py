@@ -10,6 +10,8 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
+from .system import affinity, installed_memory
+
 _ROOT = Path("/")
 # Of torchrun and Accelerate, DeepSpeed, torch_xla, Open MPI, MPICH and Intel MPI, and MVAPICH.
 _LOCAL_SIZES = (
@@ -21,7 +23,7 @@ _LOOPBACK = ("localhost", "127.0.0.1", "::1")
 
 def usable_cores() -> int:
     """The cores that this process may run on, within a container's quota."""
-    return min(_affinity(0), _core_quota())
+    return min(affinity(0), _core_quota())
 
 
 def core_share(ranks: int = 1, workers: int = 1) -> int:
@@ -33,9 +35,9 @@ def core_share(ranks: int = 1, workers: int = 1) -> int:
     is_worker = multiprocessing.current_process().daemon
     parent = multiprocessing.parent_process()
     rank = parent.pid if is_worker and parent and parent.pid else os.getpid()
-    launched = min(max(_affinity(_parent_of(rank)), _affinity(rank)), _core_quota())
-    of_rank = min(_affinity(rank), launched // local_ranks(ranks))
-    return max(1, min(_affinity(0), of_rank // max(1, workers)))
+    launched = min(max(affinity(_parent_of(rank)), affinity(rank)), _core_quota())
+    of_rank = min(affinity(rank), launched // local_ranks(ranks))
+    return max(1, min(affinity(0), of_rank // max(1, workers)))
 
 
 def physical_memory() -> int:
@@ -45,7 +47,7 @@ def physical_memory() -> int:
         for group in _control_groups("memory")
         for limit in _numbers(group / "memory.max") + _numbers(group / "memory.limit_in_bytes")
     )
-    return min([os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"), *limits])
+    return min([installed_memory(), *limits])
 
 
 def local_ranks(ranks: int = 1) -> int:
@@ -81,15 +83,6 @@ def _gpus() -> int:
     if (visible := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
         return len(visible.split(","))
     return len(list(_ROOT.glob("dev/nvidia[0-9]*")))
-
-
-def _affinity(process: int) -> int:
-    if sys.platform != "linux":
-        return os.cpu_count() or 1
-    try:
-        return len(os.sched_getaffinity(process))
-    except OSError:  # It has ended.
-        return len(os.sched_getaffinity(0))
 
 
 def _parent_of(process: int) -> int:

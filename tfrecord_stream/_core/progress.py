@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-import os
 import threading
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from tqdm import tqdm
+
+from .system import at_fork
 
 if TYPE_CHECKING:
     _Tqdm = tqdm[NoReturn]
@@ -20,7 +21,7 @@ class _Bar(_Tqdm):
 
 
 _Bar.set_lock(threading.RLock())
-os.register_at_fork(after_in_child=lambda: _Bar.set_lock(threading.RLock()))
+at_fork(after_in_child=lambda: _Bar.set_lock(threading.RLock()))
 
 
 def progress_bar(description: str, total: int | None, unit: str = "B", delay: float = 0.5) -> Any:

@@ -9,9 +9,9 @@ import weakref
 from typing import Any
 
 from .._core.errors import error_of, placed
+from .._core.system import IN_USE_REMEDY, is_in_use, remove, replace, temporary_name, usable_name
 from .._storage.framing.sniff import Compression
-from .._storage.io.atomic import temporary_name
-from .._storage.io.names import shown
+from .._storage.io.names import shown, split
 from .deflate import Deflater
 
 _BUFFER_BYTES = 1 << 18
@@ -25,6 +25,7 @@ class PendingFile:
     """
 
     def __init__(self, path: str, compression: Compression = "none") -> None:
+        _require_usable_name(path)
         self._path, self._temporary = path, temporary_name(path)
         self._buffer, self._owner = bytearray(), os.getpid()
         self._deflater = None
@@ -34,7 +35,7 @@ class PendingFile:
             self._deflater = Deflater(compression)
         try:
             with contextlib.suppress(FileExistsError):
-                os.makedirs(os.path.dirname(path))
+                os.makedirs(os.path.dirname(path), exist_ok=True)
             self._file = open(self._temporary, "xb", buffering=0)  # noqa: SIM115
         except OSError as error:
             raise cannot_write(path, error, "Choose a folder that you can write to") from None
@@ -75,7 +76,7 @@ class PendingFile:
             if os.path.lexists(path):
                 raise already_exists(path)
         try:
-            os.replace(self._temporary, path)
+            replace(self._temporary, path)
         except OSError as error:
             raise cannot_write(path, error) from None
         self._published_as = path
@@ -141,6 +142,7 @@ def filled(file: PendingFile, content: bytes, is_durable: bool = True) -> Pendin
 def cannot_write(
     path: str, error: OSError, remedy: str = "Free some space, or write elsewhere"
 ) -> OSError:
+    remedy = IN_USE_REMEDY if is_in_use(error) else remedy
     message = f"{path} cannot be written ({error.strerror}). {remedy}."
     return placed(OSError(error.errno, message), remedy=remedy, path=path)
 
@@ -154,9 +156,16 @@ def already_exists(path: str) -> FileExistsError:
     )
 
 
+def _require_usable_name(path: str) -> None:
+    """After a colon, Windows would put the data into a hidden stream of another file."""
+    if (usable := usable_name(name := split(path)[1])) != name:
+        problem = f"{path} has a character that Windows does not allow in a file's name"
+        raise error_of(ValueError, problem, remedy=f"Choose a name such as {usable}", path=path)
+
+
 def _remove(file: Any, path: str, owner: int) -> None:
     with contextlib.suppress(OSError):
         file.close()
     if os.getpid() == owner:
         with contextlib.suppress(OSError):
-            os.unlink(path)
+            remove(path)

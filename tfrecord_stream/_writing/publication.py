@@ -8,17 +8,12 @@ from collections.abc import Iterator
 from typing import TypeAlias
 
 from .._core.errors import StaleIndexError, error_of
+from .._core.system import locked, remove, replace, temporary_name
 from .._core.warn import warn
 from .._storage.index.index_file import INDEX_FOLDER
-from .._storage.io.atomic import temporary_name
 from .._storage.io.filesystem import FileSystem
-from .._storage.metadata.manifest import (
-    MANIFEST_NAME,
-    Entry,
-    encode_manifest,
-    locked,
-    read_manifest,
-)
+from .._storage.io.names import join
+from .._storage.metadata.manifest import MANIFEST_NAME, Entry, encode_manifest, read_manifest
 from .pending import PendingFile, cannot_write, filled
 
 # A file, its path, and whether that may be overwritten.
@@ -29,7 +24,7 @@ class Publication:
     """Collects what is to change. Nothing does until the `publishing` block ends."""
 
     def __init__(self, folder: str, cleanup: contextlib.ExitStack) -> None:
-        self.indexes = os.path.join(folder, INDEX_FOLDER)
+        self.indexes = join(folder, INDEX_FOLDER)
         self._cleanup = cleanup
         self._old: list[str] = []
         self._side_files: list[_Step] = []
@@ -74,7 +69,7 @@ class Publication:
         try:
             for path, aside in hidden.items():
                 try:
-                    os.replace(path, aside)
+                    replace(path, aside)
                 except OSError as error:
                     raise cannot_write(path, error, "Check its permissions") from None
             for file, path, overwrite in steps:
@@ -125,10 +120,10 @@ def _undo(steps: list[_Step], hidden: dict[str, str], restorers: dict[str, Pendi
             if file.is_at(path) and path in restorers:
                 restorers[path].publish(path, overwrite=True)
             elif file.is_at(path):
-                os.unlink(path)
+                remove(path)
         for path, aside in reversed(hidden.items()):
             if os.path.lexists(aside):
-                os.replace(aside, path)
+                replace(aside, path)
     except OSError as error:
         left = [f"{aside} was {path}" for path, aside in hidden.items() if os.path.lexists(aside)]
         warn(
@@ -140,6 +135,6 @@ def _undo(steps: list[_Step], hidden: dict[str, str], restorers: dict[str, Pendi
 
 def _delete(path: str) -> None:
     try:
-        os.unlink(path)
+        remove(path)
     except OSError as error:
         warn(f"{path}, a replaced file, cannot be removed ({error.strerror}). Delete it.")

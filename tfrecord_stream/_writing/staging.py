@@ -13,12 +13,13 @@ import tempfile
 from collections.abc import Callable
 
 from .._core.errors import StaleIndexError, error_of
+from .._core.system import usable_name, with_slashes
 from .._core.threads import map_parallel
 from .._core.warn import warn
 from .._storage.framing.sniff import Compression
 from .._storage.index.index_file import INDEX_FOLDER
 from .._storage.io.filesystem import FileSystem
-from .._storage.io.names import shown, split
+from .._storage.io.names import join, shown, split
 from .._storage.metadata.manifest import MANIFEST_NAME, Entry, encode_manifest, read_manifest
 from .pending import PendingFile
 
@@ -28,7 +29,8 @@ class StagedFile(PendingFile):
 
     def __init__(self, url: str, filesystem: FileSystem, compression: Compression = "none") -> None:
         """`url` is where it waits."""
-        super().__init__(os.path.join(tempfile.gettempdir(), split(url)[1]), compression)
+        local = join(with_slashes(tempfile.gettempdir()), usable_name(split(url)[1]))
+        super().__init__(local, compression)
         self.url, self._source = url, filesystem.source(url)
         self._is_stored = self.is_kept = False
 

@@ -14,6 +14,7 @@ import platformdirs
 
 from ..._core.arrays import Ints, ints
 from ..._core.errors import Fault, TFRecordError
+from ..._core.system import reading
 from ..io.atomic import write_atomically
 from ..io.info import FileInfo
 from ..io.names import shown
@@ -71,7 +72,7 @@ def cached(
         "tfrecord-stream"
     )
     path = os.path.join(os.path.expanduser(folder), f"scans-v{_CACHE_VERSION}", name)
-    with contextlib.suppress(OSError, ValueError), open(path, "rb") as file:
+    with contextlib.suppress(OSError, ValueError), reading(path) as file:
         entry = np.frombuffer(file.read(), dtype=np.int64)
         if entry[:3].tolist() == [zlib.crc32(entry[1:].data), info.size, version]:
             return Scan(int(entry[3]), entry[4:] if len(entry) > 4 else None, cached_at=path)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import codecs
 import re
-import shlex
 
 import numpy as np
 
@@ -12,6 +11,7 @@ from ..._codec.frames import frame_size
 from ..._codec.interface import FRAME_OVERHEAD, HEADER_SIZE
 from ..._core.arrays import Ints, ints
 from ..._core.errors import StaleIndexError, Verbatim
+from ..._core.system import shell_word
 from ..framing.cursor import MAX_RECORD_BYTES
 from ..framing.scan import scan
 from ..io.info import FileInfo
@@ -90,9 +90,9 @@ def stale(
 ) -> StaleIndexError:
     """Without an `index_path`, the error is about a count from a manifest or from TFDS."""
     path, folder = shown(data.path), index_path.rpartition("/")[0]
-    command = f"tfrecord-stream index --force {shlex.quote(path)}"
+    command = f"tfrecord-stream index --force {shell_word(path)}"
     if folder and folder.removesuffix(f"/{INDEX_FOLDER}") != path.rpartition("/")[0]:
-        command += f" --out {shlex.quote(shown(folder))}"
+        command += f" --out {shell_word(shown(folder))}"
     return StaleIndexError(
         f"{shown(index_path) or 'The published count'} does not describe {path}: {cause}",
         remedy=Verbatim(f"If the data file is as it should be, rebuild the index with: {command}"),

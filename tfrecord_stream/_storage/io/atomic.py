@@ -4,13 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import os
-import secrets
 
-
-def temporary_name(path: str, suffix: str = "partial") -> str:
-    """A hidden name beside `path`, which no glob of data files matches."""
-    folder, name = os.path.split(path)
-    return os.path.join(folder, f".{name[:100]}.{secrets.token_hex(6)}.{suffix}")
+from ..._core.system import replace, temporary_name
 
 
 def write_atomically(path: str, data: bytes, *, is_durable: bool = True) -> None:
@@ -21,7 +16,7 @@ def write_atomically(path: str, data: bytes, *, is_durable: bool = True) -> None
             if is_durable:
                 file.flush()
                 os.fsync(file.fileno())
-        os.replace(temporary, path)
+        replace(temporary, path)
     except BaseException:
         with contextlib.suppress(OSError):
             os.unlink(temporary)

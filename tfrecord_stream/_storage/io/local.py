@@ -16,13 +16,13 @@ from collections import OrderedDict
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import CancelledError
 from typing import Any, TypeVar
-from urllib.parse import unquote
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ..._codec import codec
 from ..._codec.interface import FileRanges
+from ..._core import system
 from ..._core.arrays import Ints, equal_runs, ints
 from ..._core.errors import error_of, placed
 from ..._core.platform import usable_cores
@@ -54,18 +54,11 @@ class LocalSource(ByteSource):
 
     @staticmethod
     def absolute(path: str) -> str:
-        if path.startswith("file://"):
-            path = unquote(path.removeprefix("file://"))
-        # After a link, ".." leads to the parent of its target, which abspath does not know.
-        before, dots, after = (os.path.expanduser(path) + "/").rpartition("/../")
-        real = os.path.realpath
-        if dots and real(before + dots) != real(os.path.abspath(before + dots)):
-            return os.path.abspath(f"{real(before + dots)}/{after}")
-        return os.path.abspath(before + dots + after)
+        return system.absolute(path)
 
     @staticmethod
     def pattern_span(path: str) -> tuple[int, int]:
-        return 0, len(path)
+        return len(os.path.splitdrive(path)[0]), len(path)
 
     @staticmethod
     def may_exist(pattern: str) -> bool:
@@ -73,7 +66,7 @@ class LocalSource(ByteSource):
 
     @staticmethod
     def identity(folder: str) -> str:
-        return os.path.realpath(folder)
+        return os.path.realpath(_openable(folder))
 
     @property
     def request_bytes(self) -> int:
@@ -103,6 +96,8 @@ class LocalSource(ByteSource):
                 ) from None
             return None
         except OSError as error:
+            if system.is_unusable_name(error):  # Such as a glob.
+                return None
             raise _placed(error, path) from None
         if stat.S_ISREG(found.st_mode):
             return FileInfo(path, found.st_size, found.st_mtime_ns, False, _stamp(found))
@@ -119,8 +114,10 @@ class LocalSource(ByteSource):
         inside = folder.rstrip("/") + "/"
         try:
             # In order, every later step over many files finds them next to each other in memory.
-            return {inside + name: None for name in sorted(os.listdir(folder))}
+            return {inside + name: None for name in sorted(os.listdir(_openable(folder)))}
         except OSError as error:
+            if system.is_unusable_name(error):
+                return {}
             raise _placed(error, folder) from None
 
     def is_folder(self, path: str) -> bool:
@@ -128,24 +125,28 @@ class LocalSource(ByteSource):
 
     def names(self, folder: str) -> set[str] | None:
         try:
-            return set(os.listdir(folder))
+            return set(os.listdir(_openable(folder)))
         except (FileNotFoundError, NotADirectoryError):
             return set()
         except PermissionError:
             return None
+        except OSError as error:
+            if system.is_unusable_name(error):
+                return set()
+            raise
 
     def cache_version(self, info: FileInfo) -> int | None:
         if info.size < self.tuning.cached_scan_bytes:
             return None
         try:
             # Archives and `cp -p` give different files the same mtime, but cannot set the ctime.
-            return hash((info.version, os.stat(info.path).st_ctime_ns))
+            return hash((info.version, system.change_time(os.stat(info.path))))
         except OSError:
             return None
 
     def read_if_present(self, path: str) -> bytes | None:
         try:
-            with open(path, "rb") as file:
+            with system.reading(path) as file:
                 return file.read()
         except (FileNotFoundError, NotADirectoryError):
             return None
@@ -156,7 +157,7 @@ class LocalSource(ByteSource):
         descriptor, data = self._descriptor(info), b""
         try:
             while len(data) < size:
-                part = os.pread(descriptor.number, size - len(data), offset + len(data))
+                part = system.read_at(descriptor.handle, size - len(data), offset + len(data))
                 if not part:
                     break
                 data += part
@@ -178,7 +179,7 @@ class LocalSource(ByteSource):
             rows, members = ranges[place], infos[group * width : (group + 1) * width]
             held = [self._descriptor(info) for info in members]
             numbered = rows.copy()
-            numbered[:, 0] = ints([each.number for each in held])[rows[:, 0] % width]
+            numbered[:, 0] = ints([each.handle for each in held])[rows[:, 0] % width]
             if codec().read_into(buffer, numbered) >= 0:
                 for file, offset, size, start in rows.tolist():  # This finds the reason.
                     buffer.data[start : start + size] = self.read(infos[file], offset, size)
@@ -196,7 +197,7 @@ class LocalSource(ByteSource):
             if len(self._alive) >= self.tuning.lent_files and info.path not in self._alive:
                 return None
             held.append(self._descriptor(info))
-        numbers = ints([descriptor.number for descriptor in held])[ranges[:, 0]]
+        numbers = ints([descriptor.handle for descriptor in held])[ranges[:, 0]]
         result = use(FileRanges(np.column_stack([numbers, ranges[:, 1:]])))
         for info, descriptor in zip(infos, held, strict=True):
             _require_unchanged(info, descriptor)
@@ -215,7 +216,7 @@ class LocalSource(ByteSource):
 
     def remove(self, path: str) -> None:
         if os.path.isfile(path):
-            os.unlink(path)
+            system.remove(path)
 
     def remove_folder(self, path: str) -> None:
         with contextlib.suppress(OSError):
@@ -247,16 +248,24 @@ class _Descriptor:
 
     def __init__(self, info: FileInfo) -> None:
         try:
-            self.number = os.open(info.path, os.O_RDONLY | os.O_CLOEXEC)
+            self.number = system.open_to_read(info.path)
         except (FileNotFoundError, NotADirectoryError):
             raise info.vanished() from None
         except OSError as error:
             raise _placed(error, info.path) from None
         weakref.finalize(self, os.close, self.number).atexit = False
+        self.handle = system.handle_of(self.number)
+
+
+def _openable(folder: str) -> str:
+    """To Windows, a bare "C:" is the working folder on that drive."""
+    return f"{folder}/" if os.path.splitdrive(folder)[0] == folder != "" else folder
 
 
 def _placed(error: OSError, path: str, offset: int | None = None) -> OSError:
     remedy = _REMEDIES.get(error.errno or 0, "Check the path, its permissions and its disk")
+    if system.is_in_use(error):
+        remedy = system.IN_USE_REMEDY
     return placed(error, remedy=remedy, path=path, offset=offset)
 
 
@@ -282,4 +291,5 @@ def _has_moved(path: str, opened: os.stat_result) -> bool:
 def _stamp(found: os.stat_result) -> int:
     """Three digests in one int64."""
     attributes = hash((found.st_mode, found.st_uid, found.st_gid, found.st_nlink))
-    return found.st_ctime_ns % 0x7FFFFFFF << 32 | found.st_ino % 65521 << 16 | attributes % 65521
+    changed = system.change_time(found)
+    return changed % 0x7FFFFFFF << 32 | found.st_ino % 65521 << 16 | attributes % 65521

@@ -50,6 +50,11 @@ def split(path: str) -> tuple[str, str]:
     return (LocalSource if path[:1] == "/" else source_type(path)).split(path)
 
 
+def join(folder: str, name: str) -> str:
+    """Unlike os.path.join, it is right for a URL or a drive on Windows."""
+    return f"{folder.rstrip('/')}/{name}"
+
+
 def shard_name(base: str, index: int, count: int, suffix: str = "") -> str:
     width = max(5, len(str(count)))
     return f"{base}-{str(index).zfill(width)}-of-{str(count).zfill(width)}{suffix}"

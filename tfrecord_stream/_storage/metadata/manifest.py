@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import contextlib
-import fcntl
 import json
-import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any, NamedTuple, TypeAlias
 
 from ..._core.errors import StaleIndexError, TFRecordError
+from ..._core.system import locked
 from ..framing.sniff import Compression
 from ..io.filesystem import FileSystem
 from ..io.names import is_local, shown
@@ -73,6 +72,7 @@ def update_manifest(
     folder: str, entries: Mapping[str, Entry | None], filesystem: FileSystem
 ) -> None:
     """Adds entries, or removes them where they are None."""
+    # Some network file systems cannot lock. An entry that another writer drops only costs a scan.
     with locked(folder) if is_local(folder) else contextlib.nullcontext():
         try:
             known = read_manifest(folder, filesystem)
@@ -102,16 +102,3 @@ def _row_if_valid(fields: dict[str, Any]) -> Row | dict[str, Any]:
     if type(size) is int and type(records) is int and 0 <= records <= 128 * size:
         return size, records, compression, fields.get("stamp", 0)
     return fields
-
-
-@contextlib.contextmanager
-def locked(folder: str) -> Iterator[None]:
-    """Keeps writers that share a folder from dropping each other's entries."""
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        # Some network file systems cannot lock a folder. A dropped entry only costs a scan.
-        with contextlib.suppress(OSError):
-            fcntl.flock(descriptor, fcntl.LOCK_EX)
-        yield
-    finally:
-        os.close(descriptor)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import tempfile
 import threading
 import weakref
@@ -10,6 +9,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from ..._core.errors import placed
+from ..._core.system import handle_of, read_at, write_at
 from ..framing.cursor import Block
 from .refs import OnDisk, RecordRefs
 
@@ -51,14 +51,16 @@ class _TemporaryFile:
     """It has no name, and goes with the last block that is in it."""
 
     def __init__(self) -> None:
-        self._file = tempfile.TemporaryFile()  # noqa: SIM115
+        self._file = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
+        self._handle, self._size = handle_of(self._file.fileno()), 0
         weakref.finalize(self, self._file.close).atexit = False
 
     def append(self, data: memoryview) -> int:
-        start = self._file.tell()
+        start, rest = self._size, memoryview(data).cast("B")
         try:
-            self._file.write(data)
-            self._file.flush()
+            while rest:  # By position, since on Windows each read moves the file's own.
+                done = write_at(self._handle, rest, self._size)
+                self._size, rest = self._size + done, rest[done:]
         except OSError as error:
             remedy = "Set TMPDIR to a folder with more room, or pass a smaller shuffle_buffer"
             folder = tempfile.gettempdir()
@@ -68,4 +70,4 @@ class _TemporaryFile:
         return start
 
     def read(self, offset: int, size: int) -> bytes:
-        return os.pread(self._file.fileno(), size, offset)
+        return read_at(self._handle, size, offset)

@@ -14,16 +14,17 @@ import errno
 import functools
 import mmap
 import os
-import resource
+import secrets
 import sys
 import tempfile
 import weakref
-from multiprocessing.reduction import DupFd
+from multiprocessing import reduction
 from typing import Any
 
 import numpy as np
 
 from ..._codec import codec
+from ..._core.system import at_fork, descriptor_limit, read_into, write_at
 
 _HEADER = 64
 _FREE, _SENT, _RECEIVED = range(3)
@@ -38,18 +39,73 @@ _SPARE_BYTES = 4 << 20
 _FOLDER = "/dev/shm" if sys.platform == "linux" else None
 
 
-class _Segment:
-    def __init__(self, size: int) -> None:
-        with tempfile.TemporaryFile(dir=_FOLDER, buffering=0) as file:
-            room = os.fstatvfs(file.fileno())
-            if room.f_blocks and room.f_bavail * room.f_frsize < size + _SPARE_BYTES:
-                raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
-            if sys.platform == "linux":  # Writing to a page for which there is no room is fatal.
-                os.posix_fallocate(file.fileno(), 0, size)
-            file.truncate(size)
-            self.memory = mmap.mmap(file.fileno(), size)
-            self.descriptor = os.dup(file.fileno())
-        weakref.finalize(self, os.close, self.descriptor).atexit = False
+if sys.platform == "win32":
+
+    class _Segment:
+        """Named memory. It is promised in full at once, and goes when nothing maps it."""
+
+        def __init__(self, size: int) -> None:
+            self._name = f"tfrecord_stream-{secrets.token_hex(16)}"
+            self.memory = mmap.mmap(-1, size, tagname=self._name)
+
+        def handle(self) -> Any:
+            return self._name, len(self.memory)
+
+    def _fetch(handle: Any, size: int) -> mmap.mmap | memoryview:
+        name, length = handle
+        memory = mmap.mmap(-1, length, tagname=name)
+        if memory[0] != _SENT:  # A name that is gone gives new memory, and not an error.
+            raise FileNotFoundError(errno.ENOENT, "A worker ended before its batch arrived")
+        if size >= _WORTH_MAPPING:
+            return memory
+        with memory:
+            copy = codec().allocate(size).data
+            copy[:] = memoryview(memory)[_HEADER : _HEADER + size]
+            memory[0] = _FREE
+        return copy
+
+else:
+
+    class _Segment:
+        """A file without a name."""
+
+        def __init__(self, size: int) -> None:
+            with tempfile.TemporaryFile(dir=_FOLDER, buffering=0) as file:
+                room = os.fstatvfs(file.fileno())
+                if room.f_blocks and room.f_bavail * room.f_frsize < size + _SPARE_BYTES:
+                    raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+                if sys.platform == "linux":  # Writing to a page that has no room is fatal.
+                    os.posix_fallocate(file.fileno(), 0, size)
+                file.truncate(size)
+                self.memory = mmap.mmap(file.fileno(), size)
+                self._descriptor = os.dup(file.fileno())
+            weakref.finalize(self, os.close, self._descriptor).atexit = False
+
+        def handle(self) -> Any:
+            folder = _own_descriptors(os.getpid())
+            return f"{folder}/{self._descriptor}" if folder else reduction.DupFd(self._descriptor)
+
+    def _fetch(handle: Any, size: int) -> mmap.mmap | memoryview:
+        """The segment's mapping, or a copy of its contents, after which it is free."""
+        descriptor = os.open(handle, os.O_RDWR) if isinstance(handle, str) else handle.detach()
+        try:
+            if size >= _WORTH_MAPPING:
+                return mmap.mmap(descriptor, 0)
+            copy = codec().allocate(size).data
+            read_into(descriptor, copy, _HEADER)
+            write_at(descriptor, memoryview(bytes([_FREE])), 0)
+            return copy
+        finally:
+            os.close(descriptor)
+
+    @functools.cache
+    def _own_descriptors(process: int) -> str | None:
+        """Where the training process can open this one's. Handing one over is ten times slower."""
+        with contextlib.suppress(OSError):
+            folder = f"/proc/{os.readlink('/proc/self')}/fd"
+            if os.stat(folder).st_uid == os.geteuid():
+                return folder
+        return None
 
 
 _kept: list[_Segment] = []
@@ -68,8 +124,7 @@ def take(size: int) -> tuple[memoryview, Any] | None:
     try:
         # A little extra lets batches of varying size fit.
         segment = fitting or _Segment(_HEADER + size + size // 16)
-        folder = _own_descriptors(os.getpid())
-        handle = f"{folder}/{segment.descriptor}" if folder else DupFd(segment.descriptor)
+        handle = segment.handle()
     except OSError:
         _kept[:] = [each for each in _kept if each.memory[0]]  # Those of other sizes make room.
         return None
@@ -82,36 +137,17 @@ def take(size: int) -> tuple[memoryview, Any] | None:
 
 def receive(sent: Any) -> memoryview:
     """The contents, which stay unchanged for as long as anything views them."""
-    handle, size = sent
-    descriptor = os.open(handle, os.O_RDWR) if isinstance(handle, str) else handle.detach()
-    try:
-        if size < _WORTH_MAPPING:
-            copy = codec().allocate(size).data
-            os.preadv(descriptor, [copy], _HEADER)
-            os.pwrite(descriptor, bytes([_FREE]), 0)
-            return copy
-        memory = mmap.mmap(descriptor, 0)
-    finally:
-        os.close(descriptor)
+    if isinstance(memory := _fetch(*sent), memoryview):
+        return memory
     memory[0] = _RECEIVED
     viewed = np.frombuffer(memory, np.uint8)
     weakref.finalize(viewed, _give_back, memory, _forks).atexit = False
     return viewed[_HEADER:].data
 
 
-@functools.cache
-def _own_descriptors(process: int) -> str | None:
-    """Where the training process can open this one's. Handing one over takes ten times as long."""
-    with contextlib.suppress(OSError):
-        folder = f"/proc/{os.readlink('/proc/self')}/fd"
-        if os.stat(folder).st_uid == os.geteuid():
-            return folder
-    return None
-
-
 def _lacks_descriptors() -> bool:
     """The lowest free one is always handed out, so a high one is in use only near the limit."""
-    limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+    limit = descriptor_limit()
     with contextlib.suppress(OSError, OverflowError):
         return limit > 0 and bool(os.fstat(max(0, limit - _SPARE_DESCRIPTORS)))
     return False
@@ -127,4 +163,4 @@ def _note_fork() -> None:
     _forks += 1
 
 
-os.register_at_fork(before=_note_fork, after_in_child=_kept.clear)
+at_fork(before=_note_fork, after_in_child=_kept.clear)

@@ -16,6 +16,7 @@ import numpy as np
 from torch.utils.data import get_worker_info
 
 from ..._core.arrays import Ints
+from ..._core.system import at_fork
 
 _alive: weakref.WeakValueDictionary[int, SharedInts] = weakref.WeakValueDictionary()
 
@@ -68,4 +69,4 @@ def _detach_all() -> None:
         shared._detach_if_foreign()
 
 
-os.register_at_fork(before=_detach_all)
+at_fork(before=_detach_all)

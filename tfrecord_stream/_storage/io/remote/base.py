@@ -22,6 +22,7 @@ from ...._codec import codec
 from ...._codec.interface import FileRanges
 from ...._core.arrays import Ints, ints
 from ...._core.errors import TFRecordError, placed
+from ...._core.extras import install_command
 from ...._core.threads import Pool, map_parallel
 from ...._core.tuning import Tuning
 from ..info import FileInfo
@@ -123,8 +124,8 @@ class RemoteSource(ByteSource):
         try:
             return shared_client(key, lambda: self.connect(self.client_options()))
         except ImportError as error:
-            package = f"'tfrecord-stream[{self.extra}]'" if self.extra else "fsspec and its plug-in"
-            remedy = f"pip install {package}"
+            plug_in = f"pip install fsspec, and its plug-in for {self.protocol}://"
+            remedy = install_command(self.extra) if self.extra else plug_in
             message = f"Reading {self.protocol}:// needs: {remedy} ({error})"
             raise placed(ImportError(message), remedy=remedy, path=None) from error
 

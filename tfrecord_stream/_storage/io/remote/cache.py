@@ -19,6 +19,7 @@ from typing import NamedTuple
 
 from ...._core.checks import whole_number
 from ...._core.errors import ConfigError, error_of
+from ...._core.system import is_in_use, replace
 from ...._core.warn import warn
 
 # Blocks of another version lie in another folder, and are simply not found.
@@ -94,7 +95,7 @@ class BlockCache:
                     file.truncate(size)  # Whoever counts the blocks next counts this one too.
                 file.writelines(parts)
             with contextlib.suppress(FileNotFoundError):  # It may have been evicted meanwhile.
-                os.replace(partial, path)
+                replace(os.fsdecode(partial), os.fsdecode(path))
         except OSError as error:
             with contextlib.suppress(OSError):
                 os.unlink(partial)
@@ -103,7 +104,7 @@ class BlockCache:
     def _reserve(self, size: int) -> bool:
         """The noted sum is never too small: a killed writer only makes it too large."""
         folder = os.path.join(self.spec.folder, _FOLDER)
-        with open(os.open(f"{folder}/usage", os.O_RDWR | os.O_CREAT, 0o666), "r+b") as ledger:
+        with open(f"{folder}/usage", "r+b", opener=_creating) as ledger:
             noted = ledger.read(8)
             used = int.from_bytes(noted, "little")
             if len(noted) < 8 or used + size > self._limit(used):
@@ -132,11 +133,8 @@ class BlockCache:
             for name in sorted(found, key=lambda each: found[each].st_mtime_ns):
                 if used + wanted <= (1 - _FREED) * limit:
                     break
-                for each in (name, name[:32]):
-                    with contextlib.suppress(FileNotFoundError):
-                        os.unlink(f"{folder}/{each}")
-                        break
-                used -= found[name].st_size
+                if _is_evicted(folder, name):
+                    used -= found[name].st_size
         return used
 
     @contextlib.contextmanager
@@ -166,3 +164,21 @@ class BlockCache:
             f"The cache {self.spec.folder} cannot be written ({error.strerror}), so data is "
             "fetched again when it is needed. Free some space, or pass a smaller cache_bytes."
         )
+
+
+def _creating(path: str, flags: int) -> int:
+    return os.open(path, flags | os.O_CREAT, 0o666)
+
+
+def _is_evicted(folder: str, name: str) -> bool:
+    """Windows keeps a block that is being written."""
+    try:
+        for each in (name, name[:32]):
+            with contextlib.suppress(FileNotFoundError):
+                os.unlink(f"{folder}/{each}")
+                break
+    except OSError as error:
+        if not is_in_use(error):
+            raise
+        return False
+    return True

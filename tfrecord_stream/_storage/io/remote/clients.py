@@ -8,6 +8,7 @@ import threading
 from collections.abc import Callable, Hashable
 from typing import Any
 
+from ...._core.system import at_fork
 from ...._core.warn import warn
 
 # A child process keeps its parent's clients but never uses them: closing one would disturb the
@@ -41,4 +42,4 @@ def _forget_event_loop() -> None:
         reset()
 
 
-os.register_at_fork(after_in_child=_forget_event_loop)
+at_fork(after_in_child=_forget_event_loop)
