@@ -1,6 +1,7 @@
 import contextlib
 import os
-from pathlib import Path
+import sys
+from pathlib import Path, WindowsPath
 
 import pytest
 
@@ -9,6 +10,20 @@ from tfrecord_stream._core.tuning import tuned
 # No client may look for a cloud's metadata, or go through a proxy, here or in a subprocess.
 os.environ.update(GCSFS_NO_TELEMETRY="1", NO_GCE_CHECK="true", AWS_EC2_METADATA_DISABLED="true")
 os.environ.update(no_proxy="127.0.0.1", HF_HUB_DISABLE_TELEMETRY="1")
+
+if sys.platform == "win32":
+
+    class _SlashedPath(WindowsPath):
+        """The package is given backslashes, and a test expects the slashes that it answers with."""
+
+        def __fspath__(self):
+            return str(self).replace("/", "\\")
+
+        def __str__(self):
+            return super().__str__().replace("\\", "/")
+
+    _mktemp = pytest.TempPathFactory.mktemp
+    pytest.TempPathFactory.mktemp = lambda *args, **options: _SlashedPath(_mktemp(*args, **options))
 
 
 @pytest.fixture(autouse=True)

@@ -7,6 +7,8 @@ import sys
 import textwrap
 from pathlib import Path
 
+import psutil
+
 ROOT = Path(__file__).parent.parent
 LOOPBACK = "lo0" if sys.platform == "darwin" else "lo"
 
@@ -25,10 +27,18 @@ def run(command, *, check=True, timeout=110, **variables):
         try:
             out, err = process.communicate(timeout=timeout)
         except BaseException:
-            os.killpg(process.pid, signal.SIGTERM)
+            _end_with_children(process)
             raise
     assert not check or process.returncode == 0, out + err
     return subprocess.CompletedProcess(command, process.returncode, out, err)
+
+
+def _end_with_children(process):
+    if sys.platform != "win32":
+        return os.killpg(process.pid, signal.SIGTERM)
+    for child in psutil.Process(process.pid).children(recursive=True):
+        child.kill()
+    process.kill()
 
 
 def python(source, *arguments, **options):

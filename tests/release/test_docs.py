@@ -10,7 +10,7 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
 def blocks(page, info):
-    return re.findall(rf"^```{info}\n(.*?)^```$", page.read_text(), re.DOTALL | re.MULTILINE)
+    return re.findall(rf"^```{info}\n(.*?)^```$", page.read_text("utf-8"), re.DOTALL | re.MULTILINE)
 
 
 @pytest.mark.filterwarnings("ignore")
@@ -26,7 +26,7 @@ def test_links_lead_somewhere_and_the_readme_lists_every_page():
     linked = {
         page: {
             (page.parent / to).resolve()
-            for to in re.findall(r"\]\((?!http|#)([^)#]+)", page.read_text())
+            for to in re.findall(r"\]\((?!http|#)([^)#]+)", page.read_text("utf-8"))
         }
         for page in PAGES
     }

@@ -58,7 +58,7 @@ class Column(NamedTuple):
 class FileRanges(NamedTuple):
     """Where frames lie on disk."""
 
-    # Rows of (descriptor, offset, size). With `paths`, an index into those takes the first place.
+    # Rows of (file handle, offset, size). With `paths`, an index into those takes the first place.
     ranges: Ints
     paths: Sequence[bytes] = ()
     # Where the ranges of each frame begin, and where the last end. By default each has one.

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import bisect
 import contextlib
-import os
 import re
 import struct
 from collections.abc import Callable, Iterator, Sequence
@@ -15,6 +14,7 @@ import crc32c
 import numpy as np
 from numpy.typing import NDArray
 
+from .._core import system
 from .._core.arrays import Ints, bounds_of, ints
 from . import examples
 from .interface import FRAME_OVERHEAD, HEADER_SIZE, Buffer, Column, ParsedColumn, StoredRecord
@@ -111,8 +111,9 @@ def read_into(buffer: NDArray[np.uint8], ranges: Ints, paths: Sequence[bytes] = 
     for row, (file, offset, size, start) in enumerate(ranges.tolist()):
         rest = _view(buffer)[start : start + size]
         with contextlib.suppress(OSError), contextlib.ExitStack() as stack:
-            descriptor = stack.enter_context(open(paths[file], "rb")).fileno() if paths else file
-            while len(rest) and (got := os.preadv(descriptor, [rest], offset + size - len(rest))):
+            if paths:
+                file = system.handle_of(stack.enter_context(system.reading(paths[file])).fileno())
+            while len(rest) and (got := system.read_into(file, rest, offset + size - len(rest))):
                 rest = rest[got:]
         if len(rest):
             return row
@@ -128,7 +129,7 @@ def read_offsets(paths: list[bytes], table: Ints) -> Ints | None:
     parts = [ints([])]
     for path, start, size, skipped, count in table.tolist():
         try:
-            with open(paths[path], "rb") as file:
+            with system.reading(paths[path]) as file:
                 file.seek(start)
                 data = file.read(max(0, size))
         except OSError:

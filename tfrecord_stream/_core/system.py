@@ -20,6 +20,7 @@ IN_USE_REMEDY = "Close the program that has it open"
 if sys.platform == "win32":
     import ctypes
     import errno
+    import io
     import msvcrt
     import re
     import time
@@ -165,6 +166,11 @@ if sys.platform == "win32":
     def shell_word(text: str) -> str:
         return text if re.fullmatch(r"[\w./:-]+", text) else f'"{text}"'
 
+    def escape_unprintable_output() -> None:
+        """A pipe or file gets the local code page, which lacks most characters."""
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(errors="backslashreplace")
+
     def installed_memory() -> int:
         status = (ctypes.c_uint64 * 8)(64)  # MEMORYSTATUSEX, which starts with its own size.
         _kernel.GlobalMemoryStatusEx(status)
@@ -251,6 +257,9 @@ else:
     def shell_word(text: str) -> str:
         """Quoted, for a command that the user is to paste."""
         return shlex.quote(text)
+
+    def escape_unprintable_output() -> None:
+        """The output is in UTF-8 here."""
 
     def installed_memory() -> int:
         return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
