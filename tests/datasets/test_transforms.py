@@ -10,7 +10,7 @@ from torch.utils.data import DataLoader, IterableDataset
 
 import tfrecord_stream as tfs
 from tests.data import ID, example, ids, mixture, shards, write
-from tfrecord_stream._torch.ipc import segments
+from tfrecord_stream._core import system
 
 
 def add_noise(record, rng):
@@ -141,7 +141,7 @@ def of_every_kind(batch):
 @pytest.mark.parametrize("has_shared_memory", [True, False])
 def test_any_batch_crosses_from_a_worker_unchanged(tmp_path, monkeypatch, has_shared_memory):
     if not has_shared_memory:
-        monkeypatch.setattr(segments, "_FOLDER", str(tmp_path / "missing"))
+        monkeypatch.setattr(system, "_SHARED_FOLDER", str(tmp_path / "missing"))
     stream = tfs.TFRecordStream(
         shards(tmp_path, [2]), ID, batch_size=2, batch_transform=of_every_kind
     )

@@ -79,5 +79,5 @@ def test_the_commands_work_on_names_that_a_code_page_lacks(tmp_path):
     listed = command("head", everything)
     assert "训练" in listed or ascii("训练")[1:-1] in listed
     command("convert", everything, out)
-    assert "7 records" in command("verify", out)
+    assert "7 intact records" in command("verify", out)
     assert ids(tfs.TFRecordStream(out, ID)) == list(range(7))

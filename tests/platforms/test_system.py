@@ -1,6 +1,7 @@
 """The calls that differ between systems behave alike on all."""
 
 import os
+import re
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -11,6 +12,7 @@ import pytest
 
 import tfrecord_stream as tfs
 from tests.data import ID, ids, shards, write
+from tests.processes import ROOT
 from tfrecord_stream._codec import codec
 from tfrecord_stream._core import platform, system
 from tfrecord_stream._torch.ipc import segments
@@ -25,6 +27,12 @@ CONTENT = b"\r\n\x1a" + bytes(range(256)) * 64
 def path(tmp_path):
     (tmp_path / "données-数据-🙂").write_bytes(CONTENT)
     return str(tmp_path / "données-数据-🙂")
+
+
+def test_no_other_module_asks_which_system_this_is():
+    asks = re.compile(r"sys\.platform|os\.name\b|register_at_fork|import (fcntl|resource|msvcrt)")
+    sources = (ROOT / "tfrecord_stream").rglob("*.py")
+    assert [each.name for each in sources if asks.search(each.read_text("utf-8"))] == ["system.py"]
 
 
 def test_threads_read_one_file_each_at_its_own_place(path):

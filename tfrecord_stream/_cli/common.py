@@ -16,6 +16,7 @@ import click
 
 from .._core.cluster import Cluster
 from .._core.errors import TFRecordError
+from .._core.system import escape_unprintable_output
 from .._core.threads import map_parallel
 from .._storage.discovery.data_filter import DataFilter, LeftOut, holds_records
 from .._storage.discovery.listing import listed, warn_of
@@ -62,6 +63,11 @@ def cluster_at(master: str | None) -> contextlib.AbstractContextManager[Cluster 
 
 class Commands(click.Group):
     """Turns what a user can get wrong into a message without a traceback."""
+
+    def main(self, *arguments: Any, **options: Any) -> Any:
+        escape_unprintable_output()
+        # click would expand globs on Windows, and also any $NAME or %NAME% in a URL or an option.
+        return super().main(*arguments, windows_expand_args=False, **options)
 
     def invoke(self, ctx: click.Context) -> Any:
         with warnings.catch_warnings(), _unwinding_when_terminated():

@@ -7,6 +7,8 @@ Paths are spelt with "/" everywhere, which Windows takes too. "C:" then means th
 from __future__ import annotations
 
 import contextlib
+import errno
+import mmap
 import os
 import secrets
 import sys
@@ -14,12 +16,13 @@ from collections.abc import Callable, Iterator
 from typing import Any, BinaryIO
 from urllib.parse import unquote
 
-IS_WINDOWS = sys.platform == "win32"
 IN_USE_REMEDY = "Close the program that has it open"
+TAKES_ADVICE = sys.platform == "linux"
+# The kernel cuts longer advice down to about this.
+_LARGEST_ADVICE = 1 << 20
 
 if sys.platform == "win32":
     import ctypes
-    import errno
     import io
     import msvcrt
     import re
@@ -185,10 +188,40 @@ if sys.platform == "win32":
     def descriptor_limit() -> int:
         return 8192  # The C runtime's.
 
+    class Segment:
+        """Named memory. It is promised in full at once, and goes when nothing maps it."""
+
+        def __init__(self, size: int) -> None:
+            self._name = f"tfrecord_stream-{secrets.token_hex(16)}"
+            self.memory = mmap.mmap(-1, size, tagname=self._name)
+
+        def handle(self) -> Any:
+            return self._name, len(self.memory)
+
+    def map_segment(handle: Any) -> mmap.mmap:
+        name, size = handle
+        memory = mmap.mmap(-1, size, tagname=name)
+        if not memory[0]:  # A name that is gone gives new memory, and not an error.
+            raise FileNotFoundError(errno.ENOENT, "A worker ended before its batch arrived")
+        return memory
+
+    def empty_segment(handle: Any, into: memoryview, offset: int) -> None:
+        with map_segment(handle) as memory:
+            into[:] = memoryview(memory)[offset : offset + len(into)]
+            memory[0] = 0
+
 else:
     import fcntl
+    import functools
     import resource
     import shlex
+    import tempfile
+    import weakref
+    from multiprocessing import reduction
+
+    _SHARED_FOLDER = "/dev/shm" if sys.platform == "linux" else None
+    # Each new DataLoader needs some for its locks.
+    _SPARE_SHARED_BYTES = 4 << 20
 
     def at_fork(**hooks: Callable[[], object]) -> None:
         os.register_at_fork(**hooks)
@@ -275,6 +308,62 @@ else:
 
     def descriptor_limit() -> int:
         return resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+
+    class Segment:
+        """Memory to share, in a file without a name. Set its first byte before sending it."""
+
+        def __init__(self, size: int) -> None:
+            with tempfile.TemporaryFile(dir=_SHARED_FOLDER, buffering=0) as file:
+                room = os.fstatvfs(file.fileno())
+                if room.f_blocks and room.f_bavail * room.f_frsize < size + _SPARE_SHARED_BYTES:
+                    raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+                if sys.platform == "linux":  # Writing to a page that has no room is fatal.
+                    os.posix_fallocate(file.fileno(), 0, size)
+                file.truncate(size)
+                self.memory = mmap.mmap(file.fileno(), size)
+                self._descriptor = os.dup(file.fileno())
+            weakref.finalize(self, os.close, self._descriptor).atexit = False
+
+        def handle(self) -> Any:
+            """What another process passes to one of the next two, once."""
+            folder = _own_descriptors(os.getpid())
+            return f"{folder}/{self._descriptor}" if folder else reduction.DupFd(self._descriptor)
+
+    def map_segment(handle: Any) -> mmap.mmap:
+        descriptor = _descriptor_of(handle)
+        try:
+            return mmap.mmap(descriptor, 0)
+        finally:
+            os.close(descriptor)
+
+    def empty_segment(handle: Any, into: memoryview, offset: int) -> None:
+        """Copies from it, and then clears its first byte."""
+        descriptor = _descriptor_of(handle)
+        try:
+            os.preadv(descriptor, [into], offset)
+            os.pwrite(descriptor, b"\0", 0)
+        finally:
+            os.close(descriptor)
+
+    def _descriptor_of(handle: Any) -> int:
+        return os.open(handle, os.O_RDWR) if isinstance(handle, str) else int(handle.detach())
+
+    @functools.cache
+    def _own_descriptors(process: int) -> str | None:
+        """Where another process can open this one's. Handing one over is ten times slower."""
+        with contextlib.suppress(OSError):
+            folder = f"/proc/{os.readlink('/proc/self')}/fd"
+            if os.stat(folder).st_uid == os.geteuid():
+                return folder
+        return None
+
+
+def will_need(descriptor: int, offset: int, size: int) -> None:
+    """Has the system fetch a part of a file in the background, if `TAKES_ADVICE`."""
+    if sys.platform == "linux":
+        for start in range(offset, offset + size, _LARGEST_ADVICE):
+            length = min(_LARGEST_ADVICE, offset + size - start)
+            os.posix_fadvise(descriptor, start, length, os.POSIX_FADV_WILLNEED)
 
 
 def reading(path: str | bytes) -> BinaryIO:

@@ -9,6 +9,7 @@ from typing import Any
 from .._codec.frames import frame
 from .._core.arrays import Ints
 from .._core.errors import error_of
+from .._core.system import with_slashes
 from .._storage.io.filesystem import FileSystem
 from .._storage.io.names import shown, split
 from .arguments import checked_compression
@@ -44,7 +45,7 @@ class TFRecordWriter(Writer):
         if compression == "auto":
             compression = "gzip" if target.endswith(".gz") else "none"
         is_bucket = split(target)[0].endswith(":/")
-        if os.path.isdir(target) or os.fsdecode(path).endswith("/") or is_bucket:
+        if os.path.isdir(target) or with_slashes(os.fsdecode(path)).endswith("/") or is_bucket:
             raise error_of(
                 IsADirectoryError,
                 f"{target} is a folder",

@@ -9,7 +9,6 @@ import contextlib
 import errno
 import os
 import stat
-import sys
 import threading
 import weakref
 from collections import OrderedDict
@@ -33,8 +32,6 @@ from .info import FileInfo
 from .source import ByteSource, Listing
 
 _T = TypeVar("_T")
-# The kernel cuts longer advice down to about this.
-_LARGEST_ADVICE = 1 << 20
 # The bits of a stamp.
 _CTIME, _INODE, _ATTRIBUTES = 0x7FFFFFFF << 32, 0xFFFF << 16, 0xFFFF
 _REMEDIES = {errno.EMFILE: "Raise the limit on open files with `ulimit -n`"}
@@ -204,11 +201,8 @@ class LocalSource(ByteSource):
         return result
 
     def will_need(self, info: FileInfo, offset: int, size: int) -> None:
-        if sys.platform == "linux" and size:
-            descriptor = self._descriptor(info)
-            for start in range(offset, offset + size, _LARGEST_ADVICE):
-                length = min(_LARGEST_ADVICE, offset + size - start)
-                os.posix_fadvise(descriptor.number, start, length, os.POSIX_FADV_WILLNEED)
+        if system.TAKES_ADVICE and size:
+            system.will_need(self._descriptor(info).number, offset, size)
 
     def write(self, path: str, data: bytes) -> None:
         # Readers notice an index that a power cut has emptied, so it is not worth an fsync.
