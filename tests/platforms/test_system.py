@@ -14,7 +14,7 @@ import tfrecord_stream as tfs
 from tests.data import ID, ids, shards, write
 from tests.processes import ROOT
 from tfrecord_stream._codec import codec
-from tfrecord_stream._core import platform, system
+from tfrecord_stream._core import machine, system
 from tfrecord_stream._torch.ipc import segments
 
 from .marks import only_on_windows
@@ -127,7 +127,7 @@ def test_shared_memory_is_used_again_only_once_its_batch_is_gone(size, monkeypat
 
 def test_the_memory_and_the_cores_are_the_machines():
     assert system.installed_memory() == pytest.approx(psutil.virtual_memory().total, rel=0.02)
-    assert 1 <= platform.core_share() <= platform.usable_cores() <= os.cpu_count()
+    assert 1 <= machine.core_share() <= machine.usable_cores() <= os.cpu_count()
 
 
 @only_on_windows
@@ -135,7 +135,7 @@ def test_a_process_that_is_bound_to_one_core_counts_one():
     allowed = (process := psutil.Process()).cpu_affinity()
     process.cpu_affinity(allowed[:1])
     try:
-        assert platform.usable_cores() == 1
+        assert machine.usable_cores() == 1
     finally:
         process.cpu_affinity(allowed)
 

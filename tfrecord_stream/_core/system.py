@@ -1,4 +1,4 @@
-"""The calls that differ between Windows and the POSIX systems. platform.h is its twin in C++.
+"""The calls that differ between Linux, macOS and Windows. platform.h is its twin in C++.
 
 A handle is what the system reads a file by: its descriptor, or on Windows the HANDLE behind that.
 Paths are spelt with "/" everywhere, which Windows takes too. "C:" then means the top of a drive.
@@ -364,6 +364,13 @@ def will_need(descriptor: int, offset: int, size: int) -> None:
         for start in range(offset, offset + size, _LARGEST_ADVICE):
             length = min(_LARGEST_ADVICE, offset + size - start)
             os.posix_fadvise(descriptor, start, length, os.POSIX_FADV_WILLNEED)
+
+
+def write_back(descriptor: int, offset: int) -> None:
+    """Starts the disk on the pages from `offset` on, so that an fsync has less to wait for."""
+    if sys.platform == "linux":
+        with contextlib.suppress(OSError):  # They stay cached, since only clean ones are dropped.
+            os.posix_fadvise(descriptor, offset, 0, os.POSIX_FADV_DONTNEED)
 
 
 def reading(path: str | bytes) -> BinaryIO:

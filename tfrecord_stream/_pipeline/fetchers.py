@@ -14,7 +14,7 @@ import numpy as np
 
 from .._core.arrays import Ints, bounds_of, equal_runs, groups, ints, ranges
 from .._core.errors import ConfigError
-from .._core.platform import local_ranks, physical_memory
+from .._core.machine import local_ranks, physical_memory
 from .._core.threads import Pool
 from .._order.counted import CountedLane, CountedOrder, Window
 from .._order.protocol import Order

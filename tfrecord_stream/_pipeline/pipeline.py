@@ -9,7 +9,7 @@ from typing import Any, Generic, NamedTuple, Protocol
 
 from .._core.arrays import Ints
 from .._core.errors import TFRecordError
-from .._core.platform import core_share
+from .._core.machine import core_share
 from .._core.tuning import Tuning
 from .._order.schedule import BatchSchedule
 from .checkpoint import Checkpoint, Mark, OrderT

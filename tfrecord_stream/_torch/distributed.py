@@ -10,7 +10,7 @@ import torch.distributed as distributed
 from torch.utils.data import get_worker_info
 
 from .._core.errors import ConfigError
-from .._core.platform import number_in
+from .._core.machine import number_in
 from .._core.warn import warn
 from .._pipeline.options import Options
 from .._pipeline.pipeline import ReaderId

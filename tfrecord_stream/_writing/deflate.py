@@ -6,7 +6,7 @@ import struct
 import threading
 import zlib
 
-from .._core.platform import core_share
+from .._core.machine import core_share
 from .._core.threads import map_parallel
 from .._storage.framing.sniff import Compression
 

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import contextlib
 import os
-import sys
 import weakref
 from typing import Any
 
+from .._core import system
 from .._core.errors import error_of, placed
-from .._core.system import IN_USE_REMEDY, is_in_use, remove, replace, temporary_name, usable_name
 from .._storage.framing.sniff import Compression
 from .._storage.io.names import shown, split
 from .deflate import Deflater
@@ -26,7 +25,7 @@ class PendingFile:
 
     def __init__(self, path: str, compression: Compression = "none") -> None:
         _require_usable_name(path)
-        self._path, self._temporary = path, temporary_name(path)
+        self._path, self._temporary = path, system.temporary_name(path)
         self._buffer, self._owner = bytearray(), os.getpid()
         self._deflater = None
         self._written = self._written_back = 0
@@ -76,7 +75,7 @@ class PendingFile:
             if os.path.lexists(path):
                 raise already_exists(path)
         try:
-            replace(self._temporary, path)
+            system.replace(self._temporary, path)
         except OSError as error:
             raise cannot_write(path, error) from None
         self._published_as = path
@@ -121,11 +120,8 @@ class PendingFile:
         except OSError as error:
             raise cannot_write(self._path, error) from None
         self._written += len(data)
-        if sys.platform == "linux" and self._written - self._written_back >= _WRITE_BACK_BYTES:
-            # This starts the disk on the new pages, so that `finish` has less to wait for. They
-            # stay in the cache, since only clean ones are dropped.
-            with contextlib.suppress(OSError):
-                os.posix_fadvise(self._file.fileno(), self._written_back, 0, os.POSIX_FADV_DONTNEED)
+        if self._written - self._written_back >= _WRITE_BACK_BYTES:
+            system.write_back(self._file.fileno(), self._written_back)
             self._written_back = self._written
 
 
@@ -142,7 +138,7 @@ def filled(file: PendingFile, content: bytes, is_durable: bool = True) -> Pendin
 def cannot_write(
     path: str, error: OSError, remedy: str = "Free some space, or write elsewhere"
 ) -> OSError:
-    remedy = IN_USE_REMEDY if is_in_use(error) else remedy
+    remedy = system.IN_USE_REMEDY if system.is_in_use(error) else remedy
     message = f"{path} cannot be written ({error.strerror}). {remedy}."
     return placed(OSError(error.errno, message), remedy=remedy, path=path)
 
@@ -158,7 +154,7 @@ def already_exists(path: str) -> FileExistsError:
 
 def _require_usable_name(path: str) -> None:
     """After a colon, Windows would put the data into a hidden stream of another file."""
-    if (usable := usable_name(name := split(path)[1])) != name:
+    if (usable := system.usable_name(name := split(path)[1])) != name:
         problem = f"{path} has a character that Windows does not allow in a file's name"
         raise error_of(ValueError, problem, remedy=f"Choose a name such as {usable}", path=path)
 
@@ -168,4 +164,4 @@ def _remove(file: Any, path: str, owner: int) -> None:
         file.close()
     if os.getpid() == owner:
         with contextlib.suppress(OSError):
-            remove(path)
+            system.remove(path)

@@ -24,7 +24,7 @@ from ..._codec.interface import FileRanges
 from ..._core import system
 from ..._core.arrays import Ints, equal_runs, ints
 from ..._core.errors import error_of, placed
-from ..._core.platform import usable_cores
+from ..._core.machine import usable_cores
 from ..._core.threads import map_parallel
 from ..._core.tuning import Tuning
 from .atomic import write_atomically

@@ -7,14 +7,14 @@ import pytest
 
 from tests.data import shards
 from tests.processes import python
-from tfrecord_stream._core import platform
+from tfrecord_stream._core import machine
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="cgroups and affinity are Linux's")
 V1 = "4:memory:/job/task\n2:cpu,cpuacct:/job/task\n1:cpuset:/other\n0::/"
 
 
 @pytest.fixture
-def machine(tmp_path, monkeypatch):
+def lay_out_machine(tmp_path, monkeypatch):
     def lay_out(groups="", files=(), own=64, launcher=64, **variables):
         texts = {f"sys/fs/cgroup/{name}": text for name, text in dict(files).items()}
         for name, text in {"proc/self/cgroup": groups, **texts}.items():
@@ -22,7 +22,7 @@ def machine(tmp_path, monkeypatch):
             (tmp_path / name).write_text(f"{text}\n" if text else "")
         for name, value in variables.items():
             monkeypatch.setenv(name, str(value))
-        monkeypatch.setattr(platform, "_ROOT", tmp_path)
+        monkeypatch.setattr(machine, "_ROOT", tmp_path)
         monkeypatch.setattr(
             os, "sched_getaffinity", lambda pid: range(own if pid in (0, os.getpid()) else launcher)
         )
@@ -46,9 +46,9 @@ def quota(folder, microseconds):
         (V1, quota("cpu", -1) | quota("cpu/other", 100_000), 64),
     ],
 )
-def test_the_tightest_quota_at_or_above_the_process_holds(machine, groups, files, cores):
-    machine(groups, files)
-    assert platform.usable_cores() == platform.core_share() == cores
+def test_the_tightest_quota_at_or_above_the_process_holds(lay_out_machine, groups, files, cores):
+    lay_out_machine(groups, files)
+    assert machine.usable_cores() == machine.core_share() == cores
 
 
 @pytest.mark.parametrize(
@@ -62,9 +62,9 @@ def test_the_tightest_quota_at_or_above_the_process_holds(machine, groups, files
         (V1, {"memory/memory.limit_in_bytes": 4096}),
     ],
 )
-def test_memory_is_that_of_the_container_or_job(machine, groups, files):
-    machine(groups, files)
-    assert platform.physical_memory() == 4096
+def test_memory_is_that_of_the_container_or_job(lay_out_machine, groups, files):
+    lay_out_machine(groups, files)
+    assert machine.physical_memory() == 4096
 
 
 @pytest.mark.parametrize(
@@ -83,9 +83,9 @@ def test_memory_is_that_of_the_container_or_job(machine, groups, files):
         ({"LOCAL_RANK": 2, "WORLD_SIZE": 8}, 8, 3),
     ],
 )
-def test_each_launchers_local_ranks_share_the_cores(machine, variables, known, expected):
-    machine(**variables)
-    assert (platform.local_ranks(known), platform.core_share(known)) == (expected, 64 // expected)
+def test_each_launchers_local_ranks_share_the_cores(lay_out_machine, variables, known, expected):
+    lay_out_machine(**variables)
+    assert (machine.local_ranks(known), machine.core_share(known)) == (expected, 64 // expected)
 
 
 @pytest.mark.parametrize(
@@ -93,10 +93,10 @@ def test_each_launchers_local_ranks_share_the_cores(machine, variables, known, e
     [(8, 64, 1, 8), (8, 64, 2, 4), (32, 64, 1, 8), (16, 16, 1, 2), (4, 4, 2, 1), (64, 1, 1, 8)],
 )
 def test_cores_that_are_a_ranks_own_are_not_divided_again(
-    machine, own, launcher, workers, expected
+    lay_out_machine, own, launcher, workers, expected
 ):
-    machine(own=own, launcher=launcher, LOCAL_WORLD_SIZE=8)
-    assert platform.core_share(8, workers) == expected
+    lay_out_machine(own=own, launcher=launcher, LOCAL_WORLD_SIZE=8)
+    assert machine.core_share(8, workers) == expected
 
 
 def test_a_real_worker_divides_its_ranks_cores_and_keeps_within_its_own(tmp_path):
