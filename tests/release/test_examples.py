@@ -40,6 +40,21 @@ def policy_learns(output):
     return total == 3 * steps and last < first / 4
 
 
+def tracks_are_predicted(output):
+    first, last = numbers(output, "The error")
+    return last < first / 10
+
+
+def the_cache_saves_downloads(output):
+    (records, first), (again, second) = (numbers(output, f"Epoch {n}") for n in (0, 1))
+    return records == again == 2000 and first > second == 0
+
+
+def lightning_resumes(output):
+    is_exact = numbers(output, "Trained") == [320, 1680] and numbers(output, "Each") == [2, 2]
+    return is_exact and numbers(output, "Accuracy")[0] >= 90
+
+
 def recommender_learns(output):
     rows, rate, unpriced = numbers(output, "The log")
     least, most, sampled_rate = numbers(output, "Batches")
@@ -54,8 +69,11 @@ def recommender_learns(output):
 
 # What an example must print, besides ending well.
 CHECKS = {
+    "bucket": the_cache_saves_downloads,
     "detection": detection_learns,
+    "driving_scenes": tracks_are_predicted,
     "fine_tuning": fine_tuning_learns,
+    "lightning_classifier": lightning_resumes,
     "pretraining": pretraining_learns,
     "recommender": recommender_learns,
     "robot_episodes": policy_learns,
