@@ -7,7 +7,7 @@ import pytest
 import tfrecord_stream as tfs
 from tests import data
 from tests.cli.running import refusal, run
-from tfrecord_stream._writing.shard_set import ShardSet
+from tfrecord_stream._convert.job import Destination
 
 
 def convert(*arguments):
@@ -56,7 +56,7 @@ def test_a_damaged_payload_is_named_and_nothing_is_published(tmp_path):
 
 
 def test_a_terminated_conversion_removes_its_unfinished_shards(tmp_path, monkeypatch):
-    monkeypatch.setattr(ShardSet, "publish", lambda *_: signal.raise_signal(signal.SIGTERM))
+    monkeypatch.setattr(Destination, "publish", lambda *_: signal.raise_signal(signal.SIGTERM))
     assert "Aborted" in refusal("convert", *data.shards(tmp_path, [3]), tmp_path / "out")
     assert os.listdir(tmp_path / "out") == []
 

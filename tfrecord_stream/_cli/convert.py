@@ -18,9 +18,19 @@ from .._core.extras import install_command
 from .._storage.io.filesystem import FileSystem
 from .._storage.io.names import shown
 from .._writing.arguments import checked_compression
-from .._writing.shard_set import DEFAULT_SHARD_BYTES
+from .._writing.shard_set import DEFAULT_SHARD_BYTES, SET_NAME
 from .._writing.target import Target, writable_path
-from .common import counted, data_specs, json_option, say, say_json, size_text, storage_option
+from .common import (
+    cluster_at,
+    counted,
+    data_specs,
+    json_option,
+    say,
+    say_json,
+    size_text,
+    spark_option,
+    storage_option,
+)
 from .features import described, type_text
 
 
@@ -70,6 +80,7 @@ def _parse_size(_: click.Context, __: click.Parameter, text: str | None) -> int 
 @click.option(
     "--seed", metavar="N", type=click.IntRange(0), help="Images: decides the order.  [default: 0]"
 )
+@spark_option
 @storage_option
 @json_option
 def convert(
@@ -84,6 +95,7 @@ def convert(
     dataset: tuple[str, ...],
     column: tuple[str, ...],
     seed: int | None,
+    master: str | None,
     filesystem: FileSystem,
     as_json: bool,
 ) -> None:
@@ -106,7 +118,7 @@ def convert(
     if len(paths) < 2 or os.path.isfile(paths[-1]):
         raise click.UsageError("Name the source, and then the folder to write into.")
     *source, out_folder = paths
-    if name is not None and (not name or name[0] in "._" or re.search(r"[/*?[]", name)):
+    if name is not None and not SET_NAME.fullmatch(name):
         raise click.BadParameter(
             f"{name!r} must not start with . or _, or contain / * ? or [.", param_hint="--name"
         )
@@ -119,26 +131,29 @@ def convert(
         raise click.UsageError("--column applies only to Parquet files.")
     if seed is not None and kind != "images":
         raise click.UsageError("--seed applies only to images. Other records keep their order.")
-    destination = Destination(
-        Target(writable_path(out_folder, filesystem).rstrip("/") or "/", filesystem),
-        name,
-        shard_size or (None if shard_records else DEFAULT_SHARD_BYTES),
-        shard_records,
-        checked_compression(compression),
-        overwrite,
-    )
-    if kind == "hdf5":
-        with _needing("hdf5", path):
-            from .._convert.hdf5 import convert_hdf5
-        written = convert_hdf5(path, destination, layout, group, dataset)
-    elif kind == "parquet":
-        with _needing("arrow", path):
-            from .._convert.parquet import convert_parquet
-        written = convert_parquet(specs, destination, column)
-    elif kind == "images":
-        written = convert_images(path, destination, seed or 0)
-    else:
-        written = convert_records(specs, destination)
+    target = Target(writable_path(out_folder, filesystem).rstrip("/") or "/", filesystem)
+    with cluster_at(master) as cluster:
+        destination = Destination(
+            target,
+            name,
+            shard_size or (None if shard_records else DEFAULT_SHARD_BYTES),
+            shard_records,
+            checked_compression(compression),
+            overwrite,
+            cluster,
+        )
+        if kind == "hdf5":
+            with _needing("hdf5", path):
+                from .._convert.hdf5 import convert_hdf5
+            written = convert_hdf5(path, destination, layout, group, dataset)
+        elif kind == "parquet":
+            with _needing("arrow", path):
+                from .._convert.parquet import convert_parquet
+            written = convert_parquet(specs, destination, column)
+        elif kind == "images":
+            written = convert_images(path, destination, seed or 0)
+        else:
+            written = convert_records(specs, destination)
     if as_json:
         say_json({"source": kind, "sets": list(map(_described, written))})
     else:

@@ -14,9 +14,11 @@ from .._core.errors import ConfigError
 from .._core.warn import warn
 from .._writing.forms import ShapeRefusal
 from .hdf5_choice import find_tables
-from .hdf5_layouts import Table
+from .hdf5_layouts import Reader, Table
 from .hdf5_values import member, place_of
-from .job import Destination, Part, Record, Written, write_parts
+from .job import Destination, Part, Piece, Record, Written, write_parts
+
+_PIECE_BYTES = 32 << 20
 
 
 def convert_hdf5(
@@ -47,22 +49,42 @@ def convert_hdf5(
         names = [
             "_".join(filter(None, [destination.name, table.split])) or stem for table in tables
         ]
-        return _write(path, tables, names, destination)
+        return _write(path, group, root, tables, names, destination)
 
 
 def _write(
-    path: str, tables: list[Table], names: list[str], destination: Destination
+    path: str,
+    group: str | None,
+    root: Any,
+    tables: list[Table],
+    names: list[str],
+    destination: Destination,
 ) -> list[Written]:
     # Shapes that vary in several axes nearly always show it in the first records, so starting
     # again then is cheaper than looking at every record twice.
     flat: set[str] = set()
-    while True:
-        parts = [
-            Part(name, path, table.size, functools.partial(_records, path, table, flat))
-            for name, table in zip(names, tables, strict=True)
+    record_bytes = 1 + os.path.getsize(path) // max(1, sum(table.size for table in tables))
+
+    def pieces(table: Table) -> list[Piece]:
+        step = max(1, _PIECE_BYTES // record_bytes)
+        return [
+            Piece(
+                f"{path}, from record {start:,}",
+                min(step, table.size - start) * record_bytes,
+                functools.partial(
+                    _reopened, path, group, table.reader(slice(start, start + step)), flat
+                ),
+            )
+            for start in range(0, table.size, step)
         ]
+
+    def part(name: str, table: Table) -> Part:
+        read = functools.partial(_records, path, root, table.reader(slice(None)), flat)
+        return Part(name, path, table.size, read, functools.partial(pieces, table))
+
+    while True:
         try:
-            written = write_parts(parts, destination)
+            written = write_parts(list(map(part, names, tables)), destination)
             break
         except ShapeRefusal as refusal:
             if refusal.key in flat:
@@ -78,8 +100,13 @@ def _write(
     return written
 
 
-def _records(path: str, table: Table, flat: set[str]) -> Iterator[Record]:
-    for place, values in table.read():
+def _reopened(path: str, group: str | None, reader: Reader, flat: set[str]) -> Iterator[Record]:
+    with h5py.File(path, "r") as file:
+        yield from _records(path, member(file, group or "/"), reader, flat)
+
+
+def _records(path: str, root: Any, reader: Reader, flat: set[str]) -> Iterator[Record]:
+    for place, values in reader(root):
         features: dict[str, Any] = {}
         sequences: dict[str, Any] = {}
         for key, value in _storable(values, flat):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import h5py
 import numpy as np
@@ -19,14 +19,17 @@ from .job import abridged
 
 NAME_KEY = "group_name"
 _FUEL_FIELDS = {"split", "source", "start", "stop", "available"}
+# Each record's place in the file, and its values.
+Values: TypeAlias = Iterator[tuple[str, Iterable[tuple[str, Any]]]]
+# Reads some records, given the open root. It pickles.
+Reader: TypeAlias = Callable[[Any], Values]
 
 
 class Table(NamedTuple):
     # Fuel's name for it.
     split: str | None
     size: int
-    # Each record's place in the file, and its values.
-    read: Callable[[], Iterator[tuple[str, Iterable[tuple[str, Any]]]]]
+    reader: Callable[[slice], Reader]
 
 
 def is_fuel(root: Any) -> bool:
@@ -47,22 +50,12 @@ def by_group(root: Any, wanted: Sequence[str]) -> list[Table]:
     keeps_names = any(
         name != str(n) and name != f"{n:0{len(name)}}" for n, name in enumerate(names)
     )
-    where = f"{root.file.filename}, {root.name.rstrip('/')}"
+    _require_somewhere(root, names, wanted)
 
-    def records() -> Iterator[tuple[str, Iterable[tuple[str, Any]]]]:
-        unseen, reader = set(wanted), GroupReader(root, wanted)
-        for name in names:
-            values = reader.values(name)
-            unseen.difference_update(key for key, _ in values)
-            yield f"{where}/{name}", values + [(NAME_KEY, name)] * keeps_names
-        if unseen:
-            raise ConfigError(
-                f"{place_of(root)}: no group has {min(unseen)!r}",
-                remedy="Check --dataset",
-                path=root.file.filename,
-            )
+    def reader(part: slice) -> Reader:
+        return functools.partial(_groups, names[part], wanted, keeps_names)
 
-    return [Table(None, len(names), records)]
+    return [Table(None, len(names), reader)]
 
 
 def by_row(root: Any, wanted: Sequence[str]) -> list[Table]:
@@ -70,8 +63,7 @@ def by_row(root: Any, wanted: Sequence[str]) -> list[Table]:
     datasets = chosen_datasets(root, wanted)
     _warn_of_attributes([root, *datasets.values()])
     rows = range(len(next(iter(datasets.values()))))
-    columns = {name: functools.partial(rows_of, each, rows) for name, each in datasets.items()}
-    return [_table(root, None, len(rows), columns)]
+    return [Table(None, len(rows), lambda part: functools.partial(_rows, wanted, rows[part]))]
 
 
 def by_split(root: Any, wanted: Sequence[str]) -> list[Table]:
@@ -104,11 +96,8 @@ def by_split(root: Any, wanted: Sequence[str]) -> list[Table]:
                 remedy="Name those of one length with --dataset",
                 path=root.file.filename,
             )
-        columns = {
-            source: functools.partial(_fuel_column, root[source], rows)
-            for source, rows in selections.items()
-        }
-        tables.append(_table(root, split, max(sizes.values()), columns))
+        reader = functools.partial(_split_reader, split, selections)
+        tables.append(Table(split, max(sizes.values()), reader))
     if not tables:
         raise ConfigError(
             f"{place_of(root)}: no split has these sources",
@@ -132,14 +121,45 @@ def chosen_datasets(root: Any, wanted: Sequence[str]) -> dict[str, Any]:
     return chosen
 
 
-def _table(root: Any, split: str | None, size: int, columns: dict[str, Any]) -> Table:
-    where = root.file.filename + (f", split {split}" if split else "")
+def _require_somewhere(root: Any, names: list[str], wanted: Sequence[str]) -> None:
+    """The first group nearly always has them all."""
+    unseen = set(wanted)
+    for name in names:
+        if not unseen:
+            return
+        unseen -= {key for key, _ in GroupReader(root, list(unseen)).values(name)}
+    if unseen:
+        raise ConfigError(
+            f"{place_of(root)}: no group has {min(unseen)!r}",
+            remedy="Check --dataset",
+            path=root.file.filename,
+        )
 
-    def records() -> Iterator[tuple[str, Iterable[tuple[str, Any]]]]:
-        for number, row in enumerate(zip(*(column() for column in columns.values()), strict=True)):
-            yield f"{where}, row {number}", zip(columns, row, strict=True)
 
-    return Table(split, size, records)
+def _groups(names: list[str], wanted: Sequence[str], keeps_names: bool, root: Any) -> Values:
+    where, reader = f"{root.file.filename}, {root.name.rstrip('/')}", GroupReader(root, wanted)
+    for name in names:
+        yield f"{where}/{name}", reader.values(name) + [(NAME_KEY, name)] * keeps_names
+
+
+def _rows(wanted: Sequence[str], rows: range, root: Any) -> Values:
+    columns = {name: rows_of(each, rows) for name, each in chosen_datasets(root, wanted).items()}
+    return _zipped(root.file.filename, rows.start, columns)
+
+
+def _split_reader(split: str, selections: dict[str, range | Ints], part: slice) -> Reader:
+    chosen = {source: rows[part] for source, rows in selections.items()}
+    return functools.partial(_split_rows, split, part.start or 0, chosen)
+
+
+def _split_rows(split: str, first: int, selections: dict[str, range | Ints], root: Any) -> Values:
+    columns = {source: _fuel_column(root[source], rows) for source, rows in selections.items()}
+    return _zipped(f"{root.file.filename}, split {split}", first, columns)
+
+
+def _zipped(where: str, first: int, columns: dict[str, Iterator[Any]]) -> Values:
+    for number, row in enumerate(zip(*columns.values(), strict=True), first):
+        yield f"{where}, row {number}", zip(columns, row, strict=True)
 
 
 def _attributes(node: Any) -> list[str]:

@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
+import functools
 import glob
 import itertools
 import os
 import re
 from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 from .._core.errors import ConfigError
 from .._core.threads import map_parallel
 from .._core.warn import warn
-from .job import Destination, Part, Record, Written, abridged, write_parts
+from .job import Destination, Part, Piece, Record, Written, abridged, write_parts
 
 _SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".gif", ".webp", ".tif", ".tiff", ".ppm", ".pgm")
 _MAGIC = re.compile(rb"(?s)\xff\xd8|\x89PNG|BM|GIF8|RIFF....WEBP|II[*+]\0|MM\0[*+]|P[1-6]")
@@ -22,6 +24,15 @@ _SPLITS = {"train", "training", "val", "valid", "validation", "dev", "eval", "te
 _CLASSES_SUFFIX = ".classes.txt"
 # Shuffled reads are slow on disks and network folders, unless several are under way.
 _READERS, _READ_AHEAD = 8, 64
+# For a cluster. The size is ImageNet's mean, which saves asking for that of each file.
+_PIECE_IMAGES, _IMAGE_BYTES = 256, 110_000
+
+
+class _Image(NamedTuple):
+    label: int
+    class_name: str
+    # The path inside the folder of its class.
+    name: str
 
 
 def holds_images(folder: str) -> bool:
@@ -33,13 +44,13 @@ def holds_images(folder: str) -> bool:
 def convert_images(folder: str, destination: Destination, seed: int) -> list[Written]:
     classes = [each.name for each in _children(folder) if each.is_dir()]
     _check_classes(folder, classes, destination)
-    images: list[tuple[int, str]] = []
+    images: list[_Image] = []
     others = [each.path for each in _children(folder) if not each.is_dir()]
-    for number, name in enumerate(classes):
+    for number, name in enumerate(classes, 1):
         inside = os.path.join(folder, name, "")
         for path in _files(inside):
             if _is_image(path):
-                images.append((number, path.removeprefix(inside)))
+                images.append(_Image(number, name, path.removeprefix(inside)))
             else:
                 others.append(path)
     if not images:
@@ -51,32 +62,49 @@ def convert_images(folder: str, destination: Destination, seed: int) -> list[Wri
     if others:
         warn(f"Left out, as no image in a class folder: {abridged(others)}")
 
-    def load(image: int) -> Record:
-        number, name = images[image]
-        path = os.path.join(folder, classes[number], name)
-        data = Path(path).read_bytes()
-        if not _MAGIC.match(data):
-            cause = f"starts with {data[:12]!r}, as no image does" if data else "is empty"
-            raise ConfigError(f"{path} {cause}", remedy="Replace it, or remove it", path=path)
-        features = {
-            "image/encoded": data,
-            "image/class/label": number + 1,
-            "image/class/text": os.fsencode(classes[number]),
-            "image/filename": os.fsencode(name),
-        }
-        return path, features, None
-
-    def read() -> Iterator[Record]:
-        order = np.random.default_rng(seed).permutation(len(images))
-        for start in range(0, len(order), _READ_AHEAD):
-            yield from map_parallel(load, order[start : start + _READ_AHEAD].tolist(), _READERS)
-
-    part = Part(destination.name or os.path.basename(folder), folder, len(images), read)
+    order = np.random.default_rng(seed).permutation(len(images)).tolist()
+    shuffled = [images[image] for image in order]
+    part = Part(
+        destination.name or os.path.basename(folder),
+        folder,
+        len(images),
+        functools.partial(_read, folder, shuffled),
+        functools.partial(_pieces, folder, shuffled),
+    )
     path = destination.prefix(part.name) + _CLASSES_SUFFIX
     text = os.fsencode("".join(f"{name}\n" for name in classes))
     written = write_parts([part], destination, {path: text})
     _compare_classes(path, text)
     return written
+
+
+def _pieces(folder: str, images: list[_Image]) -> list[Piece]:
+    runs = (images[n : n + _PIECE_IMAGES] for n in range(0, len(images), _PIECE_IMAGES))
+    return [
+        Piece(folder, len(run) * _IMAGE_BYTES, functools.partial(_read, folder, run))
+        for run in runs
+    ]
+
+
+def _read(folder: str, images: list[_Image]) -> Iterator[Record]:
+    load = functools.partial(_load, folder)
+    for start in range(0, len(images), _READ_AHEAD):
+        yield from map_parallel(load, images[start : start + _READ_AHEAD], _READERS)
+
+
+def _load(folder: str, image: _Image) -> Record:
+    path = os.path.join(folder, image.class_name, image.name)
+    data = Path(path).read_bytes()
+    if not _MAGIC.match(data):
+        cause = f"starts with {data[:12]!r}, as no image does" if data else "is empty"
+        raise ConfigError(f"{path} {cause}", remedy="Replace it, or remove it", path=path)
+    features = {
+        "image/encoded": data,
+        "image/class/label": image.label,
+        "image/class/text": os.fsencode(image.class_name),
+        "image/filename": os.fsencode(image.name),
+    }
+    return path, features, None
 
 
 def _check_classes(folder: str, classes: list[str], destination: Destination) -> None:

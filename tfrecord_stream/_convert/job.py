@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-import os
+import contextlib
+import functools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
 
+from .._core.cluster import Cluster
 from .._core.errors import ConfigError, error_of
 from .._core.features import Feature
 from .._core.progress import progress_bar
@@ -14,8 +16,9 @@ from .._storage.framing.sniff import Compression
 from .._writing.batch import Batch
 from .._writing.encoder import Refusal, encode_example
 from .._writing.forms import SchemaBuilder, ShapeRefusal
-from .._writing.shard_set import ShardSet, existing_files
+from .._writing.shard_set import Shard, ShardCutter, existing_files, stage_set
 from .._writing.target import Target
+from .spread import Spread
 
 # Where a record came from, its features, and its feature lists.
 Record: TypeAlias = tuple[str, dict[str, Any], dict[str, Any] | None]
@@ -29,32 +32,13 @@ class Rows(NamedTuple):
     columns: Any
 
 
-@dataclass(frozen=True)
-class Destination:
-    target: Target
-    # Replaces the name that a source suggests.
-    name: str | None
-    max_bytes: int | None
-    max_records: int | None
-    compression: Compression
-    overwrite: bool
+class Piece(NamedTuple):
+    """Consecutive records that another machine can read. It pickles."""
 
-    def prefix(self, name: str) -> str:
-        # Globs and folders leave out hidden names, and Spark those that start with _.
-        return os.path.join(self.target.folder, name.replace("/", "_").lstrip("._") or "data")
-
-    def open(self, name: str) -> ShardSet:
-        prefix = self.prefix(name)
-        if not self.overwrite and (old := existing_files(prefix, self.target)):
-            raise error_of(
-                FileExistsError,
-                f"{old[0]} exists",
-                remedy="Pass another --name, or --overwrite",
-                path=old[0],
-            )
-        return ShardSet(
-            prefix, self.target, self.max_bytes, self.max_records, self.compression, self.overwrite
-        )
+    # Where they start, and about how many bytes they take.
+    place: str
+    size: int
+    read: Callable[[], Iterable[Record | Rows]]
 
 
 class Part(NamedTuple):
@@ -65,8 +49,18 @@ class Part(NamedTuple):
     path: str
     size: int
     read: Callable[[], Iterable[Record | Rows]]
+    # The same records, for a cluster.
+    pieces: Callable[[], list[Piece]]
     # What else helps when a feature is refused.
     remedy: str = "leave it out by naming the others with --dataset"
+
+
+class Made(NamedTuple):
+    """A set of shards that is yet to be published."""
+
+    name: str
+    shards: list[Shard]
+    features: Mapping[str, Feature] | None
 
 
 class Written(NamedTuple):
@@ -77,55 +71,126 @@ class Written(NamedTuple):
     size: int
 
 
+@dataclass(frozen=True)
+class Destination:
+    target: Target
+    # Replaces the name that a source suggests.
+    name: str | None
+    max_bytes: int | None
+    max_records: int | None
+    compression: Compression
+    overwrite: bool
+    cluster: Cluster | None = None
+
+    def prefix(self, name: str) -> str:
+        # Globs and folders leave out hidden names, and Spark those that start with _.
+        return self.target.inside(name.replace("/", "_").lstrip("._") or "data")
+
+    def require_free(self, name: str) -> None:
+        if not self.overwrite and (old := existing_files(self.prefix(name), self.target)):
+            raise error_of(
+                FileExistsError,
+                f"{old[0]} exists",
+                remedy="Pass another --name, or --overwrite",
+                path=old[0],
+            )
+
+    @property
+    def cutting(self) -> tuple[int | None, int | None, Compression]:
+        return self.max_bytes, self.max_records, self.compression
+
+    def open(self, name: str, cleanup: contextlib.ExitStack) -> ShardCutter:
+        shards = ShardCutter(self.prefix(name), self.target, *self.cutting)
+        cleanup.callback(shards.discard)
+        return shards
+
+    def publish(
+        self, sets: Sequence[Made], side_files: Mapping[str, bytes], spread: Spread | None
+    ) -> list[Written]:
+        """All the sets and side files, or none."""
+        written = []
+        with (spread.job if spread else self.target).publishing() as publication:
+            for path, content in side_files.items():
+                publication.add_side_file(path, content)
+            for name, shards, features in sets:
+                prefix, records = self.prefix(name), sum(each.records for each in shards)
+                paths = stage_set(
+                    publication, prefix, self.target, shards, features, self.overwrite
+                )
+                size = sum(each.data.size for each in shards)
+                written.append(Written(prefix, paths, records, features, size))
+        return written
+
+
 def write_parts(
     parts: Sequence[Part], destination: Destination, side_files: Mapping[str, bytes] | None = None
 ) -> list[Written]:
     """Publishes all parts and side files, or none. A ShapeRefusal is left for the caller."""
-    sets: list[ShardSet] = []
-    schemas = [SchemaBuilder() for _ in parts]
-    try:
-        for part in parts:
-            sets.append(destination.open(part.name))
+    for part in parts:
+        destination.require_free(part.name)
+    if destination.cluster:
+        with Spread(destination.cluster, destination.target) as spread:
+            sets = [_make_on_cluster(part, destination, spread) for part in parts]
+            return destination.publish(sets, side_files or {}, spread)
+    with contextlib.ExitStack() as cleanup:
+        sets = []
         with progress_bar("Converting", sum(part.size for part in parts), " records") as bar:
-            for part, shards, schema in zip(parts, sets, schemas, strict=True):
-                for item in part.read():
-                    bar.update(_add(item, part, shards, schema))
+            for part in parts:
+                shards = destination.open(part.name, cleanup)
+                schema = _fill(part.read, part.path, part.remedy, shards, bar)
                 shards.finish_shard()
-        written = []
-        with destination.target.publishing() as publication:
-            for path, content in (side_files or {}).items():
-                publication.add_side_file(path, content)
-            for part, shards, schema in zip(parts, sets, schemas, strict=True):
-                described = schema.features()
-                paths = shards.stage(publication, described)
-                written.append(
-                    Written(destination.prefix(part.name), paths, part.size, described, shards.size)
-                )
-        return written
-    finally:
-        for shards in sets:
-            shards.discard()
+                sets.append(Made(part.name, shards.finished, schema.features()))
+        return destination.publish(sets, side_files or {}, None)
 
 
-def _add(item: Record | Rows, part: Part, shards: ShardSet, schema: SchemaBuilder) -> int:
+def _make_on_cluster(part: Part, destination: Destination, spread: Spread) -> Made:
+    pieces, schema = part.pieces(), SchemaBuilder()
+    fills = [functools.partial(_fill, piece.read, part.path, part.remedy) for piece in pieces]
+    files, schemas = spread.encode(fills, [piece.size for piece in pieces])
+    for piece, own in zip(pieces, schemas, strict=True):
+        try:
+            schema.merge(own)
+        except Refusal as refusal:
+            raise _placed(refusal, piece.place, part.path, part.remedy) from None
+    return Made(part.name, spread.cut(files, *destination.cutting), schema.features())
+
+
+def _fill(
+    read: Callable[[], Iterable[Record | Rows]],
+    path: str,
+    remedy: str,
+    shards: ShardCutter,
+    bar: Any = None,
+) -> SchemaBuilder:
+    schema = SchemaBuilder()
+    for item in read():
+        try:
+            records = _add(item, shards, schema)
+        except Refusal as refusal:
+            raise _placed(refusal, item[0], path, remedy) from None
+        if bar is not None:
+            bar.update(records)
+    return schema
+
+
+def _add(item: Record | Rows, shards: ShardCutter, schema: SchemaBuilder) -> int:
     """Returns the number of records."""
-    try:
-        if isinstance(item, Rows):
-            batch = Batch(item.columns, has_schema=True)
-            schema.merge(batch.schema)
-            batch.encode(shards.add_many)
-            return batch.records
-        encoded = encode_example(item[1], item[2], has_schema=True)
-        schema.add(encoded)
-        shards.add(encoded.frame)
-        return 1
-    except ShapeRefusal as refusal:
-        refusal.place = item[0]
-        raise
-    except Refusal as refusal:
-        raise ConfigError(
-            f"{item[0]}: {refusal.problem}", remedy=(refusal.remedy, part.remedy), path=part.path
-        ) from None
+    if isinstance(item, Rows):
+        batch = Batch(item.columns, has_schema=True)
+        schema.merge(batch.schema)
+        batch.encode(shards.add_many)
+        return batch.records
+    encoded = encode_example(item[1], item[2], has_schema=True)
+    schema.add(encoded)
+    shards.add(encoded.frame)
+    return 1
+
+
+def _placed(refusal: Refusal, place: str, path: str, remedy: str) -> Exception:
+    if isinstance(refusal, ShapeRefusal):
+        refusal.place = place
+        return refusal
+    return ConfigError(f"{place}: {refusal.problem}", remedy=(refusal.remedy, remedy), path=path)
 
 
 def abridged(names: Sequence[str], most: int = 5) -> str:

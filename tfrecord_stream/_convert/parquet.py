@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from .._core.arrays import bounds_of
 from .._core.errors import ConfigError
 from .._core.warn import warn
 from .._storage.io.filesystem import FileSystem
@@ -21,7 +22,7 @@ from .._storage.io.info import FileInfo
 from .._storage.io.names import shown, split
 from .._storage.io.open_files import OpenFiles
 from .._writing.forms import ShapeRefusal
-from .job import Destination, Part, Rows, Written, abridged, write_parts
+from .job import Destination, Part, Piece, Rows, Written, abridged, write_parts
 from .sources import parquet_files
 
 _BATCH_BYTES, _BATCH_ROWS, _READ_BYTES = 16 << 20, 1 << 16, 1 << 20
@@ -53,6 +54,7 @@ def convert_parquet(
         shown(infos[0].path if len(infos) == 1 else root),
         sum(sum(file.sizes) for file in files),
         functools.partial(_read, files, filesystem),
+        functools.partial(_pieces, files, filesystem),
         "leave it out by naming the others with --column",
     )
     try:
@@ -131,6 +133,19 @@ def _partitions(root: str, infos: list[FileInfo]) -> list[dict[str, Any]]:
 def _read(files: list[_File], filesystem: FileSystem) -> Iterator[Rows]:
     for file in files:
         yield from _read_groups(file, range(len(file.sizes)), filesystem)
+
+
+def _pieces(files: list[_File], filesystem: FileSystem) -> list[Piece]:
+    return [
+        Piece(
+            f"{shown(file.info.path)}, from row {row:,}",
+            file.info.size * rows // sum(file.sizes),
+            functools.partial(_read_groups, file, range(group, group + 1), filesystem),
+        )
+        for file in files
+        for group, (row, rows) in enumerate(zip(bounds_of(file.sizes), file.sizes, strict=False))
+        if rows
+    ]
 
 
 def _read_groups(file: _File, groups: range, filesystem: FileSystem) -> Iterator[Rows]:

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import re
 from collections.abc import Sequence
+from typing import Any
 
 from .._core.errors import ConfigError, FeatureError, with_remedy
 from .._core.progress import progress_bar
@@ -12,11 +14,15 @@ from .._core.warn import warn
 from .._pipeline.checked import plain_catalog, read_checked
 from .._storage.discovery.file_names import DATA_SUFFIX
 from .._storage.discovery.listing import list_sources
+from .._storage.io.filesystem import FileSystem
+from .._storage.io.info import FileInfo
 from .._storage.io.names import split
 from .._storage.io.open_files import OpenFiles
 from .._storage.metadata.schema import find_schema
 from .._storage.metadata.tfds_info import read_splits
-from .job import Destination, Written
+from .._writing.shard_set import ShardCutter
+from .job import Destination, Made, Written
+from .spread import Spread
 
 _ENDING = re.compile(rf"([-_.]\d+(-of-\d+)?)?(\.({DATA_SUFFIX}|gz|zlib))*\Z")
 
@@ -37,17 +43,24 @@ def convert_records(specs: Sequence[str], destination: Destination) -> list[Writ
         )
     stems = {_ENDING.sub("", split(info.path)[1]) for info in infos}
     name = destination.name or (stems.pop() if len(stems) == 1 else "data")
-    catalog, records = plain_catalog(infos, filesystem), 0
-    with contextlib.ExitStack() as stack:
-        shards = destination.open(name)
-        stack.callback(shards.discard)
-        open_files = stack.enter_context(contextlib.closing(OpenFiles(filesystem)))
-        bar = stack.enter_context(progress_bar("Converting", int(catalog.sizes.sum())))
-        for file in range(len(catalog)):
-            for block, _, errors in read_checked(catalog, file, open_files, bar):
-                if errors:
-                    raise errors[min(errors)]
-                shards.add_many(block.buffer, block.bounds)
-                records += block.records
-        paths = shards.publish(features)
-        return [Written(destination.prefix(name), paths, records, features, shards.size)]
+    destination.require_free(name)
+    copies = [functools.partial(_copy, info, filesystem) for info in infos]
+    sizes = [info.size for info in infos]
+    if destination.cluster:
+        with Spread(destination.cluster, destination.target) as spread:
+            made = spread.cut(spread.encode(copies, sizes)[0], *destination.cutting)
+            return destination.publish([Made(name, made, features)], {}, spread)
+    with contextlib.ExitStack() as cleanup, progress_bar("Converting", sum(sizes)) as bar:
+        shards = destination.open(name, cleanup)
+        for copy in copies:
+            copy(shards, bar)
+        shards.finish_shard()
+        return destination.publish([Made(name, shards.finished, features)], {}, None)
+
+
+def _copy(info: FileInfo, filesystem: FileSystem, shards: ShardCutter, bar: Any = None) -> None:
+    with contextlib.closing(OpenFiles(filesystem)) as open_files:
+        for block, _, errors in read_checked(plain_catalog([info], filesystem), 0, open_files, bar):
+            if errors:
+                raise errors[min(errors)]
+            shards.add_many(block.buffer, block.bounds)

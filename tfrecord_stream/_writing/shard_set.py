@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import array
-import os
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from .._core.arrays import Ints, ints
@@ -20,25 +19,24 @@ from .pending import PendingFile, already_exists, filled
 from .target import AnyPublication, Target
 
 DEFAULT_SHARD_BYTES = 256 << 20
+UNLIMITED = 1 << 62
+# Globs and folders leave out hidden names, and Spark those that start with _.
+SET_NAME = re.compile(r"(?![._])[^/*?[]+")
 # With these, files of another writer would match the same glob and share the schema.
 _SUFFIXES = re.compile(rf"(\.({DATA_SUFFIX}|gz|zlib|idx|index|tfindex))*")
 
 
-class _Shard(NamedTuple):
+class Shard(NamedTuple):
+    """It is whole, and has no name yet."""
+
     data: PendingFile
     offsets: PendingFile | None
     records: int
+    compression: Compression
 
 
-def existing_files(prefix: str, target: Target) -> list[str]:
-    """What an earlier set of this prefix has left, with any number of shards."""
-    shards = _shards_among(target.filesystem.names(target.folder) or set(), split(prefix)[1])
-    schema = schema_path(shard_name(prefix, 0, 1))
-    return [os.path.join(target.folder, each) for each in shards] + [schema] * target.exists(schema)
-
-
-class ShardSet:
-    """The names depend on the number of shards, so all stay hidden until `publish`."""
+class ShardCutter:
+    """Divides frames among shards. Their names depend on how many they are, so they stay hidden."""
 
     def __init__(
         self,
@@ -47,13 +45,10 @@ class ShardSet:
         max_bytes: int | None,
         max_records: int | None,
         compression: Compression,
-        overwrite: bool,
     ) -> None:
-        self._prefix, self._compression, self._overwrite = prefix, compression, overwrite
-        self._max_bytes, self._max_records = max_bytes or 1 << 62, max_records or 1 << 62
-        self._target = target
-        self._replaceable()
-        self._finished: list[_Shard] = []
+        self._prefix, self._target, self._compression = prefix, target, compression
+        self._max_bytes, self._max_records = max_bytes or UNLIMITED, max_records or UNLIMITED
+        self.finished: list[Shard] = []
         self._start_shard()
 
     def add(self, frame: bytes) -> None:
@@ -78,59 +73,9 @@ class ShardSet:
             self._offsets.frombytes(ends[:fitting].tobytes())
             bounds = bounds[fitting:]
 
-    def publish(self, features: Mapping[str, Feature] | None) -> list[str]:
-        """Returns the paths of the shards."""
-        self.finish_shard()
-        with self._target.publishing() as publication:
-            return self.stage(publication, features)
-
     @property
-    def size(self) -> int:
-        """The bytes in the finished shards."""
-        return sum(shard.data.size for shard in self._finished)
-
-    def stage(
-        self, publication: AnyPublication, features: Mapping[str, Feature] | None
-    ) -> list[str]:
-        """Like `publish`, as a part of something larger. The last shard must be finished."""
-        count = len(self._finished)
-        paths = [shard_name(self._prefix, number, count) for number in range(count)]
-        names = self._target.filesystem.names(publication.indexes) or ()
-        indexed = {name.removesuffix(".idx") for name in names}
-        for path in self._replaceable():
-            publication.remove(path)
-            publication.forget(os.path.basename(path))
-        for name in _shards_among(indexed, os.path.basename(self._prefix)):
-            publication.forget(name)
-        if features:
-            publication.add_side_file(schema_path(paths[0]), encode_schema(features))
-        for path, (data, offsets, records) in zip(paths, self._finished, strict=True):
-            entry = Entry(data.size, records, self._compression, data.version)
-            publication.add_data(path, data, entry, self._overwrite)
-            if offsets:
-                index = f"{publication.indexes}/{os.path.basename(path)}.idx"
-                publication.add_side_file(index, offsets)
-        return paths
-
-    def discard(self) -> None:
-        self._file.discard()
-        for shard in self._finished:
-            shard.data.discard()
-            if shard.offsets:
-                shard.offsets.discard()
-
-    def _replaceable(self) -> list[str]:
-        old = existing_files(self._prefix, self._target)
-        if old and not self._overwrite:
-            raise already_exists(old[0])
-        return old
-
-    def _mark(self) -> str:
-        return f"-{len(self._finished):05}"
-
-    def _start_shard(self) -> None:
-        self._file = self._target.open(self._prefix, self._compression, self._mark())
-        self._offsets = array.array("q", [0])
+    def is_empty(self) -> bool:
+        return not self.finished and len(self._offsets) == 1
 
     def finish_shard(self) -> None:
         self._file.finish()
@@ -138,9 +83,96 @@ class ShardSet:
         if self._compression == "none":
             text = encode_index(ints(self._offsets))
             index = filled(self._target.open(f"{self._prefix}.idx", mark=self._mark()), text, False)
-        self._finished.append(_Shard(self._file, index, len(self._offsets) - 1))
+        self.finished.append(Shard(self._file, index, len(self._offsets) - 1, self._compression))
+
+    def discard(self) -> None:
+        self._file.discard()
+        for shard in self.finished:
+            shard.data.discard()
+            if shard.offsets:
+                shard.offsets.discard()
+
+    def _mark(self) -> str:
+        return f"-{len(self.finished):05}"
+
+    def _start_shard(self) -> None:
+        self._file = self._target.open(self._prefix, self._compression, self._mark())
+        self._offsets = array.array("q", [0])
 
 
-def _shards_among(names: set[str], base: str) -> list[str]:
+class ShardSet(ShardCutter):
+    """A whole set from one process."""
+
+    def __init__(
+        self,
+        prefix: str,
+        target: Target,
+        max_bytes: int | None,
+        max_records: int | None,
+        compression: Compression,
+        overwrite: bool,
+    ) -> None:
+        self._overwrite = overwrite
+        _replaceable(prefix, target, overwrite)
+        super().__init__(prefix, target, max_bytes, max_records, compression)
+
+    def publish(self, features: Mapping[str, Feature] | None) -> list[str]:
+        """Returns the paths of the shards."""
+        self.finish_shard()
+        with self._target.publishing() as publication:
+            return stage_set(
+                publication, self._prefix, self._target, self.finished, features, self._overwrite
+            )
+
+
+def stage_set(
+    publication: AnyPublication,
+    prefix: str,
+    target: Target,
+    shards: Sequence[Shard],
+    features: Mapping[str, Feature] | None,
+    overwrite: bool,
+) -> list[str]:
+    """Has these shards replace the set of this prefix. Returns their paths."""
+    paths = [shard_name(prefix, number, len(shards)) for number in range(len(shards))]
+    stage_removal(publication, target, _replaceable(prefix, target, overwrite), [split(prefix)[1]])
+    if features:
+        publication.add_side_file(schema_path(paths[0]), encode_schema(features))
+    for path, (data, offsets, records, compression) in zip(paths, shards, strict=True):
+        entry = Entry(data.size, records, compression, data.version)
+        publication.add_data(path, data, entry, overwrite)
+        if offsets:
+            publication.add_side_file(f"{publication.indexes}/{split(path)[1]}.idx", offsets)
+    return paths
+
+
+def stage_removal(
+    publication: AnyPublication, target: Target, paths: Iterable[str], sets: Collection[str]
+) -> None:
+    """Of these files, and of every index of the sets with these names."""
+    for path in paths:
+        publication.remove(path)
+        publication.forget(split(path)[1])
+    names = target.filesystem.names(publication.indexes) or ()
+    for _, name in shards_among({name.removesuffix(".idx") for name in names}, sets):
+        publication.forget(name)
+
+
+def existing_files(prefix: str, target: Target) -> list[str]:
+    """What an earlier set of this prefix has left, with any number of shards."""
+    shards = shards_among(target.filesystem.names(target.folder) or set(), [split(prefix)[1]])
+    schema = schema_path(shard_name(prefix, 0, 1))
+    return [target.inside(name) for _, name in shards] + [schema] * target.exists(schema)
+
+
+def shards_among(names: set[str], sets: Collection[str]) -> list[tuple[str, str]]:
+    """The name of the set and that of the file, for each shard of the sets with these names."""
     shards = filter(None, map(SHARD_NAME.fullmatch, names))
-    return sorted(s[0] for s in shards if s[1] == base and _SUFFIXES.fullmatch(s[3] or ""))
+    return sorted((s[1], s[0]) for s in shards if s[1] in sets and _SUFFIXES.fullmatch(s[3] or ""))
+
+
+def _replaceable(prefix: str, target: Target, overwrite: bool) -> list[str]:
+    old = existing_files(prefix, target)
+    if old and not overwrite:
+        raise already_exists(old[0])
+    return old

@@ -11,7 +11,7 @@ from .._core.errors import error_of
 from .._storage.discovery.paths import normalise
 from .._storage.framing.sniff import Compression
 from .._storage.io.filesystem import FileSystem
-from .._storage.io.names import is_local, shown, split
+from .._storage.io.names import is_local, join, shown, split
 from .pending import PendingFile
 from .publication import Publication, publishing
 from .staging import RemotePublication, StagedFile, staging_folder
@@ -38,6 +38,9 @@ class Target:
     def __init__(self, folder: str, filesystem: FileSystem) -> None:
         self.folder, self.filesystem = folder, filesystem
         self._staging = None if is_local(folder) else staging_folder(folder)
+
+    def inside(self, name: str) -> str:
+        return join(self.folder, name)
 
     def exists(self, path: str) -> bool:
         return self.filesystem.info(path) is not None if self._staging else os.path.lexists(path)
