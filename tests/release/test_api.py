@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 import tfrecord_stream as tfs
-from tfrecord_stream import arrow, huggingface, vision
+from tfrecord_stream import arrow, huggingface, spark, vision
 from tfrecord_stream._cli import main
 
 HERE = Path(__file__).parent
@@ -40,7 +40,7 @@ def describe(name, value):
 
 
 def surface():
-    for module in (tfs, vision, huggingface, arrow):
+    for module in (tfs, vision, huggingface, arrow, spark):
         prefix = f"{module.__name__}.".removeprefix("tfrecord_stream.")
         for name in sorted(module.__all__):
             yield from describe(prefix + name, getattr(module, name))

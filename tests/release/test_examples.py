@@ -7,7 +7,8 @@ import pytest
 
 from tests.processes import LOOPBACK, ROOT, run
 
-EXAMPLES = sorted((ROOT / "examples").glob("*.py"))
+# Those that need Java run in tests/spark, on the cluster that its tests share.
+EXAMPLES = sorted(p for p in (ROOT / "examples").glob("*.py") if not p.name.startswith("spark"))
 OFFLINE = {"HF_HUB_OFFLINE": "1", "GLOO_SOCKET_IFNAME": LOOPBACK}
 
 

@@ -3,21 +3,28 @@
 import functools
 import json
 import os
+import re
+import runpy
 import shutil
 import signal
 import sys
 from pathlib import Path
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pyspark
 import pytest
 from pyspark.sql import SparkSession
 
+import tfrecord_stream as tfs
 from tests import data
 from tests.cli.running import refusal, run
 from tests.processes import ROOT
 from tests.processes import run as run_process
 from tests.spark import faults
-from tfrecord_stream.spark import _cluster, _tasks
+from tests.spark.driving import contents
+from tests.storage.conftest import bucket, dummy_login, s3_server, short_pauses  # noqa: F401
+from tfrecord_stream.spark import _cluster, _tasks, register
 
 MASTER = "local-cluster[2,1,1024]"
 LOOPBACK = {"SPARK_LOCAL_IP": "127.0.0.1", "SPARK_LOCAL_HOSTNAME": "localhost"}
@@ -28,7 +35,7 @@ pytestmark = pytest.mark.timeout(400)
 
 
 @pytest.fixture(scope="module")
-def session(tmp_path_factory):
+def session(tmp_path_factory, dummy_login):  # noqa: F811
     home = tmp_path_factory.mktemp("spark")  # Executors keep their logs in SPARK_HOME.
     for name in ("bin", "jars", "python"):
         (home / name).symlink_to(Path(pyspark.__file__).with_name(name))
@@ -47,6 +54,7 @@ def session(tmp_path_factory):
         "spark.ui.showConsoleProgress": "false",
         "spark.driver.extraJavaOptions": QUICK,
         "spark.executor.extraJavaOptions": QUICK,
+        "spark.sql.execution.arrow.maxRecordsPerBatch": "100",
         "spark.task.maxFailures": "2",
         "spark.sql.warehouse.dir": str(home / "warehouse"),
     }
@@ -55,6 +63,8 @@ def session(tmp_path_factory):
         for name, value in variables.items():
             patch.setenv(name, value)
         session = SparkSession.builder.master(MASTER).config(map=settings).getOrCreate()
+    register(session)
+    session.dataSource.register(faults.Dying)
     gateway = session.sparkContext._gateway
     yield session
     session.stop()
@@ -72,9 +82,99 @@ def deaths(session, tmp_path_factory, monkeypatch):
     return lambda: len(os.listdir(folder))
 
 
-def contents(folder):
-    paths = sorted(Path(folder).rglob("*"))
-    return {str(p.relative_to(folder)): p.is_file() and p.read_bytes() for p in paths}
+def ids(table):
+    return [row.id for row in table.collect()]
+
+
+def test_tasks_that_die_once_add_and_lose_no_record(session, tmp_path):
+    out, deaths = tmp_path / "out", tmp_path / "deaths"
+    deaths.mkdir()
+    rows = (
+        session.range(0, 900, 1, 3).where("id < 600").selectExpr("id", "repeat('x', 600) AS text")
+    )
+    rows.write.save(str(out), "dying", "overwrite", deaths=str(deaths), max_records=80)
+    assert len(os.listdir(deaths)) == 3
+    shards = [f"part-0000{n}-of-00008" for n in range(8)]
+    assert sorted(os.listdir(out)) == [".tfrecord-index", *shards, "part.schema.json"]
+    assert "8 with an index or count): 600 intact records, no faults" in run("verify", out).stdout
+    assert data.ids(tfs.TFRecordStream(out, batch_size=100)) == list(range(600))
+
+
+def test_a_large_file_is_split_among_tasks_that_die_once(session, tmp_path):
+    (path,) = data.shards(tmp_path / "data", [900], padding=1000)
+    run("index", path)
+    table = session.read.load(path, "dying", deaths=str(tmp_path), partition_bytes=400_000)
+    rows = table.selectExpr("id", "spark_partition_id()").collect()
+    assert list(map(tuple, rows)) == [(n, n // 300) for n in range(900)]
+    assert len(list(tmp_path.glob("died-*"))) == 3
+
+
+def test_a_job_that_fails_leaves_the_old_shards_and_nothing_else(session, tmp_path):
+    with tfs.ShardWriter(tmp_path / "part") as writer:
+        writer.write({"id": 1})
+    before = contents(tmp_path)
+    rows = session.range(0, 600, 1, 2).selectExpr("if(id = 550, raise_error('bad row'), id) AS id")
+    with pytest.raises(Exception, match="bad row"):
+        rows.write.save(str(tmp_path), "tfrecord_stream", "overwrite", max_records=50)
+    assert contents(tmp_path) == before
+
+
+def test_a_bucket_takes_an_append_and_a_job_that_replaces_its_own_input(session, bucket):  # noqa: F811
+    place = {"path": f"{bucket.root}/d", "format": "tfrecord_stream"}
+    place["storage_options"] = json.dumps(bucket.options)
+    with tfs.ShardWriter(f"{bucket.root}/d/part", storage_options=bucket.options) as writer:
+        writer.write({"id": 1})
+    session.range(2, 6, 1, 2).write.save(**place, mode="append")
+    session.read.load(**place).selectExpr("id * 10 AS id").write.save(**place, mode="overwrite")
+    assert ids(session.read.load(**place)) == [10, 20, 30, 40, 50]
+    with pytest.raises(Exception, match='"Append" or "Overwrite"'):
+        session.range(1).write.save(**place)
+
+
+def test_types_and_nulls_come_back_through_spark(session, tmp_path):
+    values = ["id = 0", "tinyint(-3)", "smallint(-300)", "70000", "id", "float(0.5)", "0.1D"]
+    values += ["'é'", "x'ff'"]
+    forms = ["{}", "array({0}, {0})", "array_repeat({}, int(id))", "array(array({}), array())"]
+    columns = [f"if(id = 1, null, {form.format(value)})" for value in values for form in forms]
+    table = session.range(0, 3, 1, 1).selectExpr(*(f"{c} AS c{n}" for n, c in enumerate(columns)))
+    table.write.save(str(tmp_path), "tfrecord_stream", "overwrite")
+    again = session.read.load(str(tmp_path), "tfrecord_stream")
+    assert (again.dtypes, again.collect()) == (table.dtypes, table.collect())
+
+
+def test_partition_by_is_refused_and_not_ignored(session, tmp_path):
+    table = session.range(4).selectExpr("id", "id % 2 AS day")
+    with pytest.raises(Exception, match="partitioning"):
+        table.write.partitionBy("day").save(str(tmp_path), "tfrecord_stream", "overwrite")
+    assert os.listdir(tmp_path) == []
+
+
+def test_the_code_of_the_guide_runs(session, tmp_path):
+    page = (ROOT / "docs/spark.md").read_text(encoding="utf-8")
+    code = "".join(re.findall(r"^```python.*?\n(.*?)^```$", page, re.DOTALL | re.MULTILINE))
+    exec(code.replace('= "clicks"', f"= {str(tmp_path)!r}"), {})
+    assert len(tfs.TFRecordStream(tmp_path)) == 1000
+
+
+def test_the_example_runs(session, capsys, monkeypatch):
+    monkeypatch.setenv("PYSPARK_PYTHON", sys.executable)
+    runpy.run_path(str(ROOT / "examples/spark_etl.py"), run_name="__main__")
+    printed = capsys.readouterr().out
+    assert "Read 18,000 of 20,000 views in 36 batches" in printed
+    assert "price: torch.float32 (500,)" in printed
+
+
+def test_convert_gives_the_same_as_on_one_machine_when_tasks_die(tmp_path, deaths):
+    for n in range(3):
+        table = pa.table({"id": range(50 * n, 50 * n + 50), "items": [[n] * n, None] * 25})
+        pq.write_table(table, tmp_path / f"part-{n}.parquet", row_group_size=20)
+    arguments = ["convert", tmp_path / "*.parquet", tmp_path / "out", "--shard-size", "3kB"]
+    alone, expected = run(*arguments), contents(tmp_path / "out")
+    shutil.rmtree(tmp_path / "out")
+    assert run(*arguments, "--spark", MASTER) == alone
+    assert contents(tmp_path / "out") == expected
+    assert "150 records into 2 shards" in alone.stdout
+    assert deaths() >= 4
 
 
 def damaged_set(folder):

@@ -12,3 +12,7 @@ except ImportError as error:
     _remedy = install_command("spark")
     _error = ImportError(f"Using Spark needs: {_remedy} ({error})")
     raise placed(_error, remedy=_remedy, path=None) from None
+
+from ._source import register
+
+__all__ = ["register"]

@@ -1,0 +1,56 @@
+"""Spark's options, which are all strings."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Mapping, Sequence
+
+from .._core.errors import ConfigError
+from .._storage.io.filesystem import FileSystem
+
+
+class Options:
+    def __init__(self, given: Mapping[str, str], action: str, known: Sequence[str]) -> None:
+        """`given` has its keys in lower case."""
+        self._given, known = dict(given), sorted([*known, "storage_options"])
+        # Spark's own start with two underscores.
+        if unknown := [
+            key for key in given if key not in (*known, "path", "paths", "__" + key[2:])
+        ]:
+            raise ConfigError(
+                f"{action} the format tfrecord_stream has no option {unknown[0]!r}",
+                remedy=f"Use some of: {', '.join(known)}",
+            )
+
+    def text(self, name: str) -> str | None:
+        return self._given.get(name)
+
+    def number(self, name: str, least: int = 1) -> int | None:
+        if (text := self.text(name)) is None:
+            return None
+        if not text.isdecimal() or int(text) < least:
+            remedy = f"Pass a whole number, {least} or more"
+            raise ConfigError(f"The option {name} is {text!r}", remedy=remedy)
+        return int(text)
+
+    def flag(self, name: str) -> bool:
+        if (text := self._given.get(name, "false").lower()) not in ("true", "false"):
+            raise ConfigError(f"The option {name} is {text!r}", remedy="Pass True or False")
+        return text == "true"
+
+    def paths(self) -> list[str]:
+        paths = [*filter(None, [self.text("path")]), *json.loads(self.text("paths") or "[]")]
+        if not paths:
+            raise ConfigError("No path is named", remedy="Pass one to load() or save()")
+        # Hadoop writes file:/data for file:///data.
+        return [re.sub(r"^file:/(?!/)", "file:///", path) for path in paths]
+
+    def filesystem(self) -> FileSystem:
+        try:
+            return FileSystem({**json.loads(self.text("storage_options") or "{}")})
+        except (ValueError, TypeError):
+            raise ConfigError(
+                "The option storage_options is no JSON object",
+                remedy='Pass one such as json.dumps({"anon": True})',
+            ) from None

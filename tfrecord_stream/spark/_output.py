@@ -1,0 +1,142 @@
+"""What a write does to the shards that its folder already holds."""
+
+from __future__ import annotations
+
+import contextlib
+import datetime
+import re
+import secrets
+
+from .._core.errors import ConfigError
+from .._core.features import Feature, shape_if_present
+from .._storage.discovery.paths import expand
+from .._storage.index.index_file import INDEX_FOLDER
+from .._storage.io.names import SHARD_NAME, shown
+from .._storage.metadata.manifest import read_manifest
+from .._storage.metadata.schema import find_schema, schema_path
+from .._writing.encoder import Refusal
+from .._writing.forms import SchemaBuilder
+from .._writing.shard_set import SET_NAME, Shard, shards_among, stage_removal, stage_set
+from .._writing.target import AnyPublication, Target
+from .._writing.values import FLOAT32, INT64, Form
+from ._types import always_text, schema_file, stored_text
+
+_DEFAULT_NAME = "part"
+_STAMP = r"-[0-9]{8}T[0-9]{16}"
+
+
+class Output:
+    """A shard's name holds the size of its set, so an append adds a set: NAME-STAMP.
+
+    All the sets of one name are one dataset. Each has a schema file, and they are kept equal.
+    """
+
+    def __init__(self, target: Target, name: str | None, overwrite: bool, text: set[str]) -> None:
+        self.target, self._overwrite, self._text = target, overwrite, text
+        self._name, self._owns_folder = name or _DEFAULT_NAME, name is None
+        if name is not None and not SET_NAME.fullmatch(name):
+            remedy = "Choose one that does not start with . or _, and has no / * ? or ["
+            raise ConfigError(f"The option name is {name!r}", remedy=remedy)
+
+    def check(self, types: SchemaBuilder) -> None:
+        """Raises what `stage` would, as far as the types of the columns tell."""
+        folder = self.target.folder
+        if (info := self.target.filesystem.info(folder)) and not info.is_folder:
+            remedy = "Pass save() a folder for the shards"
+            raise ConfigError(f"{shown(folder)} is a file", remedy=remedy, path=shown(folder))
+        sets = self._sets()
+        if self._owns_folder:
+            self._refuse_others({path for paths in sets.values() for path in paths})
+        self._merged(self._staying(sets), types)
+
+    def keeps_records(self) -> bool:
+        return bool(self._staying(self._sets()))
+
+    def stage(self, publication: AnyPublication, shards: list[Shard], new: SchemaBuilder) -> None:
+        sets, filesystem = self._sets(), self.target.filesystem
+        staying = self._staying(sets)
+        firsts = [paths[0] for paths in staying.values()]
+        features = self._merged(staying, new).features()
+        own = {name: name in self._text for name in new.features()}
+        text = always_text([own, *stored_text(firsts, filesystem)])
+        name = self._name if self._overwrite else self._stamped()
+        if going := sets.keys() - staying.keys() - {name}:
+            old = [path for each in sorted(going) for path in sets[each]]
+            old += [schema_path(sets[each][0]) for each in sorted(going)]
+            stage_removal(publication, self.target, old, going)
+        prefix = self.target.inside(name)
+        paths = stage_set(publication, prefix, self.target, shards, None, overwrite=True)
+        content = schema_file(features, text)
+        publication.add_side_file(schema_path(paths[0]), content)
+        for path in map(schema_path, firsts):
+            if filesystem.read_if_present(path) != content:
+                publication.add_side_file(path, content)
+
+    def _stamped(self) -> str:
+        """It sorts after earlier ones, and jobs that commit at the same time do not collide."""
+        now = datetime.datetime.now(datetime.timezone.utc)
+        return f"{self._name}-{now:%Y%m%dT%H%M%S%f}{secrets.randbelow(10_000):04}"
+
+    def _sets(self) -> dict[str, list[str]]:
+        """The paths of the shards of this dataset, by the name of their set."""
+        folder, is_ours = self.target.folder, re.compile(f"{re.escape(self._name)}({_STAMP})?")
+        names = self.target.filesystem.names(folder) or set()
+        bases = {found[1] for found in map(SHARD_NAME.fullmatch, names) if found}
+        sets: dict[str, list[str]] = {}
+        for base, name in shards_among(names, set(filter(is_ours.fullmatch, bases))):
+            sets.setdefault(base, []).append(self.target.inside(name))
+        return sets
+
+    def _staying(self, sets: dict[str, list[str]]) -> dict[str, list[str]]:
+        """A set without records goes too, or its schema would call every feature optional."""
+        if self._overwrite:
+            return {}
+        entries = read_manifest(self.target.inside(INDEX_FOLDER), self.target.filesystem)
+        empty = {self.target.inside(name) for name, entry in entries.items() if not entry.records}
+        return {base: paths for base, paths in sets.items() if not empty.issuperset(paths)}
+
+    def _refuse_others(self, ours: set[str]) -> None:
+        """Spark's own formats would delete them. Left there, they would be read with the new."""
+        found = []
+        with contextlib.suppress(FileNotFoundError):
+            found = expand(self.target.folder, self.target.filesystem)
+        if others := [shown(info.path) for info in found if info.path not in ours]:
+            raise ConfigError(
+                f"{others[0]}{f' and {len(others) - 1:,} more' * (len(others) > 1)} would be read "
+                "together with the new shards",
+                remedy=(
+                    "Choose an empty folder",
+                    'set option("name", NAME) to write the shards NAME-* and leave the rest alone',
+                ),
+                path=others[0],
+            )
+
+    def _merged(self, sets: dict[str, list[str]], new: SchemaBuilder) -> SchemaBuilder:
+        merged = SchemaBuilder()
+        for first, *_ in sets.values():
+            if not (features := find_schema([first], self.target.filesystem)):
+                raise Refusal(
+                    f"{shown(first)} has no schema file, so nothing can be appended to its set",
+                    'Write elsewhere, or set another option("name", NAME)',
+                )
+            merged.merge(_builder_of(features))
+        for key, is_sequence in new.known.keys() - merged.known.keys():
+            if (key, not is_sequence) in merged.known:
+                problem = f"{key!r} is an array of arrays in only some of the records"
+                raise Refusal(problem, "Give it one type in all of them")
+        merged.merge(new)
+        return merged
+
+
+def _builder_of(features: dict[str, Feature]) -> SchemaBuilder:
+    """The reverse of its `features`."""
+    forms: dict[tuple[str, bool], list[Form | None]] = {}
+    for name, feature in features.items():
+        if feature.type == "tensor":
+            raise Refusal(f"{name!r} is a serialised tensor in the old shards", "Write elsewhere")
+        implied = {"int": INT64, "float": FLOAT32, "byte": None}[feature.type]
+        dtype = implied if feature.dtype is None else feature.dtype.str
+        shape = shape_if_present(feature)
+        form = Form(feature.type, dtype, tuple(feature.shape) if shape is None else shape)
+        forms[feature.key or name, feature.sequence] = [form] if shape is None else [form, None]
+    return SchemaBuilder.of(forms)

@@ -1,0 +1,58 @@
+"""The data source. Spark makes one for each read or write, and pickles it between its steps."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+from pyspark.sql.datasource import DataSource
+
+from ._reader import Files, TableReader
+from ._writer import TableWriter
+
+# For Spark Connect, which does not tell the size of its cluster.
+_USUAL_CORES = 200
+
+
+class TFRecordSource(DataSource):  # type: ignore[misc]
+    # Of the cluster. Spark plans in processes that have no session to ask.
+    cores = _USUAL_CORES
+
+    @classmethod
+    def name(cls) -> str:
+        return "tfrecord_stream"
+
+    def schema(self) -> Any:
+        return self._files.schema()
+
+    def reader(self, schema: Any) -> TableReader:
+        return self._files.reader(schema, self.cores)
+
+    def writer(self, schema: Any, overwrite: bool) -> TableWriter:
+        return TableWriter(self.options, schema, overwrite)
+
+    @functools.cached_property
+    def _files(self) -> Files:
+        return Files(self.options)
+
+
+def register(session: Any) -> None:
+    """Lets a Spark session read and write TFRecord files, as the format "tfrecord_stream".
+
+    Call it once for each session. Reading divides large indexed files among tasks. Writing makes
+    shards, their indexes and a schema file, and publishes them only when every task has succeeded.
+    The driver and every executor need this package, and must see the files under the same names.
+
+    ```python
+    tfrecord_stream.spark.register(spark)
+    table.write.format("tfrecord_stream").mode("overwrite").save("s3://bucket/clicks")
+    table = spark.read.format("tfrecord_stream").load("s3://bucket/clicks")
+    ```
+
+    Args:
+        session: A `SparkSession` of PySpark 4. The cores that its cluster has at this moment
+            decide the default size of a reading task.
+    """
+    context = getattr(session, "sparkContext", None)
+    cores = context.defaultParallelism if context else _USUAL_CORES
+    session.dataSource.register(type("TFRecordSource", (TFRecordSource,), {"cores": cores}))

@@ -1,0 +1,95 @@
+"""`DataFrame.write`. Spark pickles the writer, and calls each method in another process."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import pyarrow as pa
+from pyspark.sql.datasource import DataSourceArrowWriter, WriterCommitMessage
+from pyspark.sql.pandas.types import to_arrow_schema
+
+from .._core.errors import ConfigError
+from .._storage.io.names import shown
+from .._writing.arguments import checked_compression
+from .._writing.batch import Batch
+from .._writing.encoder import Refusal
+from .._writing.forms import SchemaBuilder
+from .._writing.job_folder import JobFolder, LeftShard
+from .._writing.shard_set import DEFAULT_SHARD_BYTES, ShardCutter
+from .._writing.target import Target, writable_path
+from ._options import Options
+from ._output import Output
+from ._types import text_features
+
+_OPTIONS = ("compression", "max_bytes", "max_records", "name")
+
+
+@dataclass
+class TaskOutput(WriterCommitMessage):  # type: ignore[misc]
+    shards: list[LeftShard]
+    schema: SchemaBuilder
+
+
+class TableWriter(DataSourceArrowWriter):  # type: ignore[misc]
+    def __init__(self, given: Mapping[str, str], schema: Any, overwrite: bool) -> None:
+        """It refuses what it can before any task runs."""
+        options = Options(given, "Writing", _OPTIONS)
+        filesystem, folder = options.filesystem(), options.paths()[0]
+        target = Target(writable_path(folder, filesystem).rstrip("/") or "/", filesystem)
+        self._compression = checked_compression(options.text("compression"))
+        most_bytes = options.number("max_bytes") or DEFAULT_SHARD_BYTES
+        self._limits = most_bytes, options.number("max_records")
+        self._output = Output(target, options.text("name"), overwrite, text_features(schema))
+        with self._explaining():
+            # The types of the columns, and no more.
+            nulls = [pa.nulls(1, column.type) for column in to_arrow_schema(schema)]
+            self._types = Batch(pa.table(nulls, names=schema.names), has_schema=True).schema
+            self._output.check(self._types)
+        self._job = JobFolder(target)
+        self._job.create()
+
+    def write(self, iterator: Iterator[pa.RecordBatch]) -> TaskOutput:
+        schema = SchemaBuilder()
+
+        def fill(cutter: ShardCutter) -> None:
+            for table in iterator:
+                batch = Batch(table, has_schema=True)
+                schema.merge(batch.schema)
+                batch.encode(cutter.add_many)
+
+        with self._explaining():
+            shards = self._job.write_shards(fill, *self._limits, self._compression)
+        return TaskOutput(shards, schema)
+
+    def commit(self, messages: list[TaskOutput]) -> None:
+        """Spark passes the output of one attempt at each task, in the order of the partitions."""
+        schema, left = SchemaBuilder(), [shard for each in messages for shard in each.shards]
+        if not left and self._output.keeps_records():
+            self._job.remove()
+            return
+        if not left:  # Readers need a file to find that there are no records.
+            schema = self._types
+            left = self._job.write_shards(None, *self._limits, self._compression)
+        with self._explaining():
+            for each in messages:
+                schema.merge(each.schema)
+            shards = self._job.adopt(left)
+            with self._job.publishing() as publication:
+                self._output.stage(publication, shards, schema)
+        self._job.remove()
+
+    def abort(self, messages: list[TaskOutput | None]) -> None:
+        """Spark also calls this after a commit that failed."""
+        self._job.remove()
+
+    @contextlib.contextmanager
+    def _explaining(self) -> Iterator[None]:
+        try:
+            yield
+        except Refusal as refusal:
+            path = shown(self._output.target.folder)
+            problem = f"{path}: {refusal.problem}"
+            raise ConfigError(problem, remedy=refusal.remedy, path=path) from None
