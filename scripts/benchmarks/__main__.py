@@ -16,6 +16,7 @@ from . import (
     revision,
     scale,
     soak,
+    spark,
     speed,
     stages,
     writing,
@@ -25,7 +26,7 @@ _MAIN = ["tabular", "tokens", "images", "gzip", "imagenet"]
 _PIPELINES = ["documents", "episodes"]
 _VARIANTS = ["strings", "shuffled-keys", "3-of-200", "cold-tabular", "cold-images"]
 _OTHERS = ["variants", "random-access", "writing", "arrow", "mixing", "scale", "large"]
-_OTHERS += ["stages", "deep-resume", "remote", "soak"]
+_OTHERS += ["stages", "deep-resume", "remote", "spark", "soak"]
 _READERS = [*speed.PEERS, "StreamLoader", "DataLoader", "transform", "compat"]
 
 
@@ -79,6 +80,8 @@ def main() -> None:
         stages.report([*_MAIN, *_PIPELINES])
     if "remote" in parts:
         remote.report(rounds)
+    if "spark" in parts:
+        spark.report(rounds)
     if "soak" in parts:
         soak.report(arguments.minutes)
 
