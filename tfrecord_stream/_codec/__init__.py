@@ -14,7 +14,11 @@ BACKEND_VARIABLE = "TFRECORD_STREAM_BACKEND"
 
 
 def backend() -> Literal["native", "python"]:
-    """Which parser is in use. The variable TFRECORD_STREAM_BACKEND forces one."""
+    """Returns `"native"` if the C++ reader is in use, and otherwise `"python"`.
+
+    The Python reader gives the same results much more slowly. It is used where the C++ one was not
+    compiled. Set the environment variable `TFRECORD_STREAM_BACKEND` to either name to force it.
+    """
     return _choose(os.environ.get(BACKEND_VARIABLE, ""))
 
 

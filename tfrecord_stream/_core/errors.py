@@ -33,15 +33,17 @@ WITHOUT_SKIPPING: Wording = {Remedy.SKIP: None}
 
 
 class TFRecordError(Exception):
-    """A file, record or index cannot be read as asked.
+    """The base class of this package's errors.
+
+    The message says what is wrong, where, and what to do. The attributes hold the same as data, and
+    each is None where it does not apply.
 
     Attributes:
-        path: The file, without any password or signature of its URL.
+        path: The file. A URL is given without any password or signature.
         record: The record's number in that file, from 0.
-        offset: The byte at which the record starts. In a compressed file, after inflating.
+        offset: The byte at which the record starts. In a compressed file, it counts uncompressed
+            bytes.
         remedy: What to do about it. The message ends with this.
-
-    Each is None where it does not apply.
     """
 
     __module__ = "tfrecord_stream"
@@ -72,25 +74,28 @@ class TFRecordError(Exception):
 
 
 class CorruptRecordError(TFRecordError):
-    """A record is cut short or fails a checksum."""
+    """A record is damaged: it is cut short, fails its checksum, or holds a broken image."""
 
     __module__ = "tfrecord_stream"
 
 
 class FeatureError(TFRecordError):
-    """A record is whole, but does not hold the features asked for."""
+    """A record is undamaged, but does not hold the features that you asked for."""
 
     __module__ = "tfrecord_stream"
 
 
 class StaleIndexError(TFRecordError):
-    """An index or a record count does not describe the file as it is now."""
+    """A file has changed since its index was written, or since its records were counted."""
 
     __module__ = "tfrecord_stream"
 
 
 class ConfigError(TFRecordError, ValueError):
-    """Arguments or a saved state do not fit the data."""
+    """Your arguments, a function's result or a saved state do not fit the data.
+
+    It is also a `ValueError`.
+    """
 
     __module__ = "tfrecord_stream"
 

@@ -14,29 +14,42 @@ from .checks import whole_number
 from .vocabulary import checked_default, checked_vocabulary
 
 VALID = "__valid__"
+"""With `last_batch="pad"`, `batch[VALID]` is a bool tensor that is false for the padding rows."""
 ValueType: TypeAlias = Literal["int", "float", "byte"]
 _TYPES = ("int", "float", "byte")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Feature:
-    """How to read one feature.
+    """Describes one feature, which is a named value in each record: its type and its shape.
+
+    A record stores only a flat list of values under each name, so the shape has to come from you.
+    For a single value, the string `"int"`, `"float"` or `"byte"` will do in place of a `Feature`.
+
+    ```python
+    features = {"label": "int", "boxes": tfs.Feature("float", (None, 4))}
+    ```
 
     Args:
-        type: What is stored: "int", "float" or "byte"; or "tensor", for a value written by
-            `tf.io.serialize_tensor`.
-        shape: The shape in one record, or in one step of a sequence. One dimension may be None, for
-            any length; a batch then holds a `Ragged`. A tensor of numbers may have several.
-        default: The value for a record that lacks the feature. A scalar fills the shape.
-        dtype: For numbers, the type to convert them to. For bytes, the type of the array that they
-            hold; `shape` is then that array's. For a tensor, the type that it was written with:
-            "bfloat16" is read as float32, and strings need none.
-        key: The stored name, where it differs from the name in `features`.
-        sequence: Read a SequenceExample's feature list.
-        hash_buckets: Give each string of a "byte" feature an int64 id below this number, the same
-            as `tf.strings.to_hash_bucket_fast` does.
-        vocabulary: Give each string its place in this list as its id. Any other string gets one of
-            `hash_buckets` further ids, or else `default`, or else it is an error.
+        type: What the record stores: `"int"` (int64), `"float"` (float32) or `"byte"` (byte
+            strings). `"tensor"` reads what `tf.io.serialize_tensor` wrote.
+        shape: The shape in one record, or in one time step if `sequence` is true. One size may be
+            None, for any length, and a batch then holds a `Ragged`. A `"tensor"` of numbers may
+            have several.
+        default: The value for a record that lacks the feature. A single value fills the shape.
+            Without one, such a record is an error, or an empty row if the length may vary.
+        dtype: For numbers, the type to convert them to, such as `"int32"`. For `"byte"`, it says
+            that the bytes are the memory of an array of this type and of `shape`. For `"tensor"`,
+            it is the type that was written. There `"bfloat16"` is read as float32, and strings
+            need none.
+        key: The name in the records, if you want another name in your batches.
+        sequence: Whether this is a feature list of a `SequenceExample`, which has a value for each
+            time step.
+        hash_buckets: Turns each string of a `"byte"` feature into an int64 id below this number,
+            the same id that `tf.strings.to_hash_bucket_fast` gives.
+        vocabulary: A list of strings. It turns each string into its position in this list. An
+            unknown string gets one of `hash_buckets` further ids if that is given, or else
+            `default`. With neither, it is an error.
     """
 
     type: ValueType | Literal["tensor"]

@@ -13,9 +13,16 @@ from .checks import whole_number
 
 
 class Ragged:
-    """Rows of different lengths: row i is `values[offsets[i]:offsets[i + 1]]`.
+    """A batch of rows that have different lengths, stored end to end without padding.
 
-    `values` is a tensor, a list of bytes or, for a second variable dimension, another `Ragged`.
+    `len(r)` is the number of rows, `r[i]` is one row, and a loop goes over the rows. Indexing with
+    a slice, a mask or a list of row numbers gives another `Ragged`. Call `to_padded` for a tensor.
+
+    Args:
+        values: The values of all the rows: a tensor, a list of bytes or, where a second dimension
+            varies too, another `Ragged`.
+        offsets: A tensor of where each row starts, and where the last one ends. Row `i` is
+            `values[offsets[i]:offsets[i + 1]]`.
     """
 
     __module__ = "tfrecord_stream"
@@ -26,7 +33,11 @@ class Ragged:
 
     @classmethod
     def from_rows(cls, rows: Iterable[Any]) -> Ragged:
-        """From tensors, arrays, lists of numbers, or lists of byte strings."""
+        """Builds a `Ragged` from separate rows.
+
+        Args:
+            rows: Each is a tensor, an array, a list of numbers or a list of byte strings.
+        """
         import torch  # Only users' functions call this, and they work on tensors.
 
         listed = list(rows)
@@ -46,14 +57,23 @@ class Ragged:
         return self.offsets[1:] - self.offsets[:-1]
 
     def truncate(self, n: int) -> Ragged:
-        """The first `n` values of each row."""
+        """Returns a `Ragged` in which long rows are cut short.
+
+        Args:
+            n: How many values to keep from the start of each row.
+        """
         offsets = _on_host(self.offsets)
         return self._gather(offsets[:-1], np.minimum(np.diff(offsets), whole_number("n", n, 0)))
 
     def to_padded(self, fill: Any = 0, length: int | None = None) -> Any:
-        """A tensor in which every row is filled up to `length`, or else to the longest.
+        """Returns one tensor, in which all the rows are padded to the same length.
 
-        Byte strings give a list of lists.
+        Rows of byte strings give a list of lists.
+
+        Args:
+            fill: The value to pad with.
+            length: The length to pad to. The default is that of the longest row. A row that is
+                longer is an error, so call `truncate` first.
         """
         values = self.values.to_padded(fill) if isinstance(self.values, Ragged) else self.values
         longest = int(self.lengths.max()) if len(self) else 0
@@ -84,14 +104,19 @@ class Ragged:
         return padded
 
     def to(self, device: Any, *, non_blocking: bool = False) -> Ragged:
-        """A copy on another device. A dtype in its place converts only the values."""
+        """Returns the same rows on another device, like `Tensor.to`.
+
+        Args:
+            device: The device. A dtype in its place converts the values, and not the offsets.
+            non_blocking: Whether the copy may run in the background, as for a tensor.
+        """
         values, place = self.values, self.offsets.new_empty(0).to(device).device
         if not isinstance(values, list):
             values = values.to(device, non_blocking=non_blocking)
         return Ragged(values, self.offsets.to(place, non_blocking=non_blocking))
 
     def pin_memory(self) -> Ragged:
-        """A copy in pinned memory. DataLoader calls this."""
+        """Returns a copy in pinned memory. A loader with `pin_memory=True` calls this."""
         return convert(self, lambda tensor: tensor.pin_memory())
 
     def __len__(self) -> int:

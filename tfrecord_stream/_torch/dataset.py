@@ -31,14 +31,16 @@ _S = TypeVar("_S", bound="Stream")
 
 
 class Stream(IterableDataset[Any]):
-    """Rows that divide themselves among ranks and DataLoader workers.
+    """The base class of all streams, with the steps that you can add to one.
 
-    A stream starts as a `TFRecordStream`, whose rows are its records. Each step returns a new
-    stream, and leaves the old one as it is.
+    You get a stream from `TFRecordStream`, `tfds` or `mix`. What it gives are called rows: at first
+    the records of the files, and after a step whatever that step makes of them. Each step returns a
+    new stream, and leaves the old one as it is. `len(stream)` is the number of batches, or of
+    single rows, that this rank gets in the next epoch.
 
-    A function for single rows gets a dict of NumPy values. A batched one gets a dict of tensors,
-    lists of bytes and `Ragged`. If it has a parameter named `rng`, that gets a NumPy generator
-    which draws the same numbers after a resume.
+    A function for single rows gets a dict of NumPy values. With `batched=True`, it gets a dict of
+    tensors, lists of bytes and `Ragged`. If it has a parameter named `rng`, it also gets a NumPy
+    random generator, which draws the same numbers again after a resume.
     """
 
     __module__ = "tfrecord_stream"
@@ -56,34 +58,39 @@ class Stream(IterableDataset[Any]):
         ragged: Names = (),
         dense: Names = (),
     ) -> Stream:
-        """Replaces each row with what `fn` makes of it.
+        """Replaces each row with what a function makes of it.
 
         Args:
             fn: The function, or an `ImageDecoder`.
-            batched: Call it on many rows at once: after `batch` on each batch, and before it on
-                any number.
-            parallel: Run it ahead on the stream's threads. It must be thread-safe, and gains only
-                if it releases the GIL. The results keep their order.
-            ragged: Features of the result whose length varies, so that a batch holds a `Ragged`.
-                A feature keeps its kind by its name, and a new name is dense.
-            dense: Ragged features that `fn` gives one shape.
+            batched: Whether to call it on many rows at once, which is much faster. After `batch` it
+                gets each batch, and before that any number of rows.
+            parallel: Whether to run it ahead of your loop, on the stream's threads. It must be
+                thread-safe, and gains only if it releases the GIL. The rows keep their order.
+            ragged: The features of the result whose length varies, so that a batch holds them as
+                a `Ragged`. Name only new ones: a feature that was ragged stays so.
+            dense: The ragged features to which `fn` gives one fixed shape, so that a batch holds
+                them as plain tensors.
         """
         return self._then(Map.of(fn, bool(batched), bool(parallel), **checked_kinds(ragged, dense)))
 
     def filter(self, fn: Callable[..., Any], *, batched: bool = False) -> Stream:
-        """Keeps the rows for which `fn` is true.
+        """Keeps the rows for which a function returns true.
 
         Args:
-            fn: It may run more than once on a row, and must give the same answer each time.
-            batched: Call it on many rows at once. It then returns a mask, with one bool for each.
+            fn: The function. It may be called more than once on a row, and must give the same
+                answer each time.
+            batched: Whether to call it on many rows at once. It then returns one bool for each.
         """
         return self._then(Filter(function=fn, batched=bool(batched)))
 
     def flat_map(self, fn: Callable[..., Any], *, ragged: Names = (), dense: Names = ()) -> Stream:
-        """Replaces each row with the rows that `fn` returns or yields, which may be none.
+        """Replaces each row with any number of rows.
 
-        `fn` may run more than once on a row, and must give the same rows each time. `ragged` and
-        `dense` are as for `map`.
+        Args:
+            fn: A function that returns or yields the new rows, which may be none. It may be called
+                more than once on a row, and must give the same rows each time.
+            ragged: The new features whose length varies, as for `map`.
+            dense: The ragged features to which `fn` gives one fixed shape, as for `map`.
         """
         return self._then(FlatMap(function=fn, **checked_kinds(ragged, dense)))
 
@@ -97,44 +104,50 @@ class Stream(IterableDataset[Any]):
         pad: float | Mapping[str, float] = 0,
         too_long: Literal["raise", "truncate"] = "raise",
     ) -> Stream:
-        """Packs sequences into rows of one length. Other features are dropped.
+        """Joins sequences, such as tokenized documents, into rows of one length.
 
-        A row also holds `position_ids`, which count from 0 in each segment, and `segment_ids`,
-        which count from 1 and are 0 in padding.
+        Features that are not packed are dropped. Each row gains `position_ids`, which count from 0
+        in each sequence, and `segment_ids`, which number the sequences from 1. Both are 0 in
+        padding.
 
         Args:
-            features: A name, or several whose lengths are equal in each record.
-            length: The values in a row.
-            split: True joins the records and cuts them into rows. False keeps each one whole, and
-                fills the rows by best fit.
-            separator: A value to put after each record, or a dict with one for each feature.
-            pad: The value that fills a row, or a dict of those by feature.
-            too_long: With split=False, what to do with a record that fits no row.
+            features: The name of the feature to pack, or several names, such as the tokens and
+                their labels. Those must be equally long in each record.
+            length: The number of values in a row.
+            split: True lets a sequence continue in the next row. False keeps each one whole, and
+                puts together those that fill a row best.
+            separator: A value to put after each sequence, such as an end-of-text token. It may be
+                a dict with one for each feature.
+            pad: The value that fills the rest of a row. It may be a dict too.
+            too_long: With `split=False`, whether to `"raise"` an error for a sequence that is
+                longer than a row, or to `"truncate"` it.
         """
         return self._then(Pack.of(features, length, split, separator, pad, too_long))
 
     def unroll(self, group: Names, offsets: Mapping[str, Iterable[int]] | None = None) -> Stream:
-        """Makes one row of each step of an episode. Features outside the group are repeated.
+        """Turns each episode into one row for each of its time steps.
 
         Args:
-            group: A prefix such as "steps", or a list of names: the features that have one value
-                for each step.
-            offsets: For a name or prefix in the group, the steps that a row holds, counted from
-                its own, as in {"steps/observation": [-1, 0], "steps/action": range(8)}. Those
-                features gain a first axis. Past an end of the episode the nearest step is
-                repeated, and the bool feature `<key>_valid` is false.
+            group: The features that have one value for each time step: a list of names, or a
+                prefix such as `"steps"`. The other features are repeated in each row.
+            offsets: The time steps that a row should hold, relative to its own, by name or prefix.
+                `{"steps/observation": [-1, 0], "steps/action": range(8)}` gives the last two
+                observations and the next eight actions, along a new first axis. Beyond an end of
+                the episode, the nearest time step is repeated, and the new bool feature
+                `<key>_valid` is false.
         """
         return self._then(Unroll.of(group, offsets))
 
     def batch_by_length(
         self, feature: str, *, max_tokens: int, max_rows: int | None = None
     ) -> Stream:
-        """Batches of rows in which `feature` has like lengths.
+        """Puts rows of similar lengths into the same batch, so that little padding is needed.
 
         Args:
-            feature: The name of a sequence.
-            max_tokens: The most that a batch's rows times its longest row may come to.
-            max_rows: The most rows in a batch.
+            feature: The name of the feature whose length counts.
+            max_tokens: The largest size of a padded batch: its number of rows times the length of
+                its longest row. A row that is longer than this is an error.
+            max_rows: The most rows in a batch, or None for no limit.
         """
         if not isinstance(feature, str):
             raise TypeError(f"feature must be the name of one feature, not {feature!r}.")
@@ -142,16 +155,28 @@ class Stream(IterableDataset[Any]):
         return self._then(BatchByLength(feature, whole_number("max_tokens", max_tokens, 1), most))
 
     def batch(self, size: int) -> Stream:
-        """Batches of `size` rows, as dicts of tensors. It follows the stream's `last_batch`."""
+        """Gathers the rows into batches, which are dicts of tensors. Only `map` may follow.
+
+        Args:
+            size: The number of rows in a batch, on each rank. The stream's `last_batch` says what
+                happens at the end of an epoch.
+        """
         return self._then(Batch(whole_number("size", size, 1)))
 
     @property
     def skipped(self) -> int:
-        """How many records this process and its workers have skipped, over all passes."""
+        """How many records `on_error="skip"` has left out so far, here and in the workers."""
         return self._parts.shared.skipped
 
     def set_epoch(self, epoch: int) -> None:
-        """Chooses the order of the next pass. It reaches persistent workers."""
+        """Chooses the epoch, and so the shuffled order, of the next iteration.
+
+        Call it before each epoch if you use PyTorch's own DataLoader. It reaches persistent workers
+        too. A `StreamLoader` advances the epoch by itself.
+
+        Args:
+            epoch: The epoch's number, from 0.
+        """
         self._parts.shared.set_epoch(whole_number("epoch", epoch, 0))
 
     def __len__(self) -> int:

@@ -31,10 +31,22 @@ from .lazy_records import LazyRecords, is_stackable
 
 
 class IndexedDataset(Dataset[Any]):
-    """Random access to the records of uncompressed files, for samplers.
+    """A map-style dataset, in which `dataset[i]` is record `i` of the files.
 
-    The arguments mean what they do in `TFRecordStream`, but a transform gets no `rng`. The
-    shards of a TFDS folder have the features that `tfds` gives them.
+    Use it with PyTorch's own DataLoader when you need a sampler. The files must be uncompressed,
+    and a damaged record always raises an error.
+
+    Args:
+        files: A path, glob, folder or URL, or a list of those, as for `TFRecordStream`.
+        features: What to read from each record, as for `TFRecordStream`. The shards of a TFDS
+            folder get their types from its `features.json`.
+        subset: The part of the records to use, such as `"[95%:]"`.
+        transform: A function to apply to each record. Unlike in a stream, it gets no `rng`.
+        index: Where the index files are, if not beside the data. Files without one are scanned.
+        storage_options: Options for the fsspec client of a URL.
+        cache: A local folder in which to keep remote data.
+        cache_bytes: The largest size of that cache. The default leaves a tenth of the disk free.
+        max_record_bytes: The size of the largest record to accept, 1 GiB by default.
     """
 
     __module__ = "tfrecord_stream"

@@ -43,10 +43,17 @@ _ENDED_BY_ERROR = (
 
 
 class StreamLoader(DataLoader[Any]):
-    """A DataLoader that counts what it delivered, so that it can be saved and resumed.
+    """A DataLoader for streams, which advances the epoch by itself and can be saved and resumed.
 
-    After a pass that delivered anything, the next `iter` starts the next epoch, or continues an
-    endless stream, unless `set_epoch` or `load_state_dict` came between.
+    Each loop over it is a new epoch, even if the previous loop was left early. So looking at one
+    batch before training uses up epoch 0, and `set_epoch(0)` goes back to it. An endless stream
+    continues where the previous loop ended.
+
+    Args:
+        stream: The stream to read.
+        **dataloader_options: Options of PyTorch's DataLoader, such as `num_workers`,
+            `persistent_workers` and `pin_memory`. The stream does the batching and shuffling, so
+            `batch_size`, `drop_last`, `shuffle`, samplers and `in_order=False` are refused.
     """
 
     __module__ = "tfrecord_stream"
@@ -76,11 +83,20 @@ class StreamLoader(DataLoader[Any]):
         self._set_up(LoaderState.initial(self._parts.pipeline.options))
 
     def set_epoch(self, epoch: int) -> None:
-        """Chooses the next pass. A position that was just loaded for this epoch is kept."""
+        """Chooses the epoch of the next loop.
+
+        Args:
+            epoch: The epoch's number, from 0. If a state from within this epoch was just loaded,
+                its position is kept.
+        """
         self._cursor.set_epoch(whole_number("epoch", epoch, 0))
 
     def state_dict(self) -> dict[str, Any]:
-        """The place after the last delivered item, as JSON. Any rank's is right for all ranks."""
+        """Returns the position after the last batch that your loop received, for a checkpoint.
+
+        It is a small dict that can be saved as JSON, and its `"epoch"` is the epoch to continue
+        with. The state of any one rank can resume all the ranks.
+        """
         if not self._passes_started and self._parts.shared.started > self._foreign_passes:
             warn(
                 "Something else iterates this loader's stream, and the state does not follow that. "
@@ -92,19 +108,26 @@ class StreamLoader(DataLoader[Any]):
         return self._parts.pipeline.save(cursor.place(cursor.state_before(unused_batches(cursor))))
 
     def load_state_dict(self, state_dict: Mapping[str, Any] | Sequence[Mapping[str, Any]]) -> None:
-        """Makes the next pass go on from there, with any number of workers and ranks.
+        """Makes the next loop continue from a saved position.
 
-        It takes one rank's state, or a list of all ranks' states.
+        The numbers of workers and ranks may differ from those of the job that saved it.
+
+        Args:
+            state_dict: What `state_dict` returned on one rank, or a list of what it returned on
+                all ranks. With steps such as `filter` and `pack`, the list resumes faster.
         """
         self._cursor.load(state_dict)
 
     def stats(self) -> dict[str, Any]:
-        """What this loader and its workers have done since it was created.
+        """Reports what this loader and its workers have done since it was created.
 
-        Returns:
-            A dict of `items` and `rows`, which were delivered; `bytes`, of the records that were
-            read; `wait_seconds`, which the loop spent waiting for items; and `step_seconds`, the
-            time in reading, in parsing and in each step, summed over threads and workers.
+        | Key | Value |
+        |---|---|
+        | `items` | The number of batches, or of single rows, that your loop received. |
+        | `rows` | The number of rows in those. |
+        | `bytes` | The size of the records that were read. |
+        | `wait_seconds` | How long your loop waited for the loader. |
+        | `step_seconds` | The time in reading, parsing and each step, summed over all threads. |
         """
         return self._totals.as_dict()
 

@@ -19,17 +19,23 @@ def mix(
     source_key: str | None = None,
     **options: Any,
 ) -> Stream:
-    """Draws rows from several streams, in proportion to their weights.
+    """Returns a stream that draws rows from several streams, in proportion to their weights.
 
-    A saved state resumes with other weights, and with streams added or removed.
+    Each stream may have steps of its own. When you resume from a saved state, you may change the
+    weights, and add or remove streams.
 
     Args:
-        streams: By name. Their rows must have the same features.
-        weights: By the same names. They count rows, such as packed rows or steps of episodes.
-        stop: With "all", a stream that ends drops out. With "first", the mix ends with it.
-        source_key: The name of a new feature, which holds each row's index in `streams`.
-        **options: `steps_per_epoch`, `last_batch`, `rank`, `world_size`, `lanes`, `count`,
-            `threads` and `seed`, as for `TFRecordStream`. The default seed is the first's.
+        streams: A dict from names of your choice to streams. Their rows must have the same
+            features.
+        weights: A dict from the same names to weights, which need not sum to 1. Weights count
+            rows, so pack the streams first if you want to weigh tokens.
+        stop: With `"all"`, a stream that ends drops out and the others go on. With `"first"`, the
+            mix ends with it. For an endless mix, give the streams `stop="never"`.
+        source_key: The name of a feature to add, which tells where each row came from: 0 for the
+            first of `streams`, 1 for the second, and so on.
+        **options: `steps_per_epoch`, `last_batch`, `rank`, `world_size`, `lanes`, `threads`,
+            `count` and `seed`, as for `TFRecordStream`. Give all but the last two to the mix, and
+            not to its streams. The default seed is that of the first stream.
     """
     if not isinstance(streams, Mapping) or not streams:
         raise TypeError("mix takes a dict of names to streams, and one of those names to weights.")

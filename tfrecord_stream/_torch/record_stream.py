@@ -18,36 +18,66 @@ from .tensors import TORCH
 
 
 class TFRecordStream(Stream):
-    """Streams TFRecord files, each record once, divided among ranks and DataLoader workers.
+    """An iterable dataset that reads TFRecord files.
+
+    It divides the records among ranks and DataLoader workers by itself, so that each record comes
+    once in an epoch. Iterate over it with a `StreamLoader`. The methods that it inherits from
+    `Stream`, such as `map`, `filter` and `pack`, add further steps.
+
+    ```python
+    stream = tfs.TFRecordStream("data/train-*", {"label": "int"}, batch_size=32, shuffle=True)
+    ```
 
     Args:
-        files: A path, glob, `name@N`, folder or URL; a list of those; or a dict of those to split
-            ratios, which makes each one a source.
-        features: None for everything, a list of names, a dict of name to "int", "float", "byte" or
-            `Feature`, or "raw" for the payloads.
-        subset: A slice of each source, such as "[:95%]", "[100:200]" or "[:10]+[-10:]".
-        batch_size: With a size, items are dicts of tensors; without, records of NumPy values.
-        shuffle: True shuffles in windows, with sequential reads. "global" is a true permutation.
-        shuffle_buffer: Records in a window. The default follows from the record size.
-        seed: With the epoch, it decides all randomness.
-        stop: End when "all" sources have ended, with the "first", or "never".
-        steps_per_epoch: With stop="never", the items that a rank gets in a pass.
-        last_batch: Make it "smaller", "drop" it, or "pad" it and add a mask under `VALID`.
-        transform: Applied to each record. A parameter named `rng` gets a keyed NumPy generator.
-        batch_transform: The same, for each batch.
-        rank: With `world_size`, overrides torch.distributed and the launcher's environment.
-        world_size: See `rank`.
-        lanes: The logical streams of the order. The default is one for each worker of each rank.
-        count: Whether to count records, which gives `len`, equal steps and instant resume.
-        index: A folder, glob, list or "{}" pattern of index files that are kept elsewhere.
-        on_error: With "skip", a bad record gives a warning and is counted in `skipped`.
-        max_errors: How many records a process may skip in a pass.
-        compression: "auto", "none", "gzip" or "zlib".
-        threads: Prefetch threads in each process. With 0, the iterating thread does everything.
-        storage_options: Passed to fsspec for URLs.
-        cache: A local folder in which remote data is kept, for all processes and later runs.
-        cache_bytes: The most that it holds. The default leaves a tenth of the disk free.
-        max_record_bytes: A larger record is refused before it is read.
+        files: The files to read: a path, a glob, a folder, a URL, or `"train@8"` for the shards
+            `train-00000-of-00008` and so on. It may be a list of those. A dict of those to
+            weights makes each key a source, and mixes the sources in that proportion.
+        features: What to read from each record: a dict from names to `"int"`, `"float"`, `"byte"`
+            or a `Feature`. None reads all features, and a list of names reads those. Batches need
+            the dict, unless `ShardWriter` left a schema file beside the data. `"raw"` gives each
+            record's bytes, unparsed.
+        subset: The part of each source to read, such as `"[:95%]"`, `"[100:200]"` or
+            `"[:10]+[-10:]"`. It is taken before shuffling.
+        batch_size: The number of records in a batch, on each rank. A batch is a dict of tensors.
+            With None, the stream gives single records, as dicts of NumPy values.
+        shuffle: True reads from many places in the files at once, and shuffles one window of
+            records at a time. `"global"` shuffles all the records perfectly, but reads them one by
+            one, and needs uncompressed files.
+        shuffle_buffer: The number of records in a window. The default is about 128 MiB of them,
+            and usually at most 32,768.
+        seed: Together with the epoch's number, it decides the order and all other randomness. Use
+            the same one on every rank.
+        stop: When an epoch ends: once `"all"` sources are used up, or once the `"first"` one is.
+            With `"never"`, each source starts again when it ends.
+        steps_per_epoch: With `stop="never"`, the number of batches (or single records) that each
+            rank gets in an epoch. The next epoch continues where this one ended.
+        last_batch: What to do with the records that do not fill a batch on every rank. `"smaller"`
+            gives smaller batches, and `"drop"` leaves them out. `"pad"` fills the batches up, and
+            adds a mask of the real rows under the key `VALID`.
+        transform: A function to apply to each record, before batching. It is short for `map`.
+        batch_transform: A function to apply to each batch, which is much cheaper. It is short for
+            `map` with `batched=True`.
+        rank: The number of this process in distributed training. By default it comes from
+            `torch.distributed` or from the launcher's environment. Pass it with `world_size`.
+        world_size: The number of ranks. `rank=0, world_size=1` makes this process read everything.
+        lanes: The number of parts into which the data is divided for reading. The default is one
+            for each worker of each rank. Fix it to get the same order with any number of those.
+        count: Whether to count the records, which `len` and a finite epoch on several ranks need.
+            `"auto"` counts unless that means reading over 2 GiB of compressed or remote files.
+        index: Where the index files are, if not beside the data: a folder, a glob, a list with one
+            for each file, or a pattern such as `"indexes/{}.idx"`.
+        on_error: What to do with a record that is damaged or does not fit `features`: `"raise"` an
+            error, or `"skip"` it with a warning and count it in `skipped`.
+        max_errors: How many records one process may skip in an epoch before it raises after all.
+        compression: `"auto"` detects it for each file. `"none"`, `"gzip"` or `"zlib"` makes any
+            other kind an error.
+        threads: The number of background threads in each process. The default divides the
+            machine's cores among its ranks and workers. With 0, nothing runs in the background.
+        storage_options: Options for the fsspec client of a URL, such as `{"anon": True}`.
+        cache: A local folder in which to keep remote data, for all processes and for later runs.
+        cache_bytes: The largest size of that cache. The default leaves a tenth of the disk free.
+        max_record_bytes: The size of the largest record to accept, 1 GiB by default. A larger one
+            raises an error before it is read.
     """
 
     __module__ = "tfrecord_stream"

@@ -18,15 +18,19 @@ from .record_stream import TFRecordStream
 
 
 def tfds(folder: Path, split: str, *, features: Features = None, **options: Any) -> TFRecordStream:
-    """A stream over a split of a TFDS folder, typed from its features.json.
+    """Returns a stream over a dataset that TensorFlow Datasets (TFDS) has prepared.
 
-    Nested features are named by their path, as in "steps/action". Images stay encoded.
+    The types and shapes come from the folder's `features.json`. Nested features are named by their
+    path, as in `"steps/action"`. Images stay encoded, until you `map` an `ImageDecoder`.
 
     Args:
-        folder: The folder that holds dataset_info.json, or one above it that has only one such.
-        split: A split's name, a slice such as "train[:95%]", several joined with +, or "all".
-        features: Names to choose, each a feature or a group of them; or typed features of your own.
-        **options: Passed to `TFRecordStream`.
+        folder: The path or URL of the folder that holds `dataset_info.json`, or of a folder above
+            it that holds only this dataset.
+        split: A split's name, a slice such as `"train[:95%]"`, several of those joined with `+`,
+            or `"all"`.
+        features: A list of the features or groups of features to read. None reads all of them. A
+            dict of types, as for `TFRecordStream`, replaces those of `features.json`.
+        **options: Any other arguments of `TFRecordStream`, such as `batch_size` and `shuffle`.
     """
     filesystem = FileSystem(options.get("storage_options"))
     found, splits = _find(normalise(folder).rstrip("/"), filesystem)

@@ -27,11 +27,14 @@ class Writer(abc.ABC):
         self._warning = _warn_if_dropped(self, path)
 
     def write_batch(self, columns: Any) -> None:
-        """Adds a record for each row. A batch that is refused with ValueError adds none.
+        """Adds one record for each row of a batch or table, much faster than `write` can.
+
+        If a value cannot be stored, it raises a `ValueError` and adds none of the rows.
 
         Args:
-            columns: A dict of arrays, tensors, lists and `Ragged`, such as a stream's batch; a
-                pandas, Polars or Arrow table; or a list of payloads. A null is an absent feature.
+            columns: A dict from names to arrays, tensors, lists or `Ragged`, such as a stream's
+                batch. It may also be a pandas, Polars or Arrow table, or a list of bytes with one
+                entry for each record. A null leaves that feature out of its record.
         """
         self._require_open()
         try:
@@ -45,7 +48,7 @@ class Writer(abc.ABC):
             raise refusal.at(self._path, self._records, is_batch=True) from None
 
     def close(self) -> None:
-        """Puts what was written under its final name. Calling it again does nothing."""
+        """Finishes writing and makes the files appear. Calling it again does nothing."""
         with self._lock:
             if self._is_published:
                 return

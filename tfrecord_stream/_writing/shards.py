@@ -22,18 +22,25 @@ from .target import Target, writable_path
 
 
 class ShardWriter(Writer):
-    """Writes `prefix-00000-of-0000N` and the rest, their indexes, and `prefix.schema.json`.
+    """Writes a dataset as several TFRecord files, called shards.
 
-    All appear when the writer closes without an error; `paths` then lists the shards. From the
-    schema, readers restore shapes and dtypes without a `features` argument.
+    The shards are named like `train-00000-of-00008`. It also writes their indexes, and a schema
+    file from which readers learn the shapes and dtypes, so that they need no `features` argument.
+
+    Use it in a `with` block. The files appear only when the writer closes without an error, and its
+    attribute `paths` then lists the shards.
 
     Args:
-        prefix: A folder and the start of the names, such as "data/train" or "s3://bucket/train".
-        max_bytes: The most bytes in a shard, before compression. A larger record gets its own.
-        max_records: The most records in a shard.
-        compression: "none", "gzip" or "zlib".
-        overwrite: Replace all the shards of that prefix, however many they are.
-        storage_options: Passed to fsspec for a URL.
+        prefix: The folder and the start of the names, such as `"data/train"` or
+            `"s3://bucket/train"`.
+        max_bytes: The largest size of a shard before compression, 256 MiB by default, or None for
+            no limit. A record that is larger gets a shard of its own.
+        max_records: The most records in a shard, or None for no limit.
+        compression: `"none"`, `"gzip"` or `"zlib"`. Compressed shards cannot be read in random
+            order.
+        overwrite: Whether to replace all the existing shards with this prefix, however many there
+            are. Otherwise they are an error.
+        storage_options: Options for the fsspec client of a URL.
     """
 
     __module__ = "tfrecord_stream"
@@ -74,11 +81,16 @@ class ShardWriter(Writer):
     def write(
         self, record: Mapping[str, Any] | bytes, sequences: Mapping[str, Any] | None = None
     ) -> None:
-        """Adds a record. One that is refused with ValueError leaves the writer usable.
+        """Adds one record.
+
+        A value that cannot be stored raises a `ValueError`. The record is then left out, and you
+        can go on writing.
 
         Args:
-            record: A dict of numbers, strings, lists, arrays and tensors; or a payload's bytes.
-            sequences: A dict of lists of such values. It makes the record a SequenceExample.
+            record: A dict from names to numbers, strings, lists, arrays or tensors, which is
+                stored as an `Example`. It may also be bytes, which are stored as they are.
+            sequences: A dict from names to lists with one value for each time step. With it, the
+                record is stored as a `SequenceExample`.
         """
         with self._lock:
             self._require_open()

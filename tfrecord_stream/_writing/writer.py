@@ -21,13 +21,16 @@ from .target import Target, writable_path
 
 
 class TFRecordWriter(Writer):
-    """Writes one TFRecord file, which appears when the writer closes without an error.
+    """Writes one TFRecord file. For a whole dataset, `ShardWriter` is the better choice.
+
+    Use it in a `with` block. The file appears only when the writer closes without an error.
 
     Args:
-        path: A path or URL. Missing folders are created.
-        compression: "none", "gzip" or "zlib". "auto" is gzip for a name that ends in .gz.
-        overwrite: Replace a file of that name.
-        storage_options: Passed to fsspec for a URL.
+        path: The file's path or URL. Missing folders are created.
+        compression: `"none"`, `"gzip"` or `"zlib"`. `"auto"` means gzip if the name ends in `.gz`,
+            and otherwise none.
+        overwrite: Whether to replace an existing file. Otherwise that is an error.
+        storage_options: Options for the fsspec client of a URL.
     """
 
     __module__ = "tfrecord_stream"
@@ -69,11 +72,16 @@ class TFRecordWriter(Writer):
     def write(
         self, record: Mapping[str, Any] | bytes, sequences: Mapping[str, Any] | None = None
     ) -> None:
-        """Adds a record. One that is refused with ValueError leaves the writer usable.
+        """Adds one record.
+
+        A value that cannot be stored raises a `ValueError`. The record is then left out, and you
+        can go on writing.
 
         Args:
-            record: A dict of numbers, strings, lists, arrays and tensors; or a payload's bytes.
-            sequences: A dict of lists of such values. It makes the record a SequenceExample.
+            record: A dict from names to numbers, strings, lists, arrays or tensors, which is
+                stored as an `Example`. It may also be bytes, which are stored as they are.
+            sequences: A dict from names to lists with one value for each time step. With it, the
+                record is stored as a `SequenceExample`.
         """
         try:
             if (payload := as_payload(record, sequences)) is None:

@@ -39,16 +39,32 @@ def read(
     cache_bytes: int | None = None,
     max_record_bytes: int = MAX_RECORD_BYTES,
 ) -> Reader:
-    """A table of the records in file order, which is read anew each time that it is scanned.
+    """Presents TFRecord files as a table, with a row for each record and a column for each feature.
+
+    Pass the result to pyarrow, Polars, DuckDB or anything else that takes an Arrow stream. The rows
+    come in the files' order, and each scan reads the files again.
 
     Args:
-        files: A path, folder, glob or URL, or a list of them.
-        features: The columns, as for `TFRecordStream`. Without types, they come from the schema
-            file or else from the first records. "raw" gives one column, "payload". A feature that
-            a record lacks is null, unless it has a default.
-        batch_size: The rows in each record batch. By default, those of about 8 MB of records.
+        files: A path, glob, folder or URL, or a list of those, as for `TFRecordStream`.
+        features: The columns to read, as for `TFRecordStream`. If you give no types, they come
+            from the schema file, or else from the first records. `"raw"` gives one column of
+            bytes, `"payload"`. A feature that a record lacks is null, unless it has a default.
+        batch_size: The number of rows in each record batch. The default is about 8 MB of records.
+        subset: The part of the records to read, such as `"[:1000]"`.
+        on_error: Whether to `"raise"` an error for a bad record, or to `"skip"` it with a warning.
+        max_errors: How many records a scan may skip before it raises after all.
+        compression: `"auto"` detects it for each file. `"none"`, `"gzip"` or `"zlib"` makes any
+            other kind an error.
+        index: Where the index files are, if not beside the data.
+        threads: The number of background threads. The default follows the number of cores.
+        storage_options: Options for the fsspec client of a URL.
+        cache: A local folder in which to keep remote data.
+        cache_bytes: The largest size of that cache. The default leaves a tenth of the disk free.
+        max_record_bytes: The size of the largest record to accept, 1 GiB by default.
 
-    The other arguments are those of `TFRecordStream`.
+    Returns:
+        An object whose `schema` is a `pyarrow.Schema`, and whose `to_table()` reads all the records
+            into a `pyarrow.Table`. A loop over it gives record batches.
     """
     if isinstance(files, Mapping):
         raise TypeError("A table has no weights. Pass the files as a list, and not as a dict.")

@@ -28,12 +28,17 @@ if not hasattr(Trainer, "get_resumed_dataloader"):
 
 
 class StreamTrainerMixin(_Base):  # type: ignore[misc]
-    """Makes a `Trainer` read streams through a `StreamLoader`, and save its state.
+    """Makes Hugging Face's `Trainer` read streams, and save their position in its checkpoints.
 
-        class StreamTrainer(StreamTrainerMixin, Trainer): ...
+    Put it before the Trainer among the base classes, and pass streams as the datasets.
 
-    A stream of batches reaches the model as it is. One of rows is batched by the Trainer's batch
-    size and `data_collator`. Datasets that are no streams are left to the Trainer.
+    ```python
+    class StreamTrainer(StreamTrainerMixin, Trainer):
+        pass
+    ```
+
+    If a stream gives batches, they reach the model as they are. If it gives single rows, they are
+    batched with the Trainer's batch size and `data_collator`. Other datasets work as usual.
     """
 
     __module__ = "tfrecord_stream.huggingface"

@@ -43,7 +43,7 @@ def register(session: Any) -> None:
     shards, their indexes and a schema file, and publishes them only when every task has succeeded.
     The driver and every executor need this package, and must see the files under the same names.
 
-    ```python
+    ```python title="sketch"
     tfrecord_stream.spark.register(spark)
     table.write.format("tfrecord_stream").mode("overwrite").save("s3://bucket/clicks")
     table = spark.read.format("tfrecord_stream").load("s3://bucket/clicks")

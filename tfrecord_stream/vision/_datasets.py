@@ -49,21 +49,27 @@ def imagenet(
     features: Mapping[str, Any] | None = None,
     **stream_options: Any,
 ) -> TFRecordStream:
-    """A stream of {"image": uint8 (B, 3, size, size), "label": int64 (B,)}.
+    """Returns a stream of decoded ImageNet batches, with the usual crops and flips.
+
+    In each batch, `"image"` is a uint8 tensor of the shape (batch_size, 3, size, size), and
+    `"label"` is an int64 tensor that counts from 0. Pass the images to `normalize`.
 
     Args:
-        files: As for `TFRecordStream`. Records hold "image/encoded" and "image/class/label", or
-            TFDS's "image" and "label".
-        train: Random crops and flips, and by default shuffling. Otherwise the centre, in order.
-        batch_size: Images in a batch, on each rank.
-        size: See `ImageDecoder`.
-        resize: See `ImageDecoder`.
-        label_offset: Added to each stored label. The default is -1 for "image/class/label", which
-            counts from 1, and 0 for "label".
-        num_classes: A label outside range(num_classes) is an error. None accepts any.
-        max_pixels: See `ImageDecoder`.
-        features: More features to read, as a dict of name to type or `Feature`.
-        stream_options: Passed to `TFRecordStream`. Transforms run after the decoder.
+        files: The files, as for `TFRecordStream`. Their records hold `"image/encoded"` and
+            `"image/class/label"`, or TFDS's `"image"` and `"label"`.
+        train: True gives random crops and flips, and shuffles by default. False gives centre
+            crops, in the files' order.
+        batch_size: The number of images in a batch, on each rank.
+        size: The side of the square images.
+        resize: Before a centre crop, the shorter side is scaled to this. The default is 256 for a
+            size of 224, and in proportion for other sizes.
+        label_offset: A number to add to each stored label. The default is -1 for
+            `"image/class/label"`, which counts from 1, and 0 for `"label"`.
+        num_classes: A label outside `range(num_classes)` is an error. None accepts any label.
+        max_pixels: The most pixels that a stored image may have.
+        features: More features to read, as a dict from names to types or `Feature`.
+        **stream_options: Any other arguments of `TFRecordStream`. Its `transform` and
+            `batch_transform` run after the decoder.
     """
     decoder = ImageDecoder(train=train, size=size, resize=resize, max_pixels=max_pixels)
     if num_classes is not None:

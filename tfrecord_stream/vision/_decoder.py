@@ -24,30 +24,42 @@ MAX_PIXELS = 80_000_000
 
 
 class ImageDecoder:
-    """A function for `map` that replaces encoded images with uint8 tensors (..., 3, height, width).
+    """Decodes, crops and resizes images. Pass it to a stream's `map`.
 
-    They are RGB and channels-last in memory. In `map`, or as a stream's `batch_transform`, the
-    decoder runs ahead on the stream's threads, and broken images follow its `on_error`.
+    It replaces each encoded image with a uint8 RGB tensor of the shape (3, height, width), which is
+    channels-last in memory. It runs ahead of your loop on the stream's threads, and a broken image
+    follows the stream's `on_error`.
+
+    ```python
+    stream = stream.map(ImageDecoder("image", train=True, size=224))
+    ```
 
     Args:
-        feature: A name or a list of names. Each holds one encoded image in a row, or any number,
-            whose axes are kept. All images of a row share one crop and flip.
-        train: Whether to crop and flip at random, keyed on the stream's seed, epoch and position.
-        size: The output's side, or (height, width). None keeps the stored size, which the images
-            of a feature must then share.
-        fit: "crop" takes a random part in training, and otherwise the centre. "stretch" takes the
-            whole image. "pad" does too, keeps its proportions, and centres it on black.
-        flip: Whether to mirror half of the rows. None follows `train`.
-        scale: The least and the most of the area that a random crop keeps, by default (0.08, 1).
-            With this or `ratio`, training crops first for every `fit` and `size`.
-        ratio: The range of a random crop's width over its height, by default (3/4, 4/3).
-        interpolation: "bilinear", "bicubic" or "lanczos". Each is antialiased, as in Pillow.
-        boxes: A feature of relative (xmin, ymin, xmax, ymax), which follows the row's first image
-            and is clipped to it.
-        missing: With "zeros", an empty byte string gives a black image.
+        feature: The name of the feature that holds the images, or a list of names. A row may hold
+            several images, such as the frames of a video, and their axes are kept. All the images
+            of a row get the same crop and flip.
+        train: Whether to crop and flip at random. The choices follow from the stream's seed, the
+            epoch and the row's position, so they are the same after a resume.
+        size: The size of the result: one number for a square, or (height, width). None keeps the
+            stored size, which must then be the same for all of a feature's images in a batch.
+        fit: How an image is made to fit that size. `"crop"` takes a random part in training, and
+            otherwise the centre. `"stretch"` takes the whole image, and may distort it. `"pad"`
+            takes the whole image, keeps its proportions, and centres it on black.
+        flip: Whether to mirror a random half of the rows from left to right. None follows `train`.
+        scale: The smallest and largest share of the image's area that a random crop keeps, by
+            default (0.08, 1). If you pass this or `ratio`, training crops first with any `fit`
+            and `size`.
+        ratio: The range of a random crop's width divided by its height, by default (3/4, 4/3).
+        interpolation: `"bilinear"`, `"bicubic"` or `"lanczos"`. All are antialiased, as in Pillow.
+        boxes: The name of a feature that holds bounding boxes, each as (xmin, ymin, xmax, ymax)
+            from 0 to 1. They follow the row's first image through its crop, padding and flip, and
+            are clipped to it.
+        missing: What an empty byte string gives: `"raise"` for an error, or `"zeros"` for a black
+            image.
         resize: For a centre crop, the side or (height, width) that the image is first scaled to
-            cover. The default is 256 for a size of 224, and in proportion for others.
-        max_pixels: An image whose header declares more is refused before it is decoded.
+            cover. The default is 256 for a size of 224, and in proportion for other sizes.
+        max_pixels: The most pixels that an image may have. A larger one is refused before it is
+            decoded.
     """
 
     __module__ = "tfrecord_stream.vision"

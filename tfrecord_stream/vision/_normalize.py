@@ -14,10 +14,15 @@ def normalize(
     std: Sequence[float] = (0.229, 0.224, 0.225),
     dtype: torch.dtype = torch.float32,
 ) -> torch.Tensor:
-    """(images / 255 - mean) / std for uint8 images (..., 3, H, W), on their device.
+    """Returns `(images / 255 - mean) / std`, on the images' device and in their memory format.
 
-    Call it after the copy to the device, which then moves a quarter of the bytes. The memory
-    format is kept. The defaults are ImageNet's statistics.
+    Call it after moving the images to the GPU, since uint8 is a quarter of the bytes to copy.
+
+    Args:
+        images: A uint8 tensor of the shape (..., 3, height, width), as `ImageDecoder` gives it.
+        mean: The mean of each channel, on a scale from 0 to 1. The default is ImageNet's.
+        std: The standard deviation of each channel, on the same scale. The default is ImageNet's.
+        dtype: The type of the result.
     """
     if images.dtype != torch.uint8 or images.ndim < 3:
         raise ValueError(
