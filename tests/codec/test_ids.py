@@ -49,6 +49,16 @@ def test_both_backends_hash_every_length_alike(read):
     assert found == [fingerprint(each) % (2**63 - 1) for each in strings]
 
 
+@pytest.mark.parametrize("key", ["x", "a key of more than sixteen bytes"])
+def test_a_predicted_layout_holds_for_strings_of_any_length(tmp_path, key):
+    """Short strings keep the prediction alive, so that each length meets it."""
+    strings = [each for n in range(300) for each in (random.Random(n).randbytes(n), *[b"ab"] * 4)]
+    path = write(tmp_path / "data", [{key: each} for each in strings])
+    features = {key: Feature("byte", hash_buckets=2**40)}
+    (batch,) = tfs.TFRecordStream(path, features, batch_size=len(strings))
+    assert batch[key].tolist() == [fingerprint(each) % 2**40 for each in strings]
+
+
 @pytest.mark.parametrize(
     ("options", "other", "absent"),
     [

@@ -172,8 +172,7 @@ ColumnParser::ColumnParser(std::vector<ColumnSpec> specs, bool is_exhaustive)
     if (spec.fallback) spec.fallback->insert(0, kReadBehind, '\0');
     const auto [found, is_new] = indices.emplace(spec.key, keys.size());
     if (is_new) keys.push_back(spec.key);
-    const bool is_single =
-        spec.width == 1 && !spec.is_variable && !spec.is_sequence && spec.kind != kBytes;
+    const bool is_single = spec.is_one_number() && !spec.ids;
     auto& links = !is_single ? others_ : spec.kind == kInt ? single_ints_ : single_floats_;
     links.push_back({column, 2 * found->second + spec.is_sequence});
     is_read_[links.back().slot] = true;
@@ -232,10 +231,11 @@ void ColumnParser::learn(Bytes payload, Prediction& prediction, Stored* slots,
   std::vector<bool> is_filled(slot_count_);
   for (const auto* links : {&single_ints_, &single_floats_, &others_}) {
     for (const Link link : *links) {
-      const bool is_single = links != &others_ && !readers[link.slot];
+      const ColumnSpec& spec = specs_[link.column];
+      const bool is_single = spec.is_one_number() && !readers[link.slot];
       ++readers[link.slot];
       targets[link.slot] = {is_single ? &columns[link.column].values : nullptr,
-                            is_single ? specs_[link.column].kind : kNone, &slots[link.slot]};
+                            is_single ? spec.kind : kNone, &slots[link.slot], spec.ids.get()};
     }
   }
   prediction.pattern.clear();

@@ -26,6 +26,9 @@ struct ColumnSpec {
 
   bool holds_strings() const { return kind == kBytes && !is_joined && !ids; }
   Kind kind_of_values() const { return ids ? kInt : kind; }
+  bool is_one_number() const {
+    return width == 1 && !is_variable && !is_sequence && kind_of_values() != kBytes;
+  }
 };
 
 struct Column {

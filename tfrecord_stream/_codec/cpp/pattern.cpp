@@ -20,6 +20,14 @@ std::vector<uint8_t> entry_prefix(const std::string& key, Kind kind, size_t size
   return bytes;
 }
 
+size_t size_of_number(Kind kind) { return kind == kFloat ? sizeof(float) : sizeof(int64_t); }
+
+bool is_single_short_string(Bytes value, size_t prefix_size) {
+  const size_t size = value.size() - 4;
+  return size < 0x80 && prefix_size + size < 0x80 &&
+         load<uint32_t>(value.begin) == packed_prefix(kBytes, static_cast<uint32_t>(size));
+}
+
 Kind kind_of_single_number(Bytes value) {
   const size_t size = value.size() - 4;
   if (size - 1 >= kLongestVarint) return kNone;
@@ -38,8 +46,9 @@ void Pattern::clear() {
 bool Pattern::add(Bytes key, Bytes value, Target target) {
   Entry& entry = entries_.emplace_back(Entry{std::string(key.begin, key.end), {}, target});
   Step& step = steps_.emplace_back(Step{});
-  const Kind kind = kind_of_single_number(value);
   const size_t size = key.size() + kPrefixOverhead;
+  const bool is_id = target.numbers && target.ids && is_single_short_string(value, size);
+  const Kind kind = is_id ? kBytes : kind_of_single_number(value);
   if (kind == kNone || size + kLongestVarint >= 0x80 || (target.slot && kind != target.kind)) {
     entry.target.numbers = nullptr;
     return false;
@@ -56,8 +65,8 @@ bool Pattern::add(Bytes key, Bytes value, Target target) {
   return target.numbers;
 }
 
-TFS_INLINE bool Pattern::take_number(const Step& step, Bytes& entries, size_t row) {
-  if (entries.size() <= step.prefix_size) return false;
+TFS_INLINE bool Pattern::take_number(const Step& step, Bytes& entries, size_t row) const {
+  if (entries.size() < step.prefix_size) return false;
   const uint8_t* const number = entries.begin + step.prefix_size;
   const uint64_t head = load<uint64_t>(entries.begin), tail = load<uint64_t>(number - 8);
   const size_t left = entries.end - number;
@@ -79,6 +88,12 @@ TFS_INLINE bool Pattern::take_number(const Step& step, Bytes& entries, size_t ro
   }
   entries.begin = number + size;
   int64_t value = 0;
+  if (step.kind == kBytes) {
+    // Above that, a byte that was taken for a length would only be the start of one.
+    if (step.prefix_size + size >= 0x80) return false;
+    const Ids& ids = *entries_[&step - steps_.data()].target.ids;
+    return ids.find({number, entries.begin}, static_cast<int64_t*>(step.out)[row]);
+  }
   if (TFS_LIKELY(size - 1 < 8)) {
     if (!step.out) return true;
     if (!decode_one_varint(entries.begin, size, value)) return false;
@@ -109,7 +124,7 @@ bool Pattern::match(Bytes payload, size_t rows_left) {
   const size_t row = matched_;
   for (size_t index = 0; !row && index < steps_.size(); ++index) {
     if (Values* numbers = entries_[index].target.numbers) {
-      steps_[index].out = numbers->room<uint8_t>(rows_left * value_size(steps_[index].kind));
+      steps_[index].out = numbers->room<uint8_t>(rows_left * size_of_number(steps_[index].kind));
     }
   }
   for (const Step& step : steps_) {
@@ -128,7 +143,7 @@ bool Pattern::match(Bytes payload, size_t rows_left) {
 void Pattern::pause() {
   for (size_t index = 0; matched_ && index < steps_.size(); ++index) {
     if (Values* numbers = entries_[index].target.numbers) {
-      numbers->grow(matched_ * value_size(steps_[index].kind));
+      numbers->grow(matched_ * size_of_number(steps_[index].kind));
     }
   }
   matched_ = 0;

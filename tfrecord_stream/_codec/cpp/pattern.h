@@ -1,13 +1,15 @@
 // The layout of one record, as a prediction of the next.
 //
-// Most writers put the same keys in the same order. An entry that holds one number can then be
-// checked with two comparisons, where looking up its key takes ten times the instructions.
+// Most writers put the same keys in the same order. An entry that holds one number, or one short
+// string that stands for an id, can then be checked with two comparisons, where looking up its key
+// takes ten times the instructions.
 #pragma once
 
 #include <string>
 #include <vector>
 
 #include "example.h"
+#include "ids.h"
 
 namespace tfs {
 
@@ -20,6 +22,7 @@ class Pattern {
     Values* numbers = nullptr;
     Kind kind = kNone;
     Stored* slot = nullptr;
+    const Ids* ids = nullptr;  // For kBytes: what makes a number of the string.
   };
 
   // Only after `pause`.
@@ -43,7 +46,7 @@ class Pattern {
     const uint8_t* prefix;
     void* out;  // Null for a number that is not wanted.
     size_t prefix_size;
-    Kind kind;  // kNone unless the entry is a number.
+    Kind kind;  // kNone unless the entry is a number or an id.
   };
 
   struct Entry {
@@ -52,7 +55,7 @@ class Pattern {
     Target target;
   };
 
-  static bool take_number(const Step& step, Bytes& entries, size_t row);
+  bool take_number(const Step& step, Bytes& entries, size_t row) const;
   static bool take_other(const Entry& expected, Bytes& entries);
 
   std::vector<Step> steps_;
