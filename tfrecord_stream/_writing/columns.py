@@ -95,7 +95,7 @@ def stored_column(key: str, nested: Nested, has_schema: bool) -> tuple[Column, F
     shape, cells = _cells(axes, count, nested.is_ragged)
     strings = None
     if isinstance(values, Strings):
-        form, values, strings = Form("byte", None, shape), values.buffer, values.offsets
+        form, strings, values = Form("byte", None, shape), values.offsets, values.buffer
     else:
         form = Form(stored_type(values.dtype, bool(shape), has_schema), values.dtype.str, shape)
         if form.type == "byte":
