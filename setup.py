@@ -7,7 +7,7 @@ import tempfile
 from glob import glob
 from pathlib import Path
 
-from pybind11.setup_helpers import Pybind11Extension
+from pybind11.setup_helpers import ParallelCompile, Pybind11Extension
 from setuptools import setup
 from setuptools.command.build_ext import build_ext
 from setuptools.errors import CCompilerError, ExecError, PlatformError
@@ -18,7 +18,9 @@ STRICT = os.environ.get("TFRECORD_STREAM_STRICT_BUILD") == "1"
 STATIC_LIBJPEG = os.environ.get("TFRECORD_STREAM_LIBJPEG")
 
 # Fused multiplications, which are the default on ARM, would round the resizer's weights otherwise.
-GCC_FLAGS = ["-O3", "-ffp-contract=off", "-Wall", "-Wextra", *(["-Werror"] if STRICT else [])]
+GCC_FLAGS = ["-O3", "-ffp-contract=off"]
+# Where a result becomes its base class, C++17 needs the move that newer GCCs call redundant.
+GCC_FLAGS += ["-Wall", "-Wextra", "-Wno-redundant-move", *(["-Werror"] if STRICT else [])]
 # The compiler computes the checksum's tables, in more steps than MSVC allows by default.
 MSVC_FLAGS = ["/O2", "/permissive-", "/utf-8", "/constexpr:steps10000000"]
 
@@ -105,4 +107,5 @@ if STATIC_LIBJPEG:
     metadata = link_statically(decoder, Path(STATIC_LIBJPEG))
 else:
     decoder.libraries.append("jpeg")
+ParallelCompile(max=8).install()
 setup(ext_modules=[reader, decoder], cmdclass={"build_ext": BuildExtensions}, **metadata)

@@ -6,6 +6,7 @@ cd "$(dirname "$0")/../.."
 . scripts/platforms/common.sh
 out=$PWD/build/platforms/arm target=aarch64-linux-gnu version=3.11
 python=$out/python
+unset PYTHONPATH
 
 debian_packages "g++-$target" cmake ninja-build
 conda_packages "$python" --platform linux-aarch64 "python=$version"
@@ -21,7 +22,7 @@ flags="-I$python/include/python$version -DNDEBUG"
 CC=$target-gcc CXX=$target-g++ LDSHARED="$target-gcc -shared" LDCXXSHARED="$target-g++ -shared" \
   CFLAGS=$flags CXXFLAGS=$flags SETUPTOOLS_EXT_SUFFIX=.so \
   TFRECORD_STREAM_STRICT_BUILD=1 TFRECORD_STREAM_LIBJPEG=$out/libjpeg \
-  "$out/tools/bin/python" setup.py -q build_ext --inplace --parallel 2
+  "$out/tools/bin/python" setup.py -q build_ext --inplace
 echo "Both extensions compile for ARM."
 [ "${1:-}" != compile ] || exit 0
 

@@ -1,8 +1,14 @@
-"""What scripts/check-installs runs in each installation. The argument is the expected backend."""
+"""What scripts/check-installs runs in each installation.
 
+The argument is "python" or "native" for the expected backend, or "wheel" for the native one with
+libjpeg-turbo inside.
+"""
+
+import importlib.metadata
 import io
 import subprocess
 import sys
+import sysconfig
 import warnings
 from pathlib import Path
 
@@ -10,16 +16,31 @@ from PIL import Image
 from torch.utils.data import DataLoader
 
 import tfrecord_stream as tfs
-from tfrecord_stream.vision import imagenet
+from tfrecord_stream.vision import ImageDecoder, imagenet
+
+
+def check_what_the_wheel_holds():
+    from tfrecord_stream.vision import _native
+
+    assert _native.LIBJPEG_VERSION == 2_001_005 and _native.LIBJPEG_HAS_SIMD
+    files = importlib.metadata.files("tfrecord-stream")
+    licences = {each.name: each.read_text("utf-8") for each in files if "licenses" in each.parts}
+    assert set(licences) == {"LICENSE", "LICENSE.md", "README.ijg"}
+    assert "libjpeg-turbo" in licences["LICENSE.md"]
+
 
 if __name__ == "__main__":
     assert Path(tfs.__file__).is_relative_to(sys.prefix), tfs.__file__
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
-        assert tfs.backend() == sys.argv[1]
-    assert ["C++17 compiler" in str(each.message) for each in caught] == [True] * (
-        sys.argv[1] == "python"
-    )
+        assert tfs.backend() == ("python" if sys.argv[1] == "python" else "native")
+        ImageDecoder(train=True)
+    # One for the reader and one for the decoder, and none if both are native.
+    messages = [str(each.message) for each in caught]
+    assert len(messages) == (2 if sys.argv[1] == "python" else 0), messages
+    assert all("C++17 compiler" in each for each in messages)
+    if sys.argv[1] == "wheel":
+        check_what_the_wheel_holds()
     warnings.simplefilter("ignore")
 
     Path("data").mkdir()
@@ -28,7 +49,8 @@ if __name__ == "__main__":
         with tfs.TFRecordWriter(f"data/train-{shard}") as writer:
             for label in range(20 * shard, 20 * shard + 20):
                 writer.write({"image/encoded": encoded.getvalue(), "image/class/label": label + 1})
-    subprocess.run([Path(sys.prefix, "bin", "tfrecord-stream"), "index", "data"], check=True)
+    program = Path(sysconfig.get_path("scripts"), "tfrecord-stream")
+    subprocess.run([program, "index", "data"], check=True)
     assert Path("data/.tfrecord-index/train-4.idx").exists()
 
     files = {"data/train-[01]": 0.8, "data/train-[234]": 0.2}
