@@ -5,6 +5,7 @@ from pathlib import Path, WindowsPath
 
 import pytest
 
+from tests.start_methods import fork_server, forked  # noqa: F401
 from tfrecord_stream._core.tuning import tuned
 
 # No client may look for a cloud's metadata, or go through a proxy, here or in a subprocess.

@@ -103,7 +103,8 @@ def test_a_real_worker_divides_its_ranks_cores_and_keeps_within_its_own(tmp_path
     shards(tmp_path, [2])
     result = python(
         """
-        import logging, os, sys, tfrecord_stream as tfs
+        import logging, multiprocessing, os, sys, tfrecord_stream as tfs
+        multiprocessing.set_start_method("fork")
         cores = {os.getppid(): 64, os.getpid(): 16}
         os.sched_getaffinity = lambda pid: range(cores.get(pid or os.getpid(), own))
         logging.basicConfig(stream=sys.stdout)

@@ -24,6 +24,7 @@ from tfrecord_stream._storage.io.open_files import OpenFiles
 from tfrecord_stream._storage.records.reader import Reader
 
 
+@pytest.mark.usefixtures("forked")
 def test_workers_fork_from_a_parent_that_is_reading(tmp_path):
     stream = tfs.TFRecordStream(shards(tmp_path, [2000] * 3), ID, batch_size=10)
     running = iter(stream)
@@ -32,6 +33,7 @@ def test_workers_fork_from_a_parent_that_is_reading(tmp_path):
     assert head + ids(running) == list(range(6000))
 
 
+@pytest.mark.usefixtures("forked")
 def test_forking_beside_busy_threads_never_deadlocks(tmp_path):
     files, stop = shards(tmp_path, [300] * 4, "gzip"), threading.Event()
     busy = tfs.TFRecordStream(files, ID, batch_size=10, shuffle=True, stop="never", threads=3)
@@ -215,11 +217,11 @@ def test_5000_weighted_files_need_few_descriptors_and_little_memory(tmp_path):
 
 
 ENDLESS_JOB = """
-import sys, tfrecord_stream as tfs
+import multiprocessing, sys, tfrecord_stream as tfs
 stream = tfs.TFRecordStream(sys.argv[1], {"id": "int"}, batch_size=4, shuffle=True, stop="never")
 for step, batch in enumerate(tfs.StreamLoader(stream, num_workers=int(sys.argv[2]))):
     if step == 20:
-        print("running", flush=True)
+        print("running", *(each.pid for each in multiprocessing.active_children()), flush=True)
 """
 
 
@@ -236,17 +238,20 @@ def test_ctrl_c_or_a_killed_worker_ends_the_job_and_leaves_no_process(tmp_path, 
         preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     ) as job:
         try:
-            assert job.stdout.readline() == "running\n"
+            word, *pids = job.stdout.readline().split()
+            assert (word, len(pids)) == ("running", workers)
             children = psutil.Process(job.pid).children(recursive=True)
             if victim == "worker":
-                children[0].kill()
+                os.kill(int(pids[0]), signal.SIGKILL)
             else:
                 os.killpg(job.pid, signal.SIGINT)
             errors = job.communicate(timeout=60)[1]
         finally:
             job.kill()
     assert ("KeyboardInterrupt" if victim == "Ctrl-C" else "DataLoader worker") in errors
-    assert (len(children), psutil.wait_procs(children, timeout=10)[1]) == (workers, [])
+    # A fork server and its resource tracker are processes too.
+    helpers = 2 if workers and multiprocessing.get_start_method() == "forkserver" else 0
+    assert (len(children), psutil.wait_procs(children, timeout=10)[1]) == (workers + helpers, [])
 
 
 def test_the_interpreter_exits_quietly_with_an_iterator_running(tmp_path):

@@ -60,6 +60,7 @@ def test_damage_is_found_in_the_record_that_has_it(tmp_path):
         dataset[2]
 
 
+@pytest.mark.usefixtures("forked")
 @pytest.mark.parametrize("workers", [0, 1])
 def test_a_collate_function_of_the_users_sees_and_changes_real_records(tmp_path, workers):
     def collate(records):

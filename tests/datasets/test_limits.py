@@ -20,6 +20,8 @@ from tests.processes import python, run
 FULL_SHARED_MEMORY = """
 import collections, os, sys, psutil, torch, tfrecord_stream as tfs
 
+torch.multiprocessing.set_start_method("fork")
+
 def large(batch):
     return {**batch, "x": torch.full([100_000], float(batch["id"]))}
 
@@ -57,6 +59,8 @@ def test_at_any_descriptor_limit_a_pass_ends_or_raises(tmp_path):
         """
         import resource, sys, psutil, torch, tfrecord_stream as tfs
 
+        torch.multiprocessing.set_start_method("fork")
+
         def limit(_):
             most = psutil.Process().num_fds() + spare
             resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
@@ -78,6 +82,7 @@ def test_at_any_descriptor_limit_a_pass_ends_or_raises(tmp_path):
     assert set(outcomes) == {"Too many open files", "True"} and outcomes[-12:] == ["True"] * 12
 
 
+@pytest.mark.usefixtures("forked")
 @pytest.mark.parametrize("loader", [tfs.StreamLoader, DataLoader])
 def test_an_item_that_cannot_be_pickled_raises_and_does_not_hang(tmp_path, loader):
     stream = tfs.TFRecordStream(shards(tmp_path, [2]), ID, batch_size=2)
@@ -86,6 +91,7 @@ def test_an_item_that_cannot_be_pickled_raises_and_does_not_hang(tmp_path, loade
         list(loader(unfit, batch_size=None, num_workers=1, timeout=60))
 
 
+@pytest.mark.usefixtures("forked")
 def test_tensors_in_any_container_arrive_as_separate_copies(tmp_path):
     def boxed(batch):
         return batch["id"], UserDict(id=batch["id"], half=batch["id"].bfloat16())
@@ -97,6 +103,7 @@ def test_tensors_in_any_container_arrive_as_separate_copies(tmp_path):
     assert box["half"].dtype == torch.bfloat16
 
 
+@pytest.mark.usefixtures("forked")
 @pytest.mark.parametrize("goes_on", [False, True], ids=["between passes", "during a pass"])
 def test_persistent_workers_are_replaced_after_ctrl_c(tmp_path, goes_on):
     def interruptible(_):

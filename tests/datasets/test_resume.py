@@ -335,6 +335,7 @@ def test_later_passes_of_an_uncounted_endless_stream_do_not_read_its_past_again(
     assert 0 < len(set(opened)) < 30
 
 
+@pytest.mark.usefixtures("forked")
 def test_a_late_worker_is_not_drawn_into_a_later_pass(tmp_path):
     may_start = multiprocessing.Event()
     made = tfs.StreamLoader(

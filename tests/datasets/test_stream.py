@@ -194,6 +194,7 @@ def show_warnings(worker):
     warnings.showwarning = lambda message, *_: print(message, flush=True)
 
 
+@pytest.mark.usefixtures("forked")
 @pytest.mark.parametrize(("workers", "persistent"), [(0, False), (2, False), (2, True)])
 def test_passes_without_set_epoch_warn_once(tmp_path, capfd, workers, persistent):
     stream = tfs.TFRecordStream(mixture(tmp_path), ID, batch_size=4, shuffle=True)
@@ -300,6 +301,7 @@ def test_single_class_files_mix(tmp_path):
     assert classes_in_a_batch(windowed) > 0.95 * ideal
 
 
+@pytest.mark.usefixtures("forked")
 def test_a_late_worker_keeps_the_epoch_that_its_pass_began_with(tmp_path):
     stream = tfs.TFRecordStream(mixture(tmp_path), ID, batch_size=4, shuffle=True)
     may_start = multiprocessing.Event()
@@ -370,6 +372,7 @@ def test_large_records_from_hundreds_of_files_need_few_descriptors(tmp_path):
     assert sorted(found) == sorted([*range(400)] * 2)
 
 
+@pytest.mark.usefixtures("forked")
 def test_more_workers_under_the_same_seed_agree_on_the_epoch(tmp_path):
     def wait_for_the_other(worker):
         assert worker or has_begun.wait(60)

@@ -138,6 +138,7 @@ def of_every_kind(batch):
     }
 
 
+@pytest.mark.usefixtures("forked")
 @pytest.mark.parametrize("has_shared_memory", [True, False])
 def test_any_batch_crosses_from_a_worker_unchanged(tmp_path, monkeypatch, has_shared_memory):
     if not has_shared_memory:
@@ -152,6 +153,7 @@ def test_any_batch_crosses_from_a_worker_unchanged(tmp_path, monkeypatch, has_sh
     assert batch["image"].is_contiguous(memory_format=torch.channels_last)
 
 
+@pytest.mark.usefixtures("forked")
 def test_a_wrapper_in_a_worker_sees_a_dict_of_tensors(tmp_path):
     class Doubled(IterableDataset):
         def __iter__(self):
@@ -191,6 +193,7 @@ def test_a_forked_child_keeps_a_batch_that_its_parent_has_dropped(tmp_path):
     assert child.exitcode == 0
 
 
+@pytest.mark.usefixtures("forked")
 def test_small_tensors_that_are_kept_hold_no_shared_memory(tmp_path):
     def with_image(batch):
         return {**batch, "image": torch.ones(100_000)}

@@ -213,6 +213,7 @@ def test_overfitting_repeats_the_same_batches(loader):
     assert [batch for _, batch in model.validated] == batches(loader(8))[:2] * 3
 
 
+@pytest.mark.usefixtures("forked")
 @pytest.mark.parametrize("is_hook", [False, True])
 def test_predict_rebuilds_the_loader_with_its_options(loader, is_hook):
     def make():

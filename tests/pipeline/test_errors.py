@@ -74,6 +74,7 @@ def shown(error):
     return "".join(traceback.format_exception(error))
 
 
+@pytest.mark.usefixtures("forked")
 @pytest.mark.parametrize("workers", [0, 1])
 @pytest.mark.parametrize("parallel", [False, True])
 @pytest.mark.parametrize("batched", [False, True])
@@ -91,6 +92,7 @@ def test_a_functions_exception_keeps_its_type_and_names_its_place(
     assert (ids(seen), loader.state_dict()["position"]) == (list(range(6)), 6)
 
 
+@pytest.mark.usefixtures("forked")
 @pytest.mark.parametrize("error", [TwoArguments(1, "why"), KeyError("k"), tfs.FeatureError("mine")])
 def test_an_exception_leaves_a_worker_whole_and_with_its_traceback(tmp_path, error):
     stream = tfs.TFRecordStream(shards(tmp_path, [8]), ID, transform=failing(error))
@@ -100,6 +102,7 @@ def test_an_exception_leaves_a_worker_whole_and_with_its_traceback(tmp_path, err
     assert "in check" in shown(caught.value) and "transform(check)" in shown(caught.value)
 
 
+@pytest.mark.usefixtures("forked")
 def test_an_exception_that_cannot_be_pickled_still_arrives(tmp_path):
     stream = tfs.TFRecordStream(shards(tmp_path, [8]), ID).map(failing(Picky(lambda: 0)))
     with pytest.raises(Picky, match="record 6"):

@@ -292,6 +292,7 @@ def test_a_function_that_changes_its_input_in_place_reaches_each_row_once(stream
         assert max(n for row in column(found, "tokens") for n in row) == 102
 
 
+@pytest.mark.usefixtures("forked")
 def test_a_stock_loader_collates_mapped_records_by_their_kinds(stream):
     records = stream().map(lambda row: {"tokens": row["tokens"][:1], "pair": [row["id"], 1]})
     batch = next(iter(DataLoader(records, batch_size=3, num_workers=1)))

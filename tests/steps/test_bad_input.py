@@ -167,6 +167,7 @@ def test_a_function_that_has_changed_since_the_state_raises(tmp_path):
         next(iter(changed))
 
 
+@pytest.mark.usefixtures("forked")
 @pytest.mark.parametrize("options", [{}, {"shuffle": True, "lanes": 3}, {"count": False}])
 @pytest.mark.parametrize("workers", [0, 2])
 def test_an_endless_stream_that_gives_nothing_raises(stream, options, workers):

@@ -193,6 +193,7 @@ def numbers(items):
     return [n for item in items for n in item["steps/number"][item[tfs.VALID]].tolist()]
 
 
+@pytest.mark.usefixtures("forked")
 @pytest.mark.parametrize("shuffle", [False, True, "global"])
 @pytest.mark.parametrize("seed", range(4))
 def test_each_step_comes_once_across_resumes_on_other_ranks(tmp_path, tune, shuffle, seed):

@@ -112,6 +112,7 @@ def test_a_remote_index_is_fetched_once(folder, web, tune):
     assert len(fetched) == len(set(fetched)) == 4
 
 
+@pytest.mark.usefixtures("forked")
 def test_forked_workers_share_what_they_learn_of_the_indexes(folder, tune, monkeypatch):
     run("index", folder)
     tune(offsets_bytes=16)

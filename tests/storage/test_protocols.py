@@ -33,7 +33,8 @@ def raw(files, store=None, **options):
 
 def test_gcs_works_in_forked_workers_and_opens_no_grpc_channel(google_bucket):
     source = f"""
-        import sys, grpc, tfrecord_stream as tfs
+        import multiprocessing, sys, grpc, tfrecord_stream as tfs
+        multiprocessing.set_start_method("fork")
         grpc.aio.secure_channel = grpc.aio.insecure_channel = lambda *_, **__: sys.exit("gRPC")
         stream = tfs.TFRecordStream(sys.argv[1], "raw", storage_options={google_bucket.options})
         print(len(list(stream)), len(list(tfs.StreamLoader(stream, num_workers=2))))

@@ -9,6 +9,7 @@ import tfrecord_stream as tfs
 from tests.steps.documents import FEATURES, Job, random_documents
 
 
+@pytest.mark.usefixtures("forked")
 @pytest.mark.parametrize("compression", ["none", "gzip"])
 @pytest.mark.parametrize("is_counted", [False, True])
 def test_remote_rows_come_once_across_a_resume(store, tmp_path, tune, compression, is_counted):

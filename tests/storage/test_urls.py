@@ -332,6 +332,7 @@ def test_spawn_works_and_leaving_in_mid_pass_is_silent(web, bucket):
     assert run_python(LEAVE_IN_MID_PASS, json.dumps(stores)).split() == ["5"] * 3
 
 
+@pytest.mark.usefixtures("forked")
 def test_a_fork_while_fsspec_starts_its_loop_does_not_hang_the_worker(web):
     from fsspec.asyn import get_lock
 
