@@ -40,7 +40,7 @@ def prepare(spark: SparkSession, logs: str, out: str) -> None:
     examples = (
         views.where("agent != 'bot'")
         .join(F.broadcast(prices), "item")
-        .selectExpr("view", "item", "price", "int(seconds > 30) AS label")
+        .selectExpr("view", "item", "price", "bigint(seconds > 30) AS label")
     )
     # Each partition becomes a shard. A hash shuffles the rows in the same way on every run.
     shuffled = examples.repartition(SHARDS, "view").sortWithinPartitions(F.xxhash64("view"))

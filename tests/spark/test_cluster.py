@@ -161,7 +161,7 @@ def test_the_example_runs(session, capsys, monkeypatch):
     runpy.run_path(str(ROOT / "examples/spark_etl.py"), run_name="__main__")
     printed = capsys.readouterr().out
     assert "Read 18,000 of 20,000 views in 36 batches" in printed
-    assert "price: torch.float32 (500,)" in printed
+    assert "price: torch.float32 (500,)" in printed and "label: torch.int64" in printed
 
 
 def test_convert_gives_the_same_as_on_one_machine_when_tasks_die(tmp_path, deaths):
