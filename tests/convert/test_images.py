@@ -5,6 +5,7 @@ from PIL import Image
 
 import tfrecord_stream as tfs
 from tests.cli.running import refusal, run
+from tfrecord_stream._convert.images import _SUFFIXES
 from tfrecord_stream.vision import imagenet
 
 
@@ -76,3 +77,21 @@ def test_a_folder_at_the_wrong_level_is_refused(tmp_path):
     assert "splits and not classes" in refusal("convert", root, tmp_path / "out")
     assert "CLASS/IMAGE" in refusal("convert", root / "val/a", tmp_path / "out")
     assert "count as a class" in refusal("convert", root / "val", root / "val/out")
+
+
+def test_every_format_that_is_converted_can_be_decoded(tmp_path):
+    (folder := tmp_path / "in/a").mkdir(parents=True)
+    for suffix in _SUFFIXES:
+        Image.new("L", (8, 8), 200).save(folder / f"x{suffix.upper()}")
+    run("convert", tmp_path / "in", tmp_path / "out")
+    (batch,) = imagenet(tmp_path / "out/in-*", train=False, batch_size=99, size=4)
+    assert len(batch["image"]) == len(_SUFFIXES) and (batch["image"].int() - 200).abs().max() < 3
+
+
+def test_all_the_files_that_are_no_images_are_named_at_once(tmp_path):
+    source = make(tmp_path / "in", {"a": 150})
+    bad = {"empty.jpg": b"", "404.jpg": b"<html>", "z.png": b"?"}
+    for name, content in bad.items():
+        (source / "a" / name).write_bytes(content)
+    message = refusal("convert", source, tmp_path / "out")
+    assert [name for name in bad if name not in message] == []

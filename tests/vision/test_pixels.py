@@ -50,6 +50,8 @@ KINDS = {
     "GIF": lambda: encode(picture(), "GIF"),
     "WebP": lambda: encode(picture(), "WEBP"),
     "BMP": lambda: encode(picture(), "BMP"),
+    "TIFF": lambda: encode(picture(), "TIFF", compression="tiff_lzw"),
+    "PPM": lambda: encode(picture(), "PPM"),
 }
 
 
@@ -73,9 +75,10 @@ def test_a_very_thin_image_is_not_enlarged_whole():
     assert (run(ImageDecoder(train=False), [data]) == 40).all()
 
 
-def test_16_bit_grey_is_scaled_and_not_clipped():
+@pytest.mark.parametrize("format", ["PNG", "TIFF", "PPM"])
+def test_16_bit_grey_is_scaled_and_not_clipped(format):
     grey = picture().convert("L")
-    data = encode(Image.fromarray(np.asarray(grey).astype(np.uint16) * 257), "PNG")
+    data = encode(Image.fromarray(np.asarray(grey).astype(np.uint16) * 257), format)
     assert worst_error(data, 61, 70, image=grey.convert("RGB")) < 0.5
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import glob
 import itertools
@@ -13,12 +14,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._core.errors import ConfigError
+from .._core.errors import ConfigError, TFRecordError, problem_of, with_remedy
 from .._core.threads import map_parallel
 from .._core.warn import warn
 from .job import Destination, Part, Piece, Record, Written, abridged, write_parts
 
-_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".gif", ".webp", ".tif", ".tiff", ".ppm", ".pgm")
+_SUFFIXES: tuple[str, ...] = (".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".gif", ".webp")
+_SUFFIXES += (".tif", ".tiff", ".ppm", ".pgm")
 _MAGIC = re.compile(rb"(?s)\xff\xd8|\x89PNG|BM|GIF8|RIFF....WEBP|II[*+]\0|MM\0[*+]|P[1-6]")
 _SPLITS = {"train", "training", "val", "valid", "validation", "dev", "eval", "test", "testing"}
 _CLASSES_SUFFIX = ".classes.txt"
@@ -60,7 +62,9 @@ def convert_images(folder: str, destination: Destination, seed: int) -> list[Wri
             path=folder,
         )
     if others:
-        warn(f"Left out, as no image in a class folder: {abridged(others)}")
+        warn(
+            f"Left out these files, which are not images inside a class folder: {abridged(others)}"
+        )
 
     order = np.random.default_rng(seed).permutation(len(images)).tolist()
     shuffled = [images[image] for image in order]
@@ -89,7 +93,26 @@ def _pieces(folder: str, images: list[_Image]) -> list[Piece]:
 def _read(folder: str, images: list[_Image]) -> Iterator[Record]:
     load = functools.partial(_load, folder)
     for start in range(0, len(images), _READ_AHEAD):
-        yield from map_parallel(load, images[start : start + _READ_AHEAD], _READERS)
+        try:
+            yield from map_parallel(load, images[start : start + _READ_AHEAD], _READERS)
+        except ConfigError as error:
+            raise _with_other_bad_files(error, folder, images[start:]) from None
+
+
+def _with_other_bad_files(error: ConfigError, folder: str, images: list[_Image]) -> TFRecordError:
+    """Otherwise it would take a run to find each."""
+
+    def is_bad(path: str) -> bool:
+        with contextlib.suppress(OSError), open(path, "rb") as file:
+            return not _MAGIC.match(file.read(16))
+        return True
+
+    paths = [os.path.join(folder, each.class_name, each.name) for each in images]
+    found = zip(paths, map_parallel(is_bad, paths, _READERS), strict=True)
+    if not (others := sorted(path for path, bad in found if bad and path != error.path)):
+        return error
+    problem = f"{problem_of(error)}. These are no images either: {abridged(others, 100)}"
+    return with_remedy(error, "Replace them, or remove them", problem=problem)
 
 
 def _load(folder: str, image: _Image) -> Record:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import operator
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -71,6 +72,11 @@ def imagenet(
         **stream_options: Any other arguments of `TFRecordStream`. Its `transform` and
             `batch_transform` run after the decoder.
     """
+    if others := sorted(stream_options.keys() & inspect.signature(ImageDecoder).parameters):
+        raise TypeError(
+            f"imagenet does not take {others[0]}. Pass it to an ImageDecoder, and that to the map "
+            "of a TFRecordStream."
+        )
     decoder = ImageDecoder(train=train, size=size, resize=resize, max_pixels=max_pixels)
     if num_classes is not None:
         num_classes = whole_number("num_classes", num_classes, 1)

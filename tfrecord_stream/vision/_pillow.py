@@ -20,7 +20,7 @@ except ImportError as error:
     ) from error
 
 # Pillow knows many more, and hands some of them to other programs.
-_FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP")
+_FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "PPM")
 INTERPOLATIONS = {
     "bilinear": Image.Resampling.BILINEAR,
     "bicubic": Image.Resampling.BICUBIC,
@@ -78,9 +78,11 @@ def _opened(data: bytes) -> Iterator[Image.Image]:
             # Pillow can be set, for the whole process, to fill a truncated image with grey.
             if image.format == "JPEG" and data.rfind(b"\xff\xd9", file.tell()) < 0:
                 raise BrokenImage("it is cut short")
+            if image.mode == "F" or (image.format == "TIFF" and image.mode == "I"):
+                raise BrokenImage("its pixels are floats or signed integers, of no known range")
             yield image
     except UnidentifiedImageError:
-        cause = f"it has no JPEG, PNG, WebP, GIF or BMP header, and starts with {data[:12]!r}"
+        cause = f"it is no JPEG, PNG, WebP, GIF, BMP, TIFF or PPM, and starts with {data[:12]!r}"
         raise BrokenImage(cause) from None
     except (Image.DecompressionBombError, Image.DecompressionBombWarning) as error:
         raise OverPillowLimit(str(error).rstrip(".")) from None
