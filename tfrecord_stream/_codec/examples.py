@@ -30,8 +30,9 @@ class Cell(NamedTuple):
 
 
 class Unreadable(Exception):
-    def __init__(self, cause: str, remedy: Remedies) -> None:
-        self.fault = Fault(FeatureError, cause, remedy)
+    def __init__(self, cause: str, remedy: Remedies, misdeclared: str | None = None) -> None:
+        """`misdeclared` is the key of a value that is there, but not as its column says."""
+        self.fault, self.misdeclared = Fault(FeatureError, cause, remedy), misdeclared
 
 
 def read_record(payload: bytes, names: Sequence[str] | None) -> StoredRecord:
@@ -94,6 +95,7 @@ def _cell(column: Column, name: str, parts: list[bytes], features: _Map, lists: 
         raise Unreadable(
             f'{name} is declared as "{declared}" but holds "{type_of(stored)}" values',
             f'Declare it as "{type_of(stored)}"; Feature(dtype=...) converts numbers',
+            column.key,
         )
     if column.ids and stored is not None:
         stored = _ids_of(column.ids, name, stored)
@@ -120,6 +122,7 @@ def _cell(column: Column, name: str, parts: list[bytes], features: _Map, lists: 
     raise Unreadable(
         f"{name} holds {len(cell):,} {unit}, but its shape needs {expected}",
         "Correct the shape of its Feature; a None in it allows any length",
+        column.key,
     )
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
 import functools
 from collections.abc import Callable
@@ -21,6 +22,7 @@ from .._core.features import Feature, Selection, as_given, holds_strings, nestin
 from .._core.ragged import as_variable
 from .._storage.index.catalog import Catalog
 from .._storage.io.names import shown
+from .._storage.metadata.schema import find_schema
 from .._storage.records.random_read import RandomRead
 from .._storage.records.refs import FILE, OFFSET, RecordRefs
 from . import columns
@@ -180,7 +182,32 @@ class TypedDecoder:
         return None if bad_rows else self._shape(parsed)
 
     def _read_cells(self, payload: bytes) -> object:
-        return examples.read_cells(payload, self._columns, self._exhaustive)
+        try:
+            return examples.read_cells(payload, self._columns, self._exhaustive)
+        except examples.Unreadable as unreadable:
+            if unreadable.misdeclared and (stored := self._raw_arrays.get(unreadable.misdeclared)):
+                remedy = (
+                    f"The schema file says that it holds the bytes of {stored.dtype} numbers. "
+                    f"Read it as tfs.{stored!r}, and convert it in a map"
+                )
+                unreadable.fault = unreadable.fault._replace(remedy=remedy)
+            raise
+
+    @functools.cached_property
+    def _raw_arrays(self) -> dict[str, Feature]:
+        """By key, those that the user has declared otherwise. No record tells their dtype."""
+        schema = None
+        with contextlib.suppress(TFRecordError, OSError):
+            schema = find_schema(self._catalog.paths(), self._catalog.filesystem)
+        declared = {
+            (each.key or n, each.type, str(each.dtype)) for n, each in self._features.items()
+        }
+        return {
+            each.key or name: each
+            for name, each in (schema or {}).items()
+            if each.type == "byte" and each.dtype is not None
+            if (each.key or name, "byte", str(each.dtype)) not in declared
+        }
 
     def _shape(self, parsed: list[ParsedColumn]) -> Parsed:
         limit, unused = self._catalog.max_record_bytes, iter(parsed)

@@ -105,7 +105,7 @@ def _from_pandas(array: Any) -> Iterator[tuple[str, Nested]]:
     elif dtype.kind in "mM":
         raise Unwritable(
             f"has the dtype {dtype}, which no tensor can hold",
-            'Convert it with .astype("int64"), or leave it out',
+            'Convert it with .astype("int64").astype("Int64").mask(column.isna()), or leave it out',
         )
     elif dtype.kind != "O" and dtype.na_value is not sys.modules["pandas"].NA:
         yield "", from_python(np.asarray(array))  # A NaN among floats is a value.

@@ -190,7 +190,7 @@ class _Values(NamedTuple):
         if dtype.kind != "f" and (np.array(fill).astype(dtype) != np.array(fill)).any():
             raise ConfigError(
                 f"In {context.name}, {name!r} is {dtype}, which cannot hold its separator or pad",
-                remedy="Give its Feature a wider dtype, or none",
+                remedy="Convert it to a wider dtype in a map before it",
             )
         buffers = [np.ascontiguousarray(each, dtype).reshape(-1).view(np.uint8) for each in arrays]
         fills = np.stack([np.full(shape, each, dtype) for each in fill])
