@@ -115,6 +115,50 @@ def test_sets_that_disagree_on_an_optional_shape_give_lists(tmp_path):
     assert table_of(tmp_path)["x"].to_pylist() == [[1], None, [2, 3], [4]]
 
 
+TEXT = pa.large_string()
+
+
+@pytest.mark.parametrize(
+    ("column", "kind"),
+    [
+        (["é", None], TEXT),
+        (np.array(["é", ""]), TEXT),
+        ([["a", "b"], ["c", "d"]], fixed(TEXT, 2)),
+        ([np.array(["a"]), np.array(["b", "c"])], listed(TEXT)),
+        (pa.array(["é", None], pa.string_view()), TEXT),
+        (pa.array([["a"], []], pa.list_(pa.dictionary(pa.int8(), pa.string()))), listed(TEXT)),
+        (pa.array([[["a"]], [["b", "c"]]]), listed(listed(TEXT))),
+        ([b"a", b"\xff"], BYTES),
+        (pa.array([b"a", b"b"]), BYTES),
+    ],
+    ids=lambda each: repr(each)[:30],
+)
+def test_text_comes_back_as_text_and_bytes_as_bytes(tmp_path, column, kind):
+    with tfs.ShardWriter(tmp_path / "train") as writer:
+        writer.write_batch({"x": column})
+    found = table_of(tmp_path)["x"]
+    assert (found.type, found.to_pylist()) == (kind, pa.array(column).to_pylist())
+
+
+@pytest.mark.parametrize("sets", [[["a", b"b", "c"]], [["a"], [b"b"], ["c"]]])
+def test_a_feature_is_text_only_if_all_its_values_were(tmp_path, sets):
+    for number, values in enumerate(sets):
+        with tfs.ShardWriter(tmp_path / str(number)) as writer:
+            for value in values:
+                writer.write({"mixed": value, "text": "t", "tags": ["u"]})
+    table = table_of(tmp_path)
+    assert table.schema.types == [BYTES, TEXT, fixed(TEXT, 1)]
+    assert table["mixed"].to_pylist() == [b"a", b"b", b"c"]
+
+
+def test_bytes_that_a_schema_calls_text_are_refused_with_their_record(tmp_path):
+    with tfs.ShardWriter(tmp_path / "train") as writer:
+        writer.write_batch({"x": [["a"], []]})
+    path = write(tmp_path / "train-00001-of-00002", [{"x": b"a"}, {"x": [b"b", b"\xff"]}])
+    with pytest.raises(tfs.FeatureError, match=r"record 1 at .*'x' is not UTF-8"):
+        arrow.read([path], on_error="skip").to_table()
+
+
 def test_columns_are_inferred_without_a_schema(tmp_path):
     first = example({"id": 1, "tags": [b"a", b"b"], "never": None}, {"id": [1.5, 2.5]})
     table = table_of(write(tmp_path / "data", [first, {"id": int, "tags": b"c"}]))

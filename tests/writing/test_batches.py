@@ -117,8 +117,12 @@ COLUMNS = {
     "arrow nulls": (pa.nulls(2), [None, None]),
     **{
         f"arrow {kind}": (arrow(TEXTS, kind), TEXTS)
-        for kind in (pa.string(), pa.large_string(), pa.string_view(), pa.binary_view())
+        for kind in (pa.string(), pa.large_string(), pa.string_view())
     },
+    "arrow binary_view": (
+        arrow(TEXTS, pa.binary_view()),
+        [text if text is None else text.encode() for text in TEXTS],
+    ),
     "arrow fixed binary": (arrow([b"ab", None, b"c\0"], pa.binary(2)), [b"ab", None, b"c\0"]),
     "arrow dictionary": (arrow(TEXTS * 2).dictionary_encode(), TEXTS * 2),
     "arrow dictionary of nulls": (arrow(INTS).dictionary_encode("encode"), INTS),
@@ -456,3 +460,23 @@ def test_only_arrows_tables_need_pyarrow_and_none_needs_torch(tmp_path, missing,
     command = [sys.executable, "-c", program, tmp_path / "a"]
     result = subprocess.run(command, capture_output=True, text=True)
     assert output in (result.stdout + result.stderr).splitlines()[-1]
+
+
+@pytest.mark.parametrize("declared", ["float", tfs.Feature("byte", dtype="float32")])
+def test_a_float64_column_that_is_declared_otherwise_gets_the_right_remedy(tmp_path, declared):
+    with tfs.ShardWriter(tmp_path / "train") as writer:
+        writer.write_batch(pd.DataFrame({"price": [0.1]}))
+    with pytest.raises(tfs.FeatureError, match="bytes of float64") as raised:
+        list(tfs.TFRecordStream(tmp_path, {"price": declared}))
+    advised = eval(raised.value.remedy.partition("Read it as ")[2].partition(", and")[0])
+    assert list(tfs.TFRecordStream(tmp_path, {"price": advised})) == [{"price": 0.1}]
+
+
+def test_the_remedy_for_timestamps_keeps_missing_ones_missing(tmp_path):
+    column = pd.Series([pd.Timestamp(7, unit="s"), pd.NaT], dtype="datetime64[s]")
+    with tfs.ShardWriter(tmp_path / "train") as writer:
+        with pytest.raises(ValueError, match="'at' has the dtype") as raised:
+            writer.write_batch({"at": column})
+        calls = raised.value.remedy.removeprefix("Convert it with ").partition(", or")[0]
+        writer.write_batch({"at": eval(f"column{calls}")})
+    assert [each["at"].tolist() for each in tfs.TFRecordStream(tmp_path)] == [[7], []]

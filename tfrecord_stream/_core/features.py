@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import math
 import numbers
 from collections.abc import Mapping, Sequence
@@ -65,6 +66,7 @@ class Feature:
     _is_deflated = False
     _nesting = None
     _shape_if_present = None
+    _is_text = False
 
     def __post_init__(self) -> None:
         if self.type not in (*_TYPES, "tensor"):
@@ -109,7 +111,8 @@ class Feature:
         if self.type != "byte":
             raise ValueError(
                 f'hash_buckets and vocabulary are for strings, and the type is "{self.type}". '
-                'Use "byte", or leave them out.'
+                'Use "byte" if the records hold strings. Integers need no hash: leave these out, '
+                "and take them modulo the table's size in a map."
             )
         if self.dtype is not None and self.dtype.kind not in "iu":
             raise ValueError(f'Ids are whole numbers, not {self.dtype}. Use a dtype like "int32".')
@@ -169,11 +172,24 @@ def is_deflated(feature: Feature) -> bool:
     return feature._is_deflated
 
 
-def sometimes_absent(feature: Feature, shape: Sequence[int | None]) -> Feature:
+def sometimes_absent(feature: Feature, shape: Sequence[int | None] | None) -> Feature:
     """The same feature, variable only because some records lack it. The others have `shape`."""
-    copied = replace(feature)
-    object.__setattr__(copied, "_shape_if_present", _checked_shape(shape))
+    copied = copy.copy(feature)
+    object.__setattr__(
+        copied, "_shape_if_present", shape if shape is None else _checked_shape(shape)
+    )
     return copied
+
+
+def as_text(feature: Feature, is_text: bool = True) -> Feature:
+    """The same strings, all written from `str`. Only tables tell them from other bytes."""
+    copied = copy.copy(feature)
+    object.__setattr__(copied, "_is_text", is_text and holds_strings(feature))
+    return copied
+
+
+def is_text(feature: Feature) -> bool:
+    return feature._is_text
 
 
 def shape_if_present(feature: Feature) -> tuple[int | None, ...] | None:

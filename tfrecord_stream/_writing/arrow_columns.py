@@ -12,13 +12,15 @@ from numpy.typing import NDArray
 
 from .._codec.strings import Strings
 from .._core.arrays import ints
-from .columns import Axis, Nested, places_of
+from .columns import Axis, Nested, Text, places_of
 from .values import Unwritable
 
 # Smaller chunks are joined, since each costs some work in Python for every column.
 _LEAST_ROWS, _LEAST_BYTES = 1 << 13, 1 << 24
 _DTYPES = map(np.dtype, ("i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f2", "f4", "f8"))
 _NUMBERS = {pa.from_numpy_dtype(dtype).id: dtype for dtype in _DTYPES}
+_TEXT = (pa.string(), pa.large_string(), pa.string_view())
+_BINARY = (pa.binary(), pa.large_binary(), pa.binary_view())
 _LISTS = (pa.ListType, pa.LargeListType, pa.ListViewType, pa.LargeListViewType)
 
 
@@ -136,26 +138,26 @@ def _values(array: Any) -> NDArray[Any] | Strings:
             f"has the type {kind}, which no tensor can hold",
             "Cast it to numbers or strings, or leave it out",
         )
+    strings = Text if kind in _TEXT else Strings
     if not len(array):
-        return Strings.of([])
+        return strings.of([])
     is_narrow = kind in (pa.string(), pa.binary())
     array = array if is_narrow else array.cast(pa.large_binary())
     offsets = _buffer(array, 1, np.int32 if is_narrow else np.int64)
     bounds = ints(offsets[array.offset : array.offset + len(array) + 1])
-    return Strings(_buffer(array, 2, np.uint8)[bounds[0] : bounds[-1]], bounds - bounds[0])
+    return strings(_buffer(array, 2, np.uint8)[bounds[0] : bounds[-1]], bounds - bounds[0])
 
 
 def _holds_strings(kind: Any) -> bool:
-    return pa.types.is_fixed_size_binary(kind) or kind in (
-        *(pa.string(), pa.large_string(), pa.string_view()),
-        *(pa.binary(), pa.large_binary(), pa.binary_view()),
-    )
+    return pa.types.is_fixed_size_binary(kind) or kind in (*_TEXT, *_BINARY)
 
 
 def _decoded(array: Any) -> Any:
     dictionary = array.dictionary
     if _holds_strings(dictionary.type):  # Arrow cannot take from views.
-        dictionary = dictionary.cast(pa.large_binary())
+        dictionary = dictionary.cast(
+            pa.large_string() if dictionary.type in _TEXT else pa.large_binary()
+        )
     return dictionary.take(array.indices)
 
 

@@ -19,6 +19,7 @@ from .values import (
     LISTS,
     STRINGS,
     UNSEEN,
+    EncodedText,
     Flat,
     Form,
     Unwritable,
@@ -32,6 +33,10 @@ from .values import (
 
 # The one length that its type gives all lists at some depth, or else the length of each.
 Axis: TypeAlias = int | Ints
+
+
+class Text(Strings):
+    """Strings that are known to be UTF-8."""
 
 
 @dataclass
@@ -95,7 +100,8 @@ def stored_column(key: str, nested: Nested, has_schema: bool) -> tuple[Column, F
     shape, cells = _cells(axes, count, nested.is_ragged)
     strings = None
     if isinstance(values, Strings):
-        form, strings, values = Form("byte", None, shape), values.offsets, values.buffer
+        form = Form("byte", None, shape, isinstance(values, Text))
+        strings, values = values.offsets, values.buffer
     else:
         form = Form(stored_type(values.dtype, bool(shape), has_schema), values.dtype.str, shape)
         if form.type == "byte":
@@ -191,8 +197,11 @@ def _from_arrays(rows: list[Any]) -> Nested:
         raise Unwritable("has rows with different numbers of axes", "Reshape them alike")
     filled = [flat for flat in flats if len(flat)] or flats[:1]
     require_one_dtype({getattr(flat, "dtype", "strings") for flat in filled})
-    is_numbers = isinstance(filled[0], np.ndarray)
-    values = _joined(np.concatenate(filled) if is_numbers else list(chain.from_iterable(filled)))
+    if isinstance(filled[0], np.ndarray):
+        values = _joined(np.concatenate(filled))
+    else:
+        kind = Text if all(isinstance(flat, EncodedText) for flat in filled) else Strings
+        values = kind.of(list(chain.from_iterable(filled)))
     sizes = ints(shapes).reshape(len(rows), -1)
     axes: list[Axis] = [
         int(own[0]) if (own == own[0]).all() else np.repeat(own, sizes[:, :axis].prod(axis=1))
@@ -206,7 +215,9 @@ def _is_untyped(row: Any) -> bool:
 
 
 def _joined(flat: Flat) -> NDArray[Any] | Strings:
-    return flat if isinstance(flat, np.ndarray) else Strings.of(flat)
+    if isinstance(flat, np.ndarray):
+        return flat
+    return (Text if isinstance(flat, EncodedText) else Strings).of(flat)
 
 
 def _lengths(items: list[Any]) -> Ints:

@@ -22,7 +22,7 @@ _SINGLE: dict[type, Form] = {
     float: _FLOAT,
     np.float32: _FLOAT,
     bytes: _STRING,
-    str: _STRING,
+    str: _STRING._replace(is_text=True),
 }
 
 

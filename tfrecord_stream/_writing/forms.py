@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._core.features import Feature, ValueType, sometimes_absent
+from .._core.features import Feature, ValueType, as_text, sometimes_absent
 from .encoder import Encoded, Refusal
 from .values import FLOAT32, INT64, UNSEEN, Form
 
@@ -20,6 +20,7 @@ class _Known(NamedTuple):
     dtype: str | None = None
     shape: tuple[int | None, ...] = ()
     is_ever_absent: bool = False
+    is_text: bool = False
 
 
 class ShapeRefusal(Refusal):
@@ -83,7 +84,9 @@ class SchemaBuilder:
             ours = self.known.get((key, is_sequence), ours)
             theirs = other.known.get((key, is_sequence), _Known(is_ever_absent=not is_sequence))
             if theirs.type is not None and theirs != ours:
-                ours = _merge(key, ours, Form(theirs.type, theirs.dtype, theirs.shape))
+                ours = _merge(
+                    key, ours, Form(theirs.type, theirs.dtype, theirs.shape, theirs.is_text)
+                )
             merged[key, is_sequence] = _merge(key, ours, None) if theirs.is_ever_absent else ours
         self.known, self._last, self.has_records = merged, None, True
 
@@ -96,7 +99,8 @@ class SchemaBuilder:
                     (name, False) in self.known or (name != key and (name, True) in self.known)
                 ):
                     name += "_steps"
-                features[name] = _feature(known, None if name == key else key, is_sequence)
+                feature = _feature(known, None if name == key else key, is_sequence)
+                features[name] = as_text(feature) if known.is_text else feature
         return features
 
 
@@ -131,7 +135,8 @@ def _merge(key: str, known: _Known, form: Form | None) -> _Known:
         raise ShapeRefusal(
             key, f"has the shape {_shown(form)}{earlier}, and only one axis may vary or be empty"
         )
-    merged = _Known(form.type, dtype, shape, known.is_ever_absent)
+    is_text = form.is_text and (known.is_text or known.type is None)
+    merged = _Known(form.type, dtype, shape, known.is_ever_absent, is_text)
     if known.type is None or UNSEEN in known.shape:
         try:
             _feature(merged, None, False)

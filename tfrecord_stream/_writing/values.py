@@ -24,6 +24,12 @@ class Form(NamedTuple):
     dtype: str | None
     # In a batch, an axis may also vary (None) or be UNSEEN.
     shape: tuple[int | None, ...]
+    # Whether its strings were all `str`.
+    is_text: bool = False
+
+
+class EncodedText(list[bytes]):
+    """Strings that were all `str`."""
 
 
 class Unwritable(Exception):
@@ -49,7 +55,7 @@ def stored(value: Any, has_schema: bool) -> tuple[Value, Form | None]:
         return None, None
     flat, shape = found
     if isinstance(flat, list):
-        return flat, Form("byte", None, shape)
+        return flat, Form("byte", None, shape, isinstance(flat, EncodedText))
     form = Form(stored_type(flat.dtype, bool(shape), has_schema), flat.dtype.str, shape)
     if form.type == "byte":
         return flat.tobytes(), form
@@ -195,6 +201,8 @@ def _as_floats(items: list[Any], types: set[type]) -> NDArray[np.float32]:
 
 def _as_bytes(strings: list[Any]) -> list[bytes]:
     try:
+        if all(isinstance(each, str) for each in strings):
+            return EncodedText(map(str.encode, strings))
         return [each.encode() if isinstance(each, str) else bytes(each) for each in strings]
     except UnicodeEncodeError as error:
         raise Unwritable(

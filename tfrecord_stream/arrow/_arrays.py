@@ -12,7 +12,7 @@ import pyarrow as pa
 from .._codec.interface import Absent
 from .._codec.strings import Strings
 from .._core.arrays import Ints
-from .._core.features import Feature
+from .._core.features import Feature, is_text
 from .._core.ragged import Ragged
 
 
@@ -20,7 +20,16 @@ def to_arrow(column: Any, feature: Feature, absent: Absent | None = None) -> pa.
     cells, lists = absent or (None, None)
     # Only the sizes after the last variable one are fixed in a batch.
     fixed = list(itertools.takewhile(bool, reversed(feature.shape)))[::-1]
-    return _array(column, fixed, [lists, cells] if feature.sequence else [cells])
+    array = _array(column, fixed, [lists, cells] if feature.sequence else [cells])
+    # The cast copies nothing. It raises ArrowInvalid for a string that is not UTF-8.
+    return array.cast(_of_text(array.type)) if is_text(feature) else array
+
+
+def _of_text(kind: pa.DataType) -> pa.DataType:
+    if pa.types.is_fixed_size_list(kind):
+        return pa.list_(_of_text(kind.value_type), kind.list_size)
+    is_list = pa.types.is_large_list(kind)
+    return pa.large_list(_of_text(kind.value_type)) if is_list else pa.large_string()
 
 
 def _array(column: Any, row_shape: Sequence[Any], nulls: Sequence[Ints | None]) -> pa.Array:

@@ -10,8 +10,8 @@ import pyarrow as pa
 
 from .._core.arrays import Ints
 from .._core.errors import ConfigError, Fault, FeatureError, Remedy, RowFaults, Verbatim
-from .._core.features import Feature
-from .._pipeline.decoding import TypedDecoder, make_decoder
+from .._core.features import Feature, is_text
+from .._pipeline.decoding import Parsed, TypedDecoder, make_decoder
 from .._pipeline.rows import NUMPY, Table, Tensors
 from .._storage.index.catalog import Catalog
 from .._storage.records.refs import RecordRefs
@@ -63,10 +63,14 @@ class ArrowDecoder:
         except RowFaults as failure:
             faults = {row: self._explained(fault) for row, fault in failure.faults.items()}
             raise RowFaults(faults) from None
-        arrays = {
-            name: to_arrow(parsed.values[name], feature, parsed.absent.get(name))
-            for name, feature in features.items()
-        }
+        arrays = {}
+        for name, feature in features.items():
+            try:
+                arrays[name] = to_arrow(parsed.values[name], feature, parsed.absent.get(name))
+            except pa.ArrowInvalid:
+                if not is_text(feature):
+                    raise
+                raise _not_text(name, feature, parsed) from None
         return ArrowRows(pa.record_batch(arrays))
 
     def _explained(self, fault: Fault) -> Fault:
@@ -81,6 +85,19 @@ class ArrowDecoder:
             f"put right; the shape (None,) allows any length:\n\nfeatures={{\n{lines}}}"
         )
         return fault._replace(remedy=Verbatim(remedy), skippable=False)
+
+
+def _not_text(name: str, feature: Feature, parsed: Parsed) -> RowFaults:
+    def is_utf8(value: Any) -> bool:
+        if isinstance(value, bytes):
+            return value.decode(errors="replace").encode() == value
+        return all(map(is_utf8, value))
+
+    cause = f"{name!r} is not UTF-8, though the schema file lists it as text"
+    remedy = f"Take it out of that list, or read it as bytes with {{{name!r}: tfs.{feature!r}}}"
+    fault = Fault(FeatureError, cause, Verbatim(remedy), skippable=False)
+    cells = enumerate(parsed.columns()[name])
+    return RowFaults({row: fault for row, cell in cells if not is_utf8(cell)})
 
 
 def _refuse_complex(features: dict[str, Feature]) -> None:

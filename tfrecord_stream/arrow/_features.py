@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 
 from .._codec.inference import Observed, Survey, describe_keys
 from .._core.errors import FeatureError
-from .._core.features import Feature, Features, shape_if_present
+from .._core.features import Feature, Features, as_text, is_text, shape_if_present
 from .._pipeline.source import resolve_features
 from .._storage.index.catalog import Catalog
 from .._storage.io.names import shown
@@ -47,7 +47,9 @@ def table_features(features: Features, catalog: Catalog) -> TableFeatures:
 
 def _if_present(feature: Feature) -> Feature:
     shape = shape_if_present(feature)
-    return feature if shape is None else dataclasses.replace(feature, shape=shape)
+    if shape is None:
+        return feature
+    return as_text(dataclasses.replace(feature, shape=shape), is_text(feature))
 
 
 def _named(observed: list[Observed]) -> dict[str, Observed]:

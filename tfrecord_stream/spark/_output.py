@@ -8,18 +8,17 @@ import re
 import secrets
 
 from .._core.errors import ConfigError
-from .._core.features import Feature, shape_if_present
+from .._core.features import Feature, is_text, shape_if_present
 from .._storage.discovery.paths import expand
 from .._storage.index.index_file import INDEX_FOLDER
 from .._storage.io.names import SHARD_NAME, shown
 from .._storage.metadata.manifest import read_manifest
-from .._storage.metadata.schema import find_schema, schema_path
+from .._storage.metadata.schema import encode_schema, find_schema, schema_path
 from .._writing.encoder import Refusal
 from .._writing.forms import SchemaBuilder
 from .._writing.shard_set import SET_NAME, Shard, shards_among, stage_removal, stage_set
 from .._writing.target import AnyPublication, Target
 from .._writing.values import FLOAT32, INT64, Form
-from ._types import always_text, schema_file, stored_text
 
 _DEFAULT_NAME = "part"
 _STAMP = r"-[0-9]{8}T[0-9]{16}"
@@ -31,8 +30,8 @@ class Output:
     All the sets of one name are one dataset. Each has a schema file, and they are kept equal.
     """
 
-    def __init__(self, target: Target, name: str | None, overwrite: bool, text: set[str]) -> None:
-        self.target, self._overwrite, self._text = target, overwrite, text
+    def __init__(self, target: Target, name: str | None, overwrite: bool) -> None:
+        self.target, self._overwrite = target, overwrite
         self._name, self._owns_folder = name or _DEFAULT_NAME, name is None
         if name is not None and not SET_NAME.fullmatch(name):
             remedy = "Choose one that does not start with . or _, and has no / * ? or ["
@@ -57,8 +56,6 @@ class Output:
         staying = self._staying(sets)
         firsts = [paths[0] for paths in staying.values()]
         features = self._merged(staying, new).features()
-        own = {name: name in self._text for name in new.features()}
-        text = always_text([own, *stored_text(firsts, filesystem)])
         name = self._name if self._overwrite else self._stamped()
         if going := sets.keys() - staying.keys() - {name}:
             old = [path for each in sorted(going) for path in sets[each]]
@@ -66,7 +63,7 @@ class Output:
             stage_removal(publication, self.target, old, going)
         prefix = self.target.inside(name)
         paths = stage_set(publication, prefix, self.target, shards, None, overwrite=True)
-        content = schema_file(features, text)
+        content = encode_schema(features)
         publication.add_side_file(schema_path(paths[0]), content)
         for path in map(schema_path, firsts):
             if filesystem.read_if_present(path) != content:
@@ -137,6 +134,8 @@ def _builder_of(features: dict[str, Feature]) -> SchemaBuilder:
         implied = {"int": INT64, "float": FLOAT32, "byte": None}[feature.type]
         dtype = implied if feature.dtype is None else feature.dtype.str
         shape = shape_if_present(feature)
-        form = Form(feature.type, dtype, tuple(feature.shape) if shape is None else shape)
+        form = Form(
+            feature.type, dtype, tuple(feature.shape) if shape is None else shape, is_text(feature)
+        )
         forms[feature.key or name, feature.sequence] = [form] if shape is None else [form, None]
     return SchemaBuilder.of(forms)

@@ -36,7 +36,7 @@ from ..arrow._reader import Reader
 from ._options import Options
 from ._partitions import partitions
 from ._tasks import task_bytes
-from ._types import always_text, feature_for, spark_type, stored_text
+from ._types import feature_for, spark_type
 
 _OPTIONS = ("index", "max_errors", "max_record_bytes", "on_error", "partition_bytes", "raw")
 _WORDING: Wording = {
@@ -80,12 +80,8 @@ class Files:
                 remedy=(_NAME_COLUMNS, 'set option("raw", True) if they are no Examples'),
                 path=path,
             )
-        has_file = chosen.features != "raw" and not chosen.are_inferred
-        text = always_text(stored_text(catalog.paths() if has_file else [], catalog.filesystem))
         columns = ArrowDecoder(chosen, catalog).schema
-        return StructType(
-            [StructField(c.name, spark_type(c.type, c.name in text)) for c in columns]
-        )
+        return StructType([StructField(each.name, spark_type(each.type)) for each in columns])
 
     def reader(self, schema: Any, cores: int) -> TableReader:
         catalog, chosen = self._catalog, self._chosen or self._features_for(schema)

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import json
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator
 from typing import Any
 
 import pyarrow as pa
@@ -11,8 +10,6 @@ from pyspark.sql import types
 
 from .._core.errors import ConfigError
 from .._core.features import Feature, ValueType
-from .._storage.io.filesystem import FileSystem
-from .._storage.metadata.schema import encode_schema, schema_path
 
 _VALUE_TYPES: dict[Any, ValueType] = {
     (types.BooleanType, types.IntegralType): "int",
@@ -29,15 +26,15 @@ _OF_ARROW = {
     pa.uint64(): types.DecimalType(20, 0),
     **dict.fromkeys([pa.float16(), pa.float32()], types.FloatType()),
     pa.float64(): types.DoubleType(),
+    pa.large_string(): types.StringType(),
+    pa.large_binary(): types.BinaryType(),
 }
-# In a schema file, the features that were written from strings. An Example has only bytes.
-_TEXT = "text"
 
 
-def spark_type(kind: pa.DataType, is_text: bool) -> Any:
+def spark_type(kind: pa.DataType) -> Any:
     if isinstance(kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType):
-        return types.ArrayType(spark_type(kind.value_type, is_text))
-    return _OF_ARROW.get(kind) or (types.StringType() if is_text else types.BinaryType())
+        return types.ArrayType(spark_type(kind.value_type))
+    return _OF_ARROW[kind]
 
 
 def feature_for(field: Any, stored: Feature | None) -> Feature:
@@ -58,8 +55,7 @@ def feature_for(field: Any, stored: Feature | None) -> Feature:
     return Feature(value_type, (None,) if depth else (), sequence=depth == 2)
 
 
-def text_features(schema: Any) -> set[str]:
-    """The features that hold strings when this is written. It refuses what cannot be written."""
+def refuse_unwritable(schema: Any) -> None:
     leaves = [leaf for field in schema for leaf in _leaves(field.name, field.dataType)]
     for name, kind in leaves:
         if not _value_type(kind) and not isinstance(kind, types.NullType):
@@ -68,27 +64,6 @@ def text_features(schema: Any) -> set[str]:
                 remedy="Convert it to numbers or strings, as cast(), unix_date() and unix_micros() "
                 "do, or drop it",
             )
-    return {name for name, kind in leaves if isinstance(kind, types.StringType)}
-
-
-def schema_file(features: Mapping[str, Feature], text: set[str]) -> bytes:
-    content = encode_schema(features)
-    if not (names := [name for name in features if name in text]):
-        return content
-    return json.dumps({**json.loads(content), _TEXT: names}, indent=1).encode() + b"\n"
-
-
-def stored_text(data_paths: Iterable[str], filesystem: FileSystem) -> Iterator[dict[str, bool]]:
-    """For each schema file of these, whether each feature holds strings. They must be valid."""
-    for path in dict.fromkeys(map(schema_path, data_paths)):
-        document = json.loads(filesystem.read_if_present(path) or b"{}")
-        yield {name: name in document.get(_TEXT, ()) for name in document.get("features", ())}
-
-
-def always_text(sets: Iterable[Mapping[str, bool]]) -> set[str]:
-    """The features that hold strings in every set that has them."""
-    pairs = {pair for each in sets for pair in each.items()}
-    return {name for name, is_text in pairs if is_text and (name, False) not in pairs}
 
 
 def _value_type(kind: Any) -> ValueType | None:

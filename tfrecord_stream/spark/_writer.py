@@ -22,7 +22,7 @@ from .._writing.shard_set import DEFAULT_SHARD_BYTES, ShardCutter
 from .._writing.target import Target, writable_path
 from ._options import Options
 from ._output import Output
-from ._types import text_features
+from ._types import refuse_unwritable
 
 _OPTIONS = ("compression", "max_bytes", "max_records", "name")
 
@@ -42,7 +42,8 @@ class TableWriter(DataSourceArrowWriter):  # type: ignore[misc]
         self._compression = checked_compression(options.text("compression"))
         most_bytes = options.number("max_bytes") or DEFAULT_SHARD_BYTES
         self._limits = most_bytes, options.number("max_records")
-        self._output = Output(target, options.text("name"), overwrite, text_features(schema))
+        refuse_unwritable(schema)
+        self._output = Output(target, options.text("name"), overwrite)
         with self._explaining():
             # The types of the columns, and no more.
             nulls = [pa.nulls(1, column.type) for column in to_arrow_schema(schema)]

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import dataclasses
 import json
 from collections.abc import Iterable, Mapping
 
 from ..._core.errors import FeatureError
-from ..._core.features import Feature, shape_if_present, sometimes_absent
+from ..._core.features import Feature, as_text, is_text, shape_if_present, sometimes_absent
 from ..io.filesystem import FileSystem
 from ..io.names import SHARD_NAME, shown, split
 from . import BAD_DOCUMENT
@@ -36,9 +35,10 @@ def encode_schema(features: Mapping[str, Feature]) -> bytes:
     }
     lines = ",\n".join(f"  {json.dumps(name)}: {json.dumps(d)}" for name, d in described.items())
     shapes = {n: s for n, f in features.items() if (s := shape_if_present(f)) is not None}
-    optional = f', "optional": {json.dumps(shapes)}' if shapes else ""
+    notes = {"optional": shapes, "text": [n for n, each in features.items() if is_text(each)]}
+    end = "".join(f', "{key}": {json.dumps(note)}' for key, note in notes.items() if note)
     start = f'"format": "{_FORMAT}", "version": {_VERSION}'
-    return f'{{{start}, "features": {{\n{lines}\n}}{optional}}}\n'.encode()
+    return f'{{{start}, "features": {{\n{lines}\n}}{end}}}\n'.encode()
 
 
 def find_schema(data_paths: Iterable[str], filesystem: FileSystem) -> dict[str, Feature] | None:
@@ -65,7 +65,9 @@ def find_schema(data_paths: Iterable[str], filesystem: FileSystem) -> dict[str, 
             )
         for name, feature in (schema or {}).items():
             if first and shape_if_present(feature) != shape_if_present(first[name]):
-                first[name] = dataclasses.replace(feature)  # Its length varies after all.
+                first[name] = sometimes_absent(first[name], None)  # Its length varies after all.
+            if first and not is_text(feature):
+                first[name] = as_text(first[name], False)
     return first
 
 
@@ -88,6 +90,8 @@ def _read(path: str, filesystem: FileSystem) -> dict[str, Feature] | None:
         for name, shape in document.get("optional", {}).items():
             if name in features:
                 features[name] = sometimes_absent(features[name], shape)
+        for name in features.keys() & document.get("text", ()):
+            features[name] = as_text(features[name])
         return features or None
     except BAD_DOCUMENT as error:
         raise FeatureError(
