@@ -5,6 +5,7 @@ import re
 import warnings
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import tfrecord_stream as tfs
@@ -44,6 +45,16 @@ def other_message():
     with tfs.TFRecordWriter("other.tfrecord") as writer:
         writer.write(b"\x0a\x03abc")
     read("other.tfrecord", {"label": "int"})
+
+
+def float64_as_float():
+    with tfs.ShardWriter("data/train", overwrite=True) as writer:
+        writer.write({"price": np.float64(2.5)})
+    read("data/train-*", {"price": "float"})
+
+
+def not_batched():
+    list(tfs.TFRecordStream(FILE, TOKENS).filter(lambda batch: batch["tokens"].lengths > 1))
 
 
 def flipped_bit():
@@ -114,6 +125,7 @@ CAUSES = {
     "Batches need typed features": [lambda: read(batch_size=4)],
     "A feature is missing": [lambda: read(features={"lable": "int"})],
     "A feature has another length": [lambda: read(features={"tokens": "int"})],
+    "Numbers are stored as bytes": [float64_as_float],
     "A feature is always empty": [lambda: read(features={"token": TOKENS["tokens"]})],
     "The records are not Examples": [other_message],
     "A record is damaged": [
@@ -126,6 +138,7 @@ CAUSES = {
     ],
     "Every epoch has the same order": [repeated_order],
     "A function's results cannot be stacked": [uneven_results],
+    "A function gets one row, and expects a batch": [not_batched],
     "A function cannot be pickled": [spawned_lambda],
     "The stream has no length": [lambda: len(tfs.TFRecordStream(FILE, count=False))],
     "Compressed files cannot be read in random order": [compressed],
