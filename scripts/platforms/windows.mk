@@ -1,7 +1,8 @@
 # Builds the extensions with MinGW. windows.sh passes the variables in capitals.
 compiler := x86_64-w64-mingw32-g++-posix
+# Pedantic, since MSVC has none of the extensions of GCC.
 # MinGW's GCC does not align the stack for AVX, so no vector move may need that.
-flags := -std=c++17 $(LEVEL) -Wall -Wextra -Werror -DNDEBUG -DMS_WIN64 $(INCLUDES) \
+flags := -std=c++17 $(LEVEL) -Wall -Wextra -Wpedantic -Werror -DNDEBUG -DMS_WIN64 $(INCLUDES) \
   -Wa,-mbig-obj,-muse-unaligned-vector-move
 objects = $(patsubst %.cpp,$(OUT)/%.o,$(wildcard tfrecord_stream/$(1)/cpp/*.cpp))
 

@@ -49,6 +49,7 @@ cp "$out/mingw-O2/_codec.pyd" tfrecord_stream/_codec/_native.pyd
 cp "$out/mingw-O2/vision.pyd" tfrecord_stream/vision/_native.pyd
 cp "$python/Library/bin/jpeg8.dll" tfrecord_stream/vision/
 export PYTHONPATH=Z:$PWD
+unset PYTHONDONTWRITEBYTECODE # Each worker would compile torch anew.
 [ $# -gt 0 ] || set -- tests/platforms
 # Windows Python takes only pipes for its standard streams.
 : | wine "$python/python.exe" -m pytest -q --timeout 600 "$@" 2>&1 | cat

@@ -10,10 +10,10 @@ import pytest
 import tfrecord_stream as tfs
 from tests.data import ID, ids, shards
 from tests.processes import ROOT, run
-from tests.release.test_docs import blocks
 
 # Starting an interpreter with torch is slow under emulation.
 pytestmark = pytest.mark.timeout(600)
+not_on_linux = pytest.mark.skipif(sys.platform == "linux", reason="Other tests cover it there")
 
 
 def program(folder, source):
@@ -24,14 +24,15 @@ def program(folder, source):
     return run([sys.executable, folder / "job.py"], timeout=590).stdout
 
 
+@not_on_linux
 def test_the_readmes_example_runs_with_spawned_workers(tmp_path):
-    example = blocks(ROOT / "README.md", "python")[0]
+    example = (ROOT / "README.md").read_text("utf-8").split("```python\n")[1].split("```")[0]
     source = example.replace("StreamLoader(stream)", "StreamLoader(stream, num_workers=2)")
     assert source != example
     assert program(tmp_path, f"{source}    print(len(batch['label']))").split() == ["50"] * 20
 
 
-@pytest.mark.filterwarnings("ignore:This DataLoader")
+@not_on_linux
 def test_a_pass_resumes_through_shared_memory_on_another_number_of_workers(tmp_path):
     with tfs.ShardWriter(tmp_path / "a", max_records=7) as writer:
         for n in range(40):  # Batches of every size: piped, copied out and mapped.
@@ -67,6 +68,7 @@ def test_a_seed_gives_the_same_order_on_every_system(tmp_path, backend, shuffle)
     assert hashlib.sha256(str(order).encode()).hexdigest()[:16] == ORDERS[shuffle]
 
 
+@not_on_linux
 def test_the_commands_work_on_names_that_a_code_page_lacks(tmp_path):
     def command(*arguments):
         return run([sys.executable, "-m", "tfrecord_stream", *arguments], timeout=300).stdout

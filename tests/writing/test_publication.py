@@ -12,6 +12,7 @@ from PIL import Image
 import tfrecord_stream as tfs
 from tests.cli.running import run
 from tests.data import ID, ids
+from tests.platforms.marks import needs_limits
 from tests.storage.helpers import run_python
 
 CALLS = ["replace", "link", "unlink", "fsync", "mkdir", "open"]
@@ -44,7 +45,9 @@ def images(folder):
 
 
 def contents(folder):
-    return {str(p.relative_to(folder)): p.read_bytes() for p in folder.rglob("*") if p.is_file()}
+    return {
+        p.relative_to(folder).as_posix(): p.read_bytes() for p in folder.rglob("*") if p.is_file()
+    }
 
 
 def visible(folder):
@@ -149,6 +152,7 @@ def test_old_files_that_cannot_be_put_back_are_named(fresh, monkeypatch):
         shards(folder)
 
 
+@needs_limits
 def test_a_manifest_beyond_a_real_limit_leaves_the_old_set(fresh):
     old = contents(folder := fresh())
     script = """

@@ -3,7 +3,6 @@ import gc
 import gzip
 import os
 import pickle
-import resource
 import subprocess
 import sys
 import zlib
@@ -15,6 +14,7 @@ import pytest
 import tfrecord_stream as tfs
 from tests import data
 from tests.cli.running import run
+from tests.platforms.marks import needs_fork, needs_limits
 
 WRITERS = pytest.mark.parametrize("kind", [tfs.TFRecordWriter, tfs.ShardWriter])
 
@@ -69,8 +69,11 @@ def test_a_killed_process_leaves_no_visible_file(tmp_path, kind):
     assert [name[0] for name in os.listdir(tmp_path)] == ["."]
 
 
+@needs_limits
 @WRITERS
 def test_a_failed_write_discards_the_file_even_if_the_error_is_caught(tmp_path, kind):
+    import resource
+
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
     writer = kind(tmp_path / "a")
     resource.setrlimit(resource.RLIMIT_FSIZE, (1 << 24, limits[1]))
@@ -142,6 +145,7 @@ def test_overwriting_removes_an_index_that_the_size_would_not_expose(tmp_path):
     assert list(tfs.TFRecordStream(path, "raw")) == [bytes(48)]
 
 
+@needs_fork
 @WRITERS
 def test_a_forked_child_can_neither_write_nor_spoil_its_parents_file(tmp_path, kind):
     with kind(tmp_path / "a") as writer:

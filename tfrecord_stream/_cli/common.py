@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import errno
 import json
 import os
 import signal
@@ -16,7 +17,7 @@ import click
 
 from .._core.cluster import Cluster
 from .._core.errors import TFRecordError
-from .._core.system import escape_unprintable_output
+from .._core.system import escape_unprintable_output, is_closed_pipe
 from .._core.threads import map_parallel
 from .._storage.discovery.data_filter import DataFilter, LeftOut, holds_records
 from .._storage.discovery.listing import listed, warn_of
@@ -165,7 +166,7 @@ def printable(text: str) -> str:
 
 
 def say(text: str) -> None:
-    click.echo(printable(text))
+    _print(printable(text))
 
 
 def complain(text: str) -> None:
@@ -173,7 +174,16 @@ def complain(text: str) -> None:
 
 
 def say_json(document: object) -> None:
-    click.echo(json.dumps(document, allow_nan=False))
+    _print(json.dumps(document, allow_nan=False))
+
+
+def _print(line: str) -> None:
+    try:
+        click.echo(line)
+    except OSError as error:
+        if is_closed_pipe(error):
+            raise BrokenPipeError(errno.EPIPE, error.strerror) from None
+        raise
 
 
 def counted(number: int, noun: str) -> str:

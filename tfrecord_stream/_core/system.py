@@ -174,6 +174,9 @@ if sys.platform == "win32":
         if isinstance(sys.stdout, io.TextIOWrapper):
             sys.stdout.reconfigure(errors="backslashreplace")
 
+    def is_closed_pipe(error: OSError) -> bool:
+        return error.errno in (errno.EPIPE, errno.EINVAL)
+
     def installed_memory() -> int:
         status = (ctypes.c_uint64 * 8)(64)  # MEMORYSTATUSEX, which starts with its own size.
         _kernel.GlobalMemoryStatusEx(status)
@@ -293,6 +296,10 @@ else:
 
     def escape_unprintable_output() -> None:
         """The output is in UTF-8 here."""
+
+    def is_closed_pipe(error: OSError) -> bool:
+        """For a write to the output."""
+        return error.errno == errno.EPIPE
 
     def installed_memory() -> int:
         return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
