@@ -27,7 +27,7 @@ debian_packages wine wine64
 packages=(attrs click colorama crc32c filelock fsspec h5py hypothesis iniconfig isal jinja2
   markupsafe mpmath networkx numpy packaging pillow platformdirs pluggy protobuf psutil pyarrow
   pygments pytest pytest-timeout sortedcontainers sympy torch torchdata tqdm typing-extensions)
-wanted=$(echo "${packages[@]}" | cat - constraints.txt | cksum)
+wanted=$(echo "${packages[@]}" && printf '^%s==\n' "${packages[@]/-/.}" | grep -if - constraints.txt)
 if [ "$(cat "$python/has-packages" 2>/dev/null)" != "$wanted" ]; then
   "$out/tools/bin/pip" install -q --upgrade --no-compile --target "$python/Lib/site-packages" \
     --platform win_amd64 --python-version "$version" --only-binary=:all: --no-deps \

@@ -1,5 +1,6 @@
 #include "resize.h"
 
+#include <algorithm>
 #include <cstring>
 
 namespace tfs::vision {
