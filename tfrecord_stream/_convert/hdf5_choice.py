@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import re
-import shlex
 from collections.abc import Sequence
 from typing import Any
 
 import h5py
 
 from .._core.errors import ConfigError, Verbatim
+from .._core.system import shell_word
 from .._storage.discovery.paths import natural_key
 from .hdf5_groups import is_group, names_in
 from .hdf5_layouts import Table, by_group, by_row, by_split, chosen_datasets, is_fuel
@@ -74,16 +74,14 @@ def _unclear(root: Any, reason: str) -> ConfigError:
     datasets = {name: node for name, node in shown.items() if isinstance(node, h5py.Dataset)}
     groups = [name for name, node in shown.items() if isinstance(node, h5py.Group)]
     options = {
-        " ".join(
-            f"--dataset {shlex.quote(name)}" for name in aligned
-        ): f"{length:,} rows as records"
+        " ".join(f"--dataset {shell_word(name)}" for name in aligned): f"{length:,} rows as records"
         for length, aligned in _lengths(datasets).items()
         if length is not None and len(aligned) < len(shown)
     }
     if not groups and _are_aligned(datasets) and len(datasets) == len(shown):
         options["--layout rows"] = "a record for each row of all datasets"
     if groups:
-        inside = shlex.quote(f"{root.name}/{groups[0]}".lstrip("/"))
+        inside = shell_word(f"{root.name}/{groups[0]}".lstrip("/"))
         options[f"--group {inside}"] = "only what that group holds"
         if len(root) <= _MOST_LISTED and _are_aligned(datasets_in(root)):
             options["--layout rows"] = "a record for each row of all datasets, at any depth"

@@ -15,8 +15,10 @@ from typing import NamedTuple
 import numpy as np
 
 from .._core.errors import ConfigError, TFRecordError, problem_of, with_remedy
+from .._core.system import with_slashes
 from .._core.threads import map_parallel
 from .._core.warn import warn
+from .._storage.io.names import join
 from .job import Destination, Part, Piece, Record, Written, abridged, write_parts
 
 _SUFFIXES: tuple[str, ...] = (".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".gif", ".webp")
@@ -47,9 +49,9 @@ def convert_images(folder: str, destination: Destination, seed: int) -> list[Wri
     classes = [each.name for each in _children(folder) if each.is_dir()]
     _check_classes(folder, classes, destination)
     images: list[_Image] = []
-    others = [each.path for each in _children(folder) if not each.is_dir()]
+    others = [with_slashes(each.path) for each in _children(folder) if not each.is_dir()]
     for number, name in enumerate(classes, 1):
-        inside = os.path.join(folder, name, "")
+        inside = join(folder, f"{name}/")
         for path in _files(inside):
             if _is_image(path):
                 images.append(_Image(number, name, path.removeprefix(inside)))
@@ -116,7 +118,7 @@ def _with_other_bad_files(error: ConfigError, folder: str, images: list[_Image])
 
 
 def _load(folder: str, image: _Image) -> Record:
-    path = os.path.join(folder, image.class_name, image.name)
+    path = join(folder, f"{image.class_name}/{image.name}")
     data = Path(path).read_bytes()
     if not _MAGIC.match(data):
         cause = f"starts with {data[:12]!r}, as no image does" if data else "is empty"
@@ -134,7 +136,7 @@ def _check_classes(folder: str, classes: list[str], destination: Destination) ->
     if classes and {name.lower() for name in classes} <= _SPLITS:
         raise ConfigError(
             f"{folder} holds {abridged(classes)}, which are splits and not classes",
-            remedy=f"Convert each by itself, starting with {os.path.join(folder, classes[0])}",
+            remedy=f"Convert each by itself, starting with {join(folder, classes[0])}",
             path=folder,
         )
     if Path(folder).resolve() in Path(destination.target.folder).resolve().parents:
@@ -146,7 +148,8 @@ def _check_classes(folder: str, classes: list[str], destination: Destination) ->
 
 
 def _compare_classes(path: str, text: bytes) -> None:
-    for other in sorted(glob.glob(f"{glob.escape(os.path.dirname(path))}/*{_CLASSES_SUFFIX}")):
+    pattern = f"{glob.escape(os.path.dirname(path))}/*{_CLASSES_SUFFIX}"
+    for other in sorted(map(with_slashes, glob.glob(pattern))):
         if Path(other).read_bytes() != text:
             warn(
                 f"{path} and {other} list different classes, so their labels disagree. If they "
@@ -172,4 +175,4 @@ def _files(folder: str, above: tuple[str, ...] = ()) -> Iterator[str]:
             if each.is_dir():
                 yield from _files(each.path, (*above, identity))
             else:
-                yield each.path
+                yield with_slashes(each.path)

@@ -12,6 +12,7 @@ from .._core.cluster import Cluster
 from .._core.errors import ConfigError, error_of
 from .._core.features import Feature
 from .._core.progress import progress_bar
+from .._core.system import usable_name
 from .._storage.framing.sniff import Compression
 from .._writing.batch import Batch
 from .._writing.encoder import Refusal, encode_example
@@ -84,7 +85,7 @@ class Destination:
 
     def prefix(self, name: str) -> str:
         # Globs and folders leave out hidden names, and Spark those that start with _.
-        return self.target.inside(name.replace("/", "_").lstrip("._") or "data")
+        return self.target.inside(usable_name(name).replace("/", "_").lstrip("._") or "data")
 
     def require_free(self, name: str) -> None:
         if not self.overwrite and (old := existing_files(self.prefix(name), self.target)):
