@@ -1,6 +1,7 @@
 """Makes test files with protobuf and crc32c alone, so that no test trusts the package's writer."""
 
 import gzip
+import os
 import struct
 import zlib
 from pathlib import Path
@@ -57,7 +58,7 @@ def write(path, records, compression="none"):
     payloads = (each if isinstance(each, bytes) else example(each) for each in records)
     Path(path).parent.mkdir(parents=True, exist_ok=True)
     Path(path).write_bytes(COMPRESSORS[compression](b"".join(map(frame, payloads))))
-    return str(path)
+    return str(path).replace(os.sep, "/")
 
 
 def shards(folder, counts, compression="none", *, name="part", first=0, padding=0):

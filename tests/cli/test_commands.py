@@ -5,7 +5,6 @@ import os
 import shutil
 import subprocess
 import sys
-import termios
 
 import pytest
 
@@ -13,6 +12,7 @@ import tfrecord_stream as tfs
 from tests import data
 from tests.cli.running import refusal, run
 from tests.cli.test_inspect import pasted
+from tests.platforms.marks import not_on_windows
 
 COMMANDS = ["index", "inspect", "head", "verify", "convert"]
 
@@ -91,8 +91,11 @@ def test_every_public_file_passes_through_every_command(tmp_path, corpus):
         )
 
 
+@not_on_windows("Windows has no pseudo-terminals of this kind")
 @pytest.mark.parametrize("command", ["index", "verify", "convert"])
 def test_progress_goes_to_a_terminal_on_stderr(tmp_path, command):
+    import termios
+
     # Bars wait half a second before they show.
     source = """if True:
         from tfrecord_stream._cli import main

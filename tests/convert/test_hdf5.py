@@ -11,6 +11,7 @@ from torch.utils.data import DataLoader
 
 import tfrecord_stream as tfs
 from tests.cli.running import refusal, run
+from tests.platforms.marks import needs_fork
 
 COUNT = 24
 DATA = np.random.default_rng(0).integers(0, 256, (COUNT, 2, 24), np.uint8).view(np.float64)
@@ -70,7 +71,7 @@ def same(got, expected):
     )
 
 
-@pytest.mark.parametrize("method", ["fork", "spawn"])
+@pytest.mark.parametrize("method", [pytest.param("fork", marks=needs_fork), "spawn"])
 def test_each_layout_round_trips_through_eight_workers(tmp_path, method):
     groups = {f"{n}/data": DATA[n] for n in range(COUNT)}
     groups |= {f"{n}/target": np.int32(n) for n in range(COUNT)}

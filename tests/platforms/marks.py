@@ -14,6 +14,3 @@ def not_on_windows(reason):
 only_on_windows = pytest.mark.skipif(not IS_WINDOWS, reason="It is about Windows")
 needs_fork = not_on_windows("Windows cannot fork")
 needs_limits = not_on_windows("Windows has no resource limits, and counts no descriptors")
-needs_links = not_on_windows("Windows makes symbolic links only with a privilege")
-needs_modes = not_on_windows("Windows has no modes and owners of this kind")
-needs_signals = not_on_windows("Windows cannot send this signal")
