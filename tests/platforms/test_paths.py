@@ -4,10 +4,14 @@ import json
 import os
 from pathlib import Path
 
+import pyarrow as pa
 import pytest
+from PIL import Image
 
 import tfrecord_stream as tfs
+from tests.cli.running import run
 from tests.data import ID, ids, shards
+from tfrecord_stream import arrow
 from tfrecord_stream._core import system
 from tfrecord_stream._storage.discovery.globs import has_wildcard
 from tfrecord_stream._storage.io.filesystem import FileSystem
@@ -132,3 +136,20 @@ def test_a_remedy_is_quoted_for_the_command_prompt(tmp_path):
     Path(f"{path}.idx").write_bytes(b"0 1\r\n")
     with pytest.raises(tfs.StaleIndexError, match=r'index --force "[^"]+/my data/part-00000"'):
         tfs.IndexedDataset(path, ID)[0]
+
+
+def test_a_table_is_compressed_into_shards_and_read_back(tmp_path):
+    table = pa.table({"id": range(3000), "text": [f"é{n}" * 100 for n in range(3000)]})
+    with tfs.ShardWriter(tmp_path / "表", max_records=2000, compression="gzip") as writer:
+        writer.write_batch(table)
+    read = pa.table(arrow.read(tmp_path, {"id": "int", "text": "byte"})).to_pydict()
+    assert read["id"] == list(range(3000))
+    assert [each.decode() for each in read["text"]] == table["text"].to_pylist()
+
+
+def test_a_converted_image_is_named_with_slashes(tmp_path):
+    (tmp_path / "in/chat/été").mkdir(parents=True)
+    Image.new("RGB", (8, 8)).save(tmp_path / "in/chat/été/a.jpg")
+    assert run("convert", os.fspath(tmp_path / "in"), tmp_path / "out").exit_code == 0
+    (record,) = tfs.TFRecordStream(tmp_path / "out")
+    assert record["image/filename"] == "été/a.jpg".encode()
