@@ -9,6 +9,7 @@ from tests.data import checksum, example, frame
 from tfrecord_stream._codec import _native, portable
 from tfrecord_stream._codec.ids import Ids
 from tfrecord_stream._codec.interface import Column
+from tfrecord_stream._core.system import handle_of
 
 from .wire import RandomExamples, comparable, entry, field, framed, mutate, packed, tag, varint
 
@@ -190,7 +191,8 @@ def test_frames_that_are_read_from_files_parse_alike(tmp_path):
     sizes = np.array([len(each) for each in frames])
     parsers = [codec.ColumnParser(columns) for codec in (_native, portable)]
     with open(tmp_path / "data", "rb") as file:
-        ranges = np.column_stack([0 * sizes + file.fileno(), sizes.cumsum() - sizes, sizes])
+        handle = handle_of(file.fileno())
+        ranges = np.column_stack([0 * sizes + handle, sizes.cumsum() - sizes, sizes])
         for _ in range(10):  # Each call may reuse the memory of the last.
             rows = ranges[rng.sample(range(30), 8)]
             native, expected = (comparable(each.parse_files(rows)) for each in parsers)
@@ -198,8 +200,8 @@ def test_frames_that_are_read_from_files_parse_alike(tmp_path):
         ranges[[3, 7, 29], [0, 1, 2]] += [10_000, 1, 1]
         assert [each.parse_files(ranges)[1] for each in parsers] == [[3, 7, 29]] * 2
         for codec in (_native, portable):
-            buffer, reads = codec.allocate(20), [[file.fileno(), 5, 20, 0]]
+            buffer, reads = codec.allocate(20), [[handle, 5, 20, 0]]
             assert codec.read_into(buffer, np.array(reads)) == -1
             assert buffer.tobytes() == frames[0][5:25]
-            reads.append([file.fileno(), sizes.sum() - 1, 2, 0])
+            reads.append([handle, sizes.sum() - 1, 2, 0])
             assert codec.read_into(buffer, np.array(reads)) == 1

@@ -109,7 +109,7 @@ def _with_other_bad_files(error: ConfigError, folder: str, images: list[_Image])
             return not _MAGIC.match(file.read(16))
         return True
 
-    paths = [os.path.join(folder, each.class_name, each.name) for each in images]
+    paths = [join(folder, f"{each.class_name}/{each.name}") for each in images]
     found = zip(paths, map_parallel(is_bad, paths, _READERS), strict=True)
     if not (others := sorted(path for path, bad in found if bad and path != error.path)):
         return error
