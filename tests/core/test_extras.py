@@ -4,7 +4,7 @@ from pathlib import Path
 
 from tfrecord_stream._core.extras import REQUIREMENTS, install_command
 
-FOR_THE_SCRIPTS = {"demo", "test", "benchmark"}
+FOR_THE_SCRIPTS = {"demo", "docs", "test", "benchmark"}
 
 
 def test_each_command_installs_what_its_extra_does():

@@ -119,6 +119,6 @@ def test_warnings_point_at_the_users_line(tmp_path, loader):
         warnings.simplefilter("always")
         list(loader(tfs.TFRecordStream(path, ID, on_error="skip", rank=0, world_size=2)))
     assert [(str(each.message)[:7], each.filename) for each in caught] == [
-        ("This pa", __file__),
+        ("This ep", __file__),
         ("Skipped", __file__),
     ]
