@@ -7,6 +7,12 @@ import os
 import pytest
 
 
+def preload():
+    """Has a fork server import torch once for all workers, as a user's script would."""
+    if multiprocessing.get_start_method() == "forkserver":
+        multiprocessing.set_forkserver_preload([__name__, "tfrecord_stream._torch.loader"])
+
+
 def adopt(variables):
     os.environ.clear()
     os.environ.update(variables)
@@ -27,8 +33,7 @@ def fork_server():
     """
     with pytest.MonkeyPatch.context() as patch:
         if multiprocessing.get_start_method() == "forkserver":
-            # It does this for a user's script, so that each worker need not import torch again.
-            multiprocessing.set_forkserver_preload([__name__, "tfrecord_stream._torch.loader"])
+            preload()
             prepare = multiprocessing.spawn.get_preparation_data
             patch.setattr(
                 multiprocessing.spawn,

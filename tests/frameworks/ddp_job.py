@@ -14,6 +14,7 @@ from torch.utils.data import DataLoader
 
 import tfrecord_stream as tfs
 from tests.data import ID, batches
+from tests.start_methods import preload
 from tests.steps.documents import FEATURES, all_rows
 
 
@@ -38,6 +39,10 @@ class Trainer:
 
 def add_noise(record, rng):
     return {**record, "noise": rng.random()}
+
+
+def is_no_fifth(batch):
+    return batch["id"] % 5 > 0
 
 
 def splitting(folder):
@@ -107,7 +112,7 @@ def packing(folder, fate):
     dist.init_process_group("gloo")
     streams = {
         name: tfs.TFRecordStream(folder / name, FEATURES, shuffle=True, shuffle_buffer=8)
-        .filter(lambda batch: batch["id"] % 5 > 0, batched=True)
+        .filter(is_no_fifth, batched=True)
         .pack("tokens", 16)
         for name in ("web", "code")
     }
@@ -131,6 +136,7 @@ def packing(folder, fate):
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
+    preload()
     job, folder, *arguments = sys.argv[1:]
     result = globals()[job](Path(folder), *arguments)
     Path(folder, f"rank-{dist.get_rank()}.json").write_text(json.dumps(result))

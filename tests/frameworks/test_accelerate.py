@@ -9,6 +9,7 @@ from torch.utils.data import DataLoader
 import tfrecord_stream as tfs
 from tests.data import ID, ids, shards
 from tests.processes import torchrun
+from tests.start_methods import preload
 
 
 def job(folder):
@@ -68,4 +69,5 @@ def test_splitting_twice_is_refused_with_the_remedy(ranks):
 
 
 if __name__ == "__main__":
+    preload()
     job(Path(sys.argv[1]))

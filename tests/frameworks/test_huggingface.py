@@ -18,6 +18,7 @@ import transformers
 import tfrecord_stream as tfs
 from tests.data import write
 from tests.processes import torchrun
+from tests.start_methods import preload
 from tfrecord_stream.huggingface import StreamTrainerMixin
 
 pytestmark = pytest.mark.timeout(300)
@@ -261,4 +262,5 @@ def test_two_processes_train_resume_and_evaluate_and_one_can_take_over(tmp_path)
 
 
 if __name__ == "__main__":
+    preload()
     job(Path(sys.argv[1]))

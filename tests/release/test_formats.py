@@ -25,6 +25,7 @@ def test_the_recorded_records_follow_a_saved_state(name, workers):
     assert ids(loader) == saved["following"]
 
 
+@pytest.mark.usefixtures("forked")
 @pytest.mark.parametrize("workers", [0, 2])
 @pytest.mark.parametrize("name", stored_steps.PIPELINES)
 def test_the_recorded_rows_follow_a_state_of_version_2(name, workers):
