@@ -254,6 +254,23 @@ def test_ctrl_c_or_a_killed_worker_ends_the_job_and_leaves_no_process(tmp_path, 
     assert (len(children), psutil.wait_procs(children, timeout=10)[1]) == (workers + helpers, [])
 
 
+@pytest.mark.parametrize("method", ["fork", "forkserver"])
+def test_a_killed_job_leaves_no_process(tmp_path, method):
+    shards(tmp_path, [500, 500])
+    source = f"import multiprocessing; multiprocessing.set_start_method({method!r})" + ENDLESS_JOB
+    command = [sys.executable, "-c", source, tmp_path, "1"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as job:
+        try:
+            assert job.stdout.readline().startswith("running")
+            children = psutil.Process(job.pid).children(recursive=True)
+        finally:
+            job.kill()
+    left = psutil.wait_procs(children, timeout=30)[1]
+    for each in left:
+        each.kill()
+    assert children and left == []
+
+
 def test_the_interpreter_exits_quietly_with_an_iterator_running(tmp_path):
     shards(tmp_path, [5000], "gzip")
     source = """

@@ -2,7 +2,11 @@
 
 from __future__ import annotations
 
+import functools
+import multiprocessing
+import os
 import pickle
+import threading
 import traceback
 from collections.abc import Callable, Iterator
 from typing import Any, NoReturn, TypeAlias
@@ -68,6 +72,7 @@ class WorkerDataset(IterableDataset[Any]):
         if not (worker := get_worker_info()):
             yield from steps
             return
+        _end_with_the_training_process()
         try:
             yield from map(Envelope, steps)
         except Exception as error:
@@ -89,6 +94,23 @@ class Failure:
             raise self._error from RuntimeError(self._shown)
         finally:
             del self._error  # A cycle with its traceback would keep the workers alive.
+
+
+@functools.cache
+def _end_with_the_training_process() -> None:
+    """torch's workers end when their parent does. But a fork server outlives its workers.
+
+    So they would stay for ever after the training process was killed, as it is when out of memory.
+    """
+    trainer = multiprocessing.parent_process()
+    if trainer is None or trainer.pid == os.getppid():
+        return
+
+    def watch() -> None:
+        trainer.join()
+        os._exit(1)
+
+    threading.Thread(target=watch, name="tfrecord_stream watchdog", daemon=True).start()
 
 
 def _survives_pickling(error: Exception) -> bool:
