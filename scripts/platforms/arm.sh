@@ -51,4 +51,9 @@ unset PYTHONDONTWRITEBYTECODE
 PYTHONPATH=$PWD TFRECORD_STREAM_BACKEND=native "$python/bin/emulated" -c '
 import platform, tfrecord_stream, tfrecord_stream.vision._native as decoder
 assert platform.machine() == "aarch64" and decoder.LIBJPEG_HAS_SIMD and tfrecord_stream.backend()'
-PYTHONPATH=$PWD exec "$python/bin/emulated" -m pytest -q --timeout 1200 "$@"
+# qemu 7 aborts when the fork of a process with threads starts one. So workers come from a fork
+# server, in which no library may start any.
+PYTHONPATH=$PWD OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 exec "$python/bin/emulated" -c '
+import multiprocessing, pytest
+multiprocessing.set_start_method("forkserver")
+raise SystemExit(pytest.main())' -q --timeout 1200 "$@"
