@@ -2,6 +2,7 @@
 
 import copy
 import gc
+import json
 import multiprocessing
 import os
 import pickle
@@ -167,22 +168,21 @@ def test_no_thread_or_file_is_held_outside_a_pass(tmp_path):
 
 
 def test_resources_stay_flat_over_thousands_of_passes_and_abandoned_iterators(tmp_path):
-    def usage():
-        gc.collect()
-        process = psutil.Process()
-        return process.num_fds(), threading.active_count(), process.memory_info().rss / 2**20
-
-    def work(rounds):
-        for _ in range(rounds):
-            assert len(list(loader)) == 2
-            next(iter(loader))
-
+    """In a process of its own, where no other test's memory comes and goes."""
+    source = """
+        import gc, json, sys, threading, psutil, tfrecord_stream as tfs
+        stream = tfs.TFRecordStream(sys.argv[1:], {"id": "int"}, batch_size=4, shuffle=True)
+        loader, process = tfs.StreamLoader(stream), psutil.Process()
+        for rounds in (100, 1000):
+            for _ in range(rounds):
+                assert len(list(loader)) == 2
+                next(iter(loader))
+            gc.collect()
+            megabytes = process.memory_info().rss / 2**20
+            print(json.dumps([process.num_fds(), threading.active_count(), megabytes]))
+        """
     files = shards(tmp_path, [5]) + shards(tmp_path, [3], "gzip", name="packed")
-    loader = tfs.StreamLoader(tfs.TFRecordStream(files, ID, batch_size=4, shuffle=True))
-    work(100)
-    before = usage()
-    work(1000)
-    after = usage()
+    before, after = map(json.loads, python(source, *files).stdout.splitlines())
     assert after[:2] <= before[:2]
     assert after[2] - before[2] < 8
 
