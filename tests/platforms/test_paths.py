@@ -12,9 +12,9 @@ import tfrecord_stream as tfs
 from tests.cli.running import run
 from tests.data import ID, ids, shards
 from tfrecord_stream import arrow
-from tfrecord_stream._core import system
 from tfrecord_stream._storage.discovery.globs import has_wildcard
 from tfrecord_stream._storage.io.filesystem import FileSystem
+from tfrecord_stream._storage.io.local import LocalSource
 from tfrecord_stream._storage.io.names import join, split
 
 from .marks import only_on_windows
@@ -82,7 +82,7 @@ def test_every_spelling_of_a_path_gives_the_same_records(tmp_path, monkeypatch, 
     ],
 )
 def test_shares_and_urls_become_plain_paths(given, absolute):
-    assert system.absolute(given) == absolute
+    assert LocalSource.absolute(given) == absolute
     assert not has_wildcard(given)
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import errno
 import json
 import os
 import signal
@@ -17,7 +16,7 @@ import click
 
 from .._core.cluster import Cluster
 from .._core.errors import TFRecordError
-from .._core.system import escape_unprintable_output, is_closed_pipe
+from .._core.system import escape_unprintable_output, printing
 from .._core.threads import map_parallel
 from .._storage.discovery.data_filter import DataFilter, LeftOut, holds_records
 from .._storage.discovery.listing import listed, warn_of
@@ -178,12 +177,8 @@ def say_json(document: object) -> None:
 
 
 def _print(line: str) -> None:
-    try:
+    with printing():
         click.echo(line)
-    except OSError as error:
-        if is_closed_pipe(error):
-            raise BrokenPipeError(errno.EPIPE, error.strerror) from None
-        raise
 
 
 def counted(number: int, noun: str) -> str:

@@ -14,7 +14,6 @@ import secrets
 import sys
 from collections.abc import Callable, Iterator
 from typing import Any, BinaryIO
-from urllib.parse import unquote
 
 IN_USE_REMEDY = "Close the program that has it open"
 TAKES_ADVICE = sys.platform == "linux"
@@ -146,12 +145,11 @@ if sys.platform == "win32":
         """Only the time of creation is to be had, and from Python 3.12 on it has its own name."""
         return int(getattr(found, "st_birthtime_ns", found.st_ctime_ns))
 
+    def path_in_url(rest: str) -> str:
+        path = re.sub(r"\A/(?=[A-Za-z]:)", "", rest.removeprefix("localhost/"))
+        return path if re.match(r"[A-Za-z]:|/", path) else f"//{path}"  # It starts with a host.
+
     def absolute(path: str) -> str:
-        if path.startswith("file://"):
-            path = unquote(path.removeprefix("file://")).removeprefix("localhost/")
-            path = re.sub(r"\A/(?=[A-Za-z]:)", "", path)
-            if not re.match(r"[A-Za-z]:|/", path):  # It starts with a host.
-                path = f"//{path}"
         # The prefix for long paths would be taken for a wildcard.
         path = re.sub(r"\A//\?/(UNC/)?", lambda found: "//" * bool(found[1]), with_slashes(path))
         return with_slashes(os.path.abspath(os.path.expanduser(path)))
@@ -174,8 +172,14 @@ if sys.platform == "win32":
         if isinstance(sys.stdout, io.TextIOWrapper):
             sys.stdout.reconfigure(errors="backslashreplace")
 
-    def is_closed_pipe(error: OSError) -> bool:
-        return error.errno in (errno.EPIPE, errno.EINVAL)
+    @contextlib.contextmanager
+    def printing() -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            if error.errno == errno.EINVAL:
+                raise BrokenPipeError(errno.EPIPE, error.strerror) from None
+            raise
 
     def installed_memory() -> int:
         status = (ctypes.c_uint64 * 8)(64)  # MEMORYSTATUSEX, which starts with its own size.
@@ -270,10 +274,11 @@ else:
         """A time that a copy or an archive cannot give to a file."""
         return found.st_ctime_ns
 
+    def path_in_url(rest: str) -> str:
+        """From what follows the two slashes of a file URL."""
+        return rest
+
     def absolute(path: str) -> str:
-        """Of a local path or a file:// URL."""
-        if path.startswith("file://"):
-            path = unquote(path.removeprefix("file://"))
         # After a link, ".." leads to the parent of its target, which abspath does not know.
         before, dots, after = (os.path.expanduser(path) + "/").rpartition("/../")
         real = os.path.realpath
@@ -297,9 +302,10 @@ else:
     def escape_unprintable_output() -> None:
         """The output is in UTF-8 here."""
 
-    def is_closed_pipe(error: OSError) -> bool:
-        """For a write to the output."""
-        return error.errno == errno.EPIPE
+    @contextlib.contextmanager
+    def printing() -> Iterator[None]:
+        """Within it, a write to a closed pipe raises BrokenPipeError."""
+        yield
 
     def installed_memory() -> int:
         return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")

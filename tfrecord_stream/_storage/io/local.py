@@ -15,6 +15,7 @@ from collections import OrderedDict
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import CancelledError
 from typing import Any, TypeVar
+from urllib.parse import unquote
 
 import numpy as np
 from numpy.typing import NDArray
@@ -51,6 +52,8 @@ class LocalSource(ByteSource):
 
     @staticmethod
     def absolute(path: str) -> str:
+        if path.startswith("file://"):
+            path = system.path_in_url(unquote(path.removeprefix("file://")))
         return system.absolute(path)
 
     @staticmethod
