@@ -47,9 +47,13 @@ def _tfx_bsl(work: Workload, threads: int) -> Scan:
     batches = [payloads[n : n + _ROWS_AT_ONCE] for n in range(0, len(payloads), _ROWS_AT_ONCE)]
     types = {"int": schema_pb2.INT, "float": schema_pb2.FLOAT, "byte": schema_pb2.BYTES}
     features = [{"name": name, "type": types[kind]} for name, (kind, _) in work.features.items()]
-    decoder = ExamplesToRecordBatchDecoder(schema_pb2.Schema(feature=features).SerializeToString())
-    pool = ThreadPoolExecutor(threads)
-    return lambda: sum(map(len, pool.map(decoder.DecodeBatch, batches)))
+    schema, pool = schema_pb2.Schema(feature=features), ThreadPoolExecutor(threads)
+
+    def decode(first: int) -> int:
+        decoder = ExamplesToRecordBatchDecoder(schema.SerializeToString())  # Not thread-safe.
+        return sum(len(decoder.DecodeBatch(batch)) for batch in batches[first::threads])
+
+    return lambda: sum(pool.map(decode, range(threads)))
 
 
 def _parquet(work: Workload, _: int, compression: str) -> Scan:
