@@ -38,6 +38,9 @@ class _Image(NamedTuple):
     # The path inside the folder of its class.
     name: str
 
+    def path(self, folder: str) -> str:
+        return join(folder, f"{self.class_name}/{self.name}")
+
 
 def holds_images(folder: str) -> bool:
     """Judged by the first files, since a whole tree can take minutes to list."""
@@ -109,7 +112,7 @@ def _with_other_bad_files(error: ConfigError, folder: str, images: list[_Image])
             return not _MAGIC.match(file.read(16))
         return True
 
-    paths = [join(folder, f"{each.class_name}/{each.name}") for each in images]
+    paths = [each.path(folder) for each in images]
     found = zip(paths, map_parallel(is_bad, paths, _READERS), strict=True)
     if not (others := sorted(path for path, bad in found if bad and path != error.path)):
         return error
@@ -118,7 +121,7 @@ def _with_other_bad_files(error: ConfigError, folder: str, images: list[_Image])
 
 
 def _load(folder: str, image: _Image) -> Record:
-    path = join(folder, f"{image.class_name}/{image.name}")
+    path = image.path(folder)
     data = Path(path).read_bytes()
     if not _MAGIC.match(data):
         cause = f"starts with {data[:12]!r}, as no image does" if data else "is empty"
