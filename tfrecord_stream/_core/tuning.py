@@ -99,6 +99,8 @@ class Tuning:
     windows_bytes: int = 512 * MiB
     # How many records' ids a process keeps for the lanes that it reads by offset.
     kept_ids: int = 1 << 23
+    # The most records that a reader reads at once for its coming batches, out of many windows.
+    stretch_records: int = 1 << 19
     remote_threads: int = 64
 
 

@@ -12,13 +12,15 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from .._core.arrays import Ints, bounds_of, groups, ints, ranges
-from .keyed import Use, draws, permutation, permute
+from .keyed import Use, draws, permutation, permutation_at, permute
 from .protocol import Files, Run
 from .sampler import ENDLESS, Sampler, arrange
 from .spec import OrderSpec, Sources, Stop
 
 # The first id, the count, and what `Window.following` holds.
 _IdRun: TypeAlias = tuple[int, int, int]
+# Where a window's part of a track begins and ends in its line, and where the track ends.
+_Span: TypeAlias = tuple[int, int, int]
 
 
 class Window(NamedTuple):
@@ -119,6 +121,17 @@ class CountedLane:
     def direct_ids(self, places: Ints) -> Ints:
         return self._ids(0, places)
 
+    def ids_at(self, number: int, places: Ints) -> Ints:
+        """`window(number).ids()[places]`, without the whole window if it is one cycle's."""
+        spec = self._spec
+        if len(self._sizes) == 1 and spec.shuffle is True:
+            begin, end = number * spec.window, min((number + 1) * spec.window, self.length)
+            (line, spans), *others = self._cycles(0, begin, end)
+            if not others:
+                key = spec.key(Use.WINDOW, self._lane, number)
+                return line.ids(spans, permutation_at(key, end - begin, places))
+        return self.window(number).ids()[places]
+
     def read_window(self, number: int, files: Files) -> Ints:
         window = self.window(number)
         if self._spec.shuffle == "global":
@@ -159,9 +172,9 @@ class CountedLane:
         run_groups: list[int] = []
         group = 0
         for source, (begin, end) in enumerate(zip(before, sampler.taken.tolist(), strict=True)):
-            for runs in self._cycles(source, begin, end):
+            for line, spans in self._cycles(source, begin, end):
                 group += 1
-                found += runs
+                found += line.runs(spans)
                 run_groups += [group] * (len(found) - len(run_groups))
         firsts, counts, following = ints(found).reshape(-1, 3).T
         key = spec.key(Use.WINDOW, self._lane, number) if spec.shuffle else None
@@ -181,12 +194,12 @@ class CountedLane:
             cycles = laps * spec.lanes + ((offsets + 1) * spec.lanes - 1) // size - self._lane
         return first + permute(draws(spec.key(Use.GLOBAL, source), cycles), offsets, size)
 
-    def _cycles(self, source: int, begin: int, end: int) -> Iterator[Iterator[_IdRun]]:
-        """For each cycle that the lane's records `begin` to `end` of a source touch, their runs."""
+    def _cycles(self, source: int, begin: int, end: int) -> Iterator[tuple[_Line, list[_Span]]]:
+        """Where the lane's records `begin` to `end` of a source lie, in each cycle of theirs."""
         start = self._starts[source]
         if self._spec.stop != "never":
             if begin < end:
-                yield self._runs(source, 0, start, self._sizes[source], begin, end)
+                yield self._spans(source, 0, start, self._sizes[source], begin, end)
             return
         # In its cycle c the lane reads share (lane + c) mod lanes, so it walks round the source.
         size, lanes = self._order.sizes[source], self._spec.lanes
@@ -195,21 +208,23 @@ class CountedLane:
             share = ((at + 1) * lanes - 1) // size
             low, high = size * share // lanes, size * (share + 1) // lanes
             until = min(stop, high)
-            yield self._runs(
+            yield self._spans(
                 source, share - self._lane, low % size, high - low, at - low, until - low
             )
             at = until
 
-    def _runs(
+    def _spans(
         self, source: int, cycle: int, start: int, size: int, begin: int, end: int
-    ) -> Iterator[_IdRun]:
+    ) -> tuple[_Line, list[_Span]]:
         """Records `begin` to `end` of a share, whose tracks advance in proportion to their size."""
         line = self._order.line(source, cycle)
         tracks = self._order.sources.tracks(source, self._spec)
+        spans = []
         for low, high in pairwise(line.cut(start, size, tracks)):
             first, last = begin * (high - low) // size, end * (high - low) // size
-            yield from line.runs(low + first, low + last, high)
+            spans.append((low + first, low + last, high))
             begin, end, size = begin - first, end - last, size - (high - low)
+        return line, spans
 
 
 class _Line:
@@ -240,11 +255,21 @@ class _Line:
             inner = sorted({border for border in borders if start < border < start + size})
         return [start, *inner, start + size]
 
-    def runs(self, begin: int, end: int, track_end: int) -> Iterator[_IdRun]:
-        while begin < end:
-            at = (begin + self._rotation) % self._size
-            file = int(self._bounds.searchsorted(at, "right")) - 1
-            reach = min(track_end - begin, int(self._bounds[file + 1]) - at)
-            count = min(end - begin, reach)
-            yield int(self._firsts[file]) + at - int(self._bounds[file]), count, reach - count
-            begin += count
+    def runs(self, spans: list[_Span]) -> Iterator[_IdRun]:
+        for begin, end, track_end in spans:
+            while begin < end:
+                at = (begin + self._rotation) % self._size
+                file = int(self._bounds.searchsorted(at, "right")) - 1
+                reach = min(track_end - begin, int(self._bounds[file + 1]) - at)
+                count = min(end - begin, reach)
+                yield int(self._firsts[file]) + at - int(self._bounds[file]), count, reach - count
+                begin += count
+
+    def ids(self, spans: list[_Span], indices: Ints) -> Ints:
+        """Of the records in all the spans, those at these indices."""
+        begins, ends, _ = ints(list(zip(*spans, strict=True)))
+        bounds = bounds_of(ends - begins)
+        owners = bounds.searchsorted(indices, "right") - 1
+        at = (indices + (begins - bounds[:-1] + self._rotation)[owners]) % self._size
+        files = self._bounds.searchsorted(at, "right") - 1
+        return self._firsts[files] + at - self._bounds[files]

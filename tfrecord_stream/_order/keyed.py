@@ -7,6 +7,7 @@ generators, whose streams may change between releases.
 from __future__ import annotations
 
 import enum
+import functools
 
 import numpy as np
 from numpy.typing import NDArray
@@ -54,12 +55,22 @@ def draws(key: int | NDArray[np.uint64], counters: Ints) -> NDArray[np.uint64]:
     bits = counters.astype(np.uint64)
     bits *= np.uint64(_GAMMA)
     bits += np.asarray(key, dtype=np.uint64)
+    _mix(bits)
+    bits ^= bits >> np.uint64(31)
+    return bits
+
+
+def _mix(bits: NDArray[np.uint64]) -> None:
+    """It leaves the highest 31 bits of a draw final."""
     bits ^= bits >> np.uint64(30)
     bits *= np.uint64(_FIRST)
     bits ^= bits >> np.uint64(27)
     bits *= np.uint64(_SECOND)
-    bits ^= bits >> np.uint64(31)
-    return bits
+
+
+@functools.lru_cache(maxsize=1)
+def _strides(size: int) -> NDArray[np.uint64]:
+    return np.arange(size, dtype=np.uint64) * np.uint64(_GAMMA)
 
 
 def permutation(key: int, size: int) -> Ints:
@@ -67,14 +78,33 @@ def permutation(key: int, size: int) -> Ints:
     index = np.arange(size, dtype=np.int64)
     if size < 2:
         return index
+    return _sorted_by(draws(key, index), index, size)
+
+
+def permutation_at(key: int, size: int, places: Ints) -> Ints:
+    """`permutation(key, size)[places]`. It sorts only the buckets that hold those places."""
+    bits = _strides(size) + np.uint64(key)
+    _mix(bits)
+    bits >>= np.uint64(64 - max(1, size.bit_length() - 6))
+    buckets = bits.view(np.int64)
+    counts = np.bincount(buckets)
+    own = counts.cumsum().searchsorted(places, side="right")
+    is_wanted = np.zeros(len(counts), dtype=bool)
+    is_wanted[own] = True
+    kept = np.flatnonzero(is_wanted.take(buckets))
+    passed = (counts * ~is_wanted).cumsum()
+    return _sorted_by(draws(key, kept), kept, size).take(places - passed[own])
+
+
+def _sorted_by(bits: NDArray[np.uint64], index: Ints, size: int) -> Ints:
+    """Numbers below `size` in the order of their bits, which are overwritten."""
     # The index fills the low bits, so no two values tie and any sort gives the same result.
     low = np.uint64((1 << size.bit_length()) - 1)
-    tagged = draws(key, index)
-    tagged &= ~low
-    tagged |= index.view(np.uint64)
-    tagged.sort()
-    tagged &= low
-    return tagged.view(np.int64)
+    bits &= ~low
+    bits |= index.view(np.uint64)
+    bits.sort()
+    bits &= low
+    return bits.view(np.int64)
 
 
 def permute(keys: NDArray[np.uint64], index: Ints, size: int) -> Ints:

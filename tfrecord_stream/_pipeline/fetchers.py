@@ -8,7 +8,7 @@ import math
 from collections import OrderedDict
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
-from typing import TypeAlias, cast
+from typing import NamedTuple, TypeAlias, cast
 
 import numpy as np
 
@@ -19,7 +19,7 @@ from .._core.threads import Pool
 from .._order.counted import CountedLane, CountedOrder, Window
 from .._order.protocol import Order
 from .._order.spec import OrderSpec
-from .._storage.records.random_read import RandomRead
+from .._storage.records.random_read import RandomRead, read_scattered
 from .._storage.records.reader import Reader
 from .._storage.records.refs import RecordRefs
 from .checkpoint import Checkpoint
@@ -34,6 +34,8 @@ from .windows import WindowReader
 _Find: TypeAlias = Callable[[slice], RecordRefs | RandomRead]
 # As bytes that could be read in the same time: placing a record in a window, and reading it alone.
 _RECORD_COST, _SEEK_COST = 600, 24_000
+# With more readers of a lane than this, each would mostly place the others' records in windows.
+_MOST_READERS = 6
 # Each task that reads remote records singly makes several requests at once.
 _WAITING_TASKS = 8
 
@@ -89,6 +91,9 @@ def record_fetcher(
         waste = readers_of_a_lane * (source.record_bytes + _RECORD_COST)
         is_sparse = source.has_large_records or (readers_of_a_lane > 2 and waste > _SEEK_COST)
         is_crowded = len(lanes) > 1 and needed > budget
+        is_scattered = is_crowded or is_sparse or readers_of_a_lane > _MOST_READERS
+        if is_scattered and not (is_direct or source.has_large_records or source.catalog.is_remote):
+            return _StretchFetcher(source, order, lanes, threads, meter, size, reader)
         if is_direct or is_crowded or (is_sparse and source.catalog.is_on_disk):
             return _OffsetFetcher(source, order, lanes, threads, meter)
     else:
@@ -195,6 +200,94 @@ class _OffsetFetcher(_RecordFetcher):
 
 def _advise(reader: Reader, order: CountedOrder, window: Window) -> None:
     reader.will_need(order.runs(window))
+
+
+class _Stretch(NamedTuple):
+    """The records of a reader's consecutive batches, of which the first starts at `first`."""
+
+    first: int
+    refs: RecordRefs
+
+
+class _StretchFetcher(_RecordFetcher):
+    """Reads only this reader's records, for many batches at once, and the next ones meanwhile.
+
+    A single task has too few records in each file to pay for opening it.
+    """
+
+    read_path = "in stretches"
+
+    def __init__(
+        self,
+        source: Source,
+        order: Order,
+        lanes: Ints,
+        threads: int,
+        meter: Meter,
+        size: int,
+        reader: ReaderId,
+    ):
+        super().__init__(source, order, lanes, threads, meter)
+        tuning = source.tuning
+        self._lane = functools.cache(cast(CountedOrder, order).lane)
+        self._size, self._stride = size, size * reader.ranks * reader.workers
+        self._end = None if order.spec.stop == "never" else order.records
+        self._allowed = tuning.window_bytes * 3 // 2
+        most = min(tuning.stretch_records, tuning.window_bytes // source.record_bytes)
+        self._most_batches = max(1, most // size)
+        self._held = _Stretch(0, RecordRefs.of_blocks([]))
+        self._coming: Future[_Stretch] | None = None
+
+    def _find(self, positions: Ints) -> tuple[_Find, None, Ints]:
+        parts = []
+        while len(positions):
+            batches, within = np.divmod(positions - self._held.first, self._stride)
+            rows = batches * self._size + within
+            is_held = (within < self._size) & (rows >= 0) & (rows < len(self._held.refs))
+            if count := len(rows) if is_held.all() else int(is_held.argmin()):
+                parts.append(self._held.refs.take(rows[:count]))
+            if len(positions := positions[count:]):
+                self._move_to(int(positions[0]), -(-len(positions) // self._size))
+        joined = RecordRefs.join(parts)
+        return joined.take, None, joined.sizes()
+
+    def _move_to(self, first: int, batches: int) -> None:
+        """The last steps of a pass are dealt otherwise, so `first` need not follow what is held."""
+        follows, more = self._next()
+        coming, self._coming = self._coming, None
+        self._held = _Stretch(0, RecordRefs.of_blocks([]))
+        if first != follows:
+            self._held = self._read(first, min(batches, self._most_batches))
+        else:
+            self._held = coming.result() if coming else self._read(first, max(1, more))
+        follows, more = self._next()
+        if self._loader.has_threads and (self._end is None or follows < self._end):
+            self._coming = self._loader.submit(functools.partial(self._read, follows, more))
+
+    def _next(self) -> tuple[int, int]:
+        """Where the next stretch starts, and its batches. They grow, so that the first is quick."""
+        batches = -(-len(self._held.refs) // self._size)
+        return self._held.first + batches * self._stride, min(4 * batches, self._most_batches)
+
+    def _read(self, first: int, batches: int) -> _Stretch:
+        with self._meter.timing("read"):
+            ids, reader = self._ids(first, batches), self._reader
+            while True:  # Records may be far larger here than elsewhere.
+                own, allowed = ids[: batches * self._size], self._allowed if batches > 1 else None
+                if refs := read_scattered(
+                    reader.catalog, reader.open_files, own, allowed, self.threads
+                ):
+                    return _Stretch(first, refs)
+                batches //= 2
+
+    def _ids(self, first: int, batches: int) -> Ints:
+        positions = ranges(first + self._stride * np.arange(batches), np.full(batches, self._size))
+        if self._end is not None:
+            positions = positions[positions < self._end]
+        ids = np.empty_like(positions)
+        for lane, window, rows, within in self._by_window(positions):
+            ids[rows] = self._lane(lane).ids_at(window, within)
+        return ids
 
 
 class _WindowFetcher(_RecordFetcher):

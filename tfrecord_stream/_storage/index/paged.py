@@ -16,6 +16,8 @@ from ..io.open_files import OpenFiles
 
 _UNKNOWN, _MARKED = 0, 1
 _SHORTEST_PAGE, _READ_BYTES = 16, 16 << 20
+# Two numbers of 18 digits, a space, and the end of a line on Windows.
+_LONGEST_LINE = 39
 
 
 class PagedOffsets:
@@ -27,10 +29,13 @@ class PagedOffsets:
 
     def __init__(self, counts: Ints, sizes: Ints, budget: int) -> None:
         self._counts, self._sizes = counts, sizes
-        self._page = max(_SHORTEST_PAGE, -(-8 * int(counts.sum()) // budget))
+        # Narrow marks make pages half as long, and a look-up goes through its page.
+        kind = np.dtype(np.uint32 if counts.max() < (1 << 32) // _LONGEST_LINE else np.int64)
+        self._page = max(_SHORTEST_PAGE, -(-kind.itemsize * int(counts.sum()) // budget))
         self._firsts = bounds_of(-(-counts // self._page) + 1)
         # A page of this takes memory only once it has been written to.
-        shared = np.frombuffer(mmap.mmap(-1, 8 * (len(counts) + int(self._firsts[-1]))), np.int64)
+        size = kind.itemsize * (len(counts) + int(self._firsts[-1]))
+        shared = np.frombuffer(mmap.mmap(-1, size), kind)
         self._flags, self._marks = shared[: len(counts)], shared[len(counts) :]
         # The rest is this process's own.
         self._is_refused = np.zeros(len(counts), dtype=bool)
@@ -55,6 +60,8 @@ class PagedOffsets:
 
     def add_index(self, file: int, index: FileInfo, open_files: OpenFiles) -> bool:
         """Whether it has one line for each record."""
+        if index.size > _LONGEST_LINE * self._counts[file]:
+            return False
         marks, lines = [ints([0])], 0
         for start in range(0, index.size, _READ_BYTES):
             text = codec().allocate(min(_READ_BYTES, index.size - start))
@@ -75,7 +82,7 @@ class PagedOffsets:
         distinct, owners = np.unique(files, return_inverse=True)
         for file in set(distinct.tolist()).difference(self._paths):
             self._paths[file] = os.fsencode(index_path(file))
-        starts = self._marks[self._firsts[files] + firsts // self._page]
+        starts = ints(self._marks[self._firsts[files] + firsts // self._page])
         ends = self._marks[self._firsts[files] - (firsts + counts) // -self._page]
         table = np.column_stack([owners, starts, ends - starts, firsts % self._page, counts])
         if len(rows := np.flatnonzero(self._cached_at[files] >= 0)):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import ChainMap
 from collections.abc import Callable
 from typing import TypeVar
 
@@ -9,9 +10,10 @@ import numpy as np
 
 from ..._codec import codec
 from ..._codec.frames import explain_span
-from ..._codec.interface import FRAME_OVERHEAD, HEADER_SIZE, FileRanges
+from ..._codec.interface import FRAME_OVERHEAD, HEADER_SIZE, Buffer, FileRanges
 from ..._core.arrays import Ints, bounds_of, equal_runs
 from ..._core.errors import Fault
+from ..._core.threads import map_parallel
 from ..framing.cursor import too_large
 from ..index.catalog import Catalog
 from ..io.info import FileInfo
@@ -19,6 +21,8 @@ from ..io.open_files import OpenFiles
 from .refs import BUFFER, FILE, OFFSET, RECORD, SIZE, START, RecordRefs
 
 _T = TypeVar("_T")
+# A thread holds this many records together with the gaps between them.
+_PIECE_RECORDS = 4096
 
 
 class RandomRead:
@@ -90,6 +94,29 @@ class RandomRead:
         ranges = np.empty((len(self._order), 3), dtype=np.int64)
         ranges[self._order] = np.stack([self._owners, self._starts, self._ends - self._starts], 1)
         return self._open_files.lend(self._infos, ranges, read)
+
+
+def read_scattered(
+    catalog: Catalog, open_files: OpenFiles, ids: Ints, allowed: int | None, threads: int
+) -> RecordRefs | None:
+    """Many records, with few visits to each file. None if they exceed the `allowed` bytes."""
+    order = np.argsort(ids)
+    pieces = np.split(order, range(_PIECE_RECORDS, len(ids), _PIECE_RECORDS))
+    reads = map_parallel(lambda rows: RandomRead(catalog, open_files, ids[rows]), pieces, threads)
+    if allowed is not None and sum(read.size() for read in reads) > allowed:
+        return None
+    table = np.empty((len(ids), 6), dtype=np.int64)
+
+    def read_piece(number: int) -> tuple[Buffer, dict[tuple[int, int], Fault]]:
+        frames = reads[number].frames()
+        # The gaps that were read along may be far larger than the records.
+        buffer = codec().concatenate(frames.buffers, frames.table)
+        frames.table[:, BUFFER], frames.table[:, START] = number, bounds_of(frames.sizes())[:-1]
+        table[pieces[number]] = frames.table
+        return buffer, frames.faults
+
+    buffers, faults = zip(*map_parallel(read_piece, range(len(pieces)), threads), strict=True)
+    return RecordRefs(list(buffers), table, dict(ChainMap(*faults)))
 
 
 def explain_oversized(
