@@ -128,7 +128,7 @@ def _check_records(
 
 def _check_index(verdict: Verdict, real: Ints | None, filesystem: FileSystem) -> None:
     path, info = verdict.published.index_path, verdict.info
-    text = filesystem.read_if_present(path)
+    text = filesystem.source(path).read_if_present(path)
     if text is None:
         raise stale(path, info, "it does not exist")
     listed = decode_index(text, path, info)

@@ -217,6 +217,9 @@ def _content(info: FileInfo, filesystem: FileSystem) -> str:
         try:
             return kind_of_content(open_files.read(info, 0, HEAD_SIZE), info.path)
         except PermissionError:
+            name = _name([info])
+            if name[0] != "_" and not (_is_familiar([info]) or file_names.METADATA.fullmatch(name)):
+                raise  # Nothing says that it is not data.
             return "not readable"
         except StaleIndexError:
             return "being written"

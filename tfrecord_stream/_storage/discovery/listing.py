@@ -20,6 +20,7 @@ from ..metadata.tfds_info import read_splits
 from .braces import find_braces
 from .data_filter import LeftOut
 from .file_names import by_form
+from .globs import has_wildcard
 from .paths import Found, discover, joined, normalise
 from .shard_sets import MOST_SHARDS, mixed_generations, sets_among
 
@@ -122,7 +123,9 @@ def _check_splits(spec: str, found: list[FileInfo], filesystem: FileSystem) -> N
     paths = [info.path for info in found]
     folders = list(dict.fromkeys([path.rpartition("/")[0] or "/" for path in paths]))
     is_folder = paths[0].startswith(spec.rstrip("/") + "/")
-    tfds_splits = {folder: read_splits(folder, filesystem) or {} for folder in folders}
+    # name@N or a range cannot take in another split by accident, and may not be allowed to list.
+    searched = folders if is_folder or has_wildcard(spec) else []
+    tfds_splits = {folder: read_splits(folder, filesystem) or {} for folder in searched}
     for folder, splits in tfds_splits.items():
         if is_folder and len(splits) > 1:
             raise ConfigError(

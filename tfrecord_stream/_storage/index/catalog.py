@@ -401,7 +401,7 @@ class Catalog:
         if self.filesystem.cache and (index := self.filesystem.info(path)):
             text: bytes | None = open_files.read(index, 0, index.size)
         else:
-            text = self.filesystem.source(path).read_whole(path)
+            text = self.filesystem.source(path).read_if_present(path)
         if text is None:
             raise error_of(
                 FileNotFoundError,

@@ -58,7 +58,10 @@ def find_abridged(
     """Like `find_published`, but index paths need `in_full`, so that files can share one value."""
     finder = _Finder(filesystem)
     if place is None:
-        return [each for group in _by_folder(infos) for each in finder.beside(*group)]
+        found = [each for group in _by_folder(infos) for each in finder.beside(*group)]
+        if finder.refusal:
+            filesystem.warn_of_doubt(finder.refusal)
+        return found
     if not isinstance(place, str | os.PathLike):
         found = _paired([normalise(path) for path in place], infos, "the list passed as index")
     elif "{}" in (pattern := normalise(place)):
@@ -77,7 +80,7 @@ def find_abridged(
             found = _by_name(matches, infos) or _paired(matches, infos, shown(pattern))
     for info, published in zip(infos, found, strict=True):
         if published is _NOTHING:
-            raise error_of(
+            raise finder.refusal or error_of(
                 FileNotFoundError,
                 f"index={shown(str(place))!r} has no index for {shown(info.path)}",
                 remedy="Write one with `tfrecord-stream index FILES --out FOLDER`, or leave the "
@@ -138,6 +141,8 @@ class _Finder:
 
     def __init__(self, filesystem: FileSystem) -> None:
         self._filesystem = filesystem
+        # The last that may or may not have meant that there is no such index.
+        self.refusal: OSError | None = None
         self._listings: dict[str, set[str] | None] = {}
         self._shared = functools.cache(IndexMetadata)
         self._indexed: dict[str, bool] = {}
@@ -223,12 +228,9 @@ class _Finder:
         return ""
 
     def _exists(self, folder: str, name: str) -> bool:
-        source = self._filesystem.source(folder)
         try:
-            return source.info(f"{folder}/{name}") is not None
+            return self._filesystem.info(f"{folder}/{name}") is not None
         except OSError as error:
-            if isinstance(error, PermissionError) or source.may_mean_absent(
-                f"{folder}/{name}", error
-            ):
-                return False
-            raise
+            if self._filesystem.is_in_doubt(f"{folder}/{name}", error):
+                self.refusal = error
+            return False

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from ..._core.tuning import current_tuning
+from ..._core.warn import warn
 from .info import FileInfo
 from .names import protocol_of, source_type
 from .remote import CacheSpec
@@ -19,6 +20,7 @@ class FileSystem:
 
     # The size of the dataset that is read through it.
     job_bytes = 0
+    _has_warned = False
 
     def __init__(
         self, storage_options: Mapping[str, Any] | None = None, cache: CacheSpec | None = None
@@ -57,4 +59,29 @@ class FileSystem:
         return self.source(folder).names(folder)
 
     def read_if_present(self, path: str) -> bytes | None:
-        return self.source(path).read_if_present(path)
+        """A small file whose name is only a guess."""
+        try:
+            return self.source(path).read_if_present(path)
+        except OSError as error:
+            if self.is_in_doubt(path, error):
+                self.warn_of_doubt(error)
+            return None
+
+    def is_in_doubt(self, path: str, error: OSError) -> bool:
+        """For a guessed name that failed. False if it is absent, and raises what is no absence."""
+        if not (source := self.source(path)).may_mean_absent(path, error):
+            raise error
+        return source.is_listed(path) is None
+
+    def warn_of_doubt(self, error: OSError) -> None:
+        """Once, since each dataset has a file system of its own."""
+        if not self._has_warned:
+            self._has_warned = True
+            problem = str(error).rpartition(". ")[0]  # Without its remedy.
+            warn(
+                f"{problem}. The server may answer so for a name that does not exist, and no "
+                "listing tells whether this one does. An index, manifest, schema or TFDS metadata "
+                "that is refused in this way is not used, so counts and types must come from the "
+                "records. Get the permission to list the bucket. Or, so that nothing is looked "
+                "for, pass features={...}, and either count=False or a list of files as index."
+            )

@@ -144,6 +144,14 @@ class ByteSource(abc.ABC):
         """Whether a name that was only a guess can fail so because it does not exist."""
         return False
 
+    def is_listed(self, path: str) -> bool | None:
+        """Whether the listings show this name. None if they cannot tell."""
+        folder, name = self.split(path)
+        if (names := self.names(folder)) is not None:
+            return name in names
+        # Only the folder of indexes may be closed to this user.
+        return self.is_listed(folder) if self.split(folder)[1].startswith(".") else None
+
     def cache_version(self, info: FileInfo) -> int | None:
         """What changes whenever the file does, or None if nothing about it is to be cached."""
         return None
@@ -152,11 +160,7 @@ class ByteSource(abc.ABC):
 
     @abc.abstractmethod
     def read_if_present(self, path: str) -> bytes | None:
-        """A small file, whole. Its name may be only a guess."""
-
-    def read_whole(self, path: str) -> bytes | None:
-        """The same for one that ought to exist, so that a refusal can only mean what it says."""
-        return self.read_if_present(path)
+        """A small file, whole. A refusal is raised, whatever it may mean."""
 
     @abc.abstractmethod
     def read(self, info: FileInfo, offset: int, size: int) -> bytes:

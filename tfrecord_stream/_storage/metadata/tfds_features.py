@@ -80,9 +80,11 @@ class TfdsFeatures:
         )
 
 
-def read_features(folder: str, filesystem: FileSystem) -> TfdsFeatures | None:
+def read_features(
+    folder: str, filesystem: FileSystem, *, is_guess: bool = False
+) -> TfdsFeatures | None:
     path = f"{folder}/{FEATURES_NAME}"
-    text = filesystem.read_if_present(path)
+    text = (filesystem if is_guess else filesystem.source(path)).read_if_present(path)
     if text is None:
         return None
     try:
@@ -103,7 +105,8 @@ def find_features(data_paths: Iterable[str], filesystem: FileSystem) -> TfdsFeat
     found = []
     for folder, names in folders.items():
         splits = read_splits(folder, filesystem) or {}
-        if names.difference(*splits.values()) or not (each := read_features(folder, filesystem)):
+        is_tfds = not names.difference(*splits.values())
+        if not is_tfds or not (each := read_features(folder, filesystem, is_guess=True)):
             return None
         found.append(each)
     first, *others = found

@@ -37,6 +37,7 @@ _T = TypeVar("_T")
 # Google's etag also changes with an object's metadata, so its generation comes first.
 _VERSION_FIELDS = ("generation", "ETag", "etag", "mtime", "LastModified", "Last-Modified")
 _POLL_SECONDS = 0.05
+_MADE_UP = "tfrecord-stream-no-such-name"
 # It has no state, which a forked worker would share.
 _RANDOM = random.SystemRandom()
 
@@ -55,6 +56,9 @@ class RemoteSource(ByteSource):
         super().__init__(protocol, options, tuning)
         # These only steer how reads are split, so they need not be exact.
         self._fetched, self._reading = 0, set[object]()
+        self._is_denied: dict[str, bool] = {}
+        # The names that got a 404, and were then denied as folders.
+        self.not_files: set[str] = set()
 
     @classmethod
     def origin_of(cls, path: str) -> str | None:
@@ -166,27 +170,41 @@ class RemoteSource(ByteSource):
         return children
 
     def may_mean_absent(self, path: str, error: OSError) -> bool:
-        """To those who may not list, buckets answer 403 for what is not there."""
+        """To those who may not list, buckets deny access to what is not there."""
         if not isinstance(error, PermissionError):
             return isinstance(error, FileNotFoundError)
-        folder, name = self.split(path)
-        if (names := self.names(folder)) is None and self.split(folder)[1].startswith("."):
-            # Only the folder of indexes may be closed to this user.
-            return self.may_mean_absent(folder, error)
-        return name not in (names or ())
+        if self.status(error) == 401 and not self.lacks_login(path):
+            return False
+        if (is_listed := self.is_listed(path)) is not None:
+            return not is_listed
+        return self._denies_missing(self.split(path)[0])
+
+    def is_listed(self, path: str) -> bool | None:
+        return False if path in self.not_files else super().is_listed(path)
+
+    def lacks_login(self, url: str) -> bool:
+        """Whether it is asked for without the login that the server wants for a missing name."""
+        return False
+
+    def _denies_missing(self, folder: str) -> bool:
+        """Asks for a name that cannot exist."""
+        parent, name = self.split(folder)
+        # Some web servers deny every hidden name, so it is hidden if the folder is.
+        made_up = f"{parent}/.{_MADE_UP}" if name.startswith(".") else folder
+        if (url := f"{made_up}/{_MADE_UP}") not in self._is_denied:
+            try:
+                self.read_if_present(url)
+                self._is_denied[url] = False
+            except ConnectionError:
+                raise
+            except OSError as error:
+                self._is_denied[url] = isinstance(error, PermissionError)
+        return self._is_denied[url]
 
     def cache_version(self, info: FileInfo) -> int | None:
         return None if info.version == NO_VERSION else info.version
 
     def read_if_present(self, path: str) -> bytes | None:
-        try:
-            return self.read_whole(path)
-        except OSError as error:
-            if self.may_mean_absent(path, error):
-                return None
-            raise
-
-    def read_whole(self, path: str) -> bytes | None:
         try:
             return self.retry(path, lambda: self.whole(path))
         except FileNotFoundError:
@@ -312,11 +330,14 @@ class RemoteSource(ByteSource):
                 raise
             except Exception as error:
                 (kind, summary), asked = self.classify(error), retry_after(error)
+                status = self.status(error)
                 if kind == "bug":
                     raise
             # The client's error is not chained, as its text may hold the URL's signature.
             if kind != "transient" or (pause := next(pauses, None)) is None:
-                raise final_error(kind, url, summary, len(self.tuning.retry_pauses) + 1, verb)
+                final = final_error(kind, url, summary, len(self.tuning.retry_pauses) + 1, verb)
+                vars(final)["status"] = status
+                raise final
             # At random, or all the readers that were throttled together would come back together.
             end = time.monotonic() + asked + pause * _RANDOM.uniform(0.5, 1.5)
             while not self.is_closed and (left := end - time.monotonic()) > 0:

@@ -60,8 +60,9 @@ class GcsSource(RemoteSource):
                 found: dict[str, Any] = self._json(f"{bucket}/o/{quote(key, safe='')}")
                 return found
             except FileNotFoundError:
-                pass
+                self.not_files.add(url)
         page = self._json(f"{bucket}/o", prefix=_prefix(key), maxResults=1)
+        self.not_files.discard(url)
         if key and not page.get("items") and not page.get("prefixes"):
             raise final_error("missing", url, "", 1, "read")
         return {"type": "directory"}
@@ -80,6 +81,10 @@ class GcsSource(RemoteSource):
         # gcsfs turns a 403 into a bare OSError, and no other status.
         is_forbidden = type(error) is OSError and error.errno is None
         return 403 if is_forbidden else super().status(error)
+
+    def lacks_login(self, url: str) -> bool:
+        """Where GCS would answer 403, it answers 401 to those who are anonymous."""
+        return not self._login()
 
     def _pages(self, folder: str, bucket: str, prefix: str) -> Iterator[dict[str, Any]]:
         query = {"prefix": prefix, "delimiter": "/"}

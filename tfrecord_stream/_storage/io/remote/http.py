@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from typing import Any
 from urllib.parse import unquote
 
+from ...._core.tuning import Tuning
 from ..source import Listing
 from .base import RemoteSource, version_of
 from .download import Download
@@ -19,6 +20,11 @@ class HttpSource(RemoteSource):
     extra = "http"
     # A web server may hide a folder and still serve what is in it.
     lists_everything = names_hosts = is_writable = False
+
+    def __init__(self, protocol: str, options: Mapping[str, Any], tuning: Tuning) -> None:
+        super().__init__(protocol, options, tuning)
+        self._signing_hosts: set[str | None] = set()
+        self._pages: dict[str, set[str] | None] = {}
 
     @staticmethod
     def shown(path: str) -> str:
@@ -63,6 +69,8 @@ class HttpSource(RemoteSource):
         except FileNotFoundError as error:
             # The client reports any failed look-up so, with the failure as its cause.
             raise error.__cause__ or error from None
+        if "?" in url:
+            self._signing_hosts.add(RemoteSource.origin_of(url))
         is_redirected = found.get("url", "").endswith("/")
         return folder if may_be_folder and is_redirected else found
 
@@ -77,4 +85,22 @@ class HttpSource(RemoteSource):
 
     def may_mean_absent(self, path: str, error: OSError) -> bool:
         """A URL that lacks a signature may get any 4xx."""
+        if isinstance(error, PermissionError):
+            return super().may_mean_absent(path, error)
         return not isinstance(error, ConnectionError)
+
+    def lacks_login(self, url: str) -> bool:
+        """A signature is for one file, so the names beside it are asked for without any."""
+        return RemoteSource.origin_of(url) in self._signing_hosts
+
+    def is_listed(self, path: str) -> bool | None:
+        """An index page can show that a name exists, but not that it does not."""
+        folder, name = self.split(path)
+        if folder not in self._pages:
+            try:
+                self._pages[folder] = {self.split(url)[1] for url in self.children(folder)}
+            except OSError:
+                self._pages[folder] = None
+        if (names := self._pages[folder]) is not None:
+            return name in names or None
+        return self.is_listed(folder) if self.split(folder)[1].startswith(".") else None

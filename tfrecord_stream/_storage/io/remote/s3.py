@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import Any
 
 from ..source import Listing
@@ -25,6 +26,22 @@ class S3Source(RemoteSource):
         client = super().connect(options)
         client.retries = 1
         return client
+
+    def entry(self, url: str) -> Mapping[str, Any]:
+        try:
+            return super().entry(url)
+        except PermissionError as error:
+            if _follows_404(error):
+                self.not_files.add(url)
+            raise
+
+    def whole(self, url: str) -> bytes:
+        try:
+            return super().whole(url)
+        except PermissionError as error:
+            if _follows_404(error):
+                raise FileNotFoundError from None
+            raise
 
     def children(self, folder: str) -> Listing:
         """Page by page, so that a failure repeats only its own request."""
@@ -65,3 +82,8 @@ class S3Source(RemoteSource):
                 got["Body"].close()
 
         download.wait_for(stream(), client.loop)
+
+
+def _follows_404(error: PermissionError) -> bool:
+    """s3fs goes on to list a name that is no file, in case it is a folder."""
+    return getattr(error.__cause__, "operation_name", None) == "ListObjectsV2"
