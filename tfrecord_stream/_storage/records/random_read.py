@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import ChainMap
 from collections.abc import Callable
 from typing import TypeVar
 
@@ -10,7 +9,7 @@ import numpy as np
 
 from ..._codec import codec
 from ..._codec.frames import explain_span
-from ..._codec.interface import FRAME_OVERHEAD, HEADER_SIZE, Buffer, FileRanges
+from ..._codec.interface import FRAME_OVERHEAD, HEADER_SIZE, FileRanges
 from ..._core.arrays import Ints, bounds_of, equal_runs
 from ..._core.errors import Fault
 from ..._core.threads import map_parallel
@@ -100,23 +99,24 @@ def read_scattered(
     catalog: Catalog, open_files: OpenFiles, ids: Ints, allowed: int | None, threads: int
 ) -> RecordRefs | None:
     """Many records, with few visits to each file. None if they exceed the `allowed` bytes."""
-    order = np.argsort(ids)
-    pieces = np.split(order, range(_PIECE_RECORDS, len(ids), _PIECE_RECORDS))
-    reads = map_parallel(lambda rows: RandomRead(catalog, open_files, ids[rows]), pieces, threads)
-    if allowed is not None and sum(read.size() for read in reads) > allowed:
-        return None
-    table = np.empty((len(ids), 6), dtype=np.int64)
+    pieces = np.split(np.argsort(ids), range(_PIECE_RECORDS, len(ids), _PIECE_RECORDS))
+    sizes = np.zeros(len(pieces), dtype=np.int64)
+    refs = RecordRefs([b""] * len(pieces), np.empty((len(ids), 6), dtype=np.int64), {})
 
-    def read_piece(number: int) -> tuple[Buffer, dict[tuple[int, int], Fault]]:
-        frames = reads[number].frames()
+    def read_piece(number: int) -> bool:
+        read = RandomRead(catalog, open_files, ids[pieces[number]])
+        sizes[number] = read.size()
+        if allowed is not None and sizes.sum() > allowed:
+            return False
+        frames = read.frames()
         # The gaps that were read along may be far larger than the records.
-        buffer = codec().concatenate(frames.buffers, frames.table)
+        refs.buffers[number] = codec().concatenate(frames.buffers, frames.table)
         frames.table[:, BUFFER], frames.table[:, START] = number, bounds_of(frames.sizes())[:-1]
-        table[pieces[number]] = frames.table
-        return buffer, frames.faults
+        refs.table[pieces[number]] = frames.table
+        refs.faults.update(frames.faults)
+        return True
 
-    buffers, faults = zip(*map_parallel(read_piece, range(len(pieces)), threads), strict=True)
-    return RecordRefs(list(buffers), table, dict(ChainMap(*faults)))
+    return refs if all(map_parallel(read_piece, range(len(pieces)), threads)) else None
 
 
 def explain_oversized(
