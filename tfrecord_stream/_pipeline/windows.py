@@ -10,6 +10,7 @@ from .._core.arrays import Ints
 from .._core.errors import ConfigError, Remedy
 from .._core.threads import map_parallel
 from .._core.warn import warn
+from .._order.counted import CountedOrder
 from .._order.protocol import Lane, Order, Piece, Request, Run
 from .._storage.framing.cursor import Block
 from .._storage.io.names import shown
@@ -31,6 +32,10 @@ class WindowReader:
         self._order, self._reader, self._threads, self._meter = order, reader, threads, meter
         self.lane: Lane = order.lane(lane)
         self._parts: list[RecordRefs] = []
+        # Only an order with counts knows which files come next.
+        self._scout = None
+        if reader.wants_notice and isinstance(order, CountedOrder):
+            self._scout = _Scout(order, lane, reader.open_files.tuning.notice_windows)
 
     def read(self, number: int) -> RecordRefs:
         try:
@@ -38,6 +43,8 @@ class WindowReader:
                 order = self.lane.read_window(number, self)
             if self._order.spec.stop == "never" and not len(order):
                 raise no_records()
+            if self._scout:
+                self._reader.will_open(self._scout.files_after(number))
             return RecordRefs.join(self._parts).take(order)
         finally:
             self._parts, self._room = [], Overflow(self._allowed)
@@ -92,6 +99,24 @@ class WindowReader:
         # A stride may have jumped over the end.
         if end < first + count and (end > first or piece.period == 1):
             self._reader.catalog.learnt_counts[piece.file] = end
+
+
+class _Scout:
+    """Looks some windows ahead in a lane."""
+
+    def __init__(self, order: CountedOrder, lane: int, windows: int) -> None:
+        self._order, self._lane, self._windows = order, order.lane(lane), windows
+        self._files: dict[int, list[int]] = {}
+
+    def files_after(self, number: int) -> list[int]:
+        """Those that start in the windows after this one."""
+        known, coming = self._files, range(number + 1, number + 1 + self._windows)
+        self._files = {n: known[n] if n in known else self._starting_in(n) for n in coming}
+        return [file for files in self._files.values() for file in files]
+
+    def _starting_in(self, number: int) -> list[int]:
+        runs = self._order.runs(self._lane.window(number))
+        return [file for file, first, _ in runs if not first]
 
 
 def no_records() -> ConfigError:

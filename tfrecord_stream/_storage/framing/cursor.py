@@ -11,6 +11,7 @@ from ..._codec.frames import explain_span, frame_size
 from ..._codec.interface import FRAME_OVERHEAD, HEADER_SIZE
 from ..._core.arrays import Ints, ints
 from ..._core.errors import CorruptRecordError, Fault, Remedy, StaleIndexError, damage
+from ..io.inflow import Inflow
 from ..io.info import FileInfo
 from ..io.names import shown
 from ..io.source import ByteSource
@@ -46,6 +47,15 @@ def too_large(size: int, limit: int) -> Fault:
     )
 
 
+def _joined(parts: list[bytes], size: int) -> bytes:
+    """A view that stands in for bytes. Its pages have been used before, unlike those of a join."""
+    view, start = codec().allocate(size).data, 0
+    for part in parts:
+        view[start : start + len(part)] = part
+        start += len(part)
+    return cast(bytes, view)
+
+
 class Readable(Protocol):
     def source(self, path: str) -> ByteSource: ...
 
@@ -62,8 +72,12 @@ class Cursor:
         compression: Compression,
         max_record_bytes: int = MAX_RECORD_BYTES,
         neighbours: int = 1,
+        inflow: Inflow | None = None,
     ) -> None:
-        """`neighbours` is how many cursors share the memory for reading ahead."""
+        """`neighbours` is how many cursors share the memory for reading ahead.
+
+        A compressed file's bytes come from `inflow`, if there is one.
+        """
         self._info, self._limit = info, max_record_bytes
         self._fetch = functools.partial(files.read, info)
         self._source = source = files.source(info.path)
@@ -71,8 +85,9 @@ class Cursor:
         self._smallest_read = source.read_ahead_bytes(neighbours)
         self._inflater = None
         if compression != "none":
+            fetch = inflow.read if inflow else self._fetch
             self._inflater = Inflater(
-                self._fetch, compression, self._smallest_read, neighbours, self._tuning
+                fetch, compression, self._smallest_read, neighbours, self._tuning
             )
         self.record = 0
         self.last_fault: Fault | None = None
@@ -166,7 +181,7 @@ class Cursor:
             parts.append(part)
             have += len(part)
         if have >= size:
-            self._hold(b"".join(parts))
+            self._hold(_joined(parts, have))
             return None
         if inflater.damage:
             return self._give_up(damage(inflater.damage))

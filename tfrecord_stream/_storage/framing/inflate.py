@@ -10,58 +10,55 @@ from ..._core.tuning import Tuning
 from .sniff import WINDOW_BITS, Compression
 
 try:
-    from isal import isal_zlib as _fast
+    from isal import igzip_lib
 except ImportError:  # It has no wheels for some processors.
-    _fast = zlib  # type: ignore[misc]
+    igzip_lib = None  # type: ignore[assignment]
+
+_ERRORS = (zlib.error, igzip_lib.IsalError) if igzip_lib else (zlib.error,)
 
 
 class Inflater:
-    """Not thread-safe. `fetch(offset, size)` gives the compressed bytes."""
+    """Not thread-safe. `fetch(offset, size)` gives some of the compressed bytes from there on."""
 
     def __init__(
         self,
-        fetch: Callable[[int, int], bytes],
+        fetch: Callable[[int, int], bytes | memoryview],
         compression: Compression,
         smallest_read: int,
         neighbours: int,
         tuning: Tuning,
     ) -> None:
         self._fetch, self._compression, self._smallest_read = fetch, compression, smallest_read
-        self._library: Any = zlib if neighbours > tuning.fast_inflaters else _fast
+        self._is_fast = igzip_lib is not None and neighbours <= tuning.fast_inflaters
         self._largest_feed = tuning.inflate_bytes
         self._is_salvaging = False
         self.damage: str | None = None
-        self._member: Any = None
-        self._input = memoryview(b"")
-        self._fetched = self._produced = 0
+        self._rewind()
 
     def read(self, size: int) -> bytes:
         """Between 1 and `size` bytes, or none at the end. `damage` then says if it came early."""
         while self.damage is None:
-            if not self._input:
-                self._input = memoryview(
-                    self._fetch(self._fetched, max(size // 2, self._smallest_read))
-                )
-                self._fetched += len(self._input)
+            # A member keeps the input that it had no room to inflate, but zlib wants it back.
+            is_hungry = not self._is_full
+            feed = self._feed(size) if is_hungry else getattr(self._member, "unconsumed_tail", b"")
             if self._member is None:
-                if not self._input:
+                if not feed:
                     break
-                self._member = self._library.decompressobj(WINDOW_BITS[self._compression])
-            feed = self._input[: min(max(size, 4096), self._largest_feed)]
+                self._member = self._new_member()
             checkpoint = self._member.copy() if self._is_salvaging else None
             try:
                 output: bytes = self._member.decompress(feed, size)
-            except self._library.error as error:
+            except _ERRORS as error:
                 return (
                     self._last_output(checkpoint, feed, error)
                     if checkpoint
                     else self._salvage(size)
                 )
-            unused = self._member.unused_data if self._member.eof else self._member.unconsumed_tail
-            self._input = self._input[len(feed) - len(unused) :]
+            self._is_full = len(output) == size and not self._member.eof
             if self._member.eof:
+                self._fed -= len(self._member.unused_data)
                 self._member = None
-            elif not feed and not output:
+            elif is_hungry and not feed and not output:
                 if not self._is_salvaging:
                     return self._salvage(size)
                 self.damage = f"the file ends before its {self._compression} stream does"
@@ -70,6 +67,30 @@ class Inflater:
                 return output
         return b""
 
+    def _rewind(self) -> None:
+        self._member: Any = None
+        self._input, self._is_full = memoryview(b""), False
+        # Bytes of the file, of `_input`, and of the output.
+        self._fetched = self._fed = self._produced = 0
+
+    def _feed(self, size: int) -> memoryview:
+        if self._fed == len(self._input):
+            wanted = max(size // 2, self._smallest_read)
+            self._input, self._fed = memoryview(self._fetch(self._fetched, wanted)), 0
+            self._fetched += len(self._input)
+        feed = self._input[self._fed : self._fed + min(max(size, 4096), self._largest_feed)]
+        self._fed += len(feed)
+        return feed
+
+    def _new_member(self) -> Any:
+        if not self._is_fast:
+            return zlib.decompressobj(WINDOW_BITS[self._compression])
+        # Its decompressobj would grow each output step by step, which takes as long as inflating.
+        is_gzip = self._compression == "gzip"
+        return igzip_lib.IgzipDecompressor(
+            igzip_lib.DECOMP_GZIP if is_gzip else igzip_lib.DECOMP_ZLIB
+        )
+
     def _salvage(self, size: int) -> bytes:
         """Starts again with zlib, which can stop right at the damage.
 
@@ -77,14 +98,14 @@ class Inflater:
         depend on the sizes of the reads, and a scan would disagree with a pass.
         """
         delivered = self._produced
-        self._library, self._is_salvaging = zlib, True
-        self._member, self._input, self._fetched, self._produced = None, memoryview(b""), 0, 0
+        self._is_fast, self._is_salvaging = False, True
+        self._rewind()
         while self._produced < delivered:
             if not self.read(min(delivered - self._produced, 1 << 20)):
                 return b""
         return self.read(size)
 
-    def _last_output(self, member: Any, feed: memoryview, error: Exception) -> bytes:
+    def _last_output(self, member: Any, feed: bytes | memoryview, error: Exception) -> bytes:
         self.damage = f"the {self._compression} stream is damaged ({error})"
         parts = []
         try:

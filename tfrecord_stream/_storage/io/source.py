@@ -166,6 +166,10 @@ class ByteSource(abc.ABC):
     def read(self, info: FileInfo, offset: int, size: int) -> bytes:
         """Exactly `size` bytes of the file that `info` describes, or StaleIndexError."""
 
+    def fill(self, target: memoryview, info: FileInfo, offset: int) -> None:
+        """Like `read`, into memory that is there already."""
+        target[:] = self.read(info, offset, len(target))
+
     def read_into(
         self, buffer: NDArray[np.uint8], infos: Sequence[FileInfo], ranges: Ints, threads: int = 1
     ) -> None:
@@ -174,7 +178,7 @@ class ByteSource(abc.ABC):
         def read_one(row: list[int]) -> None:
             file, offset, size, start = row
             if size:
-                buffer.data[start : start + size] = self.read(infos[file], offset, size)
+                self.fill(buffer.data[start : start + size], infos[file], offset)
 
         map_parallel(read_one, ranges.tolist(), self.tuning.parallel_requests)
 

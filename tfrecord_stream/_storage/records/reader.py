@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import threading
 from collections import OrderedDict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import pairwise
 from typing import TypeAlias
 
@@ -18,6 +18,7 @@ from ..._core.threads import map_parallel
 from ..framing.cursor import Block, Cursor
 from ..framing.recount import lost_in
 from ..index.catalog import Catalog
+from ..io.inflow import Inflows
 from ..io.open_files import OpenFiles
 from ..io.readahead import ReadAhead
 from .overflow import Overflow
@@ -41,6 +42,9 @@ class Reader:
         # A disk cache reads ahead by its blocks.
         reads_ahead = catalog.is_remote and not catalog.filesystem.cache
         self._read_ahead = ReadAhead(self.open_files, tracks) if reads_ahead else None
+        inflows = Inflows(self.open_files, tracks)
+        has_streams = reads_ahead and not catalog.has_offsets.all()
+        self._inflows = inflows if has_streams and inflows.are_worthwhile else None
         # The cursors that stopped inside a file, by file and next record.
         self._parked: OrderedDict[int, list[Cursor]] = OrderedDict()
         self._parked_count = 0
@@ -48,6 +52,19 @@ class Reader:
 
     def close(self) -> None:
         self.open_files.close()
+        if self._inflows:
+            self._inflows.close()
+
+    @property
+    def wants_notice(self) -> bool:
+        """Whether `will_open` is of any use."""
+        return self._inflows is not None
+
+    def will_open(self, files: Iterable[int]) -> None:
+        """A hint that these counted files are the next to be read from their start."""
+        for file in files:
+            if inflows := self._inflows_for(file):
+                inflows.expect(self.catalog.info(file))
 
     def runs(
         self, runs: list[Run], following: list[int], threads: int, room: Overflow
@@ -193,10 +210,18 @@ class Reader:
         if cursor is None:
             catalog = self.catalog
             compression = catalog.compression(file, self.open_files)
-            limit = catalog.max_record_bytes
-            cursor = Cursor(self.open_files, catalog.info(file), compression, limit, self._tracks)
+            info, limit = catalog.info(file), catalog.max_record_bytes
+            inflow = inflows.open(info) if (inflows := self._inflows_for(file)) else None
+            cursor = Cursor(self.open_files, info, compression, limit, self._tracks, inflow)
         cursor.skip(record - cursor.record)
         return cursor
+
+    def _inflows_for(self, file: int) -> Inflows | None:
+        """Only inflating takes long enough to be worth overlapping."""
+        if not self._inflows or self.catalog.compression(file, self.open_files) == "none":
+            return None
+        is_remote = self.open_files.source(self.catalog.info(file).path).is_remote
+        return self._inflows if is_remote else None
 
     def _park(self, file: int, cursor: Cursor) -> None:
         with self._lock:

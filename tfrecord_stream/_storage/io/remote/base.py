@@ -211,11 +211,15 @@ class RemoteSource(ByteSource):
             return None
 
     def read(self, info: FileInfo, offset: int, size: int) -> bytes:
-        if not self._is_cached(info):
-            return self._fetch_in_parts(info, offset, size)
         buffer = codec().allocate(size)
         self.read_into(buffer, [info], ints([[0, offset, size, 0]]))
         return buffer.tobytes()
+
+    def fill(self, target: memoryview, info: FileInfo, offset: int) -> None:
+        if self._is_cached(info):
+            super().fill(target, info, offset)
+        else:
+            self._fetch_in_parts(target, info, offset)
 
     def read_into(
         self, buffer: NDArray[np.uint8], infos: Sequence[FileInfo], ranges: Ints, threads: int = 1
@@ -266,28 +270,32 @@ class RemoteSource(ByteSource):
     def _cached(self) -> CachedReads:
         assert self.cache
         cache = BlockCache(self.cache, self.tuning.call_seconds, lambda: self.is_closed)
-        return CachedReads(cache, self.tuning, self._fetch)
+        return CachedReads(cache, self.tuning, self._fetch_block)
 
     def _is_cached(self, info: FileInfo) -> bool:
         return self.cache is not None and info.version != NO_VERSION
 
-    def _fetch_in_parts(self, info: FileInfo, offset: int, size: int) -> bytes:
+    def _fetch_block(self, info: FileInfo, offset: int, size: int) -> bytes:
+        self._fetch((buffer := codec().allocate(size)).data, info, offset)
+        return buffer.tobytes()
+
+    def _fetch_in_parts(self, target: memoryview, info: FileInfo, offset: int) -> None:
         """One connection is often slow. A small job is not worth more requests."""
-        tuning, token = self.tuning, object()
+        tuning, token, size = self.tuning, object(), len(target)
         self._reading.add(token)
         try:
             most = tuning.remote_threads // len(self._reading)
             is_large = max(self._fetched, self.job_bytes) >= tuning.split_after_bytes
             parts = max(1, min(most, size // tuning.smallest_part_bytes) * is_large)
             self._fetched += size
-            edges = pairwise(offset + size * part // parts for part in range(parts + 1))
-            spans = [(start, end - start) for start, end in edges]
-            return b"".join(map_parallel(lambda span: self._fetch(info, *span), spans, parts))
+            edges = pairwise(size * part // parts for part in range(parts + 1))
+            pieces = [(target[start:end], info, offset + start) for start, end in edges]
+            map_parallel(lambda piece: self._fetch(*piece), pieces, parts)
         finally:
             self._reading.discard(token)
 
-    def _fetch(self, info: FileInfo, offset: int, size: int) -> bytes:
-        download = Download(self, info, offset, size)
+    def _fetch(self, target: memoryview, info: FileInfo, offset: int) -> None:
+        download = Download(self, info, offset, target)
         try:
             while download.offset < download.end:
                 self.retry(info.path, lambda: self._advance(info.path, download))
@@ -298,7 +306,6 @@ class RemoteSource(ByteSource):
             raise
         if not download.is_checked:
             self._require_unchanged(info)
-        return b"".join(download.parts)
 
     def _advance(self, url: str, download: Download) -> None:
         """Gets at least one more byte, or raises."""

@@ -25,11 +25,12 @@ _POLL_SECONDS = 0.1
 class Download:
     """`begin`, `take` and `drain` may run on fsspec's own thread, so they make no requests."""
 
-    def __init__(self, source: ByteSource, info: FileInfo, offset: int, size: int) -> None:
+    def __init__(self, source: ByteSource, info: FileInfo, offset: int, target: memoryview) -> None:
         self._source, self._known = source, info._replace(path=source.shown(info.path))
         self.path = self._known.path
-        self.offset, self.end = offset, offset + size
-        self.parts: list[bytes] = []
+        self.offset, self.end = offset, offset + len(target)
+        # The part of the target that is still empty.
+        self._room = target
         # The most bytes to ask for next.
         self.limit = source.tuning.largest_request_bytes
         # Whether every reply said which version it is from.
@@ -63,10 +64,11 @@ class Download:
 
     def take(self, chunk: bytes) -> bool:
         """Whether more is wanted."""
-        part = chunk[self._unwanted : self._unwanted + self.end - self.offset]
+        part = memoryview(chunk)[self._unwanted : self._unwanted + len(self._room)]
         is_surplus = len(chunk) > self._unwanted + len(part)
         self._unwanted = max(0, self._unwanted - len(chunk))
-        self.parts.append(part)
+        self._room[: len(part)] = part
+        self._room = self._room[len(part) :]
         self.offset += len(part)
         return not is_surplus
 
