@@ -17,6 +17,8 @@ _FOLDER, _INDEXES, _RECORDS, _ROUNDS = ROOT / "large", ".tfrecord-index", 100_00
 _SECONDS = 1.0
 # A global shuffle has then met nearly every shard, and looked through its index.
 _WARM_UP_BATCHES = 400
+# A reader may read this many records at once, so only multiples of it give a fair rate.
+_STRETCH = 1 << 19
 
 
 def _linked(shards: int) -> str:
@@ -62,27 +64,51 @@ def start(folder: str, shuffle: bool | str) -> list[float]:
     return [first - started, warm - started, count / seconds, peak_megabytes() - before]
 
 
-def _cpu_rate(batches: Any) -> float:
+def _cpu_rate(batches: Any, size: int) -> float:
     started, count = time.process_time(), 0
     while (seconds := time.process_time() - started) < _SECONDS:
-        count += sum(len(batch["id"]) for batch in islice(batches, 64))
+        count += sum(len(batch["id"]) for batch in islice(batches, _STRETCH // size))
     return count / seconds
 
 
-def slowdowns(folder: str, saved_on: int, ranks: int, sources: int) -> list[float]:
-    """In each round, the CPU time of a record over that with one source and the saved ranks."""
+def _changed(folder: str, saved_on: int, ranks: int, sources: int, **options: Any) -> list[Any]:
+    """The batches with one source and the saved ranks, and those after the change."""
     paths = sorted(map(str, Path(folder).glob("part-*")))
-    plain = _loader(paths, rank=0, world_size=saved_on, threads=0, stop="never")
+    options = {"rank": 0, "stop": "never", **options}
+    plain = _loader(paths, world_size=saved_on, **options)
     files = dict.fromkeys(paths[:sources], 1) if sources > 1 else paths
-    changed = _loader(files, rank=0, world_size=ranks, threads=0, stop="never")
+    changed = _loader(files, world_size=ranks, **options)
     if ranks != saved_on:
-        next(iter(plain))
-        changed.load_state_dict(plain.state_dict())
-    pair = iter(plain), iter(changed)
-    for batches in pair:  # Every index that is in use has then been looked through.
-        for _ in islice(batches, max(2 * saved_on, sources // 4)):
-            pass
-    return [_cpu_rate(pair[0]) / _cpu_rate(pair[1]) for _ in range(_ROUNDS)]
+        saved = _loader(paths, world_size=saved_on, rank=0, stop="never", threads=0)
+        next(iter(saved))
+        changed.load_state_dict(saved.state_dict())
+    return [iter(plain), iter(changed)]
+
+
+def _warm_up(batches: Any, size: int) -> None:
+    """Every index that is in use has then been looked through, and reads have their full length."""
+    for _ in islice(batches, 2 * _STRETCH // size):
+        pass
+
+
+def slowdowns(folder: str, saved_on: int, ranks: int, sources: int, size: int) -> list[float]:
+    """In each round, the CPU time of a record after the change over that without it."""
+    plain, changed = _changed(folder, saved_on, ranks, sources, batch_size=size, threads=0)
+    _warm_up(plain, size)
+    _warm_up(changed, size)
+    return [_cpu_rate(plain, size) / _cpu_rate(changed, size) for _ in range(_ROUNDS)]
+
+
+def memory(folder: str, saved_on: int, ranks: int, sources: int, size: int) -> float:
+    """The MB after the change, with threads that read ahead."""
+    import tfrecord_stream as tfs
+
+    assert tfs.StreamLoader
+    before = peak_megabytes()
+    _, changed = _changed(folder, saved_on, ranks, sources, batch_size=size)
+    for _ in range(2):
+        _warm_up(changed, size)
+    return peak_megabytes() - before
 
 
 def report() -> None:
@@ -98,16 +124,21 @@ def report() -> None:
         ["Records", "`shuffle`", *times, "Records/s after those", "MB beyond imports"], rows
     )
     changes = {
-        "Saved on 8 ranks, read on 7": (8, 7, 1),
-        "Saved on 8 ranks, read on 64": (8, 64, 1),
-        "Saved on 32 ranks, read on 31": (32, 31, 1),
-        "Saved on 128 ranks, read on 127": (128, 127, 1),
-        "300 sources": (1, 1, 300),
-        "5,000 sources": (1, 1, 5000),
+        "Saved on 8 ranks, read on 7": (8, 7, 1, BATCH),
+        "Saved on 8 ranks, read on 64": (8, 64, 1, BATCH),
+        "Saved on 32 ranks, read on 31": (32, 31, 1, BATCH),
+        "Saved on 64 ranks, read on 48": (64, 48, 1, BATCH),
+        "Saved on 128 ranks, read on 1": (128, 1, 1, BATCH),
+        "Saved on 128 ranks, read on 127": (128, 127, 1, BATCH),
+        "The same, read in batches of 100": (128, 127, 1, 100),
+        "Saved on 256 ranks, read on 255": (256, 255, 1, BATCH),
+        "300 sources": (1, 1, 300, BATCH),
+        "5,000 sources": (1, 1, 5000, BATCH),
+        "300 sources, saved on 32 ranks, read on 31": (32, 31, 300, BATCH),
     }
-    rows = [
-        [name, spread(isolated(slowdowns, folders["1 billion"], *change), ".1f")]
-        for name, change in changes.items()
-    ]
-    print_table(["Change", "CPU time for each record, as a multiple"], rows)
+    rows, folder = [], folders["1 billion"]
+    for name, change in changes.items():
+        multiples = spread(isolated(slowdowns, folder, *change), ".1f")
+        rows.append([name, multiples, f"{isolated(memory, folder, *change):.0f}"])
+    print_table(["Change", "CPU time for each record, as a multiple", "MB beyond imports"], rows)
     shutil.rmtree(_FOLDER)

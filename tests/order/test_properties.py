@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 from tfrecord_stream._core.arrays import bounds_of, ints
+from tfrecord_stream._order import keyed
 from tfrecord_stream._order.counted import CountedOrder
 from tfrecord_stream._order.schedule import BatchSchedule
 from tfrecord_stream._order.spec import OrderSpec, Sources
@@ -96,6 +97,37 @@ def test_any_window_can_be_found_directly(seed):
     for window in random.Random(seed).sample(range(40), 8):
         ids = case.counted().lane(0).window(window).ids().tolist()
         assert ids == in_sequence[5 * window : 5 * window + 5]
+
+
+@pytest.mark.parametrize("size", [1, 2, 63, 64, 129, 1000, 1 << 15, 100_001])
+def test_a_few_places_of_a_permutation_are_those_of_the_whole(size):
+    rng = np.random.default_rng(size)
+    for key in 0, 7, 2**64 - 1:
+        whole = keyed.permutation(key, size)
+        for places in [], [0], [size - 1], range(size), rng.integers(size, size=20):
+            assert (keyed.permutation_at(key, size, ints(places)) == whole[ints(places)]).all()
+
+
+@pytest.mark.parametrize("seed", range(150))
+def test_a_few_places_of_a_window_are_those_of_the_whole(seed):
+    case, rng = Case.random(seed, stop=["all", "first", "never"][seed % 3]), random.Random(seed)
+    number, window = rng.randrange(case.layout.lanes), case.layout.window
+    whole, lane = ints(case.lane(number, 6 * window)), case.counted().lane(number)
+    for first in range(0, len(whole), window):
+        ids = whole[first : first + window]
+        places = ints(rng.choices(range(len(ids)), k=5))
+        assert lane.ids_at(first // window, places).tolist() == ids[places].tolist()
+
+
+def test_one_batch_of_a_window_sorts_little_more_than_a_batch(monkeypatch):
+    layout = OrderSpec(0, 0, True, "all", "offsets", 128, 256, 1 << 15, 64)
+    order = CountedOrder(layout, Sources([1], ints([0, 10_000])), bounds_of([100_000] * 10_000))
+    expected, sizes, sort = order.lane(5).window(9).ids()[1024:1280], [], keyed._sorted_by
+    monkeypatch.setattr(
+        keyed, "_sorted_by", lambda *all: (sizes.append(len(all[0])), sort(*all))[1]
+    )
+    assert order.lane(5).ids_at(9, np.arange(1024, 1280)).tolist() == expected.tolist()
+    assert 256 <= sum(sizes) < 400
 
 
 @pytest.mark.parametrize("seed", range(30))

@@ -272,4 +272,4 @@ class _Line:
         owners = bounds.searchsorted(indices, "right") - 1
         at = (indices + (begins - bounds[:-1] + self._rotation)[owners]) % self._size
         files = self._bounds.searchsorted(at, "right") - 1
-        return self._firsts[files] + at - self._bounds[files]
+        return ints(self._firsts[files] + at - self._bounds[files])

@@ -12,7 +12,7 @@ import functools
 import numpy as np
 from numpy.typing import NDArray
 
-from .._core.arrays import Ints
+from .._core.arrays import Ints, ints
 
 _MASK = (1 << 64) - 1
 # The constants of SplitMix64.
@@ -93,7 +93,7 @@ def permutation_at(key: int, size: int, places: Ints) -> Ints:
     is_wanted[own] = True
     kept = np.flatnonzero(is_wanted.take(buckets))
     passed = (counts * ~is_wanted).cumsum()
-    return _sorted_by(draws(key, kept), kept, size).take(places - passed[own])
+    return ints(_sorted_by(draws(key, kept), kept, size)[places - passed[own]])
 
 
 def _sorted_by(bits: NDArray[np.uint64], index: Ints, size: int) -> Ints:

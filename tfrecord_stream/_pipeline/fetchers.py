@@ -91,7 +91,10 @@ def record_fetcher(
         waste = readers_of_a_lane * (source.record_bytes + _RECORD_COST)
         is_sparse = source.has_large_records or (readers_of_a_lane > 2 and waste > _SEEK_COST)
         is_crowded = len(lanes) > 1 and needed > budget
-        is_scattered = is_crowded or is_sparse or readers_of_a_lane > _MOST_READERS
+        # References to tiny records take more memory than the records do.
+        is_inherited = len(lanes) > 1 and source.options.lanes != spec.lanes
+        has_many = is_inherited and len(lanes) * window > 2 * source.tuning.stretch_records
+        is_scattered = is_crowded or is_sparse or has_many or readers_of_a_lane > _MOST_READERS
         if is_scattered and not (is_direct or source.has_large_records or source.catalog.is_remote):
             return _StretchFetcher(source, order, lanes, threads, meter, size, reader)
         if is_direct or is_crowded or (is_sparse and source.catalog.is_on_disk):
@@ -209,6 +212,9 @@ class _Stretch(NamedTuple):
     refs: RecordRefs
 
 
+_NO_STRETCH = _Stretch(-1, RecordRefs.of_blocks([]))
+
+
 class _StretchFetcher(_RecordFetcher):
     """Reads only this reader's records, for many batches at once, and the next ones meanwhile.
 
@@ -229,13 +235,14 @@ class _StretchFetcher(_RecordFetcher):
     ):
         super().__init__(source, order, lanes, threads, meter)
         tuning = source.tuning
-        self._lane = functools.cache(cast(CountedOrder, order).lane)
+        # A lane takes as much memory for each source as some dozen ids do.
+        kept_lanes = tuning.kept_ids // (64 * len(source.groups))
+        self._lane = functools.lru_cache(kept_lanes)(cast(CountedOrder, order).lane)
         self._size, self._stride = size, size * reader.ranks * reader.workers
         self._end = None if order.spec.stop == "never" else order.records
-        self._allowed = tuning.window_bytes * 3 // 2
-        most = min(tuning.stretch_records, tuning.window_bytes // source.record_bytes)
-        self._most_batches = max(1, most // size)
-        self._held = _Stretch(0, RecordRefs.of_blocks([]))
+        self._bytes = tuning.window_bytes
+        self._most_batches = min(tuning.stretch_records, self._bytes // source.record_bytes) // size
+        self._held = _NO_STRETCH
         self._coming: Future[_Stretch] | None = None
 
     def _find(self, positions: Ints) -> tuple[_Find, None, Ints]:
@@ -254,29 +261,35 @@ class _StretchFetcher(_RecordFetcher):
     def _move_to(self, first: int, batches: int) -> None:
         """The last steps of a pass are dealt otherwise, so `first` need not follow what is held."""
         follows, more = self._next()
-        coming, self._coming = self._coming, None
-        self._held = _Stretch(0, RecordRefs.of_blocks([]))
+        coming, self._coming, self._held = self._coming, None, _NO_STRETCH
         if first != follows:
-            self._held = self._read(first, min(batches, self._most_batches))
-        else:
-            self._held = coming.result() if coming else self._read(first, max(1, more))
+            coming, more = None, batches
+        self._held = (coming or self._start(first, more)).result()
         follows, more = self._next()
         if self._loader.has_threads and (self._end is None or follows < self._end):
-            self._coming = self._loader.submit(functools.partial(self._read, follows, more))
+            self._coming = self._start(follows, more)
 
     def _next(self) -> tuple[int, int]:
         """Where the next stretch starts, and its batches. They grow, so that the first is quick."""
-        batches = -(-len(self._held.refs) // self._size)
-        return self._held.first + batches * self._stride, min(4 * batches, self._most_batches)
+        first, refs = self._held
+        batches = -(-len(refs) // self._size)
+        fitting = batches * self._bytes // max(1, refs.size())
+        return first + batches * self._stride, min(4 * batches, fitting)
+
+    def _start(self, first: int, batches: int) -> Future[_Stretch]:
+        """Only the loader's thread may use the lanes."""
+        batches = max(1, min(batches, self._most_batches))
+        return self._loader.submit(functools.partial(self._read, first, batches))
 
     def _read(self, first: int, batches: int) -> _Stretch:
+        catalog, open_files = self._reader.catalog, self._reader.open_files
         with self._meter.timing("read"):
-            ids, reader = self._ids(first, batches), self._reader
+            ids = self._ids(first, batches)
             while True:  # Records may be far larger here than elsewhere.
-                own, allowed = ids[: batches * self._size], self._allowed if batches > 1 else None
-                if refs := read_scattered(
-                    reader.catalog, reader.open_files, own, allowed, self.threads
-                ):
+                allowed = self._bytes * 3 // 2 if batches > 1 else None
+                own = ids[: batches * self._size]
+                refs = read_scattered(catalog, open_files, own, allowed, self.threads)
+                if refs is not None:
                     return _Stretch(first, refs)
                 batches //= 2
 

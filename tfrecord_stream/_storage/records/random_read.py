@@ -20,8 +20,8 @@ from ..io.open_files import OpenFiles
 from .refs import BUFFER, FILE, OFFSET, RECORD, SIZE, START, RecordRefs
 
 _T = TypeVar("_T")
-# A thread holds this many records together with the gaps between them.
-_PIECE_RECORDS = 4096
+# Each thread holds a piece together with the gaps between its records, and some open files.
+_PIECE_RECORDS, _MOST_THREADS = 4096, 4
 
 
 class RandomRead:
@@ -99,7 +99,8 @@ def read_scattered(
     catalog: Catalog, open_files: OpenFiles, ids: Ints, allowed: int | None, threads: int
 ) -> RecordRefs | None:
     """Many records, with few visits to each file. None if they exceed the `allowed` bytes."""
-    pieces = np.split(np.argsort(ids), range(_PIECE_RECORDS, len(ids), _PIECE_RECORDS))
+    threads = min(threads, len(ids), _MOST_THREADS)
+    pieces = np.array_split(np.argsort(ids), max(threads, -(-len(ids) // _PIECE_RECORDS)))
     sizes = np.zeros(len(pieces), dtype=np.int64)
     refs = RecordRefs([b""] * len(pieces), np.empty((len(ids), 6), dtype=np.int64), {})
 
