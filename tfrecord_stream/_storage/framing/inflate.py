@@ -14,7 +14,10 @@ try:
 except ImportError:  # It has no wheels for some processors.
     igzip_lib = None  # type: ignore[assignment]
 
-_ERRORS = (zlib.error, igzip_lib.IsalError) if igzip_lib else (zlib.error,)
+_ERRORS: tuple[type[Exception], ...] = (
+    zlib.error,
+    igzip_lib.IsalError if igzip_lib else zlib.error,
+)
 
 
 class Inflater:
@@ -34,6 +37,12 @@ class Inflater:
         self._is_salvaging = False
         self.damage: str | None = None
         self._rewind()
+
+    def _rewind(self) -> None:
+        self._member: Any = None
+        self._input, self._is_full = memoryview(b""), False
+        # Bytes of the file, of `_input`, and of the output.
+        self._fetched = self._fed = self._produced = 0
 
     def read(self, size: int) -> bytes:
         """Between 1 and `size` bytes, or none at the end. `damage` then says if it came early."""
@@ -66,12 +75,6 @@ class Inflater:
                 self._produced += len(output)
                 return output
         return b""
-
-    def _rewind(self) -> None:
-        self._member: Any = None
-        self._input, self._is_full = memoryview(b""), False
-        # Bytes of the file, of `_input`, and of the output.
-        self._fetched = self._fed = self._produced = 0
 
     def _feed(self, size: int) -> memoryview:
         if self._fed == len(self._input):
