@@ -14,10 +14,7 @@ try:
 except ImportError:  # It has no wheels for some processors.
     igzip_lib = None  # type: ignore[assignment]
 
-_ERRORS: tuple[type[Exception], ...] = (
-    zlib.error,
-    igzip_lib.IsalError if igzip_lib else zlib.error,
-)
+_ERRORS: Any = (zlib.error, igzip_lib.IsalError) if igzip_lib else zlib.error
 
 
 class Inflater:
