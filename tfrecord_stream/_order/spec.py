@@ -10,7 +10,7 @@ from typing import Literal, TypeAlias
 
 import numpy as np
 
-from .._core.arrays import Ints
+from .._core.arrays import Ints, bounds_of
 from .keyed import Use, derive
 
 Shuffle: TypeAlias = bool | Literal["global"]
@@ -48,6 +48,15 @@ class OrderSpec:
         runs = positions // self.run  # NumPy's divmod is several times slower.
         rounds = runs // self.lanes
         return runs - rounds * self.lanes, positions + (rounds - runs) * self.run
+
+    def span_of(self, firsts: Ints, sizes: Ints) -> tuple[int, range] | None:
+        """The lane and the places of these batches, if they follow each other in one lane."""
+        lanes, places = self.locate(np.concatenate([firsts, firsts + sizes - 1]))
+        bounds = bounds_of(sizes) + places[0]
+        follow = (places == np.concatenate([bounds[:-1], bounds[1:] - 1])) & (lanes == lanes[0])
+        if not (follow.all() and sizes.all()):
+            return None
+        return int(lanes[0]), range(bounds[0], bounds[-1])
 
 
 def periods_of(weights: Sequence[float | Fraction]) -> list[int]:

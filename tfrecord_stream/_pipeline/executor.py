@@ -119,7 +119,8 @@ class Executor:
     def _first_stage(self, first_step: int) -> Iterator[Item]:
         threads = self._fetcher.threads
         depth = threads and threads + (1 if self._is_heavy else 2)
-        for items in self._prefetch().run(self._tasks(first_step), self._planner, depth):
+        prefetch = self._prefetch()
+        for items in prefetch.run(self._tasks(first_step, prefetch), self._planner, depth):
             items.reverse()
             while items:  # What was handed out is not kept alive here.
                 yield items.pop()
@@ -134,7 +135,7 @@ class Executor:
         budget = self._tuning.prefetch_bytes // len(self._stages[::2])
         return Prefetch(self._builders, self._fetcher.threads, budget, _bytes_in)
 
-    def _tasks(self, step: int) -> Iterator[tuple[Callable[[], list[Item]], int]]:
+    def _tasks(self, step: int, prefetch: Prefetch[list[Item]]) -> Iterator[tuple[Callable[[], list[Item]], int]]:
         fetcher, last, stride = self._fetcher, self._schedule.steps, self._reader.workers
         most = 1 if self._is_heavy else max(1, fetcher.positions_per_task // self._size)
         count = max(1, min(_FIRST_TASK_ROWS // self._size, most // 32))
@@ -148,7 +149,10 @@ class Executor:
                 part = fetched.part(own.start, own.stop) if tasks[0] != tasks[-1] else fetched
                 task = functools.partial(self._build, steps[own].tolist(), part)
                 yield task, int(part.weights.sum())
-            step, count = end, min(4 * count, most)
+            # Parsed ints may take several times the bytes of their records.
+            made = (prefetch.growth or 1) * max(1, int(fetched.weights[0]))
+            fitting = max(1, int(self._tuning.row_task_bytes / made))
+            step, count = end, min(4 * count, most, fitting)
 
     def _build(self, steps: list[int], fetched: Fetched) -> list[Item]:
         rows, left = fetched.rows(EVERY_ROW), self._stages[0]
@@ -173,7 +177,9 @@ class Executor:
         later = (step for step, _ in self._steps[len(self._bulk) :] if not step.makes_batches)
         first = next(later, None)
         wants_records = first.takes_records if first else not self._is_batched
-        table = Records(rows.table.records()) if wants_records else rows.table
+        # Records that are made for one batch at a time stay in the processor's cache.
+        can_wait = self._size > 1 and rows.table.holds_only_arrays()
+        table = Records(rows.table.records()) if wants_records and not can_wait else rows.table
         tables = table.split(bounds.tolist(), self._pipeline.tensors)
         return [
             Rows(part, rows.origins[start:stop], rows.positions[start:stop])
@@ -191,13 +197,13 @@ class Executor:
         if rows is None or item.error:
             return item
         try:
-            if not len(rows) and self._fills:
+            if self._fills and not len(rows):
                 rows = self._filler(rows.first_position)
-            if len(rows) and self._is_batched:
+            if (size := len(rows)) and self._is_batched:
                 item.value = with_mask(rows, self._pipeline.tensors)
-            elif len(rows):
+            elif size:
                 (item.value,) = rows.table.records()
-            item.size = len(rows)
+            item.size = size
         except Exception as error:
             item.error, item.ends_pass = error, not len(rows)
         return item

@@ -127,6 +127,9 @@ class _RecordFetcher(abc.ABC):
         find, found, weights = self._find(positions)
         if found is not None:
             positions, sizes = positions[found], np.diff(found.searchsorted(bounds_of(sizes)))
+        return self._fetched(find, positions, sizes, np.diff(bounds_of(weights)[bounds_of(sizes)]))
+
+    def _fetched(self, find: _Find, positions: Ints, sizes: Ints, weights: Ints) -> Fetched:
         decode, is_large, meter = self._decode, self._is_large, self._meter
 
         def rows(part: slice) -> Rows:
@@ -134,7 +137,7 @@ class _RecordFetcher(abc.ABC):
             meter.add(BYTES, records.size())
             return Rows(Unparsed(records, decode, is_large), records.origins(), positions[part])
 
-        return Fetched(rows, sizes, np.diff(bounds_of(weights)[bounds_of(sizes)]))
+        return Fetched(rows, sizes, weights)
 
     def has_ended(self) -> bool:
         return False
@@ -318,6 +321,23 @@ class _WindowFetcher(_RecordFetcher):
 
     def has_ended(self) -> bool:
         return self._ended.issuperset(self._lanes.tolist())
+
+    def prepare(self, firsts: Ints, sizes: Ints) -> Fetched:
+        """A reader with a lane of its own just takes the next records of its windows."""
+        spec = self._order.spec
+        if not (span := spec.span_of(firsts, sizes)):
+            return super().prepare(firsts, sizes)
+        (lane, places), parts = span, []
+        for window in range(places.start // spec.window, places[-1] // spec.window + 1):
+            start, stop = (each - window * spec.window for each in (places.start, places.stop))
+            refs = self._window(lane, window)
+            parts.append(refs.take(slice(max(0, start), stop)))
+            if len(refs) < min(stop, spec.window):
+                self._ended.add(lane)
+        joined = RecordRefs.join(parts)
+        bounds = np.minimum(bounds_of(sizes), len(joined))
+        sizes, weights = np.diff(bounds), np.diff(bounds_of(joined.sizes())[bounds])
+        return self._fetched(joined.take, ranges(firsts, sizes), sizes, weights)
 
     def _find(self, positions: Ints) -> tuple[_Find, Ints | None, Ints]:
         parts, found = [], [ints([])]

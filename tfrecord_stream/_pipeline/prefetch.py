@@ -23,7 +23,7 @@ class Prefetch(Generic[_T]):
     ) -> None:
         self._workers, self._threads, self._budget = workers, threads, budget
         self._size_of = size_of
-        self._growth: float | None = None
+        self.growth: float | None = None
         # Each has one writer: the thread that plans, and the one that iterates.
         self._started = self._taken = 0
 
@@ -56,13 +56,13 @@ class Prefetch(Generic[_T]):
     def _start(self, task: Callable[[], _T], size: int) -> tuple[Future[_T], int]:
         size = max(1, size)
         # Until a result has been seen, two tasks run.
-        expected = int(size * self._growth) if self._growth else max(size, self._budget // 2 + 1)
+        expected = int(size * self.growth) if self.growth else max(size, self._budget // 2 + 1)
         lent = self._threads // -(-self._budget // max(1, expected))
 
         def run() -> _T:
             with lent_threads(lent):
                 result = task()
-            self._growth = max(1, self._size_of(result) / size)
+            self.growth = max(1, self._size_of(result) / size)
             return result
 
         self._started += expected

@@ -21,6 +21,8 @@ class Tensors(NamedTuple):
 
     wrap: Callable[[Any], Any] = lambda batch: batch
     collate: Callable[[Sequence[Any]], Any] = list
+    # What `wrap` does with each plain array.
+    wrap_array: Callable[[Any], Any] = lambda array: array
 
 
 NUMPY = Tensors()
@@ -69,11 +71,17 @@ class Table(abc.ABC):
     def holds_records(self) -> bool:
         return False
 
+    def holds_only_arrays(self) -> bool:
+        return False
+
     def split(self, bounds: list[int], tensors: Tensors) -> list[Table]:
         if self.holds_records():
             records = self.records()
             return [Records(records[start:stop]) for start, stop in pairwise(bounds)]
-        return list(map(Columns, columns.cut(self.columns(tensors), bounds)))
+        values = self.columns(tensors)
+        if _are_arrays(values):
+            return [_Slice(values, slice(*edges)) for edges in pairwise(bounds)]
+        return list(map(Columns, columns.cut(values, bounds)))
 
 
 class Records(Table):
@@ -128,6 +136,39 @@ class Columns(Table):
 
     def size(self) -> int:
         return columns.bytes_in(self.values) if self.chosen is None else 0
+
+    def holds_only_arrays(self) -> bool:
+        return _are_arrays(self.values)
+
+
+def _are_arrays(values: Any) -> bool:
+    return type(values) is dict and set(map(type, values.values())) == {np.ndarray}
+
+
+class _Slice(Table):
+    """Consecutive rows of arrays. Views that are made only when they are used cost less."""
+
+    __slots__ = ("_arrays", "_rows")
+
+    def __init__(self, arrays: dict[str, NDArray[Any]], rows: slice) -> None:
+        self._arrays, self._rows = arrays, rows
+
+    def take(self, rows: Ints) -> Table:
+        return Columns(self._arrays, rows + self._rows.start)
+
+    def records(self) -> list[Any]:
+        return columns.split(self.columns())
+
+    def columns(self, tensors: Tensors = NUMPY) -> Any:
+        rows = self._rows
+        return {name: array[rows] for name, array in self._arrays.items()}
+
+    def batch(self, tensors: Tensors) -> Any:
+        rows, wrap = self._rows, tensors.wrap_array
+        return {name: wrap(array[rows]) for name, array in self._arrays.items()}
+
+    def size(self) -> int:
+        return columns.bytes_in(self.columns())
 
 
 class Result(Table):

@@ -110,7 +110,7 @@ def _refuse_batches(rows: Sequence[Any], *, collate_fn_map: Any = None) -> Any:
     )
 
 
-TORCH = Tensors(to_tensors, collate)
+TORCH = Tensors(to_tensors, collate, torch.from_numpy)
 register_collation(
     {
         VariableArray: _collate_variable,

@@ -82,7 +82,7 @@ TFS_INLINE uint64_t swap_bytes(uint64_t word) { return _byteswap_uint64(word); }
 #if TFS_X86_64
 TFS_INLINE int count_ones(uint32_t word) { return static_cast<int>(__popcnt(word)); }
 TFS_INLINE void prefetch_line(const void* at) {
-  _mm_prefetch(static_cast<const char*>(at), _MM_HINT_T0);
+  _mm_prefetch(static_cast<const char*>(at), _MM_HINT_T1);
 }
 #else
 TFS_INLINE int count_ones(uint32_t word) { return static_cast<int>(_CountOneBits(word)); }
@@ -95,7 +95,7 @@ TFS_INLINE int leading_zeros(uint64_t word) { return __builtin_clzll(word); }
 TFS_INLINE int trailing_zeros(uint64_t word) { return __builtin_ctzll(word); }
 TFS_INLINE uint64_t swap_bytes(uint64_t word) { return __builtin_bswap64(word); }
 TFS_INLINE int count_ones(uint32_t word) { return __builtin_popcount(word); }
-TFS_INLINE void prefetch_line(const void* at) { __builtin_prefetch(at); }
+TFS_INLINE void prefetch_line(const void* at) { __builtin_prefetch(at, 0, 2); }
 
 #endif
 

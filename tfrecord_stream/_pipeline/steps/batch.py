@@ -42,5 +42,5 @@ def with_mask(rows: Rows, tensors: Tensors) -> Any:
                 'last_batch="pad" puts its mask under the key tfs.VALID, but the batch is a '
                 f"{type(batch).__name__}. Pass a transform that returns a dict."
             )
-        batch.setdefault(VALID, tensors.wrap({VALID: rows.valid})[VALID])
+        batch.setdefault(VALID, tensors.wrap_array(rows.valid))
     return batch

@@ -119,7 +119,7 @@ class Map(FunctionStep):
             )
         batch = rows.table.batch(tensors)
         if rows.valid is not None and isinstance(batch, MutableMapping):
-            batch.setdefault(VALID, tensors.wrap({VALID: rows.valid})[VALID])
+            batch.setdefault(VALID, tensors.wrap_array(rows.valid))
         given = batch.items() if isinstance(batch, dict) and not self.is_after_batch else ()
         depths = {name: kinds.depth_of_column(column) for name, column in given}
         result = self.call_on(batch, rows, 0, context)

@@ -174,20 +174,25 @@ class LocalSource(ByteSource):
     ) -> None:
         width = self.tuning.files_per_read
 
-        def read_group(numbered_place: tuple[int, slice]) -> None:
-            group, place = numbered_place
-            rows, members = ranges[place], infos[group * width : (group + 1) * width]
+        def read_group(rows: Ints) -> None:
+            first = int(rows[:, 0].min())
+            members = infos[first : int(rows[:, 0].max()) + 1]
             held = [self._descriptor(info) for info in members]
             numbered = rows.copy()
-            numbered[:, 0] = ints([each.handle for each in held])[rows[:, 0] % width]
+            numbered[:, 0] = ints([each.handle for each in held])[rows[:, 0] - first]
             if codec().read_into(buffer, numbered) >= 0:
                 for file, offset, size, start in rows.tolist():  # This finds the reason.
                     buffer.data[start : start + size] = self.read(infos[file], offset, size)
             for info, descriptor in zip(members, held, strict=True):
                 _require_unchanged(info, descriptor)
 
-        groups = list(equal_runs(ranges[:, 0] // width))
-        map_parallel(read_group, groups, min(threads, self.tuning.open_files // width))
+        threads = min(threads, self.tuning.open_files // width)
+        groups = [ranges[place] for _, place in equal_runs(ranges[:, 0] // width)]
+        # One thread copies from the page cache no faster than a few others parse.
+        parts = min(threads, len(buffer) // self.tuning.read_bytes) // max(1, len(groups))
+        if parts > 1:
+            groups = [part for rows in groups for part in np.array_split(rows, parts) if len(part)]
+        map_parallel(read_group, groups, threads)
 
     def lend(
         self, infos: Sequence[FileInfo], ranges: Ints, use: Callable[[FileRanges], _T]

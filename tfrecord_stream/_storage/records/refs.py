@@ -14,6 +14,7 @@ from ..framing.cursor import Block
 
 # The columns of a table. The codec reads the first three; the rest are for error messages.
 BUFFER, START, SIZE, FILE, RECORD, OFFSET = range(6)
+_NO_ROWS = np.empty((0, 6), dtype=np.int64)
 
 
 @dataclass(frozen=True)
@@ -39,7 +40,7 @@ class RecordRefs:
         """The frames of each block, which comes with the number of its file."""
         listed = list(blocks)
         if not listed:
-            return cls([], np.empty((0, 6), dtype=np.int64), {})
+            return cls([], _NO_ROWS, {})
         counts = ints([block.records for _, block in listed])
         firsts = np.cumsum(counts) - counts
         starts = np.concatenate([block.bounds[:-1] for _, block in listed])
@@ -63,13 +64,14 @@ class RecordRefs:
         if len(parts) == 1:
             return parts[0]
         buffers: list[Buffer] = []
-        tables = [np.empty((0, 6), dtype=np.int64)]
+        table, start = np.concatenate([_NO_ROWS, *(part.table for part in parts)]), 0
         for part in parts:
-            tables.append(part.table.copy())
-            tables[-1][:, BUFFER] += len(buffers)
+            if buffers:
+                table[start : start + len(part), BUFFER] += len(buffers)
             buffers += part.buffers
+            start += len(part)
         faults = {place: fault for part in parts for place, fault in part.faults.items()}
-        return cls(buffers, np.concatenate(tables), faults)
+        return cls(buffers, table, faults)
 
     def __len__(self) -> int:
         return len(self.table)
