@@ -205,3 +205,18 @@ def test_frames_that_are_read_from_files_parse_alike(tmp_path):
             assert buffer.tobytes() == frames[0][5:25]
             reads.append([handle, sizes.sum() - 1, 2, 0])
             assert codec.read_into(buffer, np.array(reads)) == 1
+
+
+@pytest.mark.parametrize("codec", [_native, portable])
+def test_long_strings_are_copied_whole_at_every_alignment(codec):
+    rng = random.Random(0)
+    for shift in range(66):
+        parts = [rng.randbytes(size) for size in (shift, 16_383, 0, 16_384, 40_000 + shift)]
+        joined = b"".join(parts)
+        buffer = bytearray(b"x" * (len(joined) + 2))
+        codec.join_into(memoryview(buffer)[1:], [*parts[:-1], np.frombuffer(parts[-1], np.uint8)])
+        assert buffer == b"x" + joined + b"x"
+        assert codec.strings(joined, np.array(list(map(len, parts)))) == parts
+    with pytest.raises(IndexError):
+        codec.join_into(memoryview(buffer)[3:], parts)
+    assert buffer == b"x" + joined + b"x"

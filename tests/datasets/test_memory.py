@@ -12,6 +12,7 @@ from tests.data import ID, ids, shards, write
 from tests.processes import python
 from tests.vision.images import jpeg
 from tfrecord_stream._codec import _native
+from tfrecord_stream._pipeline.decoding import TypedDecoder
 from tfrecord_stream.vision import ImageDecoder
 
 MiB = 1 << 20
@@ -140,3 +141,29 @@ def test_freed_buffers_are_kept_up_to_their_limit():
         print((psutil.Process().memory_info().rss - before) >> 20)
     """
     assert 200 < int(python(source).stdout) < 288 + 20
+
+
+def test_ints_that_grow_when_they_are_parsed_are_parsed_in_smaller_groups(
+    tmp_path, tune, monkeypatch
+):
+    write(tmp_path / "a", ({"id": n, "ones": [1] * 1000} for n in range(2000)))
+    tune(row_task_bytes=MiB, task_bytes=MiB)
+    counts, decode = [], TypedDecoder.__call__
+    monkeypatch.setattr(
+        TypedDecoder, "__call__", lambda self, got: counts.append(len(got)) or decode(self, got)
+    )
+    features = {"id": "int", "ones": tfs.Feature("int", (1000,))}
+    stream = tfs.TFRecordStream(tmp_path / "a", features, shuffle=True, batch_size=8, threads=0)
+    assert sorted(ids(stream)) == list(range(2000))
+    assert MiB // 2 < 8000 * max(counts) <= MiB
+
+
+@pytest.mark.parametrize("files", [1, 3, 40])
+def test_a_window_is_the_same_when_several_threads_read_it(tmp_path, tune, files):
+    paths = shards(tmp_path, [600 // files] * files, padding=100)
+    tune(read_bytes=1000)
+    orders = [
+        ids(tfs.TFRecordStream(paths, ID, shuffle=True, batch_size=7, threads=threads))
+        for threads in (0, 4)
+    ]
+    assert orders[0] == orders[1] and sorted(orders[0]) == list(range(600))

@@ -9,7 +9,8 @@ import pytest
 import tfrecord_stream as tfs
 from tests.data import ID, batches, flip, ids, mixture, shards, write
 from tfrecord_stream._order.counted import CountedLane
-from tfrecord_stream._pipeline import fetchers
+from tfrecord_stream._pipeline import read_paths
+from tfrecord_stream._pipeline import stretches as module
 from tfrecord_stream._storage.io.local import LocalSource
 
 
@@ -30,7 +31,7 @@ def saved_on(ranks, files, **options):
 @pytest.fixture
 def stretches(monkeypatch):
     """The records, the bytes of records and the bytes held, of each stretch that was read."""
-    found, read = [], fetchers.read_scattered
+    found, read = [], module.read_scattered
 
     def counted(*arguments):
         if refs := read(*arguments):
@@ -38,7 +39,7 @@ def stretches(monkeypatch):
             found.append(SimpleNamespace(records=len(refs), bytes=refs.size(), held=held))
         return refs
 
-    monkeypatch.setattr(fetchers, "read_scattered", counted)
+    monkeypatch.setattr(module, "read_scattered", counted)
     return found
 
 
@@ -66,7 +67,7 @@ def test_each_rank_gets_the_batches_that_whole_windows_give(
         return [batches(loader(files, state, rank=rank, **resumed)) for rank in range(7)]
 
     with monkeypatch.context() as patch:
-        patch.setattr(fetchers, "_MOST_READERS", 100)
+        patch.setattr(read_paths, "_MOST_READERS", 100)
         expected = every_rank()
     assert not stretches
     tune(stretch_records=20, task_records=12, offsets_bytes=16)

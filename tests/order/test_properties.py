@@ -7,7 +7,7 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from tfrecord_stream._core.arrays import bounds_of, ints
+from tfrecord_stream._core.arrays import bounds_of, ints, ranges
 from tfrecord_stream._order import keyed
 from tfrecord_stream._order.counted import CountedOrder
 from tfrecord_stream._order.schedule import BatchSchedule
@@ -205,3 +205,19 @@ def test_one_worker_of_8192_plans_ten_billion_records_without_a_table():
     assert lanes[0].length == pytest.approx(10**10 / 8192, abs=256)
     assert len(np.unique(ids)) == len(ids) > 2 * layout.window
     assert 0 <= ids.min() < ids.max() < 10**10
+
+
+@pytest.mark.parametrize("lanes", [1, 2, 5])
+def test_batches_are_a_span_exactly_if_their_places_follow_each_other_in_a_lane(lanes):
+    rng, spans = random.Random(lanes), 0
+    spec = dataclasses.replace(Case.random(0).layout, lanes=lanes, run=4)
+    for _ in range(2000):
+        count, stride = rng.randint(1, 3), rng.choice([1, 4, 8, 4 * lanes])
+        firsts = rng.choice([0, 1, 4, 6]) + stride * np.arange(count)
+        sizes = ints([rng.choice([4, 4, 4, 1, 2, 9]) for _ in range(count)])
+        owners, places = spec.locate(ranges(firsts, sizes))
+        is_span = len(set(owners)) == 1 and (np.diff(places) == 1).all()
+        expected = (owners[0], range(places[0], places[-1] + 1)) if is_span else None
+        assert spec.span_of(firsts, sizes) == expected
+        spans += is_span
+    assert 200 < spans < 1800

@@ -120,6 +120,9 @@ class Codec(Protocol):
     def strings(self, buffer: Buffer, sizes: Ints, /) -> list[bytes]:
         """Copies of the strings that lie end to end in it, in memory that was used before."""
 
+    def join_into(self, buffer: memoryview, parts: list[Buffer], /) -> None:
+        """The reverse: it lays them end to end at its start. IndexError if they do not fit."""
+
     def concatenate(self, buffers: list[Buffer], table: Ints, /) -> NDArray[np.uint8]:
         """The spans of bytes that the table names, joined. They need not be frames."""
 

@@ -155,6 +155,15 @@ def strings(buffer: Buffer, sizes: Ints) -> list[bytes]:
     return [bytes(view[start:end]) for start, end in pairwise(bounds_of(sizes).tolist())]
 
 
+def join_into(buffer: memoryview, parts: list[Buffer]) -> None:
+    views = list(map(_view, parts))
+    bounds = bounds_of(list(map(len, views))).tolist()
+    if bounds[-1] > len(buffer):
+        raise IndexError("a range lies outside its buffer")
+    for view, (start, end) in zip(views, pairwise(bounds), strict=True):
+        buffer[start:end] = view
+
+
 def concatenate(buffers: list[Buffer], table: Ints) -> NDArray[np.uint8]:
     spans = (_view(buffers[n])[start : start + size] for n, start, size in table[:, :3].tolist())
     return np.frombuffer(bytearray().join(spans), np.uint8)

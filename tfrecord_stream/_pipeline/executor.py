@@ -135,7 +135,9 @@ class Executor:
         budget = self._tuning.prefetch_bytes // len(self._stages[::2])
         return Prefetch(self._builders, self._fetcher.threads, budget, _bytes_in)
 
-    def _tasks(self, step: int, prefetch: Prefetch[list[Item]]) -> Iterator[tuple[Callable[[], list[Item]], int]]:
+    def _tasks(
+        self, step: int, prefetch: Prefetch[list[Item]]
+    ) -> Iterator[tuple[Callable[[], list[Item]], int]]:
         fetcher, last, stride = self._fetcher, self._schedule.steps, self._reader.workers
         most = 1 if self._is_heavy else max(1, fetcher.positions_per_task // self._size)
         count = max(1, min(_FIRST_TASK_ROWS // self._size, most // 32))

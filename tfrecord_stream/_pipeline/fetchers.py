@@ -4,107 +4,34 @@ from __future__ import annotations
 
 import abc
 import functools
-import math
 from collections import OrderedDict
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
-from typing import NamedTuple, TypeAlias, cast
+from typing import TypeAlias, cast
 
 import numpy as np
 
 from .._core.arrays import Ints, bounds_of, equal_runs, groups, ints, ranges
-from .._core.errors import ConfigError
-from .._core.machine import local_ranks, physical_memory
 from .._core.threads import Pool
 from .._order.counted import CountedLane, CountedOrder, Window
 from .._order.protocol import Order
-from .._order.spec import OrderSpec
-from .._storage.records.random_read import RandomRead, read_scattered
+from .._storage.records.random_read import RandomRead
 from .._storage.records.reader import Reader
 from .._storage.records.refs import RecordRefs
-from .checkpoint import Checkpoint
 from .decoding import Unparsed
-from .pipeline import Fetched, Fetcher, ReaderId
+from .pipeline import Fetched
 from .rows import Rows
 from .source import Source
 from .stats import BYTES, Meter, log
 from .windows import WindowReader
 
 # It gives a part of the records.
-_Find: TypeAlias = Callable[[slice], RecordRefs | RandomRead]
-# As bytes that could be read in the same time: placing a record in a window, and reading it alone.
-_RECORD_COST, _SEEK_COST = 600, 24_000
-# With more readers of a lane than this, each would mostly place the others' records in windows.
-_MOST_READERS = 6
+Find: TypeAlias = Callable[[slice], RecordRefs | RandomRead]
 # Each task that reads remote records singly makes several requests at once.
 _WAITING_TASKS = 8
 
 
-def lanes_served(lanes: int, run: int, position: int, size: int, reader: ReaderId) -> Ints:
-    """The lanes that a reader's batches come from."""
-    if size != run or position % run:
-        return np.arange(lanes, dtype=np.int64)
-    stride = math.gcd(lanes, reader.ranks * reader.workers)
-    first = position // run + reader.worker * reader.ranks + reader.rank
-    return np.arange(first % stride, lanes, stride, dtype=np.int64)
-
-
-def require_memory(
-    needed: int, allowed: int, served: int, lanes: int, run: int, reader: ReaderId
-) -> None:
-    """A reader may always hold `allowed` bytes, or the windows of one lane."""
-    if served <= 1 or needed <= allowed:
-        return
-    if needed > (share := physical_memory() // (local_ranks(reader.ranks) * reader.workers)):
-        raise ConfigError(
-            f"Each worker would hold windows of {served} of the {lanes} lanes. That needs "
-            f"{needed / 2**30:.1f} GiB, and its share of the memory is {share / 2**30:.1f} GiB",
-            remedy=(
-                f"Use the batch size {run} and {lanes} workers over all ranks",
-                "start a fresh epoch with fewer lanes",
-            ),
-        )
-
-
-def record_fetcher(
-    source: Source,
-    start: Checkpoint[OrderSpec],
-    size: int,
-    reader: ReaderId | None,
-    threads: int,
-    meter: Meter,
-) -> Fetcher:
-    """Without a `reader`, it is for a few single records."""
-    spec, order = start.order, source.order(start.order)
-    if reader is None:
-        kind = _OffsetFetcher if order.has_offsets else _WindowFetcher
-        return kind(source, order, ints([]), threads, meter)
-    lanes = lanes_served(spec.lanes, spec.run, start.position, size, reader)
-    window, budget = spec.window, source.tuning.windows_bytes
-    if source.records is not None and spec.stop != "never":
-        window = min(window, source.records // spec.lanes + spec.run)
-    needed = 2 * len(lanes) * window * source.record_bytes
-    if order.has_offsets:
-        is_direct = spec.shuffle == "global" or (not spec.shuffle and len(source.groups) == 1)
-        readers_of_a_lane = len(lanes) * reader.ranks * reader.workers // spec.lanes
-        # Each reader of a lane reads all of its windows, which is cheap only for small records.
-        waste = readers_of_a_lane * (source.record_bytes + _RECORD_COST)
-        is_sparse = source.has_large_records or (readers_of_a_lane > 2 and waste > _SEEK_COST)
-        is_crowded = len(lanes) > 1 and needed > budget
-        # References to tiny records take more memory than the records do.
-        is_inherited = len(lanes) > 1 and source.options.lanes != spec.lanes
-        has_many = is_inherited and len(lanes) * window > 2 * source.tuning.stretch_records
-        is_scattered = is_crowded or is_sparse or has_many or readers_of_a_lane > _MOST_READERS
-        if is_scattered and not (is_direct or source.has_large_records or source.catalog.is_remote):
-            return _StretchFetcher(source, order, lanes, threads, meter, size, reader)
-        if is_direct or is_crowded or (is_sparse and source.catalog.is_on_disk):
-            return _OffsetFetcher(source, order, lanes, threads, meter)
-    else:
-        require_memory(needed, budget, len(lanes), spec.lanes, spec.run, reader)
-    return _WindowFetcher(source, order, lanes, threads, meter)
-
-
-class _RecordFetcher(abc.ABC):
+class RecordFetcher(abc.ABC):
     read_path: str
 
     def __init__(self, source: Source, order: Order, lanes: Ints, threads: int, meter: Meter):
@@ -129,7 +56,7 @@ class _RecordFetcher(abc.ABC):
             positions, sizes = positions[found], np.diff(found.searchsorted(bounds_of(sizes)))
         return self._fetched(find, positions, sizes, np.diff(bounds_of(weights)[bounds_of(sizes)]))
 
-    def _fetched(self, find: _Find, positions: Ints, sizes: Ints, weights: Ints) -> Fetched:
+    def _fetched(self, find: Find, positions: Ints, sizes: Ints, weights: Ints) -> Fetched:
         decode, is_large, meter = self._decode, self._is_large, self._meter
 
         def rows(part: slice) -> Rows:
@@ -148,7 +75,7 @@ class _RecordFetcher(abc.ABC):
         self._loader.join()
 
     @abc.abstractmethod
-    def _find(self, positions: Ints) -> tuple[_Find, Ints | None, Ints]:
+    def _find(self, positions: Ints) -> tuple[Find, Ints | None, Ints]:
         """A function that gives the records, which positions have one, and their bytes."""
 
     def _by_window(self, positions: Ints) -> Iterator[tuple[int, int, Ints, Ints]]:
@@ -161,7 +88,7 @@ class _RecordFetcher(abc.ABC):
                 yield lane, window, rows[part], own[part] - window * spec.window
 
 
-class _OffsetFetcher(_RecordFetcher):
+class OffsetFetcher(RecordFetcher):
     """Keeps only ids, and reads just the records that are asked for."""
 
     read_path = "by offsets"
@@ -179,7 +106,7 @@ class _OffsetFetcher(_RecordFetcher):
         # Whether the kernel is asked to read each window ahead, in sequence.
         self._advises = order.spec.shuffle is True and 0 < len(lanes) <= 2
 
-    def _find(self, positions: Ints) -> tuple[_Find, None, Ints]:
+    def _find(self, positions: Ints) -> tuple[Find, None, Ints]:
         if self._order.spec.lanes == 1 and self._first_lane.is_direct:
             ids = self._first_lane.direct_ids(positions)
         else:
@@ -208,105 +135,7 @@ def _advise(reader: Reader, order: CountedOrder, window: Window) -> None:
     reader.will_need(order.runs(window))
 
 
-class _Stretch(NamedTuple):
-    """The records of a reader's consecutive batches, of which the first starts at `first`."""
-
-    first: int
-    refs: RecordRefs
-
-
-_NO_STRETCH = _Stretch(-1, RecordRefs.of_blocks([]))
-
-
-class _StretchFetcher(_RecordFetcher):
-    """Reads only this reader's records, for many batches at once, and the next ones meanwhile.
-
-    A single task has too few records in each file to pay for opening it.
-    """
-
-    read_path = "in stretches"
-
-    def __init__(
-        self,
-        source: Source,
-        order: Order,
-        lanes: Ints,
-        threads: int,
-        meter: Meter,
-        size: int,
-        reader: ReaderId,
-    ):
-        super().__init__(source, order, lanes, threads, meter)
-        tuning = source.tuning
-        # A lane takes as much memory for each source as some dozen ids do.
-        kept_lanes = tuning.kept_ids // (64 * len(source.groups))
-        self._lane = functools.lru_cache(kept_lanes)(cast(CountedOrder, order).lane)
-        self._size, self._stride = size, size * reader.ranks * reader.workers
-        self._end = None if order.spec.stop == "never" else order.records
-        self._bytes = tuning.window_bytes
-        self._most_batches = min(tuning.stretch_records, self._bytes // source.record_bytes) // size
-        self._held = _NO_STRETCH
-        self._coming: Future[_Stretch] | None = None
-
-    def _find(self, positions: Ints) -> tuple[_Find, None, Ints]:
-        parts = []
-        while len(positions):
-            batches, within = np.divmod(positions - self._held.first, self._stride)
-            rows = batches * self._size + within
-            is_held = (within < self._size) & (rows >= 0) & (rows < len(self._held.refs))
-            if count := len(rows) if is_held.all() else int(is_held.argmin()):
-                parts.append(self._held.refs.take(rows[:count]))
-            if len(positions := positions[count:]):
-                self._move_to(int(positions[0]), -(-len(positions) // self._size))
-        joined = RecordRefs.join(parts)
-        return joined.take, None, joined.sizes()
-
-    def _move_to(self, first: int, batches: int) -> None:
-        """The last steps of a pass are dealt otherwise, so `first` need not follow what is held."""
-        follows, more = self._next()
-        coming, self._coming, self._held = self._coming, None, _NO_STRETCH
-        if first != follows:
-            coming, more = None, batches
-        self._held = (coming or self._start(first, more)).result()
-        follows, more = self._next()
-        if self._loader.has_threads and (self._end is None or follows < self._end):
-            self._coming = self._start(follows, more)
-
-    def _next(self) -> tuple[int, int]:
-        """Where the next stretch starts, and its batches. They grow, so that the first is quick."""
-        first, refs = self._held
-        batches = -(-len(refs) // self._size)
-        fitting = batches * self._bytes // max(1, refs.size())
-        return first + batches * self._stride, min(4 * batches, fitting)
-
-    def _start(self, first: int, batches: int) -> Future[_Stretch]:
-        """Only the loader's thread may use the lanes."""
-        batches = max(1, min(batches, self._most_batches))
-        return self._loader.submit(functools.partial(self._read, first, batches))
-
-    def _read(self, first: int, batches: int) -> _Stretch:
-        catalog, open_files = self._reader.catalog, self._reader.open_files
-        with self._meter.timing("read"):
-            ids = self._ids(first, batches)
-            while True:  # Records may be far larger here than elsewhere.
-                allowed = self._bytes * 3 // 2 if batches > 1 else None
-                own = ids[: batches * self._size]
-                refs = read_scattered(catalog, open_files, own, allowed, self.threads)
-                if refs is not None:
-                    return _Stretch(first, refs)
-                batches //= 2
-
-    def _ids(self, first: int, batches: int) -> Ints:
-        positions = ranges(first + self._stride * np.arange(batches), np.full(batches, self._size))
-        if self._end is not None:
-            positions = positions[positions < self._end]
-        ids = np.empty_like(positions)
-        for lane, window, rows, within in self._by_window(positions):
-            ids[rows] = self._lane(lane).ids_at(window, within)
-        return ids
-
-
-class _WindowFetcher(_RecordFetcher):
+class WindowFetcher(RecordFetcher):
     """Holds the current window of each lane, and reads the next one meanwhile."""
 
     read_path = "in windows"
@@ -339,7 +168,7 @@ class _WindowFetcher(_RecordFetcher):
         sizes, weights = np.diff(bounds), np.diff(bounds_of(joined.sizes())[bounds])
         return self._fetched(joined.take, ranges(firsts, sizes), sizes, weights)
 
-    def _find(self, positions: Ints) -> tuple[_Find, Ints | None, Ints]:
+    def _find(self, positions: Ints) -> tuple[Find, Ints | None, Ints]:
         parts, found = [], [ints([])]
         for lane, window, rows, within in self._by_window(positions):
             refs = self._window(lane, window)

@@ -13,8 +13,8 @@ from .._order.schedule import BatchSchedule
 from .._order.spec import OrderSpec
 from . import checkpoint
 from .checkpoint import Checkpoint
-from .fetchers import record_fetcher
 from .pipeline import EVERY_ROW, Fetcher, Pipeline, ReaderId
+from .read_paths import record_fetcher
 from .rows import Rows
 from .source import COUNT_REMEDY, Source
 from .stats import Meter

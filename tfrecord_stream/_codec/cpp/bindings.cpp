@@ -214,6 +214,19 @@ py::list strings_in(const py::object& buffer, const Table& sizes) {
   return made;
 }
 
+void join_into(const py::object& buffer, const py::list& parts) {
+  const View target(buffer, PyBUF_WRITABLE);
+  std::deque<View> views;
+  int64_t size = 0;
+  for (const py::handle part : parts) size += views.emplace_back(part).bytes().size();
+  uint8_t* at = target.data();
+  const WithoutGil released(target.part(0, size).size() >= kWorthReleasing);
+  for (const View& view : views) {
+    bulk_copy(at, view.bytes());
+    at += view.bytes().size();
+  }
+}
+
 int64_t read_into(const py::object& buffer, const Table& table,
                   const std::vector<std::string>& paths) {
   std::vector<Range> ranges = ranges_in(table, 4, paths);
@@ -353,6 +366,7 @@ PYBIND11_MODULE(_native, module) {
   });
   module.def("read_offsets", look_up_offsets);
   module.def("strings", strings_in);
+  module.def("join_into", join_into);
   module.def("concatenate", concatenate_spans);
   module.def("pack", pack_rows);
   module.def("to_records", to_records);

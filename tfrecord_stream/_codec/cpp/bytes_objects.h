@@ -4,6 +4,7 @@
 #include <deque>
 #include <unordered_map>
 
+#include "bulk_copy.h"
 #include "convert.h"
 
 namespace tfs::python {
@@ -94,9 +95,7 @@ class BytesMaker {
 
   void finish() {
     const WithoutGil released(!unfilled_.empty());
-    for (const auto& [object, string] : unfilled_) {
-      std::memcpy(BytesPool::data(object), string.begin, string.size());
-    }
+    for (const auto& [object, string] : unfilled_) bulk_copy(BytesPool::data(object), string);
   }
 
  private:

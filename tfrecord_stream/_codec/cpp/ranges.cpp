@@ -1,5 +1,7 @@
 #include "ranges.h"
 
+#include "bulk_copy.h"
+
 namespace tfs {
 
 bool RangeReader::read(const Range& range, uint8_t* into) {
@@ -43,7 +45,7 @@ Bytes FileFrames::keep(size_t row, Bytes string) {
   uint8_t* into = nullptr;
   if (string.size() > room / 2 && string.size() <= room) into = std::exchange(frame.home, nullptr);
   if (!into) into = kept_.emplace_back(new uint8_t[string.size()]).get();
-  std::memcpy(into, string.begin, string.size());
+  bulk_copy(into, string);
   return {into, into + string.size()};
 }
 

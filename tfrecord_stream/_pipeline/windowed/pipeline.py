@@ -16,8 +16,8 @@ from ..._order.schedule import BatchSchedule
 from .. import checkpoint
 from ..chain import Chain, Mix
 from ..checkpoint import Checkpoint, Marks, latest_marks
-from ..fetchers import lanes_served, require_memory
 from ..pipeline import EVERY_ROW, Fetcher, Pipeline, ReaderId, threads_of
+from ..read_paths import lanes_served, require_memory
 from ..rows import Rows
 from ..source import Source
 from ..stats import Meter, log

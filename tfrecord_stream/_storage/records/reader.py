@@ -42,9 +42,10 @@ class Reader:
         # A disk cache reads ahead by its blocks.
         reads_ahead = catalog.is_remote and not catalog.filesystem.cache
         self._read_ahead = ReadAhead(self.open_files, tracks) if reads_ahead else None
-        inflows = Inflows(self.open_files, tracks)
-        has_streams = reads_ahead and not catalog.has_offsets.all()
-        self._inflows = inflows if has_streams and inflows.are_worthwhile else None
+        self._inflows = None
+        if reads_ahead and not catalog.has_offsets.all():
+            inflows = Inflows(self.open_files, tracks)
+            self._inflows = inflows if inflows.are_worthwhile else None
         # The cursors that stopped inside a file, by file and next record.
         self._parked: OrderedDict[int, list[Cursor]] = OrderedDict()
         self._parked_count = 0

@@ -17,6 +17,7 @@ import torch
 from numpy.typing import NDArray
 
 from ..._codec import codec
+from ..._codec.interface import Buffer
 from ..._core.arrays import ints
 from ..._core.errors import ConfigError
 from . import segments
@@ -67,7 +68,7 @@ class _Packer(ForkingPickler):
     def __init__(self, file: io.BytesIO) -> None:
         super().__init__(file)
         self.size = 0
-        self.contents: list[NDArray[Any] | list[bytes]] = []
+        self.contents: list[NDArray[Any] | list[Buffer]] = []
         # Where each starts in the block, and what is needed to rebuild it.
         self.layout: list[tuple[Any, ...]] = []
 
@@ -88,9 +89,9 @@ class _Packer(ForkingPickler):
     def fill(self, memory: memoryview) -> None:
         for content, (start, *_) in zip(self.contents, self.layout, strict=True):
             if isinstance(content, list):
-                for string in content:
-                    memory[start : start + len(string)] = string
-                    start += len(string)
+                codec().join_into(memory[start:], content)
+            elif content.nbytes >= _LARGE_BLOCK and content.flags.c_contiguous:
+                codec().join_into(memory[start:], [content.reshape(-1).view(np.uint8)])
             else:
                 strides = _strides(content)
                 np.ndarray(content.shape, content.dtype, memory, start, strides)[...] = content
@@ -119,7 +120,7 @@ class _Packer(ForkingPickler):
         details = array.shape, array.dtype.char, _strides(array), is_bfloat
         return self._add(array, array.nbytes, *details)
 
-    def _add(self, content: NDArray[Any] | list[bytes], size: int, *details: Any) -> int:
+    def _add(self, content: NDArray[Any] | list[Buffer], size: int, *details: Any) -> int:
         self.contents.append(content)
         self.layout.append((self.size, *details))
         self.size += -(-size // _ALIGNMENT) * _ALIGNMENT
