@@ -5,6 +5,7 @@ import gzip
 import hashlib
 import json
 import logging
+import os
 import threading
 import time
 from urllib.parse import unquote, urlsplit
@@ -112,6 +113,34 @@ def test_the_proxy_variables_are_followed(store, monkeypatch, tune):
     finally:
         proxy.stop()
     assert proxy.reads() and not store.requests
+
+
+def test_a_proxy_that_is_set_after_the_first_stream_serves_the_next(web, monkeypatch):
+    class Proxy(Server):
+        def answer(self, handler):
+            handler.path = urlsplit(handler.path).path
+            return web.answer(handler)
+
+    url, proxy = web.put("a", DATA), Proxy()
+    for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
+        monkeypatch.delenv(name)
+    try:
+        assert raw(url, web) == PAYLOADS and not proxy.requests
+        monkeypatch.setenv("http_proxy", proxy.endpoint)
+        web.forget()
+        assert raw(url, web) == PAYLOADS
+    finally:
+        proxy.stop()
+    assert proxy.reads() and not web.requests
+
+
+def test_a_login_in_a_netrc_file_is_sent(web, tmp_path, monkeypatch):
+    url, logins, answer = web.put("a", DATA), set(), web.answer
+    (tmp_path / "netrc").write_text("machine 127.0.0.1 login a password b")
+    monkeypatch.setenv("NETRC", str(tmp_path / "netrc"))
+    web.answer = lambda handler: logins.add(handler.headers["Authorization"]) or answer(handler)
+    assert raw(url, web) == PAYLOADS
+    assert logins == {"Basic YTpi"}
 
 
 @pytest.fixture

@@ -47,13 +47,10 @@ def too_large(size: int, limit: int) -> Fault:
     )
 
 
-def _joined(parts: list[bytes], size: int) -> bytes:
+def _joined(parts: list[bytes]) -> bytes:
     """A view that stands in for bytes. Its pages have been used before, unlike those of a join."""
-    view, start = codec().allocate(size).data, 0
-    for part in parts:
-        view[start : start + len(part)] = part
-        start += len(part)
-    return cast(bytes, view)
+    spans = ints([(number, 0, len(part)) for number, part in enumerate(parts)])
+    return cast(bytes, codec().concatenate([*parts], spans).data)
 
 
 class Readable(Protocol):
@@ -181,7 +178,7 @@ class Cursor:
             parts.append(part)
             have += len(part)
         if have >= size:
-            self._hold(_joined(parts, have))
+            self._hold(_joined(parts))
             return None
         if inflater.damage:
             return self._give_up(damage(inflater.damage))

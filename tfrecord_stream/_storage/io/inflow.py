@@ -60,32 +60,32 @@ class Inflow:
     def __init__(
         self, open_files: OpenFiles, info: FileInfo, pool: Pool, first: int, most: int
     ) -> None:
-        """It keeps `first` parts ahead, and then more with each that is used, up to `most`."""
+        """It starts on `first` parts, and keeps `most` ahead once it is read."""
         self._read = functools.partial(_read_part, open_files, info)
         self._size, self._part = info.size, open_files.tuning.smallest_part_bytes
-        self._pool, self._depth, self._most = pool, first, most
+        self._pool, self._most = pool, most
         self._ahead: deque[Future[memoryview]] = deque()
         # Where the first of those starts.
         self._offset = 0
-        self._top_up()
+        self._top_up(first)
 
     def read(self, offset: int, size: int) -> memoryview:
         """The next part, of whatever size. A failure comes only when its part is needed."""
         if offset != self._offset:  # Damage has sent the inflater back.
             self._ahead.clear()
             self._offset = offset
-            self._top_up()
+        self._top_up(self._most)
         if not self._ahead:
             return memoryview(b"")
         part = self._ahead[0].result()
         self._ahead.popleft()
-        self._offset, self._depth = offset + len(part), min(self._depth + 1, self._most)
-        self._top_up()
+        self._offset += len(part)
+        self._top_up(self._most)
         return part
 
-    def _top_up(self) -> None:
+    def _top_up(self, depth: int) -> None:
         starts = range(self._offset, self._size, self._part)
-        for start in starts[len(self._ahead) : self._depth]:
+        for start in starts[len(self._ahead) : depth]:
             self._ahead.append(self._pool.submit(functools.partial(self._read, start, self._part)))
 
 

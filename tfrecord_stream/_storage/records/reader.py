@@ -63,7 +63,7 @@ class Reader:
 
     def will_open(self, files: Iterable[int]) -> None:
         """A hint that these counted files are the next to be read from their start."""
-        for file in files:
+        for file in files if self._inflows else ():
             if inflows := self._inflows_for(file):
                 inflows.expect(self.catalog.info(file))
 
@@ -79,6 +79,7 @@ class Reader:
         is_ready = not self._read_ahead and all(
             n in paged or self.catalog.holds_offsets(run[0]) for n, run in enumerate(runs)
         )
+        self.will_open(file for file, _, _ in runs if file not in self._parked)
         found = map_parallel(
             lambda n: self._run(placed[n], following[n], paged.get(n), room),
             range(len(runs)),

@@ -32,6 +32,7 @@ from .cached_reads import CachedReads
 from .clients import shared_client
 from .download import NO_VERSION, Download
 from .failures import Kind, final_error, kind_of, quoted, retry_after
+from .web import has_web_settings
 
 _T = TypeVar("_T")
 # Google's etag also changes with an object's metadata, so its generation comes first.
@@ -122,9 +123,14 @@ class RemoteSource(ByteSource):
         status = self.status(error)
         return kind_of(error, status), f"HTTP status {status}, " * bool(status) + quoted(error)
 
+    @functools.cached_property
+    def _has_web_settings(self) -> bool:
+        return has_web_settings()
+
     @property
     def client(self) -> Any:
-        key = self.origin, repr(sorted(self.options.items())), self.tuning.stall_seconds
+        options = repr(sorted(self.options.items()))
+        key = self.origin, options, self.tuning.stall_seconds, self._has_web_settings
         try:
             return shared_client(key, lambda: self.connect(self.client_options()))
         except ImportError as error:

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Callable, Mapping
 from typing import Any
 from urllib.parse import quote, urlsplit
+from urllib.request import getproxies
 
 from ...._core.errors import TFRecordError
 from ...._core.tuning import Tuning
@@ -26,9 +28,15 @@ def web_client(options: dict[str, Any], tuning: Tuning) -> Any:
     timeout = aiohttp.ClientTimeout(
         sock_connect=tuning.stall_seconds, sock_read=tuning.stall_seconds
     )
-    session = {"timeout": timeout, "trust_env": True, "requote_redirect_url": False}
+    session = {"timeout": timeout, "trust_env": has_web_settings(), "requote_redirect_url": False}
     session |= options.get("client_kwargs") or {}
     return fsspec.filesystem("http", **{**options, "encoded": True, "client_kwargs": session})
+
+
+def has_web_settings() -> bool:
+    """Whether there is a proxy or a netrc file. aiohttp would look again for each request."""
+    netrcs = [os.environ.get("NETRC", ""), *map(os.path.expanduser, ["~/.netrc", "~/_netrc"])]
+    return bool(getproxies().keys() - {"no"}) or any(map(os.path.exists, netrcs))
 
 
 def encoded(url: str) -> str:
