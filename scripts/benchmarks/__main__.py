@@ -8,6 +8,7 @@ import warnings
 from . import (
     arrow,
     chart,
+    decoder,
     documents,
     episodes,
     large,
@@ -26,7 +27,7 @@ _MAIN = ["tabular", "tokens", "images", "gzip", "imagenet"]
 _PIPELINES = ["documents", "episodes"]
 _VARIANTS = ["strings", "shuffled-keys", "3-of-200", "cold-tabular", "cold-images"]
 _OTHERS = ["variants", "random-access", "writing", "arrow", "mixing", "scale", "large"]
-_OTHERS += ["stages", "deep-resume", "remote", "spark", "soak"]
+_OTHERS += ["stages", "decoder", "deep-resume", "remote", "spark", "soak"]
 _READERS = [*speed.PEERS, "StreamLoader", "DataLoader", "transform", "compat"]
 
 
@@ -78,6 +79,8 @@ def main() -> None:
         large.report()
     if "stages" in parts:
         stages.report([*_MAIN, *_PIPELINES])
+    if "decoder" in parts:
+        decoder.report(rounds)
     if "remote" in parts:
         remote.report(rounds)
     if "spark" in parts:

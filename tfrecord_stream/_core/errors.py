@@ -106,7 +106,9 @@ def error_of(
     """An error of any type, such as FileNotFoundError, with the attributes of TFRecordError."""
     if issubclass(kind, TFRecordError):
         return kind(problem, remedy=remedy, path=path, record=record)
-    return placed(kind(f"{problem}. {remedy}."), remedy=remedy, path=path, record=record)
+    error = kind(f"{problem}. {remedy}.")
+    vars(error)["_problem"] = problem
+    return placed(error, remedy=remedy, path=path, record=record)
 
 
 def placed(
@@ -127,9 +129,9 @@ def worded(remedy: Remedies) -> str:
     return ", or ".join(each.value if isinstance(each, Remedy) else each for each in options)
 
 
-def problem_of(error: TFRecordError) -> str:
+def problem_of(error: Exception) -> str:
     """The message without its remedy."""
-    return error._problem
+    return str(getattr(error, "_problem", error))
 
 
 def with_remedy(

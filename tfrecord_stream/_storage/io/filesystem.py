@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from ..._core.errors import problem_of
 from ..._core.tuning import current_tuning
 from ..._core.warn import warn
 from .info import FileInfo
@@ -77,9 +78,8 @@ class FileSystem:
         """Once, since each dataset has a file system of its own."""
         if not self._has_warned:
             self._has_warned = True
-            problem = str(error).rpartition(". ")[0]  # Without its remedy.
             warn(
-                f"{problem}. The server may answer so for a name that does not exist, and no "
+                f"{problem_of(error)}. The server may answer so for a name that does not exist, and no "
                 "listing tells whether this one does. An index, manifest, schema or TFDS metadata "
                 "that is refused in this way is not used, so counts and types must come from the "
                 "records. Get the permission to list the bucket. Or, so that nothing is looked "
