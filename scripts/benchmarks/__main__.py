@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import warnings
+from pathlib import Path
 
 from . import (
     arrow,
@@ -23,6 +24,7 @@ from . import (
     writing,
 )
 
+_PROJECT = Path(__file__).parents[2]
 _MAIN = ["tabular", "tokens", "images", "gzip", "imagenet"]
 _PIPELINES = ["documents", "episodes"]
 _VARIANTS = ["strings", "shuffled-keys", "3-of-200", "cold-tabular", "cold-images"]
@@ -38,7 +40,7 @@ def main() -> None:
     parser.add_argument("--readers", nargs="+", choices=_READERS, help="only these")
     parser.add_argument("--against", metavar="COMMIT", help="compare with that, and not with peers")
     parser.add_argument("--rounds", type=int, default=5, help="the turns that each reader takes")
-    parser.add_argument("--chart", metavar="PNG", help="draw the first seven into this file")
+    parser.add_argument("--chart", metavar="PNG", help="draw the first seven, as into docs/speed.png")
     parser.add_argument("--minutes", type=float, default=15, help="the length of the soak")
     arguments = parser.parse_args()
     parts, rounds = arguments.parts or [*_MAIN, *_PIPELINES], arguments.rounds
@@ -56,7 +58,7 @@ def main() -> None:
     if names := [name for name in _PIPELINES if name in parts]:
         results |= speed.compare(names, ["tf.data", "StreamLoader"], rounds)
     if arguments.chart:
-        chart.draw(results, arguments.chart)
+        chart.draw(results, str(_PROJECT / arguments.chart))
     if "documents" in parts or "deep-resume" in parts:
         documents.report("deep-resume" in parts)
     if "episodes" in parts:

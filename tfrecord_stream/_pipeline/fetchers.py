@@ -93,18 +93,23 @@ class OffsetFetcher(RecordFetcher):
 
     read_path = "by offsets"
 
-    def __init__(self, source: Source, order: Order, lanes: Ints, threads: int, meter: Meter):
+    def __init__(
+        self, source: Source, order: Order, lanes: Ints, threads: int, meter: Meter, size: int = 1
+    ):
         super().__init__(source, order, lanes, threads, meter)
-        self.threads, self._counted = (
-            min(self._io_threads, max(threads, _WAITING_TASKS)),
-            cast(CountedOrder, order),
-        )
+        waiting = _WAITING_TASKS
+        if source.catalog.is_on_disk:  # A large batch fetches enough missing blocks by itself.
+            waiting = min(waiting, source.tuning.read_ahead_bytes // (size * source.record_bytes))
+        self.threads = min(self._io_threads, max(threads, waiting))
+        self._counted = cast(CountedOrder, order)
         self._means = source.catalog.sizes // np.maximum(1, source.catalog.counts())
         self._first_lane = self._counted.lane(0)
         self._windows: OrderedDict[int, tuple[CountedLane, int, Ints]] = OrderedDict()
         self._most_windows = max(1, source.tuning.kept_ids // order.spec.window)
         # Whether the kernel is asked to read each window ahead, in sequence.
-        self._advises = order.spec.shuffle is True and 0 < len(lanes) <= 2
+        self._advises = (
+            order.spec.shuffle is True and 0 < len(lanes) <= 2 and not source.catalog.is_remote
+        )
 
     def _find(self, positions: Ints) -> tuple[Find, None, Ints]:
         if self._order.spec.lanes == 1 and self._first_lane.is_direct:

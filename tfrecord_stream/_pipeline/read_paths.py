@@ -81,7 +81,7 @@ def record_fetcher(
         if is_scattered and not (is_direct or source.has_large_records or source.catalog.is_remote):
             return StretchFetcher(source, order, lanes, threads, meter, size, reader)
         if is_direct or is_crowded or (is_sparse and source.catalog.is_on_disk):
-            return OffsetFetcher(source, order, lanes, threads, meter)
+            return OffsetFetcher(source, order, lanes, threads, meter, size)
     else:
         require_memory(needed, budget, len(lanes), spec.lanes, spec.run, reader)
     return WindowFetcher(source, order, lanes, threads, meter)

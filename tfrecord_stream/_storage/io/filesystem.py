@@ -79,9 +79,10 @@ class FileSystem:
         if not self._has_warned:
             self._has_warned = True
             warn(
-                f"{problem_of(error)}. The server may answer so for a name that does not exist, and no "
-                "listing tells whether this one does. An index, manifest, schema or TFDS metadata "
-                "that is refused in this way is not used, so counts and types must come from the "
-                "records. Get the permission to list the bucket. Or, so that nothing is looked "
-                "for, pass features={...}, and either count=False or a list of files as index."
+                f"{problem_of(error)}. The server may answer so for a name that does not exist, "
+                "and no listing tells whether this one does. An index, manifest, schema or TFDS "
+                "metadata that is refused in this way is not used, so counts and types must come "
+                "from the records. Get the permission to list the bucket. Or, so that nothing is "
+                "looked for, pass features={...}, and either count=False or a list of files as "
+                "index."
             )

@@ -71,8 +71,10 @@ class CachedReads:
                     self._cache.store(blocks.paths[number], [header_of(block), block])
 
         # A part is checked while it is still in the processor's cache.
-        parts = min(len(pieces), 1 + int(pieces[:, 2].sum()) // self._tuning.task_bytes)
-        if not all(map_parallel(read, np.array_split(pieces, parts), min(threads, 2))):
+        threads, size = min(threads, 2), int(pieces[:, 2].sum())
+        parts = threads * -(-size // (2 * threads * self._tuning.task_bytes))
+        parts = max(1, min(parts, len(pieces), size // self._tuning.read_bytes))
+        if not all(map_parallel(read, np.array_split(pieces, parts), threads)):
             map_parallel(fill, list(groups(pieces[:, 0])), self._tuning.remote_threads)
 
     def places(self, infos: Sequence[FileInfo], wanted: Ints) -> FileRanges:
