@@ -40,7 +40,9 @@ def main() -> None:
     parser.add_argument("--readers", nargs="+", choices=_READERS, help="only these")
     parser.add_argument("--against", metavar="COMMIT", help="compare with that, and not with peers")
     parser.add_argument("--rounds", type=int, default=5, help="the turns that each reader takes")
-    parser.add_argument("--chart", metavar="PNG", help="draw the first seven, as into docs/speed.png")
+    parser.add_argument(
+        "--chart", metavar="PNG", help="draw the first seven, as into docs/speed.png"
+    )
     parser.add_argument("--minutes", type=float, default=15, help="the length of the soak")
     arguments = parser.parse_args()
     parts, rounds = arguments.parts or [*_MAIN, *_PIPELINES], arguments.rounds
