@@ -79,7 +79,7 @@ def _changed(folder: str, saved_on: int, ranks: int, sources: int, **options: An
     files = dict.fromkeys(paths[:sources], 1) if sources > 1 else paths
     changed = _loader(files, world_size=ranks, **options)
     if ranks != saved_on:
-        saved = _loader(paths, world_size=saved_on, rank=0, stop="never", threads=0)
+        saved = _loader(files, world_size=saved_on, rank=0, stop="never", threads=0)
         next(iter(saved))
         changed.load_state_dict(saved.state_dict())
     return [iter(plain), iter(changed)]
