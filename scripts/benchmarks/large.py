@@ -59,7 +59,8 @@ def start(folder: str, shuffle: bool | str) -> list[float]:
     for _ in islice(batches, _WARM_UP_BATCHES - 1):
         pass
     warm, count = time.perf_counter(), 0
-    while (seconds := time.perf_counter() - warm) < 3:
+    # Enough records that those which were prefetched hardly count.
+    while (seconds := time.perf_counter() - warm) < 3 or count < _STRETCH:
         count += len(next(batches)["id"])
     return [first - started, warm - started, count / seconds, peak_megabytes() - before]
 
