@@ -51,5 +51,5 @@ def report(minutes: float) -> None:
                 next(iter(loader))
                 passes += 5
         rows.append([f"{(time.monotonic() - started) / 60:.0f}", f"{passes:,}", *_usage()])
-    header = ["Minute", "Passes", "Processes", "OpenFiles", "Threads", "Shared MB", "RSS MB"]
+    header = ["Minute", "Epochs", "Processes", "Descriptors", "Threads", "Shared MB", "RSS MB"]
     print_table(header, rows)
