@@ -220,3 +220,33 @@ def test_long_strings_are_copied_whole_at_every_alignment(codec):
     with pytest.raises(IndexError):
         codec.join_into(memoryview(buffer)[3:], parts)
     assert buffer == b"x" + joined + b"x"
+
+
+@pytest.mark.parametrize("size", [0, 1, 2, 3, 63, 64, 65, 255, 256, 1000, 4096, 32768, 100_003])
+def test_permutations_agree(size):
+    rng = np.random.default_rng(size)
+    for key in 0, 1, 2**63, 2**64 - 1:
+        whole = _native.permutation(key, size, None)
+        assert whole.tolist() == portable.permutation(key, size, None).tolist()
+        assert sorted(whole.tolist()) == list(range(size))
+        places = rng.integers(max(1, size), size=min(size, 300))
+        for twin in _native, portable:
+            assert twin.permutation(key, size, places).tolist() == whole[places].tolist()
+
+
+@pytest.mark.parametrize("place", [-1, 10])
+def test_a_place_outside_a_permutation_is_refused(place):
+    with pytest.raises(IndexError):
+        _native.permutation(1, 10, np.array([0, place]))
+
+
+@pytest.mark.parametrize("twin", [_native, portable])
+def test_runs_of_frames_become_a_table(twin):
+    bounds = [np.array([100, 120, 150]), np.array([7]), np.array([0, 16])]
+    facts = np.array([[0, -100, 0, 5, 10, 0], [1, 0, 0, 6, 0, 0], [2, 0, 0, 7, 3, 1000]])
+    assert twin.tabulate(bounds, facts).tolist() == [
+        [0, 0, 20, 5, 10, 100],
+        [0, 20, 30, 5, 11, 120],
+        [2, 0, 16, 7, 3, 1000],
+    ]
+    assert twin.tabulate([], np.empty((0, 6), np.int64)).shape == (0, 6)

@@ -7,6 +7,7 @@ from collections import Counter
 import numpy as np
 import pytest
 
+from tfrecord_stream._codec import codec
 from tfrecord_stream._core.arrays import bounds_of, ints, ranges
 from tfrecord_stream._order import keyed
 from tfrecord_stream._order.counted import CountedOrder
@@ -105,7 +106,7 @@ def test_a_few_places_of_a_permutation_are_those_of_the_whole(size):
     for key in 0, 7, 2**64 - 1:
         whole = keyed.permutation(key, size)
         for places in [], [0], [size - 1], range(size), rng.integers(size, size=20):
-            assert (keyed.permutation_at(key, size, ints(places)) == whole[ints(places)]).all()
+            assert (keyed.permutation(key, size, ints(places)) == whole[ints(places)]).all()
 
 
 @pytest.mark.parametrize("seed", range(150))
@@ -119,15 +120,15 @@ def test_a_few_places_of_a_window_are_those_of_the_whole(seed):
         assert lane.ids_at(first // window, places).tolist() == ids[places].tolist()
 
 
-def test_one_batch_of_a_window_sorts_little_more_than_a_batch(monkeypatch):
+def test_one_batch_of_a_window_asks_for_no_more_of_its_shuffle(monkeypatch):
     layout = OrderSpec(0, 0, True, "all", "offsets", 128, 256, 1 << 15, 64)
     order = CountedOrder(layout, Sources([1], ints([0, 10_000])), bounds_of([100_000] * 10_000))
-    expected, sizes, sort = order.lane(5).window(9).ids()[1024:1280], [], keyed._sorted_by
+    expected, parts, permute = order.lane(5).window(9).ids()[1024:1280], [], codec().permutation
     monkeypatch.setattr(
-        keyed, "_sorted_by", lambda *all: (sizes.append(len(all[0])), sort(*all))[1]
+        codec(), "permutation", lambda *all: (parts.append(permute(*all)), parts[-1])[1]
     )
     assert order.lane(5).ids_at(9, np.arange(1024, 1280)).tolist() == expected.tolist()
-    assert 256 <= sum(sizes) < 400
+    assert sum(map(len, parts)) == 256
 
 
 @pytest.mark.parametrize("seed", range(30))

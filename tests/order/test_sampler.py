@@ -5,7 +5,8 @@ import numpy as np
 import pytest
 
 from tfrecord_stream._core.arrays import bounds_of, ints
-from tfrecord_stream._order.keyed import derive, draws, permutation, permute
+from tfrecord_stream._core.draws import derive, draws
+from tfrecord_stream._order.keyed import permutation, permute
 from tfrecord_stream._order.sampler import ENDLESS, Sampler
 from tfrecord_stream._order.spec import Sources
 

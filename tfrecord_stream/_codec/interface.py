@@ -84,6 +84,19 @@ class Codec(Protocol):
     def split_frames(self, data: Buffer, /) -> Ints:
         """The bounds of the whole frames that `data` starts with. Payloads are not checked."""
 
+    def tabulate(self, bounds: list[Ints], facts: Ints, /) -> Ints:
+        """A table of frames, with their file, number and offset in three more columns.
+
+        Each run of consecutive frames has its bounds, and a row of `facts`. That is the row which
+        its first frame would have, if it started at the bound 0.
+        """
+
+    def permutation(self, key: int, size: int, places: Ints | None, /) -> Ints:
+        """range(size) in the order of its `draws`, or what stands at `places` in that.
+
+        Each number takes the place of its draw's lowest `size.bit_length()` bits, so none tie.
+        """
+
     def find_header(self, data: Buffer, start: int, /) -> int:
         """The first offset from `start` on that holds a valid header, or -1."""
 

@@ -16,6 +16,8 @@ from numpy.typing import NDArray
 
 from .._core import system
 from .._core.arrays import Ints, bounds_of, ints
+from .._core.arrays import ranges as ranges_of
+from .._core.draws import draws
 from . import examples
 from .interface import FRAME_OVERHEAD, HEADER_SIZE, Buffer, Column, ParsedColumn, StoredRecord
 from .strings import Strings
@@ -45,6 +47,22 @@ def split_frames(data: Buffer) -> Ints:
             break
         bounds.append(end)
     return ints(bounds)
+
+
+def tabulate(bounds: list[Ints], facts: Ints) -> Ints:
+    counts = ints([len(each) - 1 for each in bounds])
+    starts = np.concatenate([ints([]), *(each[:-1] for each in bounds)])
+    table = np.repeat(facts, counts, axis=0)
+    table[:, [1, 5]] += starts[:, None]
+    table[:, 2] = np.concatenate([ints([]), *(each[1:] for each in bounds)]) - starts
+    table[:, 4] += ranges_of(0 * counts, counts)
+    return table
+
+
+def permutation(key: int, size: int, places: Ints | None) -> Ints:
+    numbers, low = np.arange(size, dtype=np.int64), np.uint64((1 << size.bit_length()) - 1)
+    entries = np.sort(draws(key, numbers) & ~low | numbers.view(np.uint64))
+    return ints((entries & low).view(np.int64)[slice(None) if places is None else places])
 
 
 def find_header(data: Buffer, start: int) -> int:

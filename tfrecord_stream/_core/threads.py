@@ -4,7 +4,10 @@ from __future__ import annotations
 
 import contextlib
 import contextvars
+import functools
 import itertools
+import os
+import sys
 import threading
 import time
 import traceback
@@ -18,7 +21,10 @@ _T = TypeVar("_T")
 _R = TypeVar("_R")
 # How long `join` waits. A thread that needs longer still ends, when its task does.
 _PATIENCE = 2.0
+_UNLIMITED = sys.maxsize
 _lent = contextvars.ContextVar("lent", default=1)
+# On a pool's threads, the pool whose threads help them in `map_parallel`.
+_helpers: contextvars.ContextVar[Pool | None] = contextvars.ContextVar("helpers", default=None)
 
 
 class Pool:
@@ -29,11 +35,15 @@ class Pool:
     """
 
     def __init__(self, size: int) -> None:
-        self._size = size
+        """A thread starts only when a task finds none idle."""
+        self._size, self._process = size, os.getpid()
         self._tasks: SimpleQueue[tuple[Callable[[], Any], Future[Any]] | None] = SimpleQueue()
         self._threads: list[threading.Thread] = []
-        self._submitted = itertools.count()
+        self._started = itertools.count()
+        # An entry for each task that has ended, and whose thread no later one has claimed.
+        self._idle: deque[None] = deque(maxlen=size)
         self._is_stopped = False
+        self._helpers = Pool(_UNLIMITED) if 0 < size < _UNLIMITED else None
 
     @property
     def has_threads(self) -> bool:
@@ -51,24 +61,31 @@ class Pool:
         if self._is_stopped:  # The threads may be gone, so nothing must wait for it or keep it.
             held.clear()
             raise CancelledError
-        if next(self._submitted) < self._size:
-            thread = threading.Thread(target=self._serve, name="tfrecord_stream", daemon=True)
-            thread.start()
-            self._threads.append(thread)
+        try:
+            self._idle.pop()
+        except IndexError:
+            if next(self._started) < self._size:
+                thread = threading.Thread(target=self._serve, name="tfrecord_stream", daemon=True)
+                thread.start()
+                self._threads.append(thread)
         return future
 
     def stop(self) -> None:
         """Cancels what has not started. Safe on any thread at any point, as in a finalizer."""
         self._is_stopped = True
         self._tasks.put(None)
+        if self._helpers:
+            self._helpers.stop()
 
     def join(self) -> None:
         deadline = time.monotonic() + _PATIENCE
-        for thread in self._threads:
-            if thread is not threading.current_thread():
-                thread.join(max(0.0, deadline - time.monotonic()))
+        for pool in filter(None, [self, self._helpers]):
+            for thread in pool._threads:
+                if thread is not threading.current_thread():
+                    thread.join(max(0.0, deadline - time.monotonic()))
 
     def _serve(self) -> None:
+        _helpers.set(self._helpers or self)
         while entry := self._tasks.get():
             self._run(*entry)
             del entry  # A waiting thread must not keep a window alive.
@@ -78,13 +95,30 @@ class Pool:
         try:
             if self._is_stopped:
                 raise CancelledError
-            future.set_result(task())
+            settle = functools.partial(future.set_result, task())
         except BaseException as error:  # A future that stayed unset would hang its consumer.
             # Its frames would hold windows and descriptors until the garbage collector runs.
             traceback.clear_frames(error.__traceback__)
-            future.set_exception(CancelledError() if self._is_stopped else error)
-        finally:
-            del task, future
+            settle = functools.partial(
+                future.set_exception, CancelledError() if self._is_stopped else error
+            )
+        self._idle.append(None)  # Before the result, which may lead to the next task.
+        settle()
+        del task, future, settle
+
+
+@contextlib.contextmanager
+def _helping_pool() -> Iterator[Pool]:
+    lasting = _helpers.get()
+    if lasting and lasting._process == os.getpid():
+        yield lasting
+        return
+    pool = Pool(_UNLIMITED)
+    try:
+        yield pool
+    finally:
+        pool.stop()
+    pool.join()
 
 
 @contextlib.contextmanager
@@ -105,37 +139,36 @@ def in_parts(work: Callable[[slice], _R], size: int) -> list[_R]:
 
 
 def map_parallel(work: Callable[[_T], _R], items: Sequence[_T], threads: int) -> list[_R]:
-    """Like `map`. It raises the failure of the earliest item. No thread outlives the call."""
+    """Like `map`. It raises the failure of the earliest item.
+
+    On a pool's thread, the helpers last as long as that pool. Otherwise none outlives the call.
+    """
+    if (threads := min(threads, len(items))) <= 1:
+        return [work(item) for item in items]
     results: dict[int, _R] = {}
-    failures: dict[int, BaseException] = {}
+    failures: dict[int, Exception] = {}
     indices = iter(range(len(items)))
 
     def run() -> None:
         while not failures and (index := next(indices, None)) is not None:
             try:
                 results[index] = work(items[index])
-            except BaseException as error:
+            except Exception as error:
                 failures[index] = error
 
-    helpers = [
-        threading.Thread(target=run, daemon=True) for _ in range(min(threads, len(items)) - 1)
-    ]
-    for helper in helpers:
-        helper.start()
-    run()
-    if not any(isinstance(error, KeyboardInterrupt) for error in list(failures.values())):
-        for helper in helpers:
-            helper.join()
-    if failures:
-        first = min(
-            list(failures), key=lambda n: (not isinstance(failures[n], KeyboardInterrupt), n)
-        )
-        try:
-            raise failures[first]
-        finally:
-            # The errors' frames lead back to these, and such a cycle would hold every buffer until
-            # the garbage collector runs.
-            deque(indices, maxlen=0)
-            failures.clear()
-            results.clear()
-    return [results[index] for index in range(len(items))]
+    try:
+        with _helping_pool() as pool:
+            helping = [pool.submit(run) for _ in range(threads - 1)]
+            run()
+            for helper in helping:
+                helper.result()
+        if failures:
+            raise failures[min(failures)]
+        return [results[index] for index in range(len(items))]
+    finally:
+        # After Ctrl-C, which waits for no helper, they find nothing left to start.
+        deque(indices, maxlen=0)
+        # The errors' frames lead back to these, and such a cycle would hold every buffer until the
+        # garbage collector runs.
+        failures.clear()
+        results.clear()

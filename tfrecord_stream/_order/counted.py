@@ -5,6 +5,7 @@ A record's id is its number among the records of all files, in the order of the 
 
 from __future__ import annotations
 
+from bisect import bisect_right
 from collections.abc import Iterator
 from itertools import pairwise
 from typing import NamedTuple, TypeAlias
@@ -12,7 +13,8 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from .._core.arrays import Ints, bounds_of, groups, ints, ranges
-from .keyed import Use, draws, permutation, permutation_at, permute
+from .._core.draws import draws
+from .keyed import Use, permutation, permute
 from .protocol import Files, Run
 from .sampler import ENDLESS, Sampler, arrange
 from .spec import OrderSpec, Sources, Stop
@@ -129,7 +131,7 @@ class CountedLane:
             (line, spans), *others = self._cycles(0, begin, end)
             if not others:
                 key = spec.key(Use.WINDOW, self._lane, number)
-                return line.ids(spans, permutation_at(key, end - begin, places))
+                return line.ids(spans, permutation(key, end - begin, places))
         return self.window(number).ids()[places]
 
     def read_window(self, number: int, files: Files) -> Ints:
@@ -256,13 +258,15 @@ class _Line:
         return [start, *inner, start + size]
 
     def runs(self, spans: list[_Span]) -> Iterator[_IdRun]:
+        # Unlike NumPy's search, this one keeps the GIL, which would take long to come back.
+        bounds, firsts = self._bounds.data, self._firsts.data
         for begin, end, track_end in spans:
             while begin < end:
                 at = (begin + self._rotation) % self._size
-                file = int(self._bounds.searchsorted(at, "right")) - 1
-                reach = min(track_end - begin, int(self._bounds[file + 1]) - at)
+                file = bisect_right(bounds, at) - 1
+                reach = min(track_end - begin, bounds[file + 1] - at)
                 count = min(end - begin, reach)
-                yield int(self._firsts[file]) + at - int(self._bounds[file]), count, reach - count
+                yield firsts[file] + at - bounds[file], count, reach - count
                 begin += count
 
     def ids(self, spans: list[_Span], indices: Ints) -> Ints:

@@ -1,24 +1,16 @@
-"""Randomness as a pure function of integers.
-
-Checkpoints depend on every bit produced here, so nothing comes from NumPy's or Python's
-generators, whose streams may change between releases.
-"""
+"""The shuffles of an order, each a pure function of a key."""
 
 from __future__ import annotations
 
 import enum
-import functools
 
 import numpy as np
 from numpy.typing import NDArray
 
-from .._core.arrays import Ints, ints
+from .._codec import codec
+from .._core.arrays import Ints
+from .._core.draws import draws
 
-_MASK = (1 << 64) - 1
-# The constants of SplitMix64.
-_GAMMA = 0x9E3779B97F4A7C15
-_FIRST = 0xBF58476D1CE4E5B9
-_SECOND = 0x94D049BB133111EB
 _FEISTEL_ROUNDS = 8
 
 
@@ -39,72 +31,9 @@ class Use(enum.IntEnum):
     ROW_SHUFFLE = 12
 
 
-def derive(*parts: int) -> int:
-    """A 64-bit key that depends on each part and on their order."""
-    key = 0
-    for part in parts:
-        key = ((key ^ (int(part) & _MASK)) + _GAMMA) & _MASK
-        key = ((key ^ (key >> 30)) * _FIRST) & _MASK
-        key = ((key ^ (key >> 27)) * _SECOND) & _MASK
-        key ^= key >> 31
-    return key
-
-
-def draws(key: int | NDArray[np.uint64], counters: Ints) -> NDArray[np.uint64]:
-    """64 random bits for each counter."""
-    bits = counters.astype(np.uint64)
-    bits *= np.uint64(_GAMMA)
-    bits += np.asarray(key, dtype=np.uint64)
-    _mix(bits)
-    bits ^= bits >> np.uint64(31)
-    return bits
-
-
-def _mix(bits: NDArray[np.uint64]) -> None:
-    """It leaves the highest 31 bits of a draw final."""
-    bits ^= bits >> np.uint64(30)
-    bits *= np.uint64(_FIRST)
-    bits ^= bits >> np.uint64(27)
-    bits *= np.uint64(_SECOND)
-
-
-@functools.lru_cache(maxsize=1)
-def _strides(size: int) -> NDArray[np.uint64]:
-    return np.arange(size, dtype=np.uint64) * np.uint64(_GAMMA)
-
-
-def permutation(key: int, size: int) -> Ints:
-    """A random permutation of range(size)."""
-    index = np.arange(size, dtype=np.int64)
-    if size < 2:
-        return index
-    return _sorted_by(draws(key, index), index, size)
-
-
-def permutation_at(key: int, size: int, places: Ints) -> Ints:
-    """`permutation(key, size)[places]`. It sorts only the buckets that hold those places."""
-    bits = _strides(size) + np.uint64(key)
-    _mix(bits)
-    bits >>= np.uint64(64 - max(1, size.bit_length() - 6))
-    buckets = bits.view(np.int64)
-    counts = np.bincount(buckets)
-    own = counts.cumsum().searchsorted(places, side="right")
-    is_wanted = np.zeros(len(counts), dtype=bool)
-    is_wanted[own] = True
-    kept = np.flatnonzero(is_wanted.take(buckets))
-    passed = (counts * ~is_wanted).cumsum()
-    return ints(_sorted_by(draws(key, kept), kept, size)[places - passed[own]])
-
-
-def _sorted_by(bits: NDArray[np.uint64], index: Ints, size: int) -> Ints:
-    """Numbers below `size` in the order of their bits, which are overwritten."""
-    # The index fills the low bits, so no two values tie and any sort gives the same result.
-    low = np.uint64((1 << size.bit_length()) - 1)
-    bits &= ~low
-    bits |= index.view(np.uint64)
-    bits.sort()
-    bits &= low
-    return bits.view(np.int64)
+def permutation(key: int, size: int, places: Ints | None = None) -> Ints:
+    """A random permutation of range(size), or only its numbers at some places."""
+    return codec().permutation(key, size, places)
 
 
 def permute(keys: NDArray[np.uint64], index: Ints, size: int) -> Ints:

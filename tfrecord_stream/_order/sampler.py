@@ -7,7 +7,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from .._core.arrays import Ints, ints, ranges
-from .keyed import draws, permutation
+from .._core.draws import draws
+from .keyed import permutation
 
 ENDLESS = 1 << 62
 # Keys are compared relative to the earliest, up to this, so that they fit int64.

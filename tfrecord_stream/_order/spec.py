@@ -11,7 +11,8 @@ from typing import Literal, TypeAlias
 import numpy as np
 
 from .._core.arrays import Ints, bounds_of
-from .keyed import Use, derive
+from .._core.draws import derive
+from .keyed import Use
 
 Shuffle: TypeAlias = bool | Literal["global"]
 Stop: TypeAlias = Literal["all", "first", "never"]

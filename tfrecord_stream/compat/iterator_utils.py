@@ -9,8 +9,9 @@ from typing import TypeVar
 
 from .._core.arrays import bounds_of
 from .._core.checks import checked_weights, whole_number
+from .._core.draws import derive
 from .._core.warn import warn
-from .._order.keyed import Use, derive
+from .._order.keyed import Use
 from .._order.sampler import ENDLESS, Sampler
 from .._order.spec import Sources
 from ._job import seed_or_random

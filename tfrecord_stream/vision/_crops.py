@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._core.arrays import Ints
-from .._order.keyed import draws
+from .._core.draws import draws
 
 Interval: TypeAlias = tuple[float, float]
 # A (height, width) for all images, or one for each.

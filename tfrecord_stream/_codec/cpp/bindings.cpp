@@ -11,6 +11,7 @@
 #include "framing.h"
 #include "offsets.h"
 #include "packing.h"
+#include "permutation.h"
 #include "ranges.h"
 #include "records.h"
 #include "transpose.h"
@@ -264,6 +265,39 @@ py::array concatenate_spans(const py::list& buffers, const Table& table) {
   return take_array<uint8_t>(joined);
 }
 
+py::array tabulate_frames(const std::vector<Table>& bounds, const Table& facts) {
+  py::ssize_t rows = 0;
+  for (const Table& each : bounds) {
+    if (!each.size()) throw py::value_error("a run has no bounds");
+    rows += each.size() - 1;
+  }
+  if (static_cast<size_t>(facts.size()) != 6 * bounds.size()) {
+    throw py::value_error("each run needs 6 facts");
+  }
+  Values table;
+  {
+    const WithoutGil released(rows >= kRowsWorthReleasing);
+    table.room<int64_t>(6 * rows);
+    for (size_t run = 0; run < bounds.size(); ++run) {
+      tabulate(bounds[run].data(), bounds[run].size() - 1, facts.data() + 6 * run, table);
+    }
+  }
+  return take_array<int64_t>(table).reshape({rows, py::ssize_t{6}});
+}
+
+py::array permuted(uint64_t key, uint32_t size, const std::optional<Table>& places) {
+  const auto is_outside = [&](int64_t place) { return place < 0 || place >= size; };
+  if (places && std::any_of(places->data(), places->data() + places->size(), is_outside)) {
+    throw py::index_error("a place lies outside the permutation");
+  }
+  Values numbers = [&] {
+    const WithoutGil released(size >= kRowsWorthReleasing);
+    return places ? permutation_at(key, size, places->data(), places->size())
+                  : permutation(key, size);
+  }();
+  return take_array<int64_t>(numbers);
+}
+
 std::vector<int64_t> checked_counts(const Table& counts) {
   std::vector<int64_t> copied(counts.data(), counts.data() + counts.size());
   const auto is_bad = [](int64_t count) { return count < 0 || count > INT32_MAX; };
@@ -334,6 +368,8 @@ PYBIND11_MODULE(_native, module) {
     const std::vector<int64_t> bounds = on_bytes(data, split_frames);
     return copy_array<int64_t>(bounds.data(), bounds.size() * sizeof(int64_t));
   });
+  module.def("tabulate", tabulate_frames);
+  module.def("permutation", permuted);
   module.def("find_header", [](const py::object& data, size_t start) {
     return on_bytes(data, [&](Bytes bytes) { return find_header(bytes, start); });
   });

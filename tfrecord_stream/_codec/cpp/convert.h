@@ -38,6 +38,8 @@ class WithoutGil {
 
 // Handing the GIL over costs more than work on fewer bytes than this.
 constexpr size_t kWorthReleasing = 16 << 10;
+// The same for work that takes a few nanoseconds for each row.
+constexpr py::ssize_t kRowsWorthReleasing = 4096;
 
 // Keeps an object's memory in place while it lives.
 class View {

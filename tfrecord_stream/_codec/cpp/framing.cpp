@@ -21,6 +21,17 @@ std::vector<int64_t> split_frames(Bytes data) {
   return bounds;
 }
 
+void tabulate(const int64_t* bounds, size_t count, const int64_t* facts, Values& table) {
+  const int64_t buffer = facts[0], start = facts[1], file = facts[3], offset = facts[5];
+  int64_t* row = table.room<int64_t>(6 * count);
+  for (int64_t record = facts[4]; count--; ++bounds, ++record, row += 6) {
+    const int64_t cells[] = {buffer, start + bounds[0], bounds[1] - bounds[0],
+                             file,   record,            offset + bounds[0]};
+    std::memcpy(row, cells, sizeof cells);
+    table.grow(sizeof cells);
+  }
+}
+
 int64_t find_header(Bytes data, size_t start) {
   if (data.size() < kHeaderSize) return -1;
   for (size_t offset = start; offset <= data.size() - kHeaderSize; ++offset) {

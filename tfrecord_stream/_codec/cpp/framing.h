@@ -3,7 +3,7 @@
 
 #include <vector>
 
-#include "bytes.h"
+#include "values.h"
 
 namespace tfs {
 
@@ -13,6 +13,9 @@ constexpr size_t kFrameOverhead = 16;
 // The offsets that bound the whole frames at the start of `data`, beginning with 0. It stops at a
 // header that fails its checksum, and does not check payloads.
 std::vector<int64_t> split_frames(Bytes data);
+
+// Appends a row of 6 for each of `count` consecutive frames. interface.py documents the columns.
+void tabulate(const int64_t* bounds, size_t count, const int64_t* facts, Values& table);
 
 // The first offset from `start` on that holds a valid header, or -1.
 int64_t find_header(Bytes data, size_t start);

@@ -12,9 +12,9 @@ from typing import ClassVar
 import numpy as np
 
 from ..._core.arrays import Ints, ranges
+from ..._core.draws import draws
 from ..._core.errors import Place, RowFaults, TFRecordError, problem_of, with_remedy
 from ..._core.features import Feature
-from ..._order.keyed import draws
 from ..._storage.io.names import shown
 from ..references import References
 from ..rows import Rows, Table, Tensors

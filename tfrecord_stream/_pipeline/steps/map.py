@@ -10,10 +10,11 @@ from typing import Any, Protocol, runtime_checkable
 import numpy as np
 from numpy.typing import NDArray
 
+from ..._core.draws import draws
 from ..._core.errors import ConfigError
 from ..._core.features import VALID
 from ..._core.threads import in_parts
-from ..._order.keyed import Use, draws
+from ..._order.keyed import Use
 from .. import columns
 from ..rows import Columns, Records, Result, Rows
 from . import kinds

@@ -14,9 +14,9 @@ from numpy.typing import NDArray
 from ..._codec import codec
 from ..._core.arrays import Ints, bounds_of
 from ..._core.checks import Names, names_in, one_of, whole_number
+from ..._core.draws import draws
 from ..._core.errors import ConfigError, Fault, FeatureError, RowFaults
 from ..._core.features import Feature
-from ..._order.keyed import draws
 from .. import columns
 from ..rows import NUMPY, Rows, Table, Tensors
 from ..sequences import Sequences, sequences_of

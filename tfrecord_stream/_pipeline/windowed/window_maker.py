@@ -10,10 +10,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..._core.arrays import Ints
+from ..._core.draws import draws
 from ..._core.errors import ConfigError, Remedy, TFRecordError, problem_of
 from ..._core.threads import map_parallel
 from ..._core.warn import warn
-from ..._order.keyed import Use, draws, permutation
+from ..._order.keyed import Use, permutation
 from ..joined import concat_rows
 from ..rows import Rows
 from ..steps.base import BadRecord, Context, Step, run_step

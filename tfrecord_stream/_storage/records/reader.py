@@ -7,7 +7,7 @@ import threading
 from collections import OrderedDict
 from collections.abc import Iterable, Iterator
 from itertools import pairwise
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -86,29 +86,35 @@ class Reader:
             1 if is_ready else threads,
         )
         blocks = [(run[0], block) for run, each in zip(runs, found, strict=True) for block in each]
-        unread = [n for n, (_, block) in enumerate(blocks) if not (block.fault or block.buffer)]
-        if unread and not room.has_room(sum(int(blocks[n][1].bounds[-1]) for n in unread)):
-            for n in unread:
-                file, block = blocks[n]
-                read = functools.partial(self.open_files.read, self.catalog.info(file))
-                blocks[n] = file, block._replace(buffer=OnDisk(read, block.offset))  # type: ignore[arg-type]
-            unread = []
+        return self._read_together(blocks, threads, room)
+
+    def _read_together(
+        self, blocks: list[tuple[int, Block]], threads: int, room: Overflow
+    ) -> RecordRefs:
+        """Blocks that came without their bytes go into one buffer, whose pages were used before."""
+        unread = [
+            (file, block.bounds[0], block.bounds[-1], number)
+            for number, (file, block) in enumerate(blocks)
+            if not (block.fault or block.buffer)
+        ]
         if not unread:
             return RecordRefs.of_blocks(blocks)
-        # Local ranges go into one buffer, whose pages have been used before.
-        unread.sort(key=lambda n: blocks[n][0])
-        spans = ints([(blocks[n][0], blocks[n][1].offset, blocks[n][1].bounds[-1]) for n in unread])
-        files, owners = np.unique(spans[:, 0], return_inverse=True)
-        places = bounds_of(spans[:, 2])
-        buffer = codec().allocate(int(places[-1]))
-        reads = np.column_stack([owners, spans[:, 1:], places[:-1]])
-        self.open_files.read_into(
-            buffer, list(map(self.catalog.info, files.tolist())), reads, threads
-        )
-        frames = RecordRefs.of_blocks(blocks)
-        for n, (start, end) in zip(unread, pairwise(places.tolist()), strict=True):
-            frames.buffers[n] = buffer[start:end]
-        return frames
+        files, starts, ends, numbers = ints(sorted(unread)).T
+        places, shifts = bounds_of(ends - starts), np.zeros(len(blocks), dtype=np.int64)
+        infos = {file: self.catalog.info(file) for file in dict.fromkeys(files.tolist())}
+        if room.has_room(int(places[-1])):
+            buffer, shifts[numbers] = codec().allocate(int(places[-1])), places[:-1] - starts
+            owners = ints(list(infos)).searchsorted(files)
+            reads = np.column_stack([owners, starts, ends - starts, places[:-1]])
+            self.open_files.read_into(buffer, list(infos.values()), reads, threads)
+            buffers: dict[int, Any] = dict.fromkeys(infos, buffer)
+        else:
+            read = self.open_files.read
+            buffers = {f: OnDisk(functools.partial(read, info), 0) for f, info in infos.items()}
+        refs = RecordRefs.of_blocks(blocks, shifts)
+        for file, _, _, number in unread:
+            refs.buffers[number] = buffers[file]
+        return refs
 
     def _placed(self, runs: list[Run]) -> tuple[list[Run], dict[int, Ints]]:
         """The runs as counted from the starts of their files, and the offsets of those on disk."""
@@ -169,7 +175,7 @@ class Reader:
         return self.catalog.offsets(file, self.open_files)[first : first + count + 1]
 
     def _run_by_offsets(self, run: Run, following: int, paged: Ints | None) -> list[Block]:
-        """The blocks of a local dataset come without their bytes, which `runs` reads together."""
+        """The blocks of a local dataset come without their bytes, which are read together."""
         file, first, count = run
         reach = self._bounds(file, first, count + following, paged)
         bounds = reach[: count + 1]
@@ -183,11 +189,11 @@ class Reader:
         for is_faulty, rows in parts:
             if not is_faulty:
                 part = bounds[rows.start : rows.stop + 1]
+                if not self._read_ahead:
+                    blocks.append(Block(b"", part, first + rows.start, 0))
+                    continue
                 start, size = int(part[0]), int(part[-1] - part[0])
-                buffer = b""
-                if self._read_ahead:
-                    info = self.catalog.info(file)
-                    buffer = self._read_ahead.read(info, start, size, int(reach[-1]))
+                buffer = self._read_ahead.read(self.catalog.info(file), start, size, int(reach[-1]))
                 blocks.append(Block(buffer, part - start, first + rows.start, start))
                 continue
             for row in range(rows.start, rows.stop):

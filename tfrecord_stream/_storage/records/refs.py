@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 
+from ..._codec import codec
 from ..._codec.interface import Buffer
-from ..._core.arrays import Ints, ints
+from ..._core.arrays import Ints, bounds_of, ints
 from ..._core.errors import Fault
 from ..framing.cursor import Block
 
@@ -36,27 +38,25 @@ class RecordRefs:
     faults: dict[tuple[int, int], Fault]
 
     @classmethod
-    def of_blocks(cls, blocks: Iterable[tuple[int, Block]]) -> RecordRefs:
-        """The frames of each block, which comes with the number of its file."""
+    def of_blocks(cls, blocks: Iterable[tuple[int, Block]], shifts: Ints | int = 0) -> RecordRefs:
+        """The frames of each block, which comes with the number of its file.
+
+        In its buffer, they lie so many bytes after their bounds as `shifts` says.
+        """
         listed = list(blocks)
         if not listed:
             return cls([], _NO_ROWS, {})
-        counts = ints([block.records for _, block in listed])
-        firsts = np.cumsum(counts) - counts
-        starts = np.concatenate([block.bounds[:-1] for _, block in listed])
-        facts = ints([(n, 0, 0, file, b.record, b.offset) for n, (file, b) in enumerate(listed)])
-        facts[:, RECORD] -= firsts
-        table = np.repeat(facts, counts, axis=0)
-        table[:, START] = starts
-        table[:, SIZE] = np.concatenate([block.bounds[1:] for _, block in listed]) - starts
-        table[:, RECORD] += np.arange(len(table))
-        table[:, OFFSET] += starts
+        rows = [(n, 0, 0, file, b.record, b.offset) for n, (file, b) in enumerate(listed)]
+        facts = ints(rows)
+        facts[:, START] = shifts
+        table = codec().tabulate([block.bounds for _, block in listed], facts)
         faults = {}
-        for first, (file, block) in zip(firsts.tolist(), listed, strict=True):
-            if block.fault:
-                rows = table[first : first + block.records]
-                rows[:, [START, SIZE]] = 0
-                faults.update({(file, record): block.fault for record in rows[:, RECORD].tolist()})
+        if any(block.fault for _, block in listed):
+            edges = pairwise(bounds_of([block.records for _, block in listed]).tolist())
+            for (first, end), (file, block) in zip(edges, listed, strict=True):
+                if block.fault:
+                    table[first:end, [START, SIZE]] = 0
+                    faults |= {(file, block.record + n): block.fault for n in range(end - first)}
         return cls([block.buffer for _, block in listed], table, faults)
 
     @classmethod

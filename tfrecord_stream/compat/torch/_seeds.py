@@ -6,7 +6,7 @@ from collections import Counter
 
 from torch.utils.data import get_worker_info
 
-from ..._order.keyed import derive
+from ..._core.draws import derive
 from .._job import seed_or_random
 
 _built_in_worker: Counter[str] = Counter()

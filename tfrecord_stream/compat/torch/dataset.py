@@ -9,8 +9,8 @@ from typing import Any
 from torch.utils.data import IterableDataset, get_worker_info
 
 from ..._core.checks import whole_number
+from ..._core.draws import derive
 from ..._core.warn import warn
-from ..._order.keyed import derive
 from ..._pipeline.plain import PICKLE_VERSION, require_version
 from ..._pipeline.steps.function import call
 from ..._storage.discovery.listing import Path

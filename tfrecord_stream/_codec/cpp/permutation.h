@@ -1,0 +1,14 @@
+// The shuffle of a window. interface.py defines it. Safe to call from any thread.
+#pragma once
+
+#include "values.h"
+
+namespace tfs {
+
+// Of int64. `size` is below 2^32.
+Values permutation(uint64_t key, size_t size);
+
+// Its numbers at `count` places, which are below `size`.
+Values permutation_at(uint64_t key, size_t size, const int64_t* places, size_t count);
+
+}  // namespace tfs
