@@ -44,7 +44,7 @@ def test_helpers_can_have_helpers(pool):
         return map_parallel(lambda _: work(), range(3), 3)
 
     arrivals = pool.submit(lambda: spread(lambda: spread(barrier.wait))).result()
-    assert sorted(sum(arrivals, [])) == list(range(9))
+    assert sorted(place for each in arrivals for place in each) == list(range(9))
 
 
 def test_outside_a_pool_no_helper_outlives_the_call():

@@ -36,7 +36,7 @@ class Pool:
 
     def __init__(self, size: int) -> None:
         """A thread starts only when a task finds none idle."""
-        self._size, self._process = size, os.getpid()
+        self._size, self.process = size, os.getpid()
         self._tasks: SimpleQueue[tuple[Callable[[], Any], Future[Any]] | None] = SimpleQueue()
         self._threads: list[threading.Thread] = []
         self._started = itertools.count()
@@ -77,12 +77,13 @@ class Pool:
         if self._helpers:
             self._helpers.stop()
 
-    def join(self) -> None:
-        deadline = time.monotonic() + _PATIENCE
-        for pool in filter(None, [self, self._helpers]):
-            for thread in pool._threads:
-                if thread is not threading.current_thread():
-                    thread.join(max(0.0, deadline - time.monotonic()))
+    def join(self, patience: float = _PATIENCE) -> None:
+        deadline = time.monotonic() + patience
+        for thread in self._threads:
+            if thread is not threading.current_thread():
+                thread.join(max(0.0, deadline - time.monotonic()))
+        if self._helpers:
+            self._helpers.join(deadline - time.monotonic())
 
     def _serve(self) -> None:
         _helpers.set(self._helpers or self)
@@ -110,7 +111,7 @@ class Pool:
 @contextlib.contextmanager
 def _helping_pool() -> Iterator[Pool]:
     lasting = _helpers.get()
-    if lasting and lasting._process == os.getpid():
+    if lasting and lasting.process == os.getpid():
         yield lasting
         return
     pool = Pool(_UNLIMITED)

@@ -50,7 +50,7 @@ class RecordRefs:
         facts = ints(rows)
         facts[:, START] = shifts
         table = codec().tabulate([block.bounds for _, block in listed], facts)
-        faults = {}
+        faults: dict[tuple[int, int], Fault] = {}
         if any(block.fault for _, block in listed):
             edges = pairwise(bounds_of([block.records for _, block in listed]).tolist())
             for (first, end), (file, block) in zip(edges, listed, strict=True):
