@@ -102,6 +102,41 @@ def test_a_predicted_layout_notices_any_changed_byte(size):
     assert assert_twins_agree(payloads, columns) > len(payloads) * 3 // 4
 
 
+@pytest.mark.parametrize("size", [*range(18), 22, 23, 31, 106, 107, 108])
+def test_rows_that_are_matched_in_groups_notice_any_changed_byte(size):
+    key = ("k" * 200)[:size]
+    record = {key: 300, "z" + key[1:]: 1.5, "unwanted": 5, "word": b"a", "x": 0.5, "last": 1}
+    columns = [Column(key, "int", fallback=field(3, packed(7))), Column("z" + key[1:], "float")]
+    columns += [Column("last", "int"), Column("word", "byte", ids=Ids((), 1000, None))]
+    usual, payloads = example(record), []
+    for at in range(len(usual)):
+        for change in (1, 0x80):
+            changed = usual[:at] + bytes([usual[at] ^ change]) + usual[at + 1 :]
+            # Groups start after a run of matches. The change meets each place in one.
+            payloads += [usual] * (12 + len(payloads) % 5) + [changed]
+    assert assert_twins_agree([usual] * 20 + payloads, columns) > len(payloads) * 12 // 13
+
+
+def test_rows_that_are_matched_in_groups_hold_numbers_of_every_size():
+    rng, names = random.Random(0), ["a", "label", "a key of more than sixteen bytes", "last"]
+    numbers = np.array(
+        [[rng.getrandbits(rng.randint(1, 64)) * (row > 0) for _ in names] for row in range(2001)],
+        np.uint64,
+    ).view(np.int64)
+    payloads = [example(dict(zip(names, row, strict=True))) for row in numbers.tolist()]
+    parsed, bad = _native.ColumnParser([Column(n, "int") for n in names]).parse(*framed(payloads))
+    assert not bad and [column[0].tolist() for column in parsed] == numbers.T.tolist()
+
+
+def test_predicted_numbers_survive_when_later_records_are_far_larger():
+    """The columns then get more room, in the middle of a run of matches."""
+    records = [{"n": n, "text": b"x" * (10 if n < 300 else 4000)} for n in range(2000)]
+    records[200]["extra"] = 1
+    parser = _native.ColumnParser([Column("n", "int"), Column("text", "byte")])
+    parsed, bad = parser.parse(*framed(map(example, records)))
+    assert not bad and parsed[0][0].tolist() == list(range(2000))
+
+
 def test_varints_of_every_length_decode_at_every_alignment():
     rng = random.Random(0)
     parser = _native.ColumnParser([Column("x", "int", variable=True)])

@@ -298,7 +298,10 @@ ParsedColumns ColumnParser::parse(FrameSource& source) const {
   Prediction prediction;
   size_t bytes_done = 0;
   for (size_t row = 0; row < source.rows; ++row) {
-    if (row == source.rows / 8 && row >= 8) extrapolate(bytes_done, source.bytes, parsed.columns);
+    if (row == source.rows / 8 && row >= 8) {
+      prediction.pattern.pause();  // The columns that it fills may move.
+      extrapolate(bytes_done, source.bytes, parsed.columns);
+    }
     const Bytes frame = source.frame(row);
     bytes_done += frame.size();
     if (!is_intact(frame) || !parse_predicted(payload_of(frame), source.rows - row, prediction,
