@@ -140,5 +140,15 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
     cpu::allow_vector = true;
     if (digest(chosen, frames) != scalar) std::abort();
   }
+
+  // Rows of single numbers go in groups after a run of matches, and only with vectors.
+  static const ColumnParser numbers({{"a", kInt, false, false, false, 1, "\x1a\x03\x0a\x01z"},
+                                     {"b", kFloat, false, false, false, 1, "\x12\x06\x0a\x04zzzz"}});
+  frames.assign(28, frames[1]);
+  frames[24 + size % 4] = {first.data(), first.data() + first.size()};
+  cpu::allow_vector = false;
+  const std::vector<uint32_t> singly = digest(numbers, frames);
+  cpu::allow_vector = true;
+  if (digest(numbers, frames) != singly) std::abort();
   return 0;
 }

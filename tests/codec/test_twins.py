@@ -1,5 +1,6 @@
 """The native core against its portable twin, with and without vector instructions."""
 
+import itertools
 import random
 
 import numpy as np
@@ -108,13 +109,18 @@ def test_rows_that_are_matched_in_groups_notice_any_changed_byte(size):
     record = {key: 300, "z" + key[1:]: 1.5, "unwanted": 5, "word": b"a", "x": 0.5, "last": 1}
     columns = [Column(key, "int", fallback=field(3, packed(7))), Column("z" + key[1:], "float")]
     columns += [Column("last", "int"), Column("word", "byte", ids=Ids((), 1000, None))]
-    usual, payloads = example(record), []
-    for at in range(len(usual)):
-        for change in (1, 0x80):
-            changed = usual[:at] + bytes([usual[at] ^ change]) + usual[at + 1 :]
-            # Groups start after a run of matches. The change meets each place in one.
-            payloads += [usual] * (12 + len(payloads) % 5) + [changed]
-    assert assert_twins_agree([usual] * 20 + payloads, columns) > len(payloads) * 12 // 13
+    usual, parser, refused = example(record), _native.ColumnParser(columns), 0
+    for at, change in itertools.product(range(len(usual)), (1, 0x80)):
+        changed = usual[:at] + bytes([usual[at] ^ change]) + usual[at + 1 :]
+        buffers, table = framed([usual, changed])
+        alone, is_bad = parser.parse(buffers, table[1:])
+        # Groups start after a run of matches. The change meets each place in one.
+        row = 24 + (at + change // 64) % 4
+        parsed, bad = parser.parse(buffers, table[(np.arange(36) == row).astype(int)])
+        assert bad == [row] * len(is_bad)
+        assert [each[0][row] for each in parsed] == [each[0][0] for each in alone]
+        refused += len(bad)
+    assert 0 < refused < 2 * len(usual)
 
 
 def test_rows_that_are_matched_in_groups_hold_numbers_of_every_size():

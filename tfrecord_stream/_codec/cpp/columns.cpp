@@ -9,6 +9,8 @@
 namespace tfs {
 namespace {
 
+constexpr int kMostCredit = 32, kCostOfMiss = 3, kRowsOfRest = 512;
+
 size_t unit_size(const ColumnSpec& spec) {
   return spec.is_joined ? 1 : value_size(spec.kind_of_values());
 }
@@ -133,7 +135,7 @@ class FramesInMemory final : public FrameSource {
   }
 
   Bytes frame(size_t row) override {
-    prefetch(frames_, row + 2);
+    prefetch(frames_, row + Pattern::kGroup);
     return frames_[row];
   }
 
@@ -256,9 +258,33 @@ void ColumnParser::learn(Bytes payload, Prediction& prediction, Stored* slots,
   }
 }
 
+// Takes whole groups for as long as the prediction holds, and returns the row after them.
+size_t ColumnParser::parse_groups(FrameSource& source, size_t row, Prediction& prediction,
+                                  size_t& bytes_done) {
+  if (prediction.credit < kMostCredit || !prediction.rest.empty() || source.is_fleeting ||
+      !prediction.pattern.takes_groups()) {
+    return row;
+  }
+  for (; source.rows - row >= Pattern::kGroup; row += Pattern::kGroup) {
+    Bytes payloads[Pattern::kGroup];
+    size_t bytes = 0;
+    for (size_t index = 0; index < Pattern::kGroup; ++index) {
+      const Bytes frame = source.frame(row + index);
+      if (!is_intact(frame)) return row;
+      payloads[index] = payload_of(frame);
+      bytes += frame.size();
+    }
+    if (!prediction.pattern.match_group(payloads, source.rows - row)) {
+      prediction.credit -= Pattern::kGroup;  // These rows now go one by one.
+      return row;
+    }
+    bytes_done += bytes;
+  }
+  return row;
+}
+
 bool ColumnParser::parse_predicted(Bytes payload, size_t rows_left, Prediction& prediction,
                                    std::vector<Stored>& slots, Column* columns) const {
-  constexpr int kMostCredit = 32, kCostOfMiss = 3, kRowsOfRest = 512;
   if (prediction.credit > 0) {
     for (const Link link : prediction.rest) slots[link.slot].bytes = {};
     if (prediction.pattern.match(payload, rows_left)) {
@@ -297,7 +323,8 @@ ParsedColumns ColumnParser::parse(FrameSource& source) const {
   std::vector<Stored> slots(slot_count_);
   Prediction prediction;
   size_t bytes_done = 0;
-  for (size_t row = 0; row < source.rows; ++row) {
+  for (size_t row = 0; (row = parse_groups(source, row, prediction, bytes_done)) < source.rows;
+       ++row) {
     if (row == source.rows / 8 && row >= 8) {
       prediction.pattern.pause();  // The columns that it fills may move.
       extrapolate(bytes_done, source.bytes, parsed.columns);

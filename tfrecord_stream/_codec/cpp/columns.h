@@ -87,6 +87,8 @@ class ColumnParser {
     int credit = 0;          // Falls with each miss. Below 0, it counts rows until the next try.
   };
 
+  static size_t parse_groups(FrameSource& source, size_t row, Prediction& prediction,
+                             size_t& bytes_done);
   bool parse_predicted(Bytes payload, size_t rows_left, Prediction& prediction,
                        std::vector<Stored>& slots, Column* columns) const;
   void learn(Bytes payload, Prediction& prediction, Stored* slots, Column* columns) const;

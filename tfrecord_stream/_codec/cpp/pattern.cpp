@@ -41,6 +41,7 @@ Kind kind_of_single_number(Bytes value) {
 void Pattern::clear() {
   steps_.clear();
   entries_.clear();
+  single_steps_ = 0;
 }
 
 bool Pattern::add(Bytes key, Bytes value, Target target) {
@@ -51,8 +52,10 @@ bool Pattern::add(Bytes key, Bytes value, Target target) {
   const Kind kind = is_id ? kBytes : kind_of_single_number(value);
   if (kind == kNone || size + kLongestVarint >= 0x80 || (target.slot && kind != target.kind)) {
     entry.target.numbers = nullptr;
+    ++single_steps_;
     return false;
   }
+  single_steps_ += kind == kBytes || value.size() - 4 > 8;
   entry.prefix = entry_prefix(entry.key, kind, kind == kFloat ? sizeof(float) : 0);
   step.prefix = entry.prefix.data();
   step.prefix_size = size;
@@ -118,15 +121,19 @@ bool Pattern::take_other(const Entry& expected, Bytes& entries) {
   return true;
 }
 
+void Pattern::make_room(size_t rows) {
+  for (size_t index = 0; index < steps_.size(); ++index) {
+    if (Values* numbers = entries_[index].target.numbers) {
+      steps_[index].out = numbers->room<uint8_t>(rows * size_of_number(steps_[index].kind));
+    }
+  }
+}
+
 bool Pattern::match(Bytes payload, size_t rows_left) {
   Bytes entries;
   if (steps_.empty() || !wire::take_expected(payload, 1, entries) || !payload.empty()) return false;
   const size_t row = matched_;
-  for (size_t index = 0; !row && index < steps_.size(); ++index) {
-    if (Values* numbers = entries_[index].target.numbers) {
-      steps_[index].out = numbers->room<uint8_t>(rows_left * size_of_number(steps_[index].kind));
-    }
-  }
+  if (!row) make_room(rows_left);
   for (const Step& step : steps_) {
     if (TFS_LIKELY(step.kind != kNone)) {
       if (!take_number(step, entries, row)) return false;
@@ -138,6 +145,28 @@ bool Pattern::match(Bytes payload, size_t rows_left) {
   }
   matched_ += entries.empty();
   return entries.empty();
+}
+
+bool Pattern::take_singly(const Step& step, Bytes* group) const {
+  for (size_t row = 0; row < kGroup; ++row) {
+    if (!(step.kind != kNone ? take_number(step, group[row], matched_ + row)
+                             : take_other(entries_[&step - steps_.data()], group[row]))) {
+      return false;
+    }
+  }
+  return true;
+}
+
+bool Pattern::match_group(const Bytes* payloads, size_t rows_left) {
+  Bytes entries[kGroup];
+  for (size_t row = 0; row < kGroup; ++row) {
+    Bytes payload = payloads[row];
+    if (!wire::take_expected(payload, 1, entries[row]) || !payload.empty()) return false;
+  }
+  if (!matched_) make_room(rows_left);
+  if (!take_group(entries)) return false;
+  matched_ += kGroup;
+  return true;
 }
 
 void Pattern::pause() {

@@ -25,6 +25,8 @@ class Pattern {
     const Ids* ids = nullptr;  // For kBytes: what makes a number of the string.
   };
 
+  static constexpr size_t kGroup = 4;
+
   // Only after `pause`.
   void clear();
 
@@ -33,6 +35,12 @@ class Pattern {
 
   // Whether the payload is exactly the expected entries. `rows_left` includes this one.
   bool match(Bytes payload, size_t rows_left);
+
+  // Whether `match_group` is worth trying. No entry may have a slot that still has to be read.
+  bool takes_groups() const;
+
+  // Like `match`, for kGroup payloads at once. It takes all of them or none.
+  bool match_group(const Bytes* payloads, size_t rows_left);
 
   // Adds the numbers of the matched rows to their `Values`, which nothing else may touch before.
   void pause();
@@ -55,11 +63,15 @@ class Pattern {
     Target target;
   };
 
+  void make_room(size_t rows);
+  bool take_group(const Bytes* entries);
+  bool take_singly(const Step& step, Bytes* group) const;
   bool take_number(const Step& step, Bytes& entries, size_t row) const;
   static bool take_other(const Entry& expected, Bytes& entries);
 
   std::vector<Step> steps_;
   std::vector<Entry> entries_;
+  size_t single_steps_ = 0;  // Those that a group takes row by row.
   size_t matched_ = 0;  // Since the last pause.
 };
 
