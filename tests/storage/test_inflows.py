@@ -4,6 +4,7 @@ import gzip
 import random
 import threading
 import time
+import weakref
 import zlib
 
 import pytest
@@ -11,6 +12,7 @@ import pytest
 import tfrecord_stream as tfs
 from tests.data import frame
 from tests.storage.helpers import outcome, raw
+from tfrecord_stream._storage.io import inflow
 
 PART, FILES, RECORDS = 4096, 12, 200
 
@@ -61,7 +63,25 @@ def test_each_byte_is_downloaded_once_in_parts(web):
     assert len(list(stream)) == FILES * RECORDS
     sizes = [len(packed(file)) for file in range(FILES)]
     assert web.sent == sum(sizes)
-    assert len(web.reads()) == sum(-(-size // PART) for size in sizes)
+    # Two small parts, and then parts of twice their size.
+    assert len(web.reads()) == sum(1 + -(-size // (2 * PART)) for size in sizes)
+
+
+@pytest.mark.parametrize("count", [True, False])
+def test_all_the_files_together_stay_within_the_read_ahead(web, tune, monkeypatch, count):
+    tune(smallest_part_bytes=256, read_ahead_bytes=32 << 10, window_records=40)
+    urls = [web.put(f"{file}.gz", packed(file)) for file in range(6)]
+    stream = tfs.TFRecordStream(urls, "raw", shuffle=True, count=count)
+    parts, held, read_part = [], [], inflow._read_part
+
+    def watched(*arguments):
+        parts.append(weakref.ref((part := read_part(*arguments)).obj))
+        held.append(sum(len(alive) for each in parts if (alive := each()) is not None))
+        return part
+
+    monkeypatch.setattr(inflow, "_read_part", watched)
+    assert len(list(stream)) == 6 * RECORDS
+    assert 8 << 10 < max(held) <= 32 << 10
 
 
 def test_the_next_file_is_on_its_way_before_it_is_opened(web, tune):
@@ -100,7 +120,7 @@ def test_a_failed_part_is_fetched_again(web):
 
 def test_a_part_that_keeps_failing_ends_the_epoch_with_an_error(web):
     stream = tfs.TFRecordStream(web.put("a.gz", packed(0)), "raw", count=True)
-    web.fault = lambda request: 403 if request.start == 5 * PART else None
+    web.fault = lambda request: 403 if request.start == 6 * PART else None
     with pytest.raises(PermissionError, match=r"a\.gz"):
         list(stream)
 

@@ -13,83 +13,109 @@ from ..._core.threads import Pool
 from .info import FileInfo
 from .open_files import OpenFiles
 
+# So many parts at the start of a file are small, so that its first records come soon.
+_SMALL_PARTS = 2
 
-class Inflows:
-    """Those of one reader, which share its threads and its read-ahead. Thread-safe."""
+
+class _Shared:
+    """The threads and the memory that the downloads of one reader share."""
 
     def __init__(self, open_files: OpenFiles, tracks: int) -> None:
         tuning = open_files.tuning
-        self._open_files, self._tracks = open_files, tracks
-        self._pool = Pool(tuning.remote_threads)
-        weakref.finalize(self, self._pool.stop)
-        # Half of the memory is for the files that come next.
-        share = min(tuning.largest_read_ahead_bytes, tuning.read_ahead_bytes // (2 * tracks))
-        # One more part is being inflated.
-        self._most = share // tuning.smallest_part_bytes - 1
-        # The first parts of all the tracks should not have to wait behind any later ones.
-        self._first = min(self._most, max(2, tuning.remote_threads // (2 * tracks)))
+        self.open_files, self.pool = open_files, Pool(tuning.remote_threads)
+        # The most that one file holds. Half of that it may always have, and the rest if it is free.
+        self.share = min(tuning.largest_read_ahead_bytes, tuning.read_ahead_bytes // tracks)
+        # The last quarter is for those halves, and for the parts that are being inflated.
+        self._budget = tuning.read_ahead_bytes * 3 // 4
+        self.small = self.large = tuning.smallest_part_bytes
+        # A request costs about 2 ms of CPU time, so parts grow if that leaves enough of them.
+        if self.share >= 8 * self.small and tracks * self.share >= 64 * self.small:
+            self.large *= 2
+        # The bytes that each download has requested and not handed on.
+        self.held: dict[object, int] = {}
+
+    def free_bytes(self) -> int:
+        return self._budget - sum(self.held.copy().values())
+
+
+class Inflows:
+    """Those of one reader. Thread-safe."""
+
+    def __init__(self, open_files: OpenFiles, tracks: int) -> None:
+        self._shared, self._tracks = _Shared(open_files, tracks), tracks
+        weakref.finalize(self, self._shared.pool.stop)
+        # How far each open file is requested ahead, at least.
+        self.reach = self._shared.share // 2
         self._expected: dict[str, Inflow] = {}
         self._lock = threading.Lock()
 
     @property
     def are_worthwhile(self) -> bool:
         """A small job is not worth more requests, and very many tracks have no room for parts."""
-        files = self._open_files
-        return self._most > 0 and files.job_bytes >= files.tuning.split_after_bytes
+        files, has_room = self._shared.open_files, self.reach >= 2 * self._shared.small
+        return has_room and files.job_bytes >= files.tuning.split_after_bytes
 
-    def expect(self, info: FileInfo) -> None:
-        """Starts on a file that will soon be opened, if there is room."""
+    def expect(self, infos: list[FileInfo]) -> None:
+        """Starts on files that will soon be opened, or goes on with them, if there is room."""
+        expected = self._expected
         with self._lock:
-            if info.path not in self._expected and len(self._expected) < self._tracks:
-                self._expected[info.path] = self._start(info)
+            for info in infos:
+                if info.path not in expected and len(expected) < self._tracks:
+                    expected[info.path] = Inflow(self._shared, info)
+            # The first parts of all the files should not have to wait behind any later ones.
+            for most in (_SMALL_PARTS * self._shared.small, self.reach):
+                for inflow in expected.values():
+                    inflow.top_up(0, most)
 
     def open(self, info: FileInfo) -> Inflow:
         with self._lock:
-            return self._expected.pop(info.path, None) or self._start(info)
+            return self._expected.pop(info.path, None) or Inflow(self._shared, info)
 
     def close(self) -> None:
-        self._pool.stop()
-
-    def _start(self, info: FileInfo) -> Inflow:
-        return Inflow(self._open_files, info, self._pool, self._first, self._most)
+        self._shared.pool.stop()
 
 
 class Inflow:
     """One file, in parts. Not thread-safe."""
 
-    def __init__(
-        self, open_files: OpenFiles, info: FileInfo, pool: Pool, first: int, most: int
-    ) -> None:
-        """It starts on `first` parts, and keeps `most` ahead once it is read."""
-        self._read = functools.partial(_read_part, open_files, info)
-        self._size, self._part = info.size, open_files.tuning.smallest_part_bytes
-        self._pool, self._most = pool, most
-        self._ahead: deque[Future[memoryview]] = deque()
-        # Where the first of those starts.
-        self._offset = 0
-        self._top_up(first)
+    def __init__(self, shared: _Shared, info: FileInfo) -> None:
+        self._shared, self._info, self._key = shared, info, object()
+        weakref.finalize(self, shared.held.pop, self._key, None)
+        self._parts: deque[Future[memoryview]] = deque()
+        # Where the first of those starts, and where the last ends.
+        self._start = self._end = 0
 
     def read(self, offset: int, size: int) -> memoryview:
         """The next part, of whatever size. A failure comes only when its part is needed."""
-        if offset != self._offset:  # Damage has sent the inflater back.
-            self._ahead.clear()
-            self._offset = offset
-        self._top_up(self._most)
-        if not self._ahead:
+        share = self._shared.share
+        if offset != self._start:  # Damage has sent the inflater back.
+            self._parts.clear()
+            self._start = self._end = offset
+        if not self._parts:
+            self.top_up(share // 2, 0)
+        if not self._parts:
             return memoryview(b"")
-        part = self._ahead[0].result()
-        self._ahead.popleft()
-        self._offset += len(part)
-        self._top_up(self._most)
+        part = self._parts[0].result()
+        self._parts.popleft()
+        self._start += len(part)
+        self.top_up(share // 2, share)
         return part
 
-    def _top_up(self, depth: int) -> None:
-        starts = range(self._offset, self._size, self._part)
-        for start in starts[len(self._ahead) : depth]:
-            self._ahead.append(self._pool.submit(functools.partial(self._read, start, self._part)))
+    def top_up(self, least: int, most: int) -> None:
+        """Requests parts up to `least` bytes ahead, and up to `most` while memory is free."""
+        shared = self._shared
+        shared.held[self._key] = held = self._end - self._start
+        limit = self._start + max(least, min(most, held + shared.free_bytes()))
+        while self._end < self._info.size:
+            size = shared.small if self._end < _SMALL_PARTS * shared.small else shared.large
+            if (end := min(self._end + size, self._info.size)) > limit:
+                break
+            task = functools.partial(_read_part, shared.open_files, self._info, self._end, end)
+            self._parts.append(shared.pool.submit(task))
+            self._end, shared.held[self._key] = end, end - self._start
 
 
-def _read_part(open_files: OpenFiles, info: FileInfo, offset: int, size: int) -> memoryview:
-    part = codec().allocate(min(size, info.size - offset)).data
-    open_files.source(info.path).fill(part, info, offset)
+def _read_part(open_files: OpenFiles, info: FileInfo, start: int, end: int) -> memoryview:
+    part = codec().allocate(end - start).data
+    open_files.source(info.path).fill(part, info, start, may_split=False)
     return part

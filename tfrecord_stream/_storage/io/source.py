@@ -166,8 +166,8 @@ class ByteSource(abc.ABC):
     def read(self, info: FileInfo, offset: int, size: int) -> bytes:
         """Exactly `size` bytes of the file that `info` describes, or StaleIndexError."""
 
-    def fill(self, target: memoryview, info: FileInfo, offset: int) -> None:
-        """Like `read`, into memory that is there already."""
+    def fill(self, target: memoryview, info: FileInfo, offset: int, may_split: bool = True) -> None:
+        """Like `read`, into memory that is there already. It may use several requests at once."""
         target[:] = self.read(info, offset, len(target))
 
     def read_into(

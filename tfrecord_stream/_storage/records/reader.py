@@ -14,6 +14,7 @@ import numpy as np
 from ..._codec import codec
 from ..._codec.interface import FRAME_OVERHEAD
 from ..._core.arrays import Ints, bounds_of, equal_runs, ints
+from ..._core.machine import usable_cores
 from ..._core.threads import map_parallel
 from ..framing.cursor import Block, Cursor
 from ..framing.recount import lost_in
@@ -63,9 +64,8 @@ class Reader:
 
     def will_open(self, files: Iterable[int]) -> None:
         """A hint that these counted files are the next to be read from their start."""
-        for file in files if self._inflows else ():
-            if inflows := self._inflows_for(file):
-                inflows.expect(self.catalog.info(file))
+        if self._inflows:
+            self._inflows.expect([self.catalog.info(n) for n in files if self._inflows_for(n)])
 
     def runs(
         self, runs: list[Run], following: list[int], threads: int, room: Overflow
@@ -80,13 +80,22 @@ class Reader:
             n in paged or self.catalog.holds_offsets(run[0]) for n, run in enumerate(runs)
         )
         self.will_open(file for file, _, _ in runs if file not in self._parked)
+        # Inflating on more threads than there are cores would starve the one that receives.
+        most = min(threads, usable_cores()) if all(map(self._is_on_its_way, placed)) else threads
         found = map_parallel(
             lambda n: self._run(placed[n], following[n], paged.get(n), room),
             range(len(runs)),
-            1 if is_ready else threads,
+            1 if is_ready else most,
         )
         blocks = [(run[0], block) for run, each in zip(runs, found, strict=True) for block in each]
         return self._read_together(blocks, threads, room)
+
+    def _is_on_its_way(self, run: Run) -> bool:
+        """Whether its bytes are downloaded even while no thread asks for them."""
+        file, first, count = run
+        if not (inflows := self._inflows_for(file)) or (first and file not in self._parked):
+            return False
+        return count * int(self.catalog.sizes[file]) <= inflows.reach * self.catalog.records(file)
 
     def _read_together(
         self, blocks: list[tuple[int, Block]], threads: int, room: Overflow

@@ -221,11 +221,11 @@ class RemoteSource(ByteSource):
         self.read_into(buffer, [info], ints([[0, offset, size, 0]]))
         return buffer.tobytes()
 
-    def fill(self, target: memoryview, info: FileInfo, offset: int) -> None:
+    def fill(self, target: memoryview, info: FileInfo, offset: int, may_split: bool = True) -> None:
         if self._is_cached(info):
             super().fill(target, info, offset)
         else:
-            self._fetch_in_parts(target, info, offset)
+            (self._fetch_in_parts if may_split else self._fetch)(target, info, offset)
 
     def read_into(
         self, buffer: NDArray[np.uint8], infos: Sequence[FileInfo], ranges: Ints, threads: int = 1
