@@ -7,7 +7,7 @@ bad rows. If any row is bad the result is empty, and the caller finds out what i
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
@@ -154,6 +154,15 @@ class Codec(Protocol):
 
         A segment is (buffer, first value, values, size), and separators fill it to its size. Row i
         has those from bounds[i] to bounds[i + 1]. `fills` holds one separator and one pad.
+        """
+
+    def tensor_slicer(
+        self, arrays: dict[Any, Any], exchange: object, /
+    ) -> Callable[[int, int], dict[Any, Any]] | None:
+        """A function that views the rows from a start to a stop of each array as a tensor.
+
+        `exchange` is the `__dlpack_c_exchange_api__` of the type of tensors. None if it has no
+        such thing, or if an array is not plain.
         """
 
     def to_records(self, columns: dict[Any, Any], /) -> list[dict[Any, Any]]:

@@ -211,6 +211,10 @@ def pack(
     return np.frombuffer(packed, np.uint8), positions.ravel(), numbers.ravel()
 
 
+def tensor_slicer(arrays: dict[Any, Any], exchange: object) -> None:
+    """Only compiled code can call that API."""
+
+
 def to_records(columns: dict[Any, Any]) -> list[dict[Any, Any]]:
     cells = (
         [row.copy("K") for row in each] if getattr(each, "ndim", 1) > 1 else each

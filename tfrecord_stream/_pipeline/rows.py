@@ -7,13 +7,20 @@ import copy
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 from .._core.arrays import Ints
 from . import columns
+
+# It gives the batch of the rows from a start to a stop.
+Slicer: TypeAlias = Callable[[int, int], dict[str, Any]]
+
+
+def _slicer(arrays: dict[str, NDArray[Any]]) -> Slicer:
+    return lambda start, stop: {name: array[start:stop] for name, array in arrays.items()}
 
 
 class Tensors(NamedTuple):
@@ -23,6 +30,8 @@ class Tensors(NamedTuple):
     collate: Callable[[Sequence[Any]], Any] = list
     # What `wrap` does with each plain array.
     wrap_array: Callable[[Any], Any] = lambda array: array
+    # The same for many batches out of the same plain arrays.
+    slicer: Callable[[dict[str, NDArray[Any]]], Slicer] = _slicer
 
 
 NUMPY = Tensors()
@@ -80,7 +89,8 @@ class Table(abc.ABC):
             return [Records(records[start:stop]) for start, stop in pairwise(bounds)]
         values = self.columns(tensors)
         if _are_arrays(values):
-            return [_Slice(values, slice(*edges)) for edges in pairwise(bounds)]
+            slicer = tensors.slicer(values)
+            return [_Slice(values, slicer, start, stop) for start, stop in pairwise(bounds)]
         return list(map(Columns, columns.cut(values, bounds)))
 
 
@@ -148,24 +158,25 @@ def _are_arrays(values: Any) -> bool:
 class _Slice(Table):
     """Consecutive rows of arrays. Views that are made only when they are used cost less."""
 
-    __slots__ = ("_arrays", "_rows")
+    __slots__ = ("_arrays", "_slicer", "_start", "_stop")
 
-    def __init__(self, arrays: dict[str, NDArray[Any]], rows: slice) -> None:
-        self._arrays, self._rows = arrays, rows
+    def __init__(
+        self, arrays: dict[str, NDArray[Any]], slicer: Slicer, start: int, stop: int
+    ) -> None:
+        self._arrays, self._slicer, self._start, self._stop = arrays, slicer, start, stop
 
     def take(self, rows: Ints) -> Table:
-        return Columns(self._arrays, rows + self._rows.start)
+        return Columns(self._arrays, rows + self._start)
 
     def records(self) -> list[Any]:
         return columns.split(self.columns())
 
     def columns(self, tensors: Tensors = NUMPY) -> Any:
-        rows = self._rows
-        return {name: array[rows] for name, array in self._arrays.items()}
+        return _slicer(self._arrays)(self._start, self._stop)
 
     def batch(self, tensors: Tensors) -> Any:
-        rows, wrap = self._rows, tensors.wrap_array
-        return {name: wrap(array[rows]) for name, array in self._arrays.items()}
+        """A pipeline has one kind of tensors, so these are the ones that `split` was given."""
+        return self._slicer(self._start, self._stop)
 
     def size(self) -> int:
         return columns.bytes_in(self.columns())

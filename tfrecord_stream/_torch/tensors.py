@@ -12,7 +12,7 @@ from torch.utils.data import default_collate
 from .._codec import codec
 from .._core.errors import ConfigError, add_note
 from .._core.ragged import Ragged, StringList, VariableArray, VariableList, convert, join_rows
-from .._pipeline.rows import Tensors
+from .._pipeline.rows import Slicer, Tensors
 from .internals import register_collation
 
 
@@ -22,6 +22,16 @@ def to_tensors(batch: Any) -> Any:
         return batch
     wrap = torch.from_numpy if set(map(type, batch.values())) == {np.ndarray} else _tensors
     return dict(zip(batch, map(wrap, batch.values()), strict=True))
+
+
+def slicer(arrays: dict[str, Any]) -> Slicer:
+    """DLPack's C API, which newer releases of torch have, takes half the time of `from_numpy`."""
+
+    def through_numpy(start: int, stop: int) -> dict[str, Any]:
+        return {name: torch.from_numpy(array[start:stop]) for name, array in arrays.items()}
+
+    exchange = getattr(torch.Tensor, "__dlpack_c_exchange_api__", None)
+    return codec().tensor_slicer(arrays, exchange) or through_numpy
 
 
 def collate(records: Sequence[Any], name: object = None) -> Any:
@@ -110,7 +120,7 @@ def _refuse_batches(rows: Sequence[Any], *, collate_fn_map: Any = None) -> Any:
     )
 
 
-TORCH = Tensors(to_tensors, collate, torch.from_numpy)
+TORCH = Tensors(to_tensors, collate, torch.from_numpy, slicer)
 register_collation(
     {
         VariableArray: _collate_variable,

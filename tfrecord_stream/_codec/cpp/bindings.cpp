@@ -19,6 +19,7 @@
 namespace tfs::python {
 
 void bind_encoder(py::module_& module);
+void bind_tensors(py::module_& module);
 
 namespace {
 
@@ -409,6 +410,7 @@ PYBIND11_MODULE(_native, module) {
   module.def("to_columns", to_columns);
   module.def("best_fit", best_fit_bins);
   bind_encoder(module);
+  bind_tensors(module);
   py::class_<Parser>(module, "ColumnParser")
       .def(py::init(&make_parser), py::arg("columns"), py::arg("exhaustive") = false)
       .def("parse", parse_memory)

@@ -1,0 +1,75 @@
+"""Tensors that view the rows of arrays, through DLPack and without it."""
+
+import gc
+import io
+import threading
+import weakref
+
+import numpy as np
+import pytest
+import torch
+
+from tfrecord_stream._codec import _native
+from tfrecord_stream._torch.tensors import slicer
+
+EXCHANGE = "__dlpack_c_exchange_api__"
+DTYPES = ["bool", "int8", "uint8", "int16", "int32", "int64", "float16", "float32", "float64"]
+
+
+@pytest.fixture(params=["as installed", "an older torch"], autouse=True)
+def release(request, monkeypatch, backend):
+    if request.param == "an older torch":
+        monkeypatch.delattr(torch.Tensor, EXCHANGE, raising=False)
+
+
+@pytest.mark.parametrize("shape", [(), (1,), (3, 2), (0,), (1, 2, 1, 2, 1, 2)])
+@pytest.mark.parametrize("rows", [(0, 10), (3, 7), (10, 10)])
+def test_the_tensors_are_those_of_from_numpy(shape, rows):
+    values = np.random.default_rng(0).integers(0, 100, (10, *shape))
+    arrays = {name: values.astype(name) for name in DTYPES}
+    batch = slicer(arrays)(*rows)
+    assert type(batch) is dict and list(batch) == DTYPES
+    for name, tensor in batch.items():
+        expected = torch.from_numpy(arrays[name][slice(*rows)])
+        assert type(tensor) is torch.Tensor and tensor.is_contiguous()
+        assert tensor.dtype == expected.dtype and torch.equal(tensor, expected)
+
+
+@pytest.mark.parametrize(
+    "array", [np.arange(20)[::2], np.arange(20).reshape(2, 10).T, np.arange(10) * 1j]
+)
+def test_an_array_that_is_not_plain_keeps_its_values(array):
+    assert slicer({"x": array})(2, 5)["x"].tolist() == array[2:5].tolist()
+
+
+def test_a_tensor_keeps_its_own_array_alive_and_no_other():
+    arrays = {"kept": np.arange(10), "dropped": np.arange(10)}
+    kept, dropped = map(weakref.ref, arrays.values())
+    held = [slicer(arrays)(2, 4)["kept"]]
+    del arrays
+    gc.collect()
+    assert dropped() is None and kept() is not None and held[0].tolist() == [2, 3]
+    (thread := threading.Thread(target=held.clear)).start()
+    thread.join()
+    assert kept() is None
+
+
+def test_batches_of_one_array_share_no_storage():
+    """Otherwise saving one would save all, and changing one would spoil another's gradient."""
+    rows = slicer({"x": np.ones(100_000, np.float32)})
+    first, second = rows(0, 4)["x"], rows(4, 8)["x"]
+    torch.save(first, saved := io.BytesIO())
+    assert saved.tell() < 10_000
+    loss = (first * (weight := torch.ones(4, requires_grad=True))).sum()
+    second += 1
+    loss.backward()
+    assert weight.grad.tolist() == [1] * 4
+
+
+@pytest.mark.parametrize("rows", [(-1, 2), (3, 2), (0, 11)])
+def test_dlpack_is_used_where_torch_has_it_and_stays_inside_the_array(rows):
+    native = _native.tensor_slicer({"x": np.arange(10)}, getattr(torch.Tensor, EXCHANGE, None))
+    assert (native is not None) == hasattr(torch.Tensor, EXCHANGE)
+    if native:
+        with pytest.raises(IndexError):
+            native(*rows)

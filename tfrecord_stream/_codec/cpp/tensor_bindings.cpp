@@ -1,0 +1,129 @@
+// Makes tensors of the rows of arrays through DLPack's C exchange API, which needs no header or
+// library of torch. interface.py documents `tensor_slicer`.
+#include <memory>
+
+#include "convert.h"
+
+namespace tfs::python {
+namespace {
+
+// The layouts of DLPack 1: DLManagedTensorVersioned with its DLTensor, and DLPackExchangeAPI.
+struct Managed {
+  uint32_t major = 1, minor = 0;
+  void* context;
+  void (*deleter)(Managed*);
+  uint64_t flags = 0;
+  void* data;
+  int32_t device_type = 1, device_id = 0;  // The CPU.
+  int32_t dimensions;
+  uint8_t type_code, bits;
+  uint16_t lanes = 1;
+  int64_t *shape, *strides;
+  uint64_t byte_offset = 0;
+};
+
+struct Exchange {
+  uint32_t major, minor;
+  void *earlier_version, *allocate, *from_object;
+  int (*to_object)(Managed* tensor, void** object);
+};
+
+constexpr int kMostDimensions = 6;
+
+// One tensor's view of an array. Only the last view to go needs the GIL.
+struct Rows {
+  Managed managed;
+  int64_t shape[kMostDimensions], strides[kMostDimensions];
+  std::shared_ptr<PyObject> array;
+};
+
+void release_array(PyObject* array) {
+  if (!Py_IsInitialized()) return;
+  const PyGILState_STATE state = PyGILState_Ensure();
+  Py_DECREF(array);
+  PyGILState_Release(state);
+}
+
+// DLPack's code for a dtype, or -1.
+int type_code_of(const py::dtype& dtype) {
+  if (dtype.itemsize() > 8 || (dtype.byteorder() != '=' && dtype.byteorder() != '|')) return -1;
+  const char kind = dtype.kind();
+  return kind == 'i' ? 0 : kind == 'u' ? 1 : kind == 'f' ? 2 : kind == 'b' ? 6 : -1;
+}
+
+class Slicer {
+ public:
+  explicit Slicer(const Exchange& exchange) : exchange_(exchange) {}
+
+  // False if the array is not plain enough.
+  bool add(py::handle name, const py::array& array) {
+    const int code = type_code_of(array.dtype()), dimensions = static_cast<int>(array.ndim());
+    if (code < 0 || !dimensions || dimensions > kMostDimensions || !array.size() ||
+        !array.writeable() || !(array.flags() & py::array::c_style)) {
+      return false;
+    }
+    Rows whole{};
+    whole.managed.deleter = [](Managed* managed) { delete static_cast<Rows*>(managed->context); };
+    whole.managed.data = const_cast<void*>(array.data());
+    whole.managed.dimensions = dimensions;
+    whole.managed.type_code = static_cast<uint8_t>(code);
+    whole.managed.bits = static_cast<uint8_t>(8 * array.itemsize());
+    for (int64_t axis = dimensions, stride = 1; axis--; stride *= whole.shape[axis]) {
+      whole.shape[axis] = array.shape(axis);
+      whole.strides[axis] = stride;
+    }
+    whole.array.reset(array.inc_ref().ptr(), release_array);
+    columns_.emplace_back(name, std::move(whole));
+    blank_[name] = py::none();
+    return true;
+  }
+
+  py::object operator()(int64_t start, int64_t stop) const {
+    // Copying a dict that has the keys already saves growing it.
+    const auto batch = py::reinterpret_steal<py::object>(PyDict_Copy(blank_.ptr()));
+    if (!batch) throw py::error_already_set();
+    for (const auto& [name, whole] : columns_) {
+      if (start < 0 || stop < start || stop > whole.shape[0]) {
+        throw py::index_error("the rows lie outside an array");
+      }
+      Rows* const rows = new Rows(whole);
+      Managed& managed = rows->managed;
+      managed.context = rows;
+      managed.data = static_cast<uint8_t*>(managed.data) + start * whole.strides[0] * (managed.bits / 8);
+      managed.shape = rows->shape;
+      managed.strides = rows->strides;
+      rows->shape[0] = stop - start;
+      void* made = nullptr;
+      if (exchange_.to_object(&managed, &made)) throw py::error_already_set();
+      const auto tensor = py::reinterpret_steal<py::object>(static_cast<PyObject*>(made));
+      if (PyDict_SetItem(batch.ptr(), name.ptr(), tensor.ptr())) throw py::error_already_set();
+    }
+    return batch;
+  }
+
+ private:
+  const Exchange& exchange_;  // It lasts as long as the process.
+  py::dict blank_;            // It keeps the names alive.
+  std::vector<std::pair<py::handle, Rows>> columns_;
+};
+
+py::object tensor_slicer(const py::dict& arrays, const py::object& capsule) {
+  constexpr const char* kName = "dlpack_exchange_api";
+  if (!PyCapsule_IsValid(capsule.ptr(), kName)) return py::none();
+  const auto& exchange = *static_cast<const Exchange*>(PyCapsule_GetPointer(capsule.ptr(), kName));
+  if (exchange.major != 1) return py::none();
+  Slicer slicer(exchange);
+  for (const auto& [name, array] : arrays) {
+    if (!slicer.add(name, array.cast<py::array>())) return py::none();
+  }
+  return py::cast(std::move(slicer));
+}
+
+}  // namespace
+
+void bind_tensors(py::module_& module) {
+  py::class_<Slicer>(module, "_Slicer").def("__call__", &Slicer::operator());
+  module.def("tensor_slicer", tensor_slicer);
+}
+
+}  // namespace tfs::python
