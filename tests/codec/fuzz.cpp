@@ -138,6 +138,7 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
     cpu::allow_vector = false;
     const std::vector<uint32_t> scalar = digest(chosen, frames);
     cpu::allow_vector = true;
+    cpu::allow_wide = (size + turn) % 2;
     if (digest(chosen, frames) != scalar) std::abort();
   }
 

@@ -17,10 +17,12 @@ from .wire import RandomExamples, comparable, entry, field, framed, mutate, pack
 KEYS = ["", "a", "b", "label", "eight__8", "nine____9", "sixteen_______16", "é/中", "long/" * 30]
 
 
-@pytest.fixture(params=["vector", "scalar"], autouse=True)
+@pytest.fixture(params=["wide", "vector", "scalar"], autouse=True)
 def instructions(request):
-    _native.allow_vector_instructions(request.param == "vector")
+    _native.allow_wide_vectors(request.param == "wide")
+    _native.allow_vector_instructions(request.param != "scalar")
     yield
+    _native.allow_wide_vectors(True)
     _native.allow_vector_instructions(True)
 
 

@@ -28,7 +28,7 @@ from .._storage.records.refs import FILE, OFFSET, RecordRefs
 from . import columns
 from .nested import Nested, stored_parts
 from .rows import NUMPY, Columns, Records, Table, Tensors
-from .shaping import Flat, Shaped
+from .shaping import Flat, Shaped, rows_of
 from .tensors import TensorColumn, warn_if_tensor
 
 Decode: TypeAlias = Callable[[RecordRefs], Table]
@@ -99,14 +99,23 @@ def frame_fault(frames: RecordRefs, row: int, catalog: Catalog) -> Fault | None:
 class Parsed(Columns):
     """Its `values` may hold `Strings`. Only rows that are asked for get bytes objects."""
 
-    def __init__(self, features: dict[str, Feature], shaped: dict[str, Shaped | Nested]) -> None:
-        super().__init__({name: column.batched() for name, column in shaped.items()})
+    def __init__(
+        self,
+        features: dict[str, Feature],
+        values: dict[str, Any],
+        shaped: dict[str, Shaped | Nested],
+    ) -> None:
+        """`shaped` has the columns that are more than an array of the numbers as stored."""
+        super().__init__(values)
         self._features, self._shaped = features, shaped
         # For nullable features. It speaks of `values`, whichever rows are chosen.
         self.absent: dict[str, Absent] = {}
 
     def columns(self, tensors: Tensors = NUMPY) -> Any:
-        return {name: with_bytes(column) for name, column in super().columns().items()}
+        return {
+            name: column if type(column) is np.ndarray else with_bytes(column)
+            for name, column in super().columns().items()
+        }
 
     def take(self, rows: Ints) -> Table:
         taken = copy.copy(self)
@@ -116,8 +125,8 @@ class Parsed(Columns):
     def compacted(self) -> Table:
         if self.chosen is None or any(map(nesting_of, self._features.values())):
             return self
-        compact = Parsed(self._features, {})
-        compact.values, compact.chosen = super().columns(), np.arange(len(self.chosen))
+        compact = Parsed(self._features, super().columns(), {})
+        compact.chosen = np.arange(len(self.chosen))
         return compact
 
     def records(self) -> list[Any]:
@@ -167,6 +176,8 @@ class TypedDecoder:
             for name, feature in features.items()
             if feature.type == "tensor"
         }
+        # Tables have dozens of features that need no more than their shape.
+        self._plain = {name for name, feature in self._features.items() if _is_plain(feature)}
         # The columns of raw arrays whose first value has not been seen yet.
         self._unseen = {n: column.key for n, column in enumerate(self._columns) if column.joined}
 
@@ -212,7 +223,7 @@ class TypedDecoder:
     def _shape(self, parsed: list[ParsedColumn]) -> Parsed:
         limit, unused = self._catalog.max_record_bytes, iter(parsed)
         shaped: dict[str, Shaped | Nested] = {}
-        absent = {}
+        batched, absent = {}, {}
         for index in list(self._unseen):
             if len(values := parsed[index][0]) and (key := self._unseen.pop(index, None)):
                 warn_if_tensor(key, values)
@@ -220,16 +231,26 @@ class TypedDecoder:
             column = next(unused)
             if column[3]:
                 absent[name] = column[3]
+            if name in self._plain:
+                batched[name] = rows_of(column[0], feature.shape)
+                continue
             if name in self._tensors:
                 shaped[name] = self._tensors[name].shaped(_flat(column))
-                continue
-            first, *others = self._parts[name]
-            parts = [Shaped(name, first, _flat(column), limit)]
-            parts += [Shaped(name, part, _flat(next(unused)), limit) for part in others]
-            shaped[name] = Nested(name, feature, parts, limit) if nesting_of(feature) else parts[0]
-        table = Parsed(self._features, shaped)
+            else:
+                first, *others = self._parts[name]
+                parts = [Shaped(name, first, _flat(column), limit)]
+                parts += [Shaped(name, part, _flat(next(unused)), limit) for part in others]
+                is_nested = nesting_of(feature)
+                shaped[name] = Nested(name, feature, parts, limit) if is_nested else parts[0]
+            batched[name] = shaped[name].batched()
+        table = Parsed(self._features, batched, shaped)
         table.absent = absent
         return table
+
+
+def _is_plain(feature: Feature) -> bool:
+    is_numbers = feature.type in ("int", "float") and feature.dtype is None
+    return is_numbers and not (feature.sequence or None in feature.shape or nesting_of(feature))
 
 
 def _flat(column: ParsedColumn) -> Flat:

@@ -364,6 +364,7 @@ PYBIND11_MODULE(_native, module) {
   using namespace tfs;
   using namespace tfs::python;
   module.def("allow_vector_instructions", [](bool allow) { cpu::allow_vector = allow; });
+  module.def("allow_wide_vectors", [](bool allow) { cpu::allow_wide = allow; });
   module.def("masked_crc", [](const py::object& data) { return on_bytes(data, masked_crc); });
   module.def("split_frames", [](const py::object& data) {
     const std::vector<int64_t> bounds = on_bytes(data, split_frames);

@@ -122,6 +122,8 @@ void prepare(const ColumnSpec& spec, size_t rows, size_t frame_bytes, Column& co
 void extrapolate(size_t bytes_done, size_t frame_bytes, std::vector<Column>& columns) {
   const double factor = static_cast<double>(frame_bytes - bytes_done) / (bytes_done + 1);
   for (Column& column : columns) {
+    // A fixed column has its room, and must not move while a pattern fills it.
+    if (!column.value_bounds.size() && !column.step_bounds.size()) continue;
     const auto more = static_cast<size_t>(column.values.size() * factor);
     if (more > column.values.spare() + (64 << 10)) column.values.room<uint8_t>(more + more / 16);
   }
@@ -325,10 +327,7 @@ ParsedColumns ColumnParser::parse(FrameSource& source) const {
   size_t bytes_done = 0;
   for (size_t row = 0; (row = parse_groups(source, row, prediction, bytes_done)) < source.rows;
        ++row) {
-    if (row == source.rows / 8 && row >= 8) {
-      prediction.pattern.pause();  // The columns that it fills may move.
-      extrapolate(bytes_done, source.bytes, parsed.columns);
-    }
+    if (row == source.rows / 8 && row >= 8) extrapolate(bytes_done, source.bytes, parsed.columns);
     const Bytes frame = source.frame(row);
     bytes_done += frame.size();
     if (!is_intact(frame) || !parse_predicted(payload_of(frame), source.rows - row, prediction,

@@ -103,6 +103,7 @@ TFS_INLINE void prefetch_line(const void* at) { __builtin_prefetch(at, 0, 2); }
 
 struct X86Features {
   bool sse42, pclmul, popcnt, avx2, bmi2;
+  bool avx512_bytes;  // F, BW, VBMI and VBMI2.
 };
 
 // This is slow, so keep the answer.
@@ -115,15 +116,19 @@ TFS_TARGET("xsave") inline X86Features x86_features() {
   const auto has = [](int word, int bit) { return (word >> bit & 1) != 0; };
   // The system must also save the wide registers when it switches threads.
   const bool has_avx = has(basic[2], 27) && has(basic[2], 28) && (_xgetbv(0) & 6) == 6;
+  const bool has_avx512 = has_avx && (_xgetbv(0) & 0xe0) == 0xe0 && has(extended[1], 16);
   return {has(basic[2], 20), has(basic[2], 1), has(basic[2], 23), has_avx && has(extended[1], 5),
-          has(extended[1], 8)};
+          has(extended[1], 8),
+          has_avx512 && has(extended[1], 30) && has(extended[2], 1) && has(extended[2], 6)};
 }
 #else
 inline X86Features x86_features() {
   __builtin_cpu_init();
   return {!!__builtin_cpu_supports("sse4.2"), !!__builtin_cpu_supports("pclmul"),
           !!__builtin_cpu_supports("popcnt"), !!__builtin_cpu_supports("avx2"),
-          !!__builtin_cpu_supports("bmi2")};
+          !!__builtin_cpu_supports("bmi2"),
+          __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
+              __builtin_cpu_supports("avx512vbmi") && __builtin_cpu_supports("avx512vbmi2")};
 }
 #endif
 

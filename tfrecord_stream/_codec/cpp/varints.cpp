@@ -141,9 +141,70 @@ TFS_VECTORS int64_t* decode_blocks(Bytes& packed, int64_t* out) {
 
 #endif
 
+#if TFS_X86_64
+
+// For `decode_wide`: each byte's own place, and the varint that each 32-bit slot gets. The slots
+// are ordered so that unpacking with zeros gives values 0 to 7, then 8 to 15.
+struct WideTables {
+  alignas(64) uint8_t places[64] = {}, owners[64] = {};
+
+  constexpr WideTables() {
+    for (int byte = 0; byte < 64; ++byte) {
+      const int slot = byte / 4;
+      places[byte] = static_cast<uint8_t>(byte);
+      owners[byte] = static_cast<uint8_t>(slot / 4 * 2 + slot % 2 + (slot & 2 ? 8 : 0));
+    }
+  }
+};
+
+constexpr WideTables kWide;
+
+// Takes all the varints that end within 64 bytes at a time. It stops before one of 5 bytes or more.
+TFS_TARGET("avx512f,avx512bw,avx512vbmi,avx512vbmi2,popcnt")
+int64_t* decode_wide(Bytes& packed, int64_t* out) {
+  constexpr uint64_t kAll = ~uint64_t{0};  // GCC 12 warns of the forms without a mask.
+  const __m512i places = _mm512_load_si512(kWide.places), low_bits = _mm512_set1_epi8(0x7f);
+  const __m512i top_bits = _mm512_set1_epi8(-0x80), zero = _mm512_setzero_si512();
+  const __m512i join_bytes = _mm512_set1_epi16(static_cast<int16_t>(0x8001));
+  const __m512i join_pairs = _mm512_set1_epi32(0x40000001);
+  const uint8_t* at = packed.begin;
+  for (const uint8_t* const end = packed.end; at != end;) {
+    const bool is_full = TFS_LIKELY(end - at >= 64);
+    const uint64_t inside = is_full ? kAll : (uint64_t{1} << (end - at)) - 1;
+    const __m512i bytes = is_full ? _mm512_loadu_si512(at) : _mm512_maskz_loadu_epi8(inside, at);
+    const uint64_t continues = _mm512_movepi8_mask(bytes), pairs = continues & continues >> 1;
+    const uint64_t ends = ~continues & inside;
+    if (!ends || (pairs & pairs >> 2)) break;
+    const __m512i starts = _mm512_maskz_compress_epi8(ends << 1 | 1, places);
+    __m512i owners = _mm512_load_si512(kWide.owners);
+    int64_t* const stop = out + _mm_popcnt_u64(ends);
+    for (; out < stop; out += 16, owners = _mm512_add_epi8(owners, _mm512_set1_epi8(16))) {
+      const __m512i wanted = _mm512_add_epi8(_mm512_maskz_permutexvar_epi8(kAll, owners, starts),
+                                             _mm512_set1_epi32(0x03020100));
+      __m512i values = _mm512_maskz_permutexvar_epi8(kAll, wanted, bytes);
+      // A slot keeps its bytes up to the first that does not continue.
+      const __m512i last = _mm512_and_si512(_mm512_xor_si512(values, top_bits), top_bits);
+      const __m512i own = _mm512_xor_si512(last, _mm512_sub_epi32(last, _mm512_set1_epi32(1)));
+      values = _mm512_and_si512(_mm512_and_si512(values, own), low_bits);
+      values = _mm512_madd_epi16(_mm512_maddubs_epi16(join_bytes, values), join_pairs);
+      _mm512_storeu_si512(out, _mm512_maskz_unpacklo_epi32(0xffff, values, zero));
+      _mm512_storeu_si512(out + 8, _mm512_maskz_unpackhi_epi32(0xffff, values, zero));
+    }
+    out = stop;
+    at += 64 - leading_zeros(ends);
+  }
+  packed.begin = at;
+  return out;
+}
+
+#endif
+
 }  // namespace
 
 int64_t* decode_varints(Bytes packed, int64_t* out) {
+#if TFS_X86_64
+  if (packed.size() >= 16 && cpu::has_wide_vectors()) out = decode_wide(packed, out);
+#endif
 #ifdef TFS_VECTORS
   if (packed.size() >= 24 && cpu::has_vectors()) {
     if (!(out = decode_blocks(packed, out))) return nullptr;

@@ -1,4 +1,4 @@
-// Packed varints, with AVX2 or NEON where there is one. Safe to call from any thread.
+// Packed varints, with AVX-512, AVX2 or NEON where there is one. Safe to call from any thread.
 #pragma once
 
 #include "bytes.h"
@@ -6,7 +6,7 @@
 namespace tfs {
 
 // `decode_varints` may overwrite this many values past its last.
-constexpr size_t kVarintSlack = 8;
+constexpr size_t kVarintSlack = 16;
 
 // Decodes into `out`, which has room for packed.size() + kVarintSlack values, and returns the end
 // of what it decoded, or null for malformed input. The byte before `packed` must end a varint, as
