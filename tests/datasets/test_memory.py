@@ -1,5 +1,7 @@
 """Each buffer of the manual's memory table keeps to its bytes."""
 
+import itertools
+import shutil
 import threading
 import time
 import tracemalloc
@@ -13,6 +15,7 @@ from tests.processes import python
 from tests.vision.images import jpeg
 from tfrecord_stream._codec import _native
 from tfrecord_stream._pipeline.decoding import TypedDecoder
+from tfrecord_stream._storage.framing import inflate
 from tfrecord_stream.vision import ImageDecoder
 
 MiB = 1 << 20
@@ -167,3 +170,15 @@ def test_a_window_is_the_same_when_several_threads_read_it(tmp_path, tune, files
         for threads in (0, 4)
     ]
     assert orders[0] == orders[1] and sorted(orders[0]) == list(range(600))
+
+
+@pytest.mark.parametrize("sources", [40, 300])
+def test_each_compressed_source_takes_a_decompressor_of_under_100_kb(tmp_path, peak, sources):
+    """The counts are for ISA-L and for zlib."""
+    (model,) = shards(tmp_path, [600], "gzip", padding=200)
+    paths = [shutil.copy(model, f"{model}-{number}") for number in range(sources)]
+    options = {"shuffle": True, "shuffle_buffer": 4 * sources, "batch_size": 8, "threads": 0}
+    batches = iter(tfs.TFRecordStream(dict.fromkeys(paths, 1), ID, **options))
+    assert len(ids(itertools.islice(batches, sources))) == 8 * sources
+    own = tracemalloc.take_snapshot().filter_traces([tracemalloc.Filter(True, inflate.__file__)])
+    assert 30_000 < sum(trace.size for trace in own.traces) / sources < 100_000
