@@ -145,6 +145,14 @@ def test_predicted_numbers_survive_when_later_records_are_far_larger():
     assert not bad and parsed[0][0].tolist() == list(range(2000))
 
 
+def test_long_defaults_in_small_records_do_not_reserve_room_for_large_ones():
+    """At the rate of the first records, the column would take over 100 GB."""
+    records = [{"n": 1}] * 8 + [{"ids": [5], "text": bytes(1 << 20)}] * 56
+    ids = Column("ids", "int", variable=True, fallback=field(3, packed(*[0] * 100_000)))
+    parsed, bad = _native.ColumnParser([ids]).parse(*framed(map(example, records)))
+    assert not bad and parsed[0][0].tolist() == [0] * 800_000 + [5] * 56
+
+
 def test_varints_of_every_length_decode_at_every_alignment():
     rng = random.Random(0)
     parser = _native.ColumnParser([Column("x", "int", variable=True)])

@@ -120,11 +120,13 @@ void prepare(const ColumnSpec& spec, size_t rows, size_t frame_bytes, Column& co
 
 // Reserves what columns of unknown size are heading for, which saves copying them as they grow.
 void extrapolate(size_t bytes_done, size_t frame_bytes, std::vector<Column>& columns) {
-  const double factor = static_cast<double>(frame_bytes - bytes_done) / (bytes_done + 1);
+  const double bytes_left = static_cast<double>(frame_bytes - bytes_done);
   for (Column& column : columns) {
     // A fixed column has its room, and must not move while a pattern fills it.
     if (!column.value_bounds.size() && !column.step_bounds.size()) continue;
-    const auto more = static_cast<size_t>(column.values.size() * factor);
+    // A byte decodes to 8 at most. More than that came from defaults, which predict nothing.
+    const double growth = std::min(8.0, column.values.size() / (bytes_done + 1.0));
+    const auto more = static_cast<size_t>(bytes_left * growth);
     if (more > column.values.spare() + (64 << 10)) column.values.room<uint8_t>(more + more / 16);
   }
 }
