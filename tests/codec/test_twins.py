@@ -258,6 +258,51 @@ def test_frames_that_are_read_from_files_parse_alike(tmp_path):
             assert codec.read_into(buffer, np.array(reads)) == 1
 
 
+def paged(tmp_path, blocks, page):
+    paths = []
+    for number, block in enumerate(blocks):
+        sums = [checksum(block[at : at + page]) for at in range(0, len(block), page)]
+        (tmp_path / str(number)).write_bytes(b"".join(sums) + block)
+        paths.append(bytes(tmp_path / str(number)))
+    return paths, np.array([len(block) for block in blocks]), page
+
+
+@pytest.mark.parametrize("codec", [_native, portable])
+def test_any_range_of_pages_lands_in_its_place_and_nowhere_else(tmp_path, codec):
+    blocks = [random.Random(size).randbytes(size) for size in (2, 3, 54, 56)]
+    files = paged(tmp_path, blocks, 3)
+    for number, block in enumerate(blocks):
+        for start, end in itertools.combinations_with_replacement(range(len(block) + 1), 2):
+            buffer = np.full(end - start + 6, 7, np.uint8)
+            rows = np.array([[number, start, end - start, 2], [0, 1, 1, len(buffer) - 1]])
+            assert codec.read_pages(buffer, rows, *files)
+            assert buffer.tobytes() == b"\7\7" + block[start:end] + b"\7\7\7" + blocks[0][1:]
+
+
+@pytest.mark.parametrize("codec", [_native, portable])
+def test_damage_fails_just_the_ranges_that_touch_its_page(tmp_path, codec):
+    files, path = paged(tmp_path, [bytes(range(14))], 4), tmp_path / "0"
+    stored, buffer = path.read_bytes(), codec.allocate(14)
+    for place in range(len(stored)):
+        page = place % 16 // 4  # Four checksums, and then four pages.
+        flipped = stored[:place] + bytes([stored[place] ^ 1]) + stored[place + 1 :]
+        cut = range(page if place >= 16 else 0, 4)
+        for content, bad in ((flipped, [page]), (stored[:place], cut)):
+            path.write_bytes(content)
+            for start, end in itertools.combinations(range(15), 2):
+                is_whole = {at // 4 for at in range(start, end)}.isdisjoint(bad)
+                rows = np.array([[0, start, end - start, 0]])
+                assert codec.read_pages(buffer, rows, *files) == is_whole
+    path.unlink()
+    assert not codec.read_pages(buffer, np.array([[0, 0, 1, 0]]), *files)
+
+
+@pytest.mark.parametrize("row", [[0, -1, 2, 0], [0, 13, 2, 0], [0, 0, 9, 0], [1, 0, 1, 0]])
+def test_a_range_outside_its_block_or_buffer_is_refused(tmp_path, row):
+    with pytest.raises(IndexError):
+        _native.read_pages(_native.allocate(8), np.array([row]), *paged(tmp_path, [bytes(14)], 4))
+
+
 @pytest.mark.parametrize("codec", [_native, portable])
 def test_long_strings_are_copied_whole_at_every_alignment(codec):
     rng = random.Random(0)

@@ -120,6 +120,15 @@ class Codec(Protocol):
     ) -> int:
         """Reads rows as in `FileRanges`, with a start in `buffer`. Gives a failed row, or -1."""
 
+    def read_pages(
+        self, buffer: NDArray[np.uint8], ranges: Ints, paths: list[bytes], sizes: Ints, page: int, /
+    ) -> bool:
+        """As `read_into`, from blocks of `sizes`. Gives whether each page that it met was whole.
+
+        A block's file holds the `checksums` of its pages, and then the pages. Offsets count from
+        the first page.
+        """
+
     def mark_lines(self, text: Buffer, every: int, lines: int, /) -> tuple[Ints, int]:
         """Counts newlines on from `lines`. Gives the end of each `every`th, and the count."""
 

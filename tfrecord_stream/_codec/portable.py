@@ -138,6 +138,22 @@ def read_into(buffer: NDArray[np.uint8], ranges: Ints, paths: Sequence[bytes] = 
     return -1
 
 
+def read_pages(
+    buffer: NDArray[np.uint8], ranges: Ints, paths: list[bytes], sizes: Ints, page: int
+) -> bool:
+    for block, offset, size, start in ranges[ranges[:, 2] > 0].tolist():
+        first, last, whole = offset // page, -(-(offset + size) // page), int(sizes[block])
+        sums, pages = allocate(4 * (last - first)), allocate(min(last * page, whole) - first * page)
+        for into, at in ((sums, 4 * first), (pages, 4 * -(-whole // page) + first * page)):
+            if read_into(into, ints([[block, at, len(into), 0]]), paths) >= 0:
+                return False
+        found = [masked_crc(pages[at : at + page]) for at in range(0, len(pages), page)]
+        if found != sums.view("<u4").tolist():
+            return False
+        buffer[start : start + size] = pages[offset - first * page :][:size]
+    return True
+
+
 def mark_lines(text: Buffer, every: int, lines: int) -> tuple[Ints, int]:
     ends = np.flatnonzero(np.frombuffer(text, np.uint8) == ord("\n")) + 1
     return ends[(-lines - 1) % every :: every], lines + len(ends)

@@ -229,16 +229,39 @@ void join_into(const py::object& buffer, const py::list& parts) {
   }
 }
 
-int64_t read_into(const py::object& buffer, const Table& table,
-                  const std::vector<std::string>& paths) {
+// The fourth column is the start in `view`.
+std::vector<Range> ranges_into(const View& view, const Table& table,
+                               const std::vector<std::string>& paths) {
   std::vector<Range> ranges = ranges_in(table, 4, paths);
-  const View view(buffer, PyBUF_WRITABLE);
   for (size_t row = 0; row < ranges.size(); ++row) {
     view.part(table.at(row, 3), ranges[row].size);
     ranges[row].into = view.data() + table.at(row, 3);
   }
+  return ranges;
+}
+
+int64_t read_into(const py::object& buffer, const Table& table,
+                  const std::vector<std::string>& paths) {
+  const View view(buffer, PyBUF_WRITABLE);
+  const std::vector<Range> ranges = ranges_into(view, table, paths);
   const WithoutGil released;
   return read_ranges(ranges);
+}
+
+bool read_pages_into(const py::object& buffer, const Table& table,
+                     const std::vector<std::string>& paths, const Table& sizes, int64_t page_size) {
+  if (page_size < 1) throw py::value_error("a page needs a size");
+  const View view(buffer, PyBUF_WRITABLE);
+  std::vector<PagedRange> ranges;
+  for (const Range& range : ranges_into(view, table, paths)) {
+    const int64_t block_size = sizes.at(range.handle);
+    if (range.offset < 0 || range.size > block_size - range.offset) {
+      throw py::index_error("a range lies outside its block");
+    }
+    ranges.push_back({range, block_size});
+  }
+  const WithoutGil released;
+  return read_pages(ranges, page_size);
 }
 
 py::object look_up_offsets(const std::vector<std::string>& paths, const Table& table) {
@@ -397,6 +420,7 @@ PYBIND11_MODULE(_native, module) {
   });
   module.def("read_into", read_into, py::arg("buffer"), py::arg("ranges"),
              py::arg("paths") = py::tuple());
+  module.def("read_pages", read_pages_into);
   module.def("mark_lines", [](const py::object& text, int64_t every, int64_t lines) {
     if (every < 1 || lines < 0) throw py::value_error("a number of lines is invalid");
     const auto marks = on_bytes(text, [&](Bytes bytes) { return mark_lines(bytes, every, lines); });

@@ -1,6 +1,9 @@
 #include "ranges.h"
 
+#include <algorithm>
+
 #include "bulk_copy.h"
+#include "crc32c.h"
 
 namespace tfs {
 
@@ -20,6 +23,41 @@ int64_t read_ranges(const std::vector<Range>& ranges) {
     if (!reader.read(ranges[index], ranges[index].into)) return static_cast<int64_t>(index);
   }
   return -1;
+}
+
+bool read_pages(const std::vector<PagedRange>& ranges, int64_t page_size) {
+  // So few that they are checked while they are still in the processor's cache.
+  constexpr int64_t kPagesPerRead = 16, kSumSize = sizeof(uint32_t);
+  const auto pages_in = [&](int64_t size) { return (size + page_size - 1) / page_size; };
+  RangeReader reader;
+  std::vector<uint8_t> sums, spare(page_size);
+  for (const PagedRange& each : ranges) {
+    const Range& range = each.range;
+    if (!range.size) continue;
+    const auto read = [&](int64_t offset, int64_t size, uint8_t* into) {
+      return reader.read({range.handle, offset, size, nullptr, range.path}, into);
+    };
+    const int64_t start = range.offset, end = start + range.size, first = start / page_size;
+    const int64_t header = kSumSize * pages_in(each.block_size), count = pages_in(end) - first;
+    sums.resize(kSumSize * count);
+    if (!read(kSumSize * first, kSumSize * count, sums.data())) return false;
+    const uint8_t* sum = sums.data();
+    for (int64_t at = first * page_size, size; at < end; at += size) {
+      // Pages that are wanted whole go straight to their place.
+      const int64_t whole = at < start ? 0 : std::min((end - at) / page_size, kPagesPerRead);
+      size = whole ? whole * page_size : std::min(page_size, each.block_size - at);
+      uint8_t* const into = whole ? range.into + (at - start) : spare.data();
+      if (!read(header + at, size, into)) return false;
+      for (int64_t page = 0; page < size; page += page_size, sum += kSumSize) {
+        const Bytes bytes{into + page, into + std::min(page + page_size, size)};
+        if (masked_crc(bytes) != load<uint32_t>(sum)) return false;
+      }
+      if (whole) continue;
+      const int64_t from = std::max(at, start), to = std::min(at + size, end);
+      std::memcpy(range.into + (from - start), into + (from - at), to - from);
+    }
+  }
+  return true;
 }
 
 FileFrames::FileFrames(std::vector<Range> ranges, std::vector<Frame> frames)

@@ -36,6 +36,15 @@ class RangeReader {
 // The index of the first range that could not be read whole, or -1. Safe to call from any thread.
 int64_t read_ranges(const std::vector<Range>& ranges);
 
+// A range of a block, whose file holds a checksum for each page and then the pages.
+struct PagedRange {
+  Range range;  // It lies inside the block, and its offset counts from the first page.
+  int64_t block_size;
+};
+
+// Whether every page that the ranges touch was whole. Safe to call from any thread.
+bool read_pages(const std::vector<PagedRange>& ranges, int64_t page_size);
+
 // Reads each frame just before it is parsed, into one buffer that stays in the processor's cache.
 // A large value then crosses main memory twice, not four times. For one thread at a time.
 class FileFrames final : public FrameSource {

@@ -70,10 +70,8 @@ class CachedReads:
                 if is_locked:
                     self._cache.store(blocks.paths[number], [header_of(block), block])
 
-        # A part is checked while it is still in the processor's cache.
-        threads, size = min(threads, 2), int(pieces[:, 2].sum())
-        parts = threads * -(-size // (2 * threads * self._tuning.task_bytes))
-        parts = max(1, min(parts, len(pieces), size // self._tuning.read_bytes))
+        size = int(pieces[:, 2].sum())
+        parts = max(1, min(threads, len(pieces), size // self._tuning.read_bytes))
         if not all(map_parallel(read, np.array_split(pieces, parts), threads)):
             map_parallel(fill, list(groups(pieces[:, 0])), self._tuning.remote_threads)
 
