@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from ...._codec.interface import FileRanges
 from ...._core.arrays import Ints, bounds_of, groups, ints, ranges
+from ...._core.machine import usable_cores
 from ...._core.threads import map_parallel
 from ...._core.tuning import Tuning
 from ..info import FileInfo
@@ -70,7 +71,8 @@ class CachedReads:
                 if is_locked:
                     self._cache.store(blocks.paths[number], [header_of(block), block])
 
-        size = int(pieces[:, 2].sum())
+        # `threads` is meant for requests, which wait. Reading a warm cache keeps a core busy.
+        threads, size = min(threads, usable_cores()), int(pieces[:, 2].sum())
         parts = max(1, min(threads, len(pieces), size // self._tuning.read_bytes))
         if not all(map_parallel(read, np.array_split(pieces, parts), threads)):
             map_parallel(fill, list(groups(pieces[:, 0])), self._tuning.remote_threads)
