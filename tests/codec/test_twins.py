@@ -268,6 +268,14 @@ def paged(tmp_path, blocks, page):
 
 
 @pytest.mark.parametrize("codec", [_native, portable])
+def test_each_page_and_the_rest_get_a_checksum(codec):
+    for size in range(10):
+        block = bytes(range(size))
+        expected = b"".join(checksum(block[at : at + 4]) for at in range(0, size, 4))
+        assert codec.checksums(block, 4).astype("<u4").tobytes() == expected
+
+
+@pytest.mark.parametrize("codec", [_native, portable])
 def test_any_range_of_pages_lands_in_its_place_and_nowhere_else(tmp_path, codec):
     blocks = [random.Random(size).randbytes(size) for size in (2, 3, 54, 56)]
     files = paged(tmp_path, blocks, 3)

@@ -78,8 +78,8 @@ class Codec(Protocol):
     def masked_crc(self, data: Buffer, /) -> int:
         """The checksum as TFRecord stores it."""
 
-    def checksums(self, buffers: list[Buffer], table: Ints, /) -> NDArray[np.uint32]:
-        """That of each span of bytes that the table names."""
+    def checksums(self, data: Buffer, page: int, /) -> NDArray[np.uint32]:
+        """That of each `page` bytes, and of the rest."""
 
     def split_frames(self, data: Buffer, /) -> Ints:
         """The bounds of the whole frames that `data` starts with. Payloads are not checked."""

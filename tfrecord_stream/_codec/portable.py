@@ -34,9 +34,10 @@ def masked_crc(data: Buffer) -> int:
     return ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF
 
 
-def checksums(buffers: list[Buffer], table: Ints) -> NDArray[np.uint32]:
-    spans = (_view(buffers[n])[start : start + size] for n, start, size in table.tolist())
-    return np.array(list(map(masked_crc, spans)), np.uint32)
+def checksums(data: Buffer, page: int) -> NDArray[np.uint32]:
+    view = _view(data)
+    pages = (view[at : at + page] for at in range(0, len(view), page))
+    return np.array(list(map(masked_crc, pages)), np.uint32)
 
 
 def split_frames(data: Buffer) -> Ints:
@@ -147,8 +148,7 @@ def read_pages(
         for into, at in ((sums, 4 * first), (pages, 4 * -(-whole // page) + first * page)):
             if read_into(into, ints([[block, at, len(into), 0]]), paths) >= 0:
                 return False
-        found = [masked_crc(pages[at : at + page]) for at in range(0, len(pages), page)]
-        if found != sums.view("<u4").tolist():
+        if not np.array_equal(checksums(pages, page), sums.view("<u4")):
             return False
         buffer[start : start + size] = pages[offset - first * page :][:size]
     return True

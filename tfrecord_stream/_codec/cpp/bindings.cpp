@@ -401,13 +401,16 @@ PYBIND11_MODULE(_native, module) {
   module.def("bad_frames", [](const py::list& buffers, const Table& table) {
     return find_bad_frames(Frames(buffers, table).all);
   });
-  module.def("checksums", [](const py::list& buffers, const Table& table) {
-    const Frames spans(buffers, table);
-    std::vector<uint32_t> sums(spans.all.size());
-    {
-      const WithoutGil released;
-      std::transform(spans.all.begin(), spans.all.end(), sums.begin(), masked_crc);
-    }
+  module.def("checksums", [](const py::object& data, size_t page) {
+    if (!page) throw py::value_error("a page needs a size");
+    const auto sums = on_bytes(data, [&](Bytes bytes) {
+      std::vector<uint32_t> found;
+      for (size_t at = 0; at < bytes.size(); at += page) {
+        found.push_back(
+            masked_crc({bytes.begin + at, bytes.begin + std::min(at + page, bytes.size())}));
+      }
+      return found;
+    });
     return py::array_t<uint32_t>(sums.size(), sums.data());
   });
   module.def("payloads", payloads);

@@ -46,6 +46,7 @@ class CachedReads:
         self, cache: BlockCache, tuning: Tuning, fetch: Callable[[FileInfo, int, int], bytes]
     ) -> None:
         self._cache, self._tuning, self._fetch = cache, tuning, fetch
+        self._cores = usable_cores()
         use = functools.partial(_use, cache, tuning.cache_block_bytes)
         self._path = functools.lru_cache(_RECENT_BLOCKS)(use)
 
@@ -72,7 +73,7 @@ class CachedReads:
                     self._cache.store(blocks.paths[number], [header_of(block), block])
 
         # `threads` is meant for requests, which wait. Reading a warm cache keeps a core busy.
-        threads, size = min(threads, usable_cores()), int(pieces[:, 2].sum())
+        threads, size = min(threads, self._cores), int(pieces[:, 2].sum())
         parts = max(1, min(threads, len(pieces), size // self._tuning.read_bytes))
         if not all(map_parallel(read, np.array_split(pieces, parts), threads)):
             map_parallel(fill, list(groups(pieces[:, 0])), self._tuning.remote_threads)

@@ -12,9 +12,7 @@ _PAGE, _CHECKSUM = 16 << 10, np.dtype("<u4")
 
 
 def header_of(block: bytes) -> bytes:
-    starts = np.arange(0, len(block), _PAGE)
-    pages = np.column_stack([0 * starts, starts, np.minimum(_PAGE, len(block) - starts)])
-    return codec().checksums([block], pages).astype(_CHECKSUM).tobytes()
+    return codec().checksums(block, _PAGE).astype(_CHECKSUM).tobytes()
 
 
 def header_sizes(block_sizes: Ints) -> Ints:
