@@ -258,6 +258,30 @@ def test_frames_that_are_read_from_files_parse_alike(tmp_path):
             assert codec.read_into(buffer, np.array(reads)) == 1
 
 
+@pytest.mark.parametrize("size", [9, 16_383, 16_384, 24_700, 49_152, 100_001])
+def test_a_string_is_copied_to_any_place_while_every_bit_of_it_is_checked(tmp_path, size):
+    rng, parser = random.Random(size), _native.ColumnParser([Column("a", "byte")])
+    strings = [rng.randbytes(size + 30 + extra) for extra in range(70)]
+    frames = [frame(example({"a": each})) for each in strings]
+    sizes = np.array([len(each) for each in frames])
+    starts, data = sizes.cumsum() - sizes, np.frombuffer(b"".join(frames), np.uint8).copy()
+
+    def parse(room):
+        (tmp_path / "data").write_bytes(data)
+        with open(tmp_path / "data", "rb") as file:
+            ranges = np.column_stack([0 * sizes + handle_of(file.fileno()), starts, sizes])
+            return parser.parse_files(ranges, (), None, room)
+
+    room = np.zeros(len(data), np.uint8)
+    ((buffer, offsets), *_), *_ = parse(room)[0]
+    assert [buffer[a:b].tobytes() for a, b in itertools.pairwise(offsets)] == strings
+    assert (buffer is room, room[offsets[-1] :].any()) == (True, False)
+    with pytest.raises(IndexError):
+        parse(room[1:])
+    data[starts + np.linspace(12, sizes[0] - 1, 70, dtype=int)] ^= 4
+    assert parse(room)[1] == parse(None)[1] == list(range(70))
+
+
 def paged(tmp_path, blocks, page):
     paths = []
     for number, block in enumerate(blocks):

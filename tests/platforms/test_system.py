@@ -114,9 +114,9 @@ def test_shared_memory_is_used_again_only_once_its_batch_is_gone(size, monkeypat
     monkeypatch.setattr(segments, "_kept", [])
 
     def send(byte):
-        memory, sent = segments.take(size)
-        memory[:size] = bytes([byte]) * size
-        return segments.receive(sent)
+        room = segments.take(size)
+        room[:] = byte
+        return segments.receive(segments.send(room))
 
     first, second = send(1), send(2)
     assert (bytes(first[:size]), bytes(second[:size])) == (b"\1" * size, b"\2" * size)
@@ -143,7 +143,7 @@ def test_a_process_that_is_bound_to_one_core_counts_one():
 @only_on_windows
 def test_a_batch_whose_worker_has_gone_is_an_error_and_not_zeros(monkeypatch):
     monkeypatch.setattr(segments, "_kept", [])
-    sent = segments.take(40_000)[1]
+    sent = segments.send(segments.take(40_000))
     segments._kept.clear()
     with pytest.raises(FileNotFoundError, match="A worker ended"):
         segments.receive(sent)

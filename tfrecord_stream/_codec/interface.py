@@ -69,9 +69,17 @@ class Parser(Protocol):
     def parse(self, buffers: list[Buffer], table: Ints) -> tuple[list[ParsedColumn], list[int]]: ...
 
     def parse_files(
-        self, ranges: Ints, paths: Sequence[bytes] = (), bounds: Ints | None = None
+        self,
+        ranges: Ints,
+        paths: Sequence[bytes] = (),
+        bounds: Ints | None = None,
+        room: NDArray[np.uint8] | None = None,
     ) -> tuple[list[ParsedColumn], list[int]]:
-        """Like `parse`, for the fields of `FileRanges`. A failed read is a bad row."""
+        """Like `parse`, for the fields of `FileRanges`. A failed read is a bad row.
+
+        `room` is at least as large as the frames. If a column has one string for each, which makes
+        up most of it, `room` may become that column's buffer.
+        """
 
 
 class Codec(Protocol):

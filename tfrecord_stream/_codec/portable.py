@@ -99,7 +99,11 @@ class ColumnParser:
         return [_joined(c, [row[n] for row in rows]) for n, c in enumerate(self._columns)], []
 
     def parse_files(
-        self, ranges: Ints, paths: Sequence[bytes] = (), bounds: Ints | None = None
+        self,
+        ranges: Ints,
+        paths: Sequence[bytes] = (),
+        bounds: Ints | None = None,
+        room: NDArray[np.uint8] | None = None,
     ) -> tuple[list[ParsedColumn], list[int]]:
         places = bounds_of(ranges[:, 2])
         buffer = np.zeros(places[-1], dtype=np.uint8)
@@ -190,7 +194,7 @@ def strings(buffer: Buffer, sizes: Ints) -> list[bytes]:
 
 
 def join_into(buffer: memoryview, parts: list[Buffer]) -> None:
-    views = list(map(_view, parts))
+    views = [np.frombuffer(part, np.uint8).data for part in parts]
     bounds = bounds_of(list(map(len, views))).tolist()
     if bounds[-1] > len(buffer):
         raise IndexError("a range lies outside its buffer")

@@ -35,8 +35,14 @@ class Strings:
     def __len__(self) -> int:
         return (len(self.offsets) - 1) // math.prod(self.row_shape)
 
-    def __getitem__(self, rows: Ints) -> Strings:
+    def __getitem__(self, rows: Ints | slice) -> Strings:
         width = math.prod(self.row_shape)
+        if isinstance(rows, slice):
+            start, stop, _ = rows.indices(len(self))
+            if stop - start == len(self):
+                return self
+            own = self.offsets[start * width : stop * width + 1]
+            return Strings(self.buffer[own[0] : own[-1]], own - own[0], self.row_shape)
         chosen = rows if width == 1 else ranges(rows * width, np.full(len(rows), width))
         starts = self.offsets[chosen]
         sizes = self.offsets[chosen + 1] - starts

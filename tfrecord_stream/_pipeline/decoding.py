@@ -9,6 +9,7 @@ from collections.abc import Callable
 from typing import Any, NoReturn, TypeAlias
 
 import numpy as np
+from numpy.typing import NDArray
 
 from .._codec import codec, examples
 from .._codec.features import column_of, with_placeholder
@@ -41,15 +42,13 @@ class Unparsed(Table):
         """A large record is best read while it is parsed, which saves a copy."""
         self._found, self._decode, self._is_large = found, decode, is_large
 
-    def parsed(self) -> Table:
+    def parsed(self, tensors: Tensors = NUMPY) -> Table:
         found, decode = self._found, self._decode
-        if (
-            self._is_large
-            and isinstance(found, RandomRead)
-            and isinstance(decode, TypedDecoder)
-            and (table := found.lend(decode.from_files))
-        ):
-            return table
+        if self._is_large and isinstance(found, RandomRead) and isinstance(decode, TypedDecoder):
+            take_room = tensors.room if decode.has_single_strings else None
+            room = take_room(len(found), found.size()) if take_room else None
+            if table := found.lend(functools.partial(decode.from_files, room)):
+                return table
         return decode(self._refs())
 
     def take(self, rows: Ints) -> Table:
@@ -112,8 +111,9 @@ class Parsed(Columns):
         self.absent: dict[str, Absent] = {}
 
     def columns(self, tensors: Tensors = NUMPY) -> Any:
+        kept = (np.ndarray, Strings) if tensors.room else (np.ndarray,)
         return {
-            name: column if type(column) is np.ndarray else with_bytes(column)
+            name: column if type(column) in kept else with_bytes(column)
             for name, column in super().columns().items()
         }
 
@@ -176,6 +176,10 @@ class TypedDecoder:
             for name, feature in features.items()
             if feature.type == "tensor"
         }
+        self.has_single_strings = any(
+            each.type == "byte" and holds_strings(each) and not (each.shape or each.sequence)
+            for each in self._features.values()
+        )
         # Tables have dozens of features that need no more than their shape.
         self._plain = {name for name, feature in self._features.items() if _is_plain(feature)}
         # The columns of raw arrays whose first value has not been seen yet.
@@ -187,9 +191,9 @@ class TypedDecoder:
             _explain(frames, bad_rows, self._catalog, self._read_cells)
         return self._shape(parsed)
 
-    def from_files(self, frames: FileRanges) -> Table | None:
+    def from_files(self, room: NDArray[np.uint8] | None, frames: FileRanges) -> Table | None:
         """Reads them while it parses. None if one is bad."""
-        parsed, bad_rows = self._parser.parse_files(*frames)
+        parsed, bad_rows = self._parser.parse_files(*frames, room)
         return None if bad_rows else self._shape(parsed)
 
     def _read_cells(self, payload: bytes) -> object:

@@ -48,7 +48,7 @@ class Joined(Table):
         taken = self._taken(rows)
         return next(iter(taken.tables.values())) if len(taken.tables) == 1 else taken
 
-    def parsed(self) -> Table:
+    def parsed(self, tensors: Tensors = NUMPY) -> Table:
         return self.changed(lambda _, table, __: table.parsed())
 
     def copy(self) -> Table:

@@ -16,7 +16,7 @@ from .._core.arrays import Ints
 from . import columns
 
 # It gives the batch of the rows from a start to a stop.
-Slicer: TypeAlias = Callable[[int, int], dict[str, Any]]
+Slicer: TypeAlias = Callable[[int, int], Any]
 
 
 def _slicer(arrays: dict[str, NDArray[Any]]) -> Slicer:
@@ -32,6 +32,9 @@ class Tensors(NamedTuple):
     wrap_array: Callable[[Any], Any] = lambda array: array
     # The same for many batches out of the same plain arrays.
     slicer: Callable[[dict[str, NDArray[Any]]], Slicer] = _slicer
+    # For batches that another process completes: memory which it can see, for so many rows and
+    # bytes, if there is any. Byte strings then stay `Strings`.
+    room: Callable[[int, int], NDArray[np.uint8] | None] | None = None
 
 
 NUMPY = Tensors()
@@ -57,7 +60,7 @@ class Table(abc.ABC):
         """What a batched function gets."""
         return tensors.wrap(self.columns(tensors))
 
-    def parsed(self) -> Table:
+    def parsed(self, tensors: Tensors = NUMPY) -> Table:
         """Raises RowFaults unless every record in it is good."""
         return self
 

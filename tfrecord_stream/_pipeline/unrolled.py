@@ -37,7 +37,7 @@ class Unrolled(Table):
     def take(self, rows: Ints) -> Table:
         return replace(self, steps=self.steps[rows])
 
-    def parsed(self) -> Table:
+    def parsed(self, tensors: Tensors = NUMPY) -> Table:
         return Columns(self.columns())
 
     def records(self) -> list[Any]:

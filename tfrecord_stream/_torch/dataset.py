@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any, Literal, TypeVar
 
-from torch.utils.data import IterableDataset
+from torch.utils.data import IterableDataset, get_worker_info
 
 from .._core.checks import Names, whole_number
 from .._core.warn import warn
@@ -23,7 +23,7 @@ from .._pipeline.steps.map import Map
 from .._pipeline.steps.pack import Pack
 from .._pipeline.steps.unroll import Unroll
 from .distributed import Ranks
-from .internals import feeds_default_collate, is_batched_by_trainer
+from .internals import feeds_default_collate, feeds_default_convert, is_batched_by_trainer
 from .parts import StreamParts
 from .stream_iterator import StreamIterator
 
@@ -225,6 +225,9 @@ class Stream(IterableDataset[Any]):
         pipeline.schedule(start, reader.ranks)  # Refuses a pass that cannot work.
         iterator = StreamIterator(self._parts, start, reader, number)
         iterator.is_collated = not pipeline.is_batched and feeds_default_collate()
+        # Another dataset in a worker may run a DataLoader of its own.
+        if (worker := get_worker_info()) and worker.dataset is self:
+            iterator.is_only_sent = feeds_default_convert()
         return iterator
 
     def _then(self, step: Step) -> Stream:

@@ -11,7 +11,7 @@ from types import FrameType
 from typing import Any
 
 import torch
-from torch.utils.data import default_collate
+from torch.utils.data import default_collate, default_convert
 
 from .._core.warn import warn
 
@@ -101,11 +101,20 @@ def feeds_default_collate() -> bool:
 
     No user's code sees them then, which allows a faster way to the same batches.
     """
+    return _fed_function(is_batching=True) is default_collate
+
+
+def feeds_default_convert() -> bool:
+    """The same for a DataLoader with batch_size=None, which passes a batch on as it is."""
+    return _fed_function(is_batching=False) is default_convert
+
+
+def _fed_function(*, is_batching: bool) -> Any:
     frames = traceback.walk_stack(inspect.currentframe())
-    frame, _ = next(itertools.islice(frames, 2, None), (None, 0))
+    frame, _ = next(itertools.islice(frames, 3, None), (None, 0))
     fetcher = frame.f_locals.get("self") if frame and _module(frame) == _FETCHING else None
-    is_default = getattr(fetcher, "collate_fn", None) is default_collate
-    return is_default and bool(getattr(fetcher, "auto_collation", False))
+    is_alike = getattr(fetcher, "auto_collation", None) == is_batching
+    return getattr(fetcher, "collate_fn", None) if is_alike else None
 
 
 def _module(frame: FrameType) -> str | None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import os
 import weakref
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from torch.utils.data import get_worker_info
@@ -18,9 +18,10 @@ from .._pipeline.pipeline import ReaderId
 from .._pipeline.plain import PICKLE_VERSION, require_version
 from .._pipeline.stats import Meter
 from .._pipeline.steps.base import too_many_skipped
-from .ipc.transport import parcel
+from .ipc.transport import Envelope, parcel
 from .parts import StreamParts
 from .stackable import stackable
+from .tensors import for_sending
 
 
 class _Running(NamedTuple):
@@ -45,7 +46,9 @@ class StreamIterator:
         self._step, self._fruitless_steps, self._has_ended = reader.worker, 0, False
         self._skipped: set[str] = set()
         self._running: _Running | None = None
-        self._is_sent = self.is_collated = False
+        # What a worker's DataLoader does with the items, where no user's code sees them.
+        self.is_collated = self.is_only_sent = False
+        self._pack: Callable[[Any], Any] | None = None
 
     def __iter__(self) -> StreamIterator:
         return self
@@ -97,8 +100,8 @@ class StreamIterator:
         if item.marks and (marks := latest_marks(self._start.marks, item.marks)):
             self._start = dataclasses.replace(self._start, marks=marks)
             self._parts.pipeline.remember(self._start)
-        if self._is_sent:
-            item.value = parcel(item.value)
+        if self._pack:
+            item.value = self._pack(item.value)
         return item
 
     def state_dict(self) -> dict[str, Any]:
@@ -141,9 +144,11 @@ class StreamIterator:
 
     def _run(self) -> _Running:
         pipeline = self._parts.pipeline
+        sending = for_sending(pipeline) if self.is_only_sent else None
         # A StreamLoader's workers pack what they send for themselves.
-        self._is_sent = bool(pipeline.is_batched and self._pass_number and get_worker_info())
-        executor = Executor(pipeline, self._start, self._reader)
+        if pipeline.is_batched and self._pass_number and get_worker_info():
+            self._pack = Envelope if sending else parcel
+        executor = Executor(sending or pipeline, self._start, self._reader)
         close = weakref.finalize(self, executor.close)
         return _Running(os.getpid(), executor.items(self._step), executor.meter, close)
 

@@ -3,17 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch.utils.data import default_collate
 
 from .._codec import codec
 from .._core.errors import ConfigError, add_note
 from .._core.ragged import Ragged, StringList, VariableArray, VariableList, convert, join_rows
+from .._pipeline.pipeline import Pipeline
+from .._pipeline.record_pipeline import RecordPipeline
 from .._pipeline.rows import Slicer, Tensors
 from .internals import register_collation
+from .ipc import segments, transport
 
 
 def to_tensors(batch: Any) -> Any:
@@ -32,6 +37,23 @@ def slicer(arrays: dict[str, Any]) -> Slicer:
 
     exchange = getattr(torch.Tensor, "__dlpack_c_exchange_api__", None)
     return codec().tensor_slicer(arrays, exchange) or through_numpy
+
+
+def for_sending(pipeline: Pipeline[Any]) -> Pipeline[Any] | None:
+    """The same for a worker in which nothing looks at a batch. None if a step would.
+
+    Its batches get their tensors and bytes objects when they arrive.
+    """
+    size = pipeline.batch_size
+    is_plain = isinstance(pipeline, RecordPipeline) and size and len(pipeline.steps) == 1
+    if not is_plain or pipeline.options.last_batch == "pad":
+        return None
+
+    def room(rows: int, needed: int) -> NDArray[np.uint8] | None:
+        """A segment holds one batch."""
+        return segments.take(needed) if size and rows <= size else None
+
+    return replace(pipeline, tensors=TORCH._replace(slicer=transport.slicer, room=room))
 
 
 def collate(records: Sequence[Any], name: object = None) -> Any:

@@ -34,9 +34,12 @@ def deliveries(
     start: Checkpoint[Any],
     ranks: tuple[int, int],
     collate_fn: Callable[[Any], Any],
+    *,
+    is_sent: bool = False,
 ) -> Iterator[Delivery]:
-    reader = parts.ranks.reader(ranks)
-    for item in iter(StreamIterator(parts, start, reader).next_item, None):
+    iterator = StreamIterator(parts, start, parts.ranks.reader(ranks))
+    iterator.is_only_sent = is_sent and collate_fn is unchanged
+    for item in iter(iterator.next_item, None):
         value = collate_fn(item.value) if item.size else None
         yield item.step, item.size, value, item.marks, item.amounts
 
@@ -68,8 +71,10 @@ class WorkerDataset(IterableDataset[Any]):
 
     def _run(self, message: bytes) -> Iterator[Any]:
         start, ranks = pickle.loads(message)
-        steps = deliveries(self._parts, start, ranks, self._collate_fn)
-        if not (worker := get_worker_info()):
+        worker = get_worker_info()
+        is_sent = bool(worker and worker.dataset is self)
+        steps = deliveries(self._parts, start, ranks, self._collate_fn, is_sent=is_sent)
+        if not worker or not is_sent:
             yield from steps
             return
         _end_with_the_training_process()

@@ -58,6 +58,14 @@ bool are_long(const Values& strings) {
   return bytes > count * BytesMaker::kLong;
 }
 
+bool lie_end_to_end(const Values& strings, const uint8_t* start) {
+  for (size_t at = 0; start && at < strings.size(); at += sizeof(Bytes)) {
+    const auto string = load<Bytes>(strings.data() + at);
+    start = string.begin == start ? string.end : nullptr;
+  }
+  return start && strings.size();
+}
+
 py::object column_values(const ColumnSpec& spec, Values& values, BytesMaker& maker) {
   if (spec.is_joined) return take_array<uint8_t>(values);
   if (spec.kind_of_values() == kInt) return take_array<int64_t>(values);
@@ -66,14 +74,20 @@ py::object column_values(const ColumnSpec& spec, Values& values, BytesMaker& mak
 }
 
 template <typename Source>
-py::tuple parse_columns(const ColumnParser& parser, Source& source, BytesMaker& maker) {
+py::tuple parse_columns(const ColumnParser& parser, Source& source, BytesMaker& maker,
+                        const py::object& room = py::none()) {
   std::vector<std::optional<std::pair<Values, Values>>> joined(parser.specs().size());
+  const uint8_t* const room_start = room.is_none() ? nullptr : View(room).data();
+  std::optional<size_t> in_room;
   ParsedColumns parsed = [&] {
     const WithoutGil released;
     ParsedColumns found = parser.parse(source);
     for (size_t index = 0; found.bad_rows.empty() && index < joined.size(); ++index) {
       const Values& values = found.columns[index].values;
-      if (parser.specs()[index].holds_strings() && !are_long(values)) {
+      if (!parser.specs()[index].holds_strings()) continue;
+      if (lie_end_to_end(values, room_start)) {
+        joined[*(in_room = index)].emplace(Values(), offsets_of_strings(values));
+      } else if (!are_long(values)) {
         joined[index].emplace(join_strings(values));
       }
     }
@@ -90,10 +104,13 @@ py::tuple parse_columns(const ColumnParser& parser, Source& source, BytesMaker& 
       absent = py::make_tuple(take_array<int64_t>(column.absent_cells),
                               take_array<int64_t>(column.absent_lists));
     }
-    const py::object values =
-        joined[index] ? py::object(py::make_tuple(take_array<uint8_t>(joined[index]->first),
-                                                  take_array<int64_t>(joined[index]->second)))
-                      : column_values(spec, column.values, maker);
+    py::object values;
+    if (auto& strings = joined[index]) {
+      const py::object buffer = in_room == index ? room : take_array<uint8_t>(strings->first);
+      values = py::make_tuple(buffer, take_array<int64_t>(strings->second));
+    } else {
+      values = column_values(spec, column.values, maker);
+    }
     columns.append(py::make_tuple(values, value_bounds, step_bounds, absent));
   }
   maker.finish();
@@ -122,7 +139,9 @@ std::vector<Range> ranges_in(const Table& table, int columns, const std::vector<
 }
 
 py::tuple parse_files(Parser& parser, const Table& table, const std::vector<std::string>& paths,
-                      const std::optional<Table>& bounds) {
+                      const std::optional<Table>& bounds, const py::object& room) {
+  std::optional<View> view;
+  if (!room.is_none()) view.emplace(room, PyBUF_WRITABLE);
   std::vector<Range> ranges = ranges_in(table, 3, paths);
   const std::vector<ColumnSpec>& specs = parser.core.specs();
   const bool has_strings =
@@ -133,11 +152,12 @@ py::tuple parse_files(Parser& parser, const Table& table, const std::vector<std:
     const size_t first = bounds ? bounds->at(row) : row, end = bounds ? bounds->at(row + 1) : row + 1;
     size_t size = 0;
     for (size_t index = first; index < end; ++index) size += ranges.at(index).size;
-    const bool is_long = has_strings && size >= BytesPool::kShortest;
+    const bool is_long = has_strings && !view && size >= BytesPool::kShortest;
     places.push_back({first, end, size, is_long ? maker.home(size) : nullptr});
   }
-  FileFrames frames(std::move(ranges), std::move(places));
-  return parse_columns(parser.core, frames, maker);
+  FileFrames frames(std::move(ranges), std::move(places), view ? view->data() : nullptr);
+  if (view) view->part(0, frames.bytes);
+  return parse_columns(parser.core, frames, maker, room);
 }
 
 py::object cell_values(const ParsedRecords& parsed, size_t index, BytesMaker& maker) {
@@ -443,5 +463,5 @@ PYBIND11_MODULE(_native, module) {
       .def(py::init(&make_parser), py::arg("columns"), py::arg("exhaustive") = false)
       .def("parse", parse_memory)
       .def("parse_files", parse_files, py::arg("ranges"), py::arg("paths") = py::tuple(),
-           py::arg("bounds") = py::none());
+           py::arg("bounds") = py::none(), py::arg("room") = py::none());
 }

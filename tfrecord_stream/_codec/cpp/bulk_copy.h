@@ -11,22 +11,56 @@ namespace tfs {
 
 // memcpy first loads the memory that it overwrites, unless a single copy is larger than the cache.
 // Streaming stores do not, which makes them about twice as fast.
-inline void bulk_copy(uint8_t* to, Bytes from) {
-#if TFS_X86_64
-  constexpr size_t kLine = 64, kWorthStreaming = 16 << 10;
-  if (from.size() >= kWorthStreaming) {
+//
+// They leave the processor mostly idle, so other work can be done between the lines.
+class BulkCopy {
+ public:
+  static constexpr size_t kLine = 64;
+
+  BulkCopy(uint8_t* to, Bytes from) : to_(to), from_(from) {
+    if (!TFS_X86_64 || from.size() < kWorthStreaming) return;
     const size_t head = (kLine - reinterpret_cast<uintptr_t>(to) % kLine) % kLine;
-    std::memcpy(to, from.begin, head);
-    for (to += head, from.begin += head; from.size() >= kLine; to += kLine, from.begin += kLine) {
-      for (size_t part = 0; part < kLine / sizeof(__m128i); ++part) {
-        _mm_stream_si128(reinterpret_cast<__m128i*>(to) + part,
-                         _mm_loadu_si128(reinterpret_cast<const __m128i*>(from.begin) + part));
-      }
-    }
-    _mm_sfence();  // Other threads might otherwise see later stores first.
+    std::memcpy(to_, from_.begin, head);
+    advance(head);
+    is_streaming_ = true;
   }
+
+  size_t lines_left() const { return is_streaming_ ? from_.size() / kLine : 0; }
+
+  TFS_INLINE void copy_line() {
+#if TFS_X86_64
+    // The processor's own prefetching stops at the end of each page.
+    if (from_.size() > kAhead) prefetch_line(from_.begin + kAhead);
+    TFS_UNROLL(4)
+    for (size_t part = 0; part < kLine / sizeof(__m128i); ++part) {
+      _mm_stream_si128(reinterpret_cast<__m128i*>(to_) + part,
+                       _mm_loadu_si128(reinterpret_cast<const __m128i*>(from_.begin) + part));
+    }
+    advance(kLine);
 #endif
-  if (!from.empty()) std::memcpy(to, from.begin, from.size());
-}
+  }
+
+  void finish() {
+    for (size_t lines = lines_left(); lines; --lines) copy_line();
+#if TFS_X86_64
+    if (is_streaming_) _mm_sfence();  // Other threads might otherwise see later stores first.
+#endif
+    if (!from_.empty()) std::memcpy(to_, from_.begin, from_.size());
+  }
+
+ private:
+  static constexpr size_t kWorthStreaming = 16 << 10, kAhead = 2 << 10;
+
+  void advance(size_t bytes) {
+    to_ += bytes;
+    from_.begin += bytes;
+  }
+
+  uint8_t* to_;
+  Bytes from_;
+  bool is_streaming_ = false;
+};
+
+inline void bulk_copy(uint8_t* to, Bytes from) { BulkCopy(to, from).finish(); }
 
 }  // namespace tfs

@@ -149,17 +149,24 @@ class FramesInMemory final : public FrameSource {
 
 }  // namespace
 
-std::pair<Values, Values> join_strings(const Values& strings) {
+Values offsets_of_strings(const Values& strings) {
   const auto* const first = reinterpret_cast<const Bytes*>(strings.data());
   const size_t count = strings.size() / sizeof(Bytes);
-  std::pair<Values, Values> joined;
-  int64_t* const offsets = joined.second.room<int64_t>(count + 1);
-  joined.second.grow((count + 1) * sizeof(int64_t));
+  Values found;
+  int64_t* const offsets = found.room<int64_t>(count + 1);
+  found.grow((count + 1) * sizeof(int64_t));
   offsets[0] = 0;
   for (size_t index = 0; index < count; ++index) {
     offsets[index + 1] = offsets[index] + first[index].size();
   }
-  joined.first.room<uint8_t>(offsets[count]);
+  return found;
+}
+
+std::pair<Values, Values> join_strings(const Values& strings) {
+  const auto* const first = reinterpret_cast<const Bytes*>(strings.data());
+  const size_t count = strings.size() / sizeof(Bytes);
+  std::pair<Values, Values> joined(Values(), offsets_of_strings(strings));
+  joined.first.room<uint8_t>(load<int64_t>(joined.second.data() + count * sizeof(int64_t)));
   for (size_t index = 0; index < count; ++index) joined.first.append(first[index]);
   return joined;
 }
@@ -332,15 +339,17 @@ ParsedColumns ColumnParser::parse(FrameSource& source) const {
     if (row == source.rows / 8 && row >= 8) extrapolate(bytes_done, source.bytes, parsed.columns);
     const Bytes frame = source.frame(row);
     bytes_done += frame.size();
-    if (!is_intact(frame) || !parse_predicted(payload_of(frame), source.rows - row, prediction,
-                                              slots, parsed.columns.data())) {
-      parsed.bad_rows.push_back(static_cast<int64_t>(row));
-    }
+    const bool is_parsed = (source.is_fleeting ? is_framed(frame) : is_intact(frame)) &&
+                           parse_predicted(payload_of(frame), source.rows - row, prediction, slots,
+                                           parsed.columns.data());
     for (auto& [values, size] : saved) {
       for (; size < values->size(); size += sizeof(Bytes)) {
         Bytes& string = *reinterpret_cast<Bytes*>(values->data() + size);
         string = source.keep(row, string);
       }
+    }
+    if (!is_parsed || (source.is_fleeting && !source.finish(frame))) {
+      parsed.bad_rows.push_back(static_cast<int64_t>(row));
     }
   }
   prediction.pattern.pause();

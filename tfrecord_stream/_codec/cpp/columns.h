@@ -39,7 +39,10 @@ struct Column {
   Values absent_lists;
 };
 
-// The buffer and the int64 offsets of the byte strings that `strings` points to.
+// The int64 offsets that the byte strings which `strings` points to have when they are joined.
+Values offsets_of_strings(const Values& strings);
+
+// Their buffer, and those offsets.
 std::pair<Values, Values> join_strings(const Values& strings);
 
 struct ParsedColumns {
@@ -52,11 +55,13 @@ class FrameSource {
  public:
   size_t rows = 0;
   size_t bytes = 0;
-  // Whether a frame is gone when the next is asked for, so that its byte strings need `keep`.
+  // Whether a frame is gone when the next is asked for. Its byte strings then need `keep`, and
+  // its payload is checked last, by `finish`.
   bool is_fleeting = false;
 
   virtual Bytes frame(size_t row) = 0;
   virtual Bytes keep(size_t, Bytes string) { return string; }
+  virtual bool finish(Bytes) { return true; }
 
  protected:
   ~FrameSource() = default;

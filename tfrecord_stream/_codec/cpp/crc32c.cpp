@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include "bulk_copy.h"
 #include "cpu.h"
 
 #if TFS_X86_64
@@ -105,10 +106,13 @@ constexpr auto kShifts = [] {
   return shifts;
 }();
 
-TFS_CRC uint32_t with_instructions(const uint8_t* at, size_t size) {
-  uint64_t crc = 0xffffffffu;
-  // The instruction takes up to three cycles but can start one each cycle, so three streams run at
-  // once.
+// The instruction takes up to three cycles but can start one each cycle, so three streams run at
+// once. This gives the remainder of them all, each `words` long.
+TFS_CRC TFS_INLINE uint64_t joined(uint64_t first, uint64_t second, uint64_t third, size_t words) {
+  return third ^ add_word(0, sum_of_products(first, kShifts[2 * words], second, kShifts[words]));
+}
+
+TFS_CRC uint32_t with_instructions(const uint8_t* at, size_t size, uint64_t crc = 0xffffffffu) {
   while (size >= 144 && cpu::kFound.carryless_multiply) {
     const size_t words = std::min(size / 24, kMostStreamWords), stride = 8 * words;
     uint64_t second = 0, third = 0;
@@ -117,7 +121,7 @@ TFS_CRC uint32_t with_instructions(const uint8_t* at, size_t size) {
       second = add_word(second, load<uint64_t>(at + stride));
       third = add_word(third, load<uint64_t>(at + 2 * stride));
     }
-    crc = third ^ add_word(0, sum_of_products(crc, kShifts[2 * words], second, kShifts[words]));
+    crc = joined(crc, second, third, words);
     at += 2 * stride;
     size -= 3 * stride;
   }
@@ -125,6 +129,27 @@ TFS_CRC uint32_t with_instructions(const uint8_t* at, size_t size) {
   auto narrow = static_cast<uint32_t>(crc);
   for (; size; ++at, --size) narrow = add_byte(narrow, *at);
   return ~narrow;
+}
+
+TFS_CRC uint32_t with_instructions(Bytes data, BulkCopy copy) {
+  constexpr size_t kStride = 8 * kMostStreamWords, kLine = BulkCopy::kLine;
+  uint64_t crc = 0xffffffffu;
+  for (; std::min(data.size(), kLine * copy.lines_left()) >= 3 * kStride; data.begin += 3 * kStride) {
+    uint64_t second = 0, third = 0;
+    for (const uint8_t* line = data.begin; line != data.begin + kStride; line += kLine) {
+      TFS_UNROLL(8)
+      for (size_t at = 0; at < kLine; at += 8) {
+        crc = add_word(crc, load<uint64_t>(line + at));
+        second = add_word(second, load<uint64_t>(line + at + kStride));
+        third = add_word(third, load<uint64_t>(line + at + 2 * kStride));
+      }
+      TFS_UNROLL(3)
+      for (int stream = 0; stream < 3; ++stream) copy.copy_line();
+    }
+    crc = joined(crc, second, third, kMostStreamWords);
+  }
+  copy.finish();
+  return with_instructions(data.begin, data.size(), crc);
 }
 
 #endif
@@ -136,6 +161,14 @@ uint32_t crc32c(Bytes data) {
   if (cpu::has_crc()) return with_instructions(data.begin, data.size());
 #endif
   return with_tables(data.begin, data.size());
+}
+
+uint32_t crc32c_while_copying(Bytes data, uint8_t* to, Bytes from) {
+#ifdef TFS_CRC
+  if (cpu::has_crc() && cpu::kFound.carryless_multiply) return with_instructions(data, {to, from});
+#endif
+  bulk_copy(to, from);
+  return crc32c(data);
 }
 
 }  // namespace tfs

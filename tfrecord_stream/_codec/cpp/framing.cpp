@@ -40,10 +40,13 @@ int64_t find_header(Bytes data, size_t start) {
   return -1;
 }
 
-bool is_intact(Bytes frame) {
+bool is_framed(Bytes frame) {
   return frame.size() >= kFrameOverhead && is_header(frame.begin) &&
-         load<uint64_t>(frame.begin) == frame.size() - kFrameOverhead &&
-         masked_crc(payload_of(frame)) == load<uint32_t>(frame.end - 4);
+         load<uint64_t>(frame.begin) == frame.size() - kFrameOverhead;
+}
+
+bool is_intact(Bytes frame) {
+  return is_framed(frame) && masked_crc(payload_of(frame)) == load<uint32_t>(frame.end - 4);
 }
 
 }  // namespace tfs

@@ -20,10 +20,13 @@ void tabulate(const int64_t* bounds, size_t count, const int64_t* facts, Values&
 // The first offset from `start` on that holds a valid header, or -1.
 int64_t find_header(Bytes data, size_t start);
 
-// Whether `frame` is exactly one frame, with both checksums right.
+// Whether `frame` is exactly one frame, by its header.
+bool is_framed(Bytes frame);
+
+// Whether its payload's checksum is right too.
 bool is_intact(Bytes frame);
 
-// Only for an intact frame.
+// Only for one that `is_framed`.
 inline Bytes payload_of(Bytes frame) { return {frame.begin + kHeaderSize, frame.end - 4}; }
 
 }  // namespace tfs

@@ -4,6 +4,7 @@
 
 #include "bulk_copy.h"
 #include "crc32c.h"
+#include "framing.h"
 
 namespace tfs {
 
@@ -60,8 +61,8 @@ bool read_pages(const std::vector<PagedRange>& ranges, int64_t page_size) {
   return true;
 }
 
-FileFrames::FileFrames(std::vector<Range> ranges, std::vector<Frame> frames)
-    : ranges_(std::move(ranges)), frames_(std::move(frames)) {
+FileFrames::FileFrames(std::vector<Range> ranges, std::vector<Frame> frames, uint8_t* room)
+    : ranges_(std::move(ranges)), frames_(std::move(frames)), room_(room) {
   rows = frames_.size();
   for (const Frame& frame : frames_) bytes += frame.size;
   is_fleeting = true;
@@ -71,6 +72,7 @@ Bytes FileFrames::frame(size_t row) {
   const Frame& frame = frames_[row];
   uint8_t* const begin = current_.room<uint8_t>(frame.size);
   uint8_t* end = begin;
+  main_string_ = {};
   for (size_t index = frame.first; index < frame.end; end += ranges_[index++].size) {
     if (!reader_.read(ranges_[index], end)) return {begin, begin};
   }
@@ -78,13 +80,21 @@ Bytes FileFrames::frame(size_t row) {
 }
 
 Bytes FileFrames::keep(size_t row, Bytes string) {
-  Frame& frame = frames_[row];
-  const size_t room = frame.size;
-  uint8_t* into = nullptr;
-  if (string.size() > room / 2 && string.size() <= room) into = std::exchange(frame.home, nullptr);
-  if (!into) into = kept_.emplace_back(new uint8_t[string.size()]).get();
+  const Frame& frame = frames_[row];
+  const size_t size = string.size();
+  if ((room_ || frame.home) && main_string_.empty() && size > frame.size / 2 && size <= frame.size) {
+    main_string_ = string;
+    main_home_ = room_ ? std::exchange(room_, room_ + size) : frame.home;
+    return {main_home_, main_home_ + size};
+  }
+  uint8_t* const into = kept_.emplace_back(new uint8_t[size]).get();
   bulk_copy(into, string);
-  return {into, into + string.size()};
+  return {into, into + size};
+}
+
+bool FileFrames::finish(Bytes frame) {
+  const uint32_t crc = crc32c_while_copying(payload_of(frame), main_home_, main_string_);
+  return masked(crc) == load<uint32_t>(frame.end - 4);
 }
 
 }  // namespace tfs

@@ -56,16 +56,22 @@ class FileFrames final : public FrameSource {
     uint8_t* home;
   };
 
-  FileFrames(std::vector<Range> ranges, std::vector<Frame> frames);
+  // With `room` for all the frames, those strings are laid end to end there instead.
+  FileFrames(std::vector<Range> ranges, std::vector<Frame> frames, uint8_t* room);
 
   Bytes frame(size_t row) override;
   Bytes keep(size_t row, Bytes string) override;
+  bool finish(Bytes frame) override;
 
  private:
   std::vector<Range> ranges_;
   std::vector<Frame> frames_;
   RangeReader reader_;
   Values current_;
+  uint8_t* room_;
+  // The string that makes up most of this frame, and where `finish` copies it.
+  Bytes main_string_;
+  uint8_t* main_home_ = nullptr;
   std::vector<std::unique_ptr<uint8_t[]>> kept_;
 };
 

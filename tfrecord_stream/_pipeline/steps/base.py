@@ -115,7 +115,7 @@ class Parse(Step):
         return "parse"
 
     def apply(self, rows: Rows, context: Context) -> Rows:
-        return rows.holding(rows.table.parsed())
+        return rows.holding(rows.table.parsed(context.tensors))
 
 
 def named(steps: Sequence[Step], context: Context, prefix: str = "") -> list[tuple[Step, Context]]:

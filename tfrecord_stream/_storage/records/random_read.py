@@ -56,6 +56,9 @@ class RandomRead:
             fault = explain_oversized(catalog, open_files, file, start, end - start)
             self._faults[file, int(records[row])], ends[row] = fault, start
 
+    def __len__(self) -> int:
+        return len(self._order)
+
     def frames(self) -> RecordRefs:
         """Reads them, neighbours in a file together."""
         starts, ends, owners, order = self._starts, self._ends, self._owners, self._order

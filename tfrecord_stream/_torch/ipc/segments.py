@@ -12,6 +12,7 @@ from __future__ import annotations
 import contextlib
 import mmap
 import os
+import threading
 import weakref
 from typing import Any
 
@@ -30,30 +31,51 @@ _MOST_KEPT = 8
 _SPARE_DESCRIPTORS = 32
 
 _kept: list[system.Segment] = []
+# The segments that are being filled.
+_rooms: weakref.WeakValueDictionary[system.Segment, Room] = weakref.WeakValueDictionary()
+_lock = threading.Lock()
 _forks = 0
 
 
-def take(size: int) -> tuple[memoryview, Any] | None:
-    """In a worker: room for `size` bytes, and the handle that `receive` needs.
+class Room(np.ndarray[Any, np.dtype[np.uint8]]):
+    """The bytes of a segment, which is not given out again while they or a view of them live."""
 
-    None if shared memory or descriptors are running out.
-    """
+    # A view has none, and neither has a room that was sent.
+    segment: system.Segment | None = None
+
+
+def take(size: int) -> Room | None:
+    """In a worker, on any thread. None if shared memory or descriptors are running out."""
     if _lacks_descriptors():
         return None
-    free = (each for each in _kept if not each.memory[0])
-    fitting = next((each for each in free if size <= len(each.memory) - _HEADER <= 2 * size), None)
+    with _lock:
+        free = [each for each in _kept if not each.memory[0] and each not in _rooms]
+        fitting = (each for each in free if size <= len(each.memory) - _HEADER <= 2 * size)
+        try:
+            # A little extra lets batches of varying size fit.
+            segment = next(fitting, None) or system.Segment(_HEADER + size + size // 16)
+        except OSError:
+            _kept[:] = [each for each in _kept if each not in free]  # They make room.
+            return None
+        room = _rooms[segment] = Room(size, np.uint8, segment.memory, _HEADER)
+        room.segment = segment
+        _kept[:] = [*(each for each in _kept if each is not segment), segment]
+        # One that is on its way must stay open.
+        old = _kept[:-_MOST_KEPT]
+        _kept[:-_MOST_KEPT] = [each for each in old if each in _rooms or each.memory[0] == _SENT]
+    return room
+
+
+def send(room: object) -> Any:
+    """What `receive` needs. None unless it is a whole room, and can be sent."""
+    if not isinstance(room, Room) or not (segment := room.segment) or _lacks_descriptors():
+        return None
     try:
-        # A little extra lets batches of varying size fit.
-        segment = fitting or system.Segment(_HEADER + size + size // 16)
         handle = segment.handle()
     except OSError:
-        _kept[:] = [each for each in _kept if each.memory[0]]  # Those of other sizes make room.
         return None
-    segment.memory[0] = _SENT
-    _kept[:] = [*(each for each in _kept if each is not segment), segment]
-    # One that is on its way must stay open.
-    _kept[:-_MOST_KEPT] = [each for each in _kept[:-_MOST_KEPT] if each.memory[0] == _SENT]
-    return memoryview(segment.memory)[_HEADER:], (handle, size)
+    segment.memory[0], room.segment = _SENT, None
+    return handle, len(room)
 
 
 def receive(sent: Any) -> memoryview:
@@ -87,4 +109,10 @@ def _note_fork() -> None:
     _forks += 1
 
 
-system.at_fork(before=_note_fork, after_in_child=_kept.clear)
+def _forget() -> None:
+    global _lock
+    _lock = threading.Lock()
+    _kept.clear()
+
+
+system.at_fork(before=_note_fork, after_in_child=_forget)

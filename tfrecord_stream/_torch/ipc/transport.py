@@ -7,10 +7,12 @@ worker a parcel is an ordinary dict or list of tensors; it arrives as a plain on
 from __future__ import annotations
 
 import contextlib
+import functools
 import io
+import itertools
 import pickle
 from multiprocessing.reduction import ForkingPickler
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 import torch
@@ -18,8 +20,10 @@ from numpy.typing import NDArray
 
 from ..._codec import codec
 from ..._codec.interface import Buffer
+from ..._codec.strings import Strings, nested_lists
 from ..._core.arrays import ints
 from ..._core.errors import ConfigError
+from ..._pipeline.rows import Slicer
 from . import segments
 
 # A smaller block goes through the pipe, which is cheaper than setting up shared memory.
@@ -62,6 +66,26 @@ class Envelope:
         return _pack(self._value)
 
 
+class _Rows(NamedTuple):
+    """Consecutive rows of arrays, which arrive as a dict of tensors."""
+
+    # The names of all the arrays and of those in each group, pickled once for many batches.
+    names: bytes
+    # The arrays of a group have one type and shape.
+    groups: list[list[NDArray[Any]]]
+    rows: slice
+
+
+def slicer(arrays: dict[str, NDArray[Any]]) -> Slicer:
+    """For batches that go straight into an `Envelope`, so that the worker makes no tensor."""
+    alike: dict[Any, list[str]] = {}
+    for name, array in arrays.items():
+        alike.setdefault((array.dtype, array.shape) if array.ndim == 1 else name, []).append(name)
+    names = pickle.dumps((list(arrays), list(alike.values())))
+    groups = [[np.ascontiguousarray(arrays[name]) for name in own] for own in alike.values()]
+    return lambda start, stop: _Rows(names, groups, slice(start, stop))
+
+
 class _Packer(ForkingPickler):
     """Leaves tensors and large lists of byte strings out of the pickle, for the block."""
 
@@ -73,6 +97,10 @@ class _Packer(ForkingPickler):
         self.layout: list[tuple[Any, ...]] = []
 
     def persistent_id(self, value: Any) -> Any:
+        if type(value) is _Rows:
+            return self._add_rows(value)
+        if type(value) is Strings:
+            return self._add_strings(value)
         if type(value) is dict and len(value) >= _MANY_COLUMNS:
             with contextlib.suppress(TypeError, RuntimeError):
                 return self._add_table(value)
@@ -83,7 +111,7 @@ class _Packer(ForkingPickler):
         elif type(value) is list and all(type(each) is bytes for each in value):
             sizes = list(map(len, value))
             if sum(sizes) >= _WORTH_SHARING:
-                return self._add(value, sum(sizes), sizes)
+                return self._add(value, sum(sizes), ints(sizes).tobytes(), (), None)
         return None
 
     def fill(self, memory: memoryview) -> None:
@@ -95,6 +123,21 @@ class _Packer(ForkingPickler):
             else:
                 strides = _strides(content)
                 np.ndarray(content.shape, content.dtype, memory, start, strides)[...] = content
+
+    def _add_rows(self, rows: _Rows) -> tuple[bytes, int]:
+        first = len(self.layout)
+        for group in rows.groups:
+            parts: list[Any] = [array[rows.rows] for array in group]
+            shape, size = (len(parts), *parts[0].shape), len(parts) * parts[0].nbytes
+            self._add(parts, size, shape, parts[0].dtype.char, None, False)
+        return rows.names, first
+
+    def _add_strings(self, strings: Strings) -> int:
+        """Those that were parsed into shared memory stay where they are."""
+        sent = segments.send(strings.buffer)
+        copied = strings.buffer[: 0 if sent else strings.offsets[-1]]
+        sizes = np.diff(strings.offsets).tobytes()
+        return self._add([copied], len(copied), sizes, strings.row_shape, sent)
 
     def _add_table(self, table: dict[Any, Any]) -> tuple[Any, ...]:
         """Short columns of one type travel as one tensor. The rest is pickled as usual."""
@@ -142,9 +185,10 @@ def _pack(batch: Any) -> tuple[Any, ...]:
         packer = _Packer(file := io.BytesIO())
         packer.dump(batch)
         # When shared memory is full, as it often is in a container, the pipe serves.
-        shared = segments.take(packer.size) if packer.size >= _WORTH_SHARING else None
-        memory, block = shared or (memoryview(piped := bytearray(packer.size)), piped)
-        packer.fill(memory)
+        room = segments.take(packer.size) if packer.size >= _WORTH_SHARING else None
+        sent = segments.send(room)
+        block = sent or bytearray(packer.size)
+        packer.fill(room.data if sent and room is not None else memoryview(block))
     except Exception as error:
         return _refuse, (f"{type(error).__name__}: {error}",)
     return _unpack, (block, packer.layout, file.getvalue())
@@ -170,8 +214,13 @@ class _Unpacker(pickle.Unpickler):
     def persistent_load(self, packed: Any) -> Any:
         if isinstance(packed, int):
             return self._contents[packed]
-        order, stacks, rest = packed
-        table = dict.fromkeys(order) | dict(rest)
+        if isinstance(packed[0], bytes):
+            (order, groups), rest = _names(packed[0]), ()
+            stacks = zip(groups, itertools.count(packed[1]))
+        else:
+            order, stacks, rest = packed
+        table = dict.fromkeys(order)
+        table.update(rest)
         for names, number in stacks:
             # Not views of one tensor, which would share the version that autograd checks.
             columns = map(torch.from_numpy, self._contents[number].numpy())
@@ -179,9 +228,14 @@ class _Unpacker(pickle.Unpickler):
         return table
 
 
+_names = functools.lru_cache(16)(pickle.loads)
+
+
 def _rebuild(memory: memoryview, start: int, *details: Any) -> Any:
-    if len(details) == 1:
-        return codec().strings(memory[start:], ints(details[0]))
+    if isinstance(details[0], bytes):
+        sizes, row_shape, sent = details
+        joined = segments.receive(sent) if sent else memory[start:]
+        return nested_lists(codec().strings(joined, np.frombuffer(sizes, np.int64)), row_shape)
     shape, dtype, strides, is_bfloat = details
     array = np.ndarray(shape, dtype, memory, start, strides)
     # Labels that are kept must not hold on to their images' shared memory.
