@@ -1,7 +1,11 @@
 """A worker in which nothing looks at a batch parses it for sending. It must arrive the same."""
 
+import multiprocessing
 import random
+import time
 import warnings
+import weakref
+from itertools import islice
 
 import numpy as np
 import pytest
@@ -11,7 +15,7 @@ from torch.utils.data import DataLoader, IterableDataset
 import tfrecord_stream as tfs
 from tests.data import ID, example, flip, frame, ids, shards, write
 from tfrecord_stream._core import system
-from tfrecord_stream._torch.ipc import segments
+from tfrecord_stream._torch.ipc import mappings, segments
 
 LOADERS = {
     "DataLoader": lambda stream, **options: DataLoader(stream, batch_size=None, **options),
@@ -150,3 +154,25 @@ def test_a_loader_inside_another_loaders_worker_gives_batches(tmp_path, load):
     stream = tfs.TFRecordStream(shards(tmp_path, [4]), ID, batch_size=2)
     outer = DataLoader(Looking(load, stream), batch_size=None, num_workers=1)
     assert ids(outer) == [10, 11, 12, 13]
+
+
+@each_loader
+@pytest.mark.timeout(120)
+@pytest.mark.parametrize("end", ["exhausted", "dropped", "terminated"])
+def test_a_workers_segments_stay_mapped_only_while_it_lives(tmp_path, load, end):
+    before, mappings_before = set(multiprocessing.active_children()), set(mappings._mapped)
+    # Batches that grow need ever new segments, and the worker forgets the old ones.
+    path, _ = images(tmp_path, [(300_000 + 30_000 * n, 0) for n in range(60)])
+    batches = iter(load(tfs.TFRecordStream(path, IMAGES, batch_size=1), num_workers=1))
+    assert ids(islice(batches, 50)) == list(range(50))
+    (worker,) = set(multiprocessing.active_children()) - before
+    held = weakref.WeakSet(mappings._mapped[worker.pid].values())
+    assert 2 <= len(held) <= 12
+    if end == "exhausted":
+        assert ids(batches) == list(range(50, 60))
+    elif end == "dropped":
+        del batches
+    else:
+        worker.terminate()
+    while held or set(mappings._mapped) - mappings_before:
+        time.sleep(0.01)

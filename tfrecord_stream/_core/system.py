@@ -199,11 +199,11 @@ if sys.platform == "win32":
         """Named memory. It is promised in full at once, and goes when nothing maps it."""
 
         def __init__(self, size: int) -> None:
-            self._name = f"tfrecord_stream-{secrets.token_hex(16)}"
-            self.memory = mmap.mmap(-1, size, tagname=self._name)
+            self.name = f"tfrecord_stream-{secrets.token_hex(16)}"
+            self.memory = mmap.mmap(-1, size, tagname=self.name)
 
         def handle(self) -> Any:
-            return self._name, len(self.memory)
+            return self.name, len(self.memory)
 
     def map_segment(handle: Any) -> mmap.mmap:
         name, size = handle
@@ -326,6 +326,7 @@ else:
         """Memory to share, in a file without a name. Set its first byte before sending it."""
 
         def __init__(self, size: int) -> None:
+            self.name = secrets.token_hex(16)
             with tempfile.TemporaryFile(dir=_SHARED_FOLDER, buffering=0) as file:
                 room = os.fstatvfs(file.fileno())
                 if room.f_blocks and room.f_bavail * room.f_frsize < size + _SPARE_SHARED_BYTES:

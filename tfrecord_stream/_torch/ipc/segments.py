@@ -20,6 +20,7 @@ import numpy as np
 
 from ..._codec import codec
 from ..._core import system
+from . import mappings
 
 _HEADER = 64
 _FREE, _SENT, _RECEIVED = range(3)
@@ -75,16 +76,16 @@ def send(room: object) -> Any:
     except OSError:
         return None
     segment.memory[0], room.segment = _SENT, None
-    return handle, len(room)
+    return handle, len(room), os.getpid(), segment.name, [each.name for each in _kept.copy()]
 
 
 def receive(sent: Any) -> memoryview:
     """The contents, which stay unchanged for as long as anything views them."""
-    handle, size = sent
+    handle, size, *origin = sent
     if size < _WORTH_MAPPING:
         system.empty_segment(handle, copy := codec().allocate(size).data, _HEADER)
         return copy
-    memory = system.map_segment(handle)
+    memory = mappings.lasting(system.map_segment(handle), *origin)
     memory[0] = _RECEIVED
     viewed = np.frombuffer(memory, np.uint8)
     weakref.finalize(viewed, _give_back, memory, _forks).atexit = False
