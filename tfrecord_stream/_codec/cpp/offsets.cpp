@@ -30,13 +30,38 @@ bool take_line(Bytes& text, int64_t& start, int64_t& end) {
   return true;
 }
 
+// Eight bytes at a time. Compilers do not reliably vectorise the plain loop.
+template <size_t kSize>
+uint8_t newlines_in(const uint8_t* block) {
+  constexpr uint64_t kOnes = 0x0101010101010101u, kLows = 0x7f * kOnes;
+  uint64_t others = 0;
+  for (size_t at = 0; at < kSize; at += 8) {
+    const uint64_t word = load<uint64_t>(block + at) ^ ('\n' * kOnes);
+    others += (((word & kLows) + kLows) | word) >> 7 & kOnes;
+  }
+  return static_cast<uint8_t>(kSize - (others * kOnes >> 56));
+}
+
+// Passes the blocks that end fewer than `lines` lines, and takes those off `lines`.
+template <size_t kSize>
+void skip_blocks(Bytes& text, int64_t& lines) {
+  for (uint8_t count; text.size() >= kSize && (count = newlines_in<kSize>(text.begin)) < lines;) {
+    text.begin += kSize, lines -= count;
+  }
+}
+
+// Whether the text has so many, which must be at least one. `lines` becomes how many it lacks.
+bool skip_lines(Bytes& text, int64_t& lines) {
+  skip_blocks<64>(text, lines);
+  skip_blocks<8>(text, lines);
+  for (; lines && !text.empty(); ++text.begin) lines -= *text.begin == '\n';
+  return !lines;
+}
+
 }  // namespace
 
 bool parse_offsets(Bytes text, int64_t skipped, int64_t count, std::vector<int64_t>& offsets) {
-  for (; skipped > 1 && !text.empty(); --skipped) {
-    const void* end = std::memchr(text.begin, '\n', text.size());
-    text.begin = end ? static_cast<const uint8_t*>(end) + 1 : text.end;
-  }
+  if (int64_t lines = skipped - 1; lines > 0) skip_lines(text, lines);
   int64_t start, end = -1;
   if (skipped && !take_line(text, start, end)) return false;
   for (int64_t line = 0; line < count; ++line) {
@@ -48,24 +73,13 @@ bool parse_offsets(Bytes text, int64_t skipped, int64_t count, std::vector<int64
 }
 
 std::vector<int64_t> mark_lines(Bytes text, int64_t every, int64_t& lines_before) {
-  constexpr size_t kBlock = 64;
   std::vector<int64_t> marks;
-  int64_t next = (lines_before / every + 1) * every;
-  for (size_t start = 0; start < text.size(); start += kBlock) {
-    const uint8_t* const block = text.begin + start;
-    const size_t size = std::min(kBlock, text.size() - start);
-    uint8_t count = 0;  // This loop is vectorised, and most blocks need no other.
-    for (size_t at = 0; size == kBlock && at < kBlock; ++at) count += block[at] == '\n';
-    if (size == kBlock && lines_before + count < next) {
-      lines_before += count;
-      continue;
-    }
-    for (size_t at = 0; at < size; ++at) {
-      lines_before += block[at] == '\n';
-      if (lines_before < next) continue;
-      marks.push_back(start + at + 1);
-      next += every;
-    }
+  const uint8_t* const first = text.begin;
+  while (!text.empty()) {
+    const int64_t wanted = every - lines_before % every;
+    int64_t lacking = wanted;
+    if (skip_lines(text, lacking)) marks.push_back(text.begin - first);
+    lines_before += wanted - lacking;
   }
   return marks;
 }
@@ -73,19 +87,18 @@ std::vector<int64_t> mark_lines(Bytes text, int64_t every, int64_t& lines_before
 std::optional<std::vector<int64_t>> read_offsets(const std::vector<std::string>& paths,
                                                  const std::vector<Lookup>& lookups) {
   std::vector<int64_t> offsets;
-  std::vector<uint8_t> text;
-  RangeReader reader;
-  const Lookup* last = nullptr;
+  std::vector<Range> ranges;
   for (const Lookup& each : lookups) {
-    if (!last || last->file != each.file || last->start != each.start || last->size != each.size) {
-      text.resize(each.size);
-      const Range range{-1, each.start, each.size, nullptr, &paths.at(each.file)};
-      if (!reader.read(range, text.data())) return {};
-    }
-    last = &each;
+    ranges.push_back({kNoFile, each.start, each.size, nullptr, &paths.at(each.file)});
+  }
+  NeighbourReader reader(ranges);
+  for (size_t index = 0; index < lookups.size(); ++index) {
+    const Lookup& each = lookups[index];
+    const uint8_t* const text = reader.view(index);
+    if (!text) return {};
     if (each.skipped < 0) {
-      for (size_t at = 0; at + 8 <= text.size(); at += 8) offsets.push_back(load<int64_t>(&text[at]));
-    } else if (!parse_offsets({text.data(), text.data() + text.size()}, each.skipped, each.count, offsets)) {
+      for (int64_t at = 0; at + 8 <= each.size; at += 8) offsets.push_back(load<int64_t>(text + at));
+    } else if (!parse_offsets({text, text + each.size}, each.skipped, each.count, offsets)) {
       return {};
     }
   }

@@ -18,10 +18,50 @@ bool RangeReader::read(const Range& range, uint8_t* into) {
   return read_at(range.path ? file_ : range.handle, into, range.size, range.offset);
 }
 
+size_t NeighbourReader::end_of_neighbours(size_t first) const {
+  // What is copied in the time of one call, and what stays in the processor's cache.
+  constexpr int64_t kLongestStep = 8 << 10, kLongestRead = 128 << 10;
+  size_t end = first + 1;
+  for (; end < ranges_.size() && ranges_[first].size <= kLongestStep; ++end) {
+    const Range &last = ranges_[end - 1], &next = ranges_[end];
+    if (next.handle != last.handle || next.path != last.path) break;
+    if (last.offset < 0 || next.offset < last.offset || next.size > kLongestStep) break;
+    if (next.offset - ranges_[first].offset > kLongestRead) break;
+    const int64_t step = next.offset - last.offset + next.size - last.size;
+    if (step < 0 || step > kLongestStep) break;
+  }
+  return end;
+}
+
+const uint8_t* NeighbourReader::view(size_t index) {
+  const Range& range = ranges_[index];
+  if (index >= held_end_) {
+    const auto hold = [&](size_t end) {
+      Range all = range;
+      all.size = ranges_[end - 1].offset - range.offset + ranges_[end - 1].size;
+      held_ = memory_.room<uint8_t>(all.size + 1), held_end_ = end, held_offset_ = range.offset;
+      return reader_.read(all, held_);
+    };
+    // A neighbour's failure is not this range's.
+    if (!hold(end_of_neighbours(index)) && !hold(index + 1)) return nullptr;
+  }
+  return held_ + (range.offset - held_offset_);
+}
+
+bool NeighbourReader::read(size_t index) {
+  const Range& range = ranges_[index];
+  if (index >= held_end_ && end_of_neighbours(index) == index + 1) {
+    return reader_.read(range, range.into);
+  }
+  const uint8_t* const bytes = view(index);
+  if (bytes && range.size) std::memcpy(range.into, bytes, range.size);
+  return bytes;
+}
+
 int64_t read_ranges(const std::vector<Range>& ranges) {
-  RangeReader reader;
+  NeighbourReader reader(ranges);
   for (size_t index = 0; index < ranges.size(); ++index) {
-    if (!reader.read(ranges[index], ranges[index].into)) return static_cast<int64_t>(index);
+    if (!reader.read(index)) return static_cast<int64_t>(index);
   }
   return -1;
 }

@@ -33,6 +33,29 @@ class RangeReader {
   FileHandle file_ = kNoFile;
 };
 
+// Reads small ranges that lie close together in one call, which costs more than their gaps do.
+class NeighbourReader {
+ public:
+  explicit NeighbourReader(const std::vector<Range>& ranges) : ranges_(ranges) {}
+
+  // The bytes of a range until the next call, or null. The indices must ascend.
+  const uint8_t* view(size_t index);
+  // Whether the range was read whole, to its own place.
+  bool read(size_t index);
+
+ private:
+  // The index after the last range that is worth reading along with this one.
+  size_t end_of_neighbours(size_t first) const;
+
+  const std::vector<Range>& ranges_;
+  RangeReader reader_;
+  Values memory_;
+  // The ranges before `held_end_` lie in `held_`, which starts at the byte `held_offset_`.
+  uint8_t* held_ = nullptr;
+  size_t held_end_ = 0;
+  int64_t held_offset_ = 0;
+};
+
 // The index of the first range that could not be read whole, or -1. Safe to call from any thread.
 int64_t read_ranges(const std::vector<Range>& ranges);
 
