@@ -258,6 +258,42 @@ def test_frames_that_are_read_from_files_parse_alike(tmp_path):
             assert codec.read_into(buffer, np.array(reads)) == 1
 
 
+@pytest.mark.parametrize("codec", [_native, portable])
+@pytest.mark.parametrize("seed", range(20))
+def test_neighbouring_ranges_are_read_as_if_alone(tmp_path, codec, seed):
+    rng, rows, expected, failed = random.Random(seed), [], b"", -1
+    contents = [rng.randbytes(300_000) for _ in range(2)]
+    for number, content in enumerate(contents):
+        (tmp_path / str(number)).write_bytes(content)
+    file = offset = 0
+    # With odd seeds, the ranges go on beyond the end of a file.
+    while offset < (310_000 if seed % 2 else 270_000):
+        size = rng.choice([0, 1, 30, 30, 30, 700, 9000] if seed % 3 else [30])
+        if failed < 0 and size and offset + size > len(contents[file]):
+            failed = len(rows)
+        rows.append([file, offset, size, len(expected)])
+        expected += contents[file][offset : offset + size].ljust(size)
+        offset = max(0, offset + rng.choice([-50, 0, 30, 31, 4000, 8000]))
+        file ^= rng.random() < 0.01
+    buffer, paths = codec.allocate(len(expected)), [bytes(tmp_path / name) for name in "01"]
+    assert codec.read_into(buffer, np.array(rows), paths) == failed
+    whole = len(expected) if failed < 0 else rows[failed][3]
+    assert buffer[:whole].tobytes() == expected[:whole]
+
+
+@pytest.mark.parametrize("every", [1, 2, 7, 64, 1000])
+def test_lines_are_found_among_any_bytes(every):
+    rng = random.Random(every)
+    for alphabet in b"\n", b"\n\x8a\x0b\t\0\xff", b"\n" + bytes(range(256)):
+        for size in (*range(140), 5000):
+            text, before = bytes(rng.choices(alphabet, k=size)), rng.randrange(100)
+            ends = [at + 1 for at, byte in enumerate(text) if byte == ord("\n")]
+            expected = [end for n, end in enumerate(ends, before + 1) if n % every == 0]
+            for codec in _native, portable:
+                marks, lines = codec.mark_lines(text, every, before)
+                assert (marks.tolist(), lines) == (expected, before + len(ends))
+
+
 @pytest.mark.parametrize("size", [9, 16_383, 16_384, 24_700, 49_152, 100_001])
 def test_a_string_is_copied_to_any_place_while_every_bit_of_it_is_checked(tmp_path, size):
     rng, parser = random.Random(size), _native.ColumnParser([Column("a", "byte")])

@@ -120,6 +120,17 @@ def test_a_few_places_of_a_window_are_those_of_the_whole(seed):
         assert lane.ids_at(first // window, places).tolist() == ids[places].tolist()
 
 
+@pytest.mark.parametrize("seed", range(60))
+def test_a_window_does_not_depend_on_those_that_its_lane_made_before(seed):
+    stop, rng = ["all", "first", "never"][seed % 3], random.Random(seed)
+    case = Case.random(seed, stop=stop, window=5, tracks=1 + seed % 4)
+    order, number = case.counted(), rng.randrange(case.layout.lanes)
+    used = order.lane(number)
+    for window in [*range(12), *rng.choices(range(30), k=12)]:
+        found, fresh = used.window(window), order.lane(number).window(window)
+        assert [part.tolist() for part in found] == [part.tolist() for part in fresh]
+
+
 def test_one_batch_of_a_window_asks_for_no_more_of_its_shuffle(monkeypatch):
     layout = OrderSpec(0, 0, True, "all", "offsets", 128, 256, 1 << 15, 64)
     order = CountedOrder(layout, Sources([1], ints([0, 10_000])), bounds_of([100_000] * 10_000))

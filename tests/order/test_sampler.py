@@ -41,6 +41,12 @@ def test_drawing_and_seeking_give_the_order_of_the_keys(seed):
         assert sampler.draw(20).tolist() == expected[position : position + 20]
 
 
+@pytest.mark.parametrize("period", [3, 500, 1 << 20])
+def test_equal_keys_go_to_the_earlier_source(period):
+    own, sizes = [period] * 300, [200] * 300
+    assert Sampler(own, sizes, 1).draw(60_000).tolist() == by_definition(own, sizes, 1)
+
+
 def test_weights_hold_a_trillion_records_in():
     sampler = Sampler(periods([0.7, 0.2, 0.1]), [ENDLESS] * 3, 0)
     sampler.seek(10**12)

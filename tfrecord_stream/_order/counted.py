@@ -58,7 +58,7 @@ class CountedOrder:
         self.sizes = records_in_pass(sources, record_bounds, spec.stop)
         self.records: int | None = sum(self.sizes)
         self.has_offsets = has_offsets
-        self._lines: dict[int, _Line] = {}
+        self._lines: dict[tuple[int, int], _Line] = {}
 
     def lane(self, lane: int) -> CountedLane:
         return CountedLane(self, lane)
@@ -72,9 +72,10 @@ class CountedOrder:
         return list(zip(files.tolist(), firsts.tolist(), window.counts.tolist(), strict=True))
 
     def line(self, source: int, cycle: int) -> _Line:
-        line = self._lines.get(source)
+        # Where a cycle ends, each lane in turn asks for that one and the next.
+        line = self._lines.get(slot := (source, cycle % 2))
         if line is None or line.cycle != cycle:
-            line = self._lines[source] = _Line(self, source, cycle)
+            line = self._lines[slot] = _Line(self, source, cycle)
         return line
 
     def shares(self, lane: int) -> tuple[list[int], list[int]]:
@@ -114,6 +115,9 @@ class CountedLane:
         self.length = min(sum(self._sizes), ENDLESS)
         key = order.spec.key(Use.SAMPLER, lane)
         self._sampler = Sampler(order.sources.periods, self._sizes, key)
+        # For a source with one track, the lane's records from `low` to `high` are known to have
+        # their number + `shift` as id. With many sources, that spares most of them a search.
+        self._low, self._high, self._shift = np.zeros((3, len(self._sizes)), dtype=np.int64)
 
     @property
     def is_direct(self) -> bool:
@@ -162,7 +166,7 @@ class CountedLane:
     def window(self, number: int) -> Window:
         spec, sampler = self._spec, self._sampler
         sampler.seek(min(number * spec.window, self.length))
-        before = sampler.taken.tolist()
+        before = sampler.taken.copy()
         sources = sampler.draw(spec.window)
         if spec.shuffle == "global":
             ids = np.empty_like(sources)
@@ -170,17 +174,32 @@ class CountedLane:
                 ids[places] = self._ids(source, before[source] + np.arange(len(places)))
             order = np.arange(len(ids), dtype=np.int64)
             return Window(ids, np.ones_like(ids), order, np.zeros_like(ids))
-        found: list[_IdRun] = []
-        run_groups: list[int] = []
-        group = 0
-        for source, (begin, end) in enumerate(zip(before, sampler.taken.tolist(), strict=True)):
-            for line, spans in self._cycles(source, begin, end):
-                group += 1
-                found += line.runs(spans)
-                run_groups += [group] * (len(found) - len(run_groups))
-        firsts, counts, following = ints(found).reshape(-1, 3).T
+        firsts, counts, following, run_groups = self._runs(before, sampler.taken).T
         key = spec.key(Use.WINDOW, self._lane, number) if spec.shuffle else None
-        return Window(firsts, counts, arrange(sources, run_groups, counts.tolist(), key), following)
+        order = arrange(sources, run_groups.tolist(), counts.tolist(), key)
+        return Window(firsts, counts, order, following)
+
+    def _runs(self, begins: Ints, ends: Ints) -> Ints:
+        """For these records of each source, rows of an `_IdRun` and its group in `arrange`."""
+        is_drawn, is_known = begins < ends, (self._low <= begins) & (ends <= self._high)
+        found: list[tuple[int, ...]] = []
+        for source in (is_drawn & ~is_known).nonzero()[0].tolist():
+            end = ends.item(source)
+            for line, spans in self._cycles(source, begins.item(source), end):
+                found += [(*run, not n, source) for n, run in enumerate(line.runs(spans))]
+            if len(spans) == 1:
+                first, count, following, *_ = found[-1]
+                self._low[source], self._high[source] = end - count, end + following
+                self._shift[source] = first + count - end
+        runs = ints(found).reshape(-1, 5)
+        if len(known := (is_drawn & is_known).nonzero()[0]):
+            firsts, left = self._shift + begins, self._high - ends
+            table = np.column_stack([firsts, ends - begins, left, is_known])[known]
+            runs = np.concatenate([runs, np.column_stack([table, known])])
+            runs = runs[np.argsort(runs[:, 4], kind="stable")]
+        # Until now, this said whether a run is the first of its group.
+        runs[:, 3] = runs[:, 3].cumsum()
+        return runs[:, :4]
 
     def _ids(self, source: int, indices: Ints) -> Ints:
         """The ids of the lane's records of a source, in file order or permuted globally."""

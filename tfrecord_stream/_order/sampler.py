@@ -86,7 +86,7 @@ class Sampler:
         period = periods[owners]
         jitter = draws(self._keys[live][owners], records) % period.view(np.uint64)
         keys = starts[owners] + (records - taken[owners]) * period + jitter.view(np.int64)
-        order = np.argsort(keys, kind="stable")[: min(count, int((keys < horizon).sum()))]
+        order = _stable_order(keys)[: min(count, int((keys < horizon).sum()))]
         return live[owners[order]]
 
 
@@ -108,6 +108,10 @@ def arrange(sources: Ints, run_groups: list[int], run_counts: list[int], key: in
 
 
 def _stable_order(values: Ints) -> Ints:
-    # NumPy sorts 16-bit integers by radix, several times faster.
-    narrow = values.astype(np.uint16) if values.max(initial=0) < 1 << 16 else values
-    return np.argsort(narrow, kind="stable")
+    """Of values that are not negative. A stable sort of int64 is several times slower."""
+    most, bits = int(values.max(initial=0)), len(values).bit_length()
+    if most < 1 << 16:  # NumPy sorts these by radix.
+        return np.argsort(values.astype(np.uint16), kind="stable")
+    if most < 1 << (63 - bits):
+        return ints(np.sort(values << bits | np.arange(len(values))) & ((1 << bits) - 1))
+    return np.argsort(values, kind="stable")

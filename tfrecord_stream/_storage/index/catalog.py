@@ -50,7 +50,8 @@ class _Strings:
         self._bounds = np.append(0, ends + 1)
 
     def __getitem__(self, index: int) -> str:
-        return os.fsdecode(self._text[self._bounds[index] : self._bounds[index + 1] - 1])
+        bounds = self._bounds
+        return os.fsdecode(self._text[bounds.item(index) : bounds.item(index + 1) - 1])
 
     def tolist(self) -> list[str]:
         return os.fsdecode(self._text).split("\0")[:-1]
@@ -180,8 +181,8 @@ class Catalog:
         return bool(self._versions.all()) and cache.has_room_for(int(self.sizes.sum()))
 
     def info(self, file: int) -> FileInfo:
-        size, version = int(self.sizes[file]), int(self._versions[file])
-        return FileInfo(self._paths[file], size, version, False, int(self._stamps[file]))
+        size, version = self.sizes.item(file), self._versions.item(file)
+        return FileInfo(self._paths[file], size, version, False, self._stamps.item(file))
 
     def paths(self) -> list[str]:
         return self._paths.tolist()
