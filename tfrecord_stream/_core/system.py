@@ -372,6 +372,14 @@ else:
         return None
 
 
+def is_in_memory(descriptor: int, offset: int) -> bool:
+    """Whether this byte of a file is known to be in the page cache."""
+    if sys.platform == "linux" and hasattr(os, "RWF_NOWAIT"):
+        with contextlib.suppress(OSError):
+            return os.preadv(descriptor, [bytearray(1)], offset, os.RWF_NOWAIT) > 0
+    return False
+
+
 def will_need(descriptor: int, offset: int, size: int) -> None:
     """Has the system fetch a part of a file in the background, if `TAKES_ADVICE`."""
     if sys.platform == "linux":

@@ -208,6 +208,9 @@ class LocalSource(ByteSource):
             _require_unchanged(info, descriptor)
         return result
 
+    def is_in_memory(self, info: FileInfo, offset: int) -> bool:
+        return system.TAKES_ADVICE and system.is_in_memory(self._descriptor(info).number, offset)
+
     def will_need(self, info: FileInfo, offset: int, size: int) -> None:
         if system.TAKES_ADVICE and size:
             system.will_need(self._descriptor(info).number, offset, size)

@@ -191,6 +191,10 @@ class ByteSource(abc.ABC):
         """
         return None
 
+    def is_in_memory(self, info: FileInfo, offset: int) -> bool:
+        """Whether `will_need` is known to be needless for this byte."""
+        return False
+
     def will_need(self, info: FileInfo, offset: int, size: int) -> None:  # noqa: B027
         """A hint that scattered reads from this range follow."""
 

@@ -20,6 +20,7 @@ from ..framing.cursor import Block, Cursor
 from ..framing.recount import lost_in
 from ..index.catalog import Catalog
 from ..io.inflow import Inflows
+from ..io.info import FileInfo
 from ..io.open_files import OpenFiles
 from ..io.readahead import ReadAhead
 from .overflow import Overflow
@@ -28,6 +29,7 @@ from .refs import OnDisk, RecordRefs
 
 # A file, the first record and the count.
 Run: TypeAlias = tuple[int, int, int]
+_PROBES = 8
 
 
 class Reader:
@@ -169,14 +171,18 @@ class Reader:
             self._park(file, cursor)
 
     def will_need(self, runs: list[Run]) -> None:
+        """Advice costs time for each page even if it is in memory, so a few are tried first."""
+        source, sample = self.open_files.source, runs[:: max(1, len(runs) // _PROBES)]
+        middles = ((info, start + size // 2) for info, start, size in self._extents(sample))
+        if not all(source(info.path).is_in_memory(info, middle) for info, middle in middles):
+            for info, start, size in self._extents(runs):
+                source(info.path).will_need(info, start, size)
+
+    def _extents(self, runs: list[Run]) -> Iterator[tuple[FileInfo, int, int]]:
         placed, paged = self._placed(runs)
         for number, (file, first, count) in enumerate(placed):
-            bounds, info = (
-                self._bounds(file, first, count, paged.get(number)),
-                self.catalog.info(file),
-            )
-            start, end = int(bounds[0]), int(bounds[-1])
-            self.open_files.source(info.path).will_need(info, start, end - start)
+            bounds = self._bounds(file, first, count, paged.get(number))
+            yield self.catalog.info(file), int(bounds[0]), int(bounds[-1] - bounds[0])
 
     def _bounds(self, file: int, first: int, count: int, known: Ints | None) -> Ints:
         if known is not None:
