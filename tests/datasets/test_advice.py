@@ -24,6 +24,7 @@ def test_advice_is_given_unless_the_files_are_in_memory(tmp_path, monkeypatch, e
             if system.is_in_memory(file.fileno(), 0) != (number >= evicted):
                 pytest.skip("This file system does not show what is in memory")
     advised = []
+    stream.set_epoch(1)
     monkeypatch.setattr(system, "will_need", lambda descriptor, offset, size: advised.append(size))
     assert sorted(ids(stream)) == list(range(160))
     assert sum(advised) == (sum(map(os.path.getsize, paths)) if evicted else 0)
