@@ -176,3 +176,23 @@ def test_a_workers_segments_stay_mapped_only_while_it_lives(tmp_path, load, end)
         worker.terminate()
     while held or set(mappings._mapped) - mappings_before:
         time.sleep(0.01)
+
+
+@each_loader
+@pytest.mark.usefixtures("forked")
+def test_no_segment_stays_mapped_when_a_worker_lacks_room(tmp_path, tune, monkeypatch, load):
+    def small_segment(size, make=system.Segment):
+        if size > 1_000_000:
+            raise OSError("No space left on device")
+        return make(size)
+
+    tune(task_bytes=1)
+    monkeypatch.setattr(system, "Segment", small_segment)
+    before = set(multiprocessing.active_children())
+    path, _ = images(tmp_path, [(300_000, 0)] * 12 + [(2_000_000, 0)] * 4)
+    batches = iter(load(tfs.TFRecordStream(path, IMAGES, batch_size=1), num_workers=1))
+    assert ids(islice(batches, 3)) == [0, 1, 2]
+    (worker,) = set(multiprocessing.active_children()) - before
+    assert mappings._mapped[worker.pid]
+    assert ids(islice(batches, 10)) == list(range(3, 13))
+    assert not mappings._mapped[worker.pid]

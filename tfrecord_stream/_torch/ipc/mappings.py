@@ -33,6 +33,11 @@ def lasting(memory: mmap.mmap, worker: int, name: str, kept: list[str]) -> mmap.
     return own.get(name, memory)
 
 
+def drop(worker: int) -> None:
+    """Segments that the worker has given up take memory for as long as they are mapped."""
+    _mapped.get(worker, {}).clear()
+
+
 def _watch(worker: int) -> dict[str, mmap.mmap]:
     """Nothing is kept for a process that has ended, or that this one did not start."""
     own: dict[str, mmap.mmap] = {}

@@ -10,6 +10,7 @@ import contextlib
 import functools
 import io
 import itertools
+import os
 import pickle
 from multiprocessing.reduction import ForkingPickler
 from typing import Any, NamedTuple, NoReturn
@@ -24,7 +25,7 @@ from ..._codec.strings import Strings, nested_lists
 from ..._core.arrays import ints
 from ..._core.errors import ConfigError
 from ..._pipeline.rows import Slicer
-from . import segments
+from . import mappings, segments
 
 # A smaller block goes through the pipe, which is cheaper than setting up shared memory.
 _WORTH_SHARING = 32 << 10
@@ -191,7 +192,7 @@ def _pack(batch: Any) -> tuple[Any, ...]:
         packer.fill(room.data if sent and room is not None else memoryview(block))
     except Exception as error:
         return _refuse, (f"{type(error).__name__}: {error}",)
-    return _unpack, (block, packer.layout, file.getvalue())
+    return _unpack, (block, packer.layout, file.getvalue(), os.getpid())
 
 
 def _refuse(cause: str) -> NoReturn:
@@ -201,8 +202,11 @@ def _refuse(cause: str) -> NoReturn:
     )
 
 
-def _unpack(block: Any, layout: list[tuple[Any, ...]], pickled: bytes) -> Any:
-    memory = memoryview(block) if isinstance(block, bytearray) else segments.receive(block)
+def _unpack(block: Any, layout: list[tuple[Any, ...]], pickled: bytes, worker: int) -> Any:
+    is_piped = isinstance(block, bytearray)
+    if is_piped and len(block) >= _WORTH_SHARING:  # The worker lacks room.
+        mappings.drop(worker)
+    memory = memoryview(block) if is_piped else segments.receive(block)
     return _Unpacker(pickled, [_rebuild(memory, *each) for each in layout]).load()
 
 
