@@ -174,13 +174,13 @@ class CountedLane:
                 ids[places] = self._ids(source, before[source] + np.arange(len(places)))
             order = np.arange(len(ids), dtype=np.int64)
             return Window(ids, np.ones_like(ids), order, np.zeros_like(ids))
-        firsts, counts, following, run_groups = self._runs(before, sampler.taken).T
+        firsts, counts, following, opens_group = self._runs(before, sampler.taken).T
         key = spec.key(Use.WINDOW, self._lane, number) if spec.shuffle else None
-        order = arrange(sources, run_groups.tolist(), counts.tolist(), key)
+        order = arrange(sources, opens_group.cumsum().tolist(), counts.tolist(), key)
         return Window(firsts, counts, order, following)
 
     def _runs(self, begins: Ints, ends: Ints) -> Ints:
-        """For these records of each source, rows of an `_IdRun` and its group in `arrange`."""
+        """For these records of each source, rows of an `_IdRun` and whether it opens a group."""
         is_drawn, is_known = begins < ends, (self._low <= begins) & (ends <= self._high)
         found: list[tuple[int, ...]] = []
         for source in (is_drawn & ~is_known).nonzero()[0].tolist():
@@ -194,12 +194,10 @@ class CountedLane:
         runs = ints(found).reshape(-1, 5)
         if len(known := (is_drawn & is_known).nonzero()[0]):
             firsts, left = self._shift + begins, self._high - ends
-            table = np.column_stack([firsts, ends - begins, left, is_known])[known]
-            runs = np.concatenate([runs, np.column_stack([table, known])])
-            runs = runs[np.argsort(runs[:, 4], kind="stable")]
-        # Until now, this said whether a run is the first of its group.
-        runs[:, 3] = runs[:, 3].cumsum()
-        return runs[:, :4]
+            columns = firsts[known], (ends - begins)[known], left[known], np.ones_like(known), known
+            runs = np.concatenate([runs, np.column_stack(columns)])
+            runs = runs[np.argsort(runs[:, -1], kind="stable")]
+        return runs[:, :-1]  # The source was only needed for sorting.
 
     def _ids(self, source: int, indices: Ints) -> Ints:
         """The ids of the lane's records of a source, in file order or permuted globally."""
@@ -219,8 +217,7 @@ class CountedLane:
         """Where the lane's records `begin` to `end` of a source lie, in each cycle of theirs."""
         start = self._starts[source]
         if self._spec.stop != "never":
-            if begin < end:
-                yield self._spans(source, 0, start, self._sizes[source], begin, end)
+            yield self._spans(source, 0, start, self._sizes[source], begin, end)
             return
         # In its cycle c the lane reads share (lane + c) mod lanes, so it walks round the source.
         size, lanes = self._order.sizes[source], self._spec.lanes

@@ -85,6 +85,7 @@ def receive(sent: Any) -> memoryview:
     if size < _WORTH_MAPPING:
         system.empty_segment(handle, copy := codec().allocate(size).data, _HEADER)
         return copy
+    # The handle has to be used up in any case, and a mapping costs little until it is touched.
     memory = mappings.lasting(system.map_segment(handle), *origin)
     memory[0] = _RECEIVED
     viewed = np.frombuffer(memory, np.uint8)
