@@ -5,15 +5,15 @@ from __future__ import annotations
 import contextlib
 import logging
 import time
-from collections import Counter, deque
-from collections.abc import Iterator, Sequence
+from collections import deque
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
 
 log = logging.getLogger("tfrecord_stream")
 
-# Amounts by name: BYTES, or the seconds of a step.
+# Amounts by name: one of those below, or the seconds of a step.
 Amounts: TypeAlias = Sequence[tuple[str, float]]
-BYTES = ""
+ITEMS, ROWS, BYTES, WAITED = "items", "rows", "bytes", "wait_seconds"
 
 
 class Meter:
@@ -35,25 +35,11 @@ class Meter:
         return [self._amounts.popleft() for _ in range(len(self._amounts))] if self._amounts else ()
 
 
-class Totals:
-    def __init__(self) -> None:
-        self._items = self._rows = 0
-        self._waited = 0.0
-        self._amounts: Counter[str] = Counter()
-
-    def add(self, rows: int, waited: float, amounts: Amounts) -> None:
-        self._items += bool(rows)
-        self._rows += rows
-        self._waited += waited
-        for name, amount in amounts:
-            self._amounts[name] += amount  # type: ignore[assignment]
-
-    def as_dict(self) -> dict[str, Any]:
-        seconds = dict(self._amounts)
-        return {
-            "items": self._items,
-            "rows": self._rows,
-            "bytes": int(seconds.pop(BYTES, 0)),
-            "wait_seconds": self._waited,
-            "step_seconds": seconds,
-        }
+def report(totals: Mapping[str, float]) -> dict[str, Any]:
+    """`totals` holds the sum of the amounts of each name."""
+    seconds = dict(totals)
+    return {
+        **{name: int(seconds.pop(name, 0)) for name in (ITEMS, ROWS, BYTES)},
+        WAITED: seconds.pop(WAITED, 0.0),
+        "step_seconds": seconds,
+    }

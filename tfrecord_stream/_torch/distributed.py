@@ -15,8 +15,7 @@ from .._core.warn import warn
 from .._pipeline.options import Options
 from .._pipeline.pipeline import ReaderId
 from .internals import is_split_by_accelerate, running_xla
-from .ipc.shared_epoch import MOST_WORKERS
-from .ipc.shared_ints import is_spawning
+from .ipc.shared_epoch import MOST_WORKERS, is_spawning
 
 # The rank and size that srun, mpirun and others set. Their processes may be independent tasks.
 _LAUNCHERS = (

@@ -7,6 +7,7 @@ import copy
 import inspect
 import time
 import weakref
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -19,7 +20,7 @@ from .._order.keyed import Use
 from .._pipeline.checkpoint import Checkpoint
 from .._pipeline.loader_state import LoaderState, Pass
 from .._pipeline.plain import loader_state_from_plain, loader_state_to_plain
-from .._pipeline.stats import Totals
+from .._pipeline.stats import ITEMS, ROWS, WAITED, report
 from .cursor import Cursor
 from .dataset import Stream, parts_of
 from .lightning import EpochHook, unused_batches
@@ -129,7 +130,7 @@ class StreamLoader(DataLoader[Any]):
         | `wait_seconds` | How long your loop waited for the loader. |
         | `step_seconds` | The time in reading, parsing and each step, summed over all threads. |
         """
-        return self._totals.as_dict()
+        return report(self._totals)
 
     def __len__(self) -> int:
         if type(self.dataset).__len__ is not Stream.__len__:  # type: ignore[attr-defined]
@@ -171,7 +172,8 @@ class StreamLoader(DataLoader[Any]):
 
     def _set_up(self, state: LoaderState) -> None:
         self.stream = self.dataset
-        self._cursor, self._totals = Cursor(self, self._parts, state), Totals()
+        self._cursor = Cursor(self, self._parts, state)
+        self._totals: defaultdict[str, float] = defaultdict(float)
         self._workers: Any = None
         self._latest_pass = None
         self._passes_started, self._foreign_passes = 0, self._parts.shared.started
@@ -189,7 +191,7 @@ class StreamLoader(DataLoader[Any]):
         cursor.state, running = state.begun(start, pipeline.schedule(start, ranks[1]))
         self._passes_started += 1
         steps = self._deliveries(start, ranks)
-        self._totals.add(0, time.perf_counter() - started, [])
+        self._totals[WAITED] += time.perf_counter() - started
         return steps, running
 
     def _deliveries(self, start: Checkpoint[Any], ranks: tuple[int, int]) -> Iterator[Any]:
@@ -265,15 +267,19 @@ class _Pass:
     def _deliver(self, running: Pass) -> Any:
         """No local refers to the workers, which a traceback would then keep alive."""
         assert self._running
-        cursor, asked = self._loader._cursor, time.perf_counter()
+        cursor, totals, asked = self._loader._cursor, self._loader._totals, time.perf_counter()
         passed: dict[str, Any] = {}
         for delivery in self._running[0]:
             if isinstance(delivery, Failure):
                 delivery.reraise()
             step, rows, value, marks, amounts = delivery
             passed.update(marks or ())
-            self._loader._totals.add(rows, (now := time.perf_counter()) - asked, amounts)
+            totals[WAITED] += (now := time.perf_counter()) - asked
+            for name, amount in amounts:
+                totals[name] += amount
             if rows:
+                totals[ITEMS] += 1
+                totals[ROWS] += rows
                 self._has_delivered = True
                 if step + 1 == running.schedule.steps:
                     self._running = None

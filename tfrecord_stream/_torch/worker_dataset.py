@@ -9,14 +9,13 @@ import pickle
 import threading
 import traceback
 from collections.abc import Callable, Iterator
+from multiprocessing.sharedctypes import RawArray
 from typing import Any, NoReturn, TypeAlias
 
-import numpy as np
 from torch.utils.data import IterableDataset, get_worker_info
 
 from .._pipeline.checkpoint import Checkpoint, Marks
 from .._pipeline.stats import Amounts
-from .ipc.shared_ints import SharedInts
 from .ipc.transport import Envelope
 from .parts import StreamParts
 from .stream_iterator import StreamIterator
@@ -49,7 +48,7 @@ class WorkerDataset(IterableDataset[Any]):
 
     def __init__(self, parts: StreamParts, collate_fn: Callable[[Any], Any]) -> None:
         self._parts, self._collate_fn = parts, collate_fn
-        self._posted: SharedInts | None = None
+        self._posted = RawArray("c", 0)
 
     def post(self, start: Checkpoint[Any], ranks: tuple[int, int]) -> bool:
         """Says whether workers that are running already can see it.
@@ -57,17 +56,14 @@ class WorkerDataset(IterableDataset[Any]):
         The rank is posted too: persistent workers may be older than the process group.
         """
         message = pickle.dumps((start, ranks))
-        has_room = self._posted is not None and len(message) <= self._posted.cells.nbytes
-        if self._posted is None or not has_room:
-            self._posted = SharedInts(len(message) + 1024)
-        cells = self._posted.cells
-        cells[:] = np.frombuffer(message.ljust(cells.nbytes), np.int64)
+        if not (has_room := len(message) <= len(self._posted)):
+            self._posted = RawArray("c", 8 * (len(message) + 1024))  # Marks grow.
+        self._posted.raw = message
         return has_room
 
     def __iter__(self) -> Iterator[Any]:
         # A copy now, parsed later: an error in __iter__ itself would kill a persistent worker.
-        assert self._posted
-        return self._run(self._posted.cells.tobytes())
+        return self._run(self._posted.raw)
 
     def _run(self, message: bytes) -> Iterator[Any]:
         start, ranks = pickle.loads(message)
