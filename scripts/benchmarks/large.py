@@ -133,9 +133,12 @@ def report() -> None:
         "Saved on 128 ranks, read on 127": (128, 127, 1, BATCH),
         "The same, read in batches of 100": (128, 127, 1, 100),
         "Saved on 256 ranks, read on 255": (256, 255, 1, BATCH),
+        "Saved on 1,024 ranks, read on 1,023": (1024, 1023, 1, BATCH),
         "300 sources": (1, 1, 300, BATCH),
         "5,000 sources": (1, 1, 5000, BATCH),
         "300 sources, saved on 32 ranks, read on 31": (32, 31, 300, BATCH),
+        "300 sources, saved on 256 ranks, read on 255": (256, 255, 300, BATCH),
+        "5,000 sources, saved on 256 ranks, read on 255": (256, 255, 5000, BATCH),
     }
     rows, folder = [], folders["1 billion"]
     for name, change in changes.items():

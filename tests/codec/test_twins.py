@@ -9,7 +9,7 @@ import pytest
 from tests.data import checksum, example, frame
 from tfrecord_stream._codec import _native, portable
 from tfrecord_stream._codec.ids import Ids
-from tfrecord_stream._codec.interface import Column
+from tfrecord_stream._codec.interface import Column, LaneSpec
 from tfrecord_stream._core.system import handle_of
 
 from .wire import RandomExamples, comparable, entry, field, framed, mutate, packed, tag, varint
@@ -388,20 +388,18 @@ def test_long_strings_are_copied_whole_at_every_alignment(codec):
 
 @pytest.mark.parametrize("size", [0, 1, 2, 3, 63, 64, 65, 255, 256, 1000, 4096, 32768, 100_003])
 def test_permutations_agree(size):
-    rng = np.random.default_rng(size)
     for key in 0, 1, 2**63, 2**64 - 1:
-        whole = _native.permutation(key, size, None)
-        assert whole.tolist() == portable.permutation(key, size, None).tolist()
+        whole = _native.permutation(key, size)
+        assert whole.tolist() == portable.permutation(key, size).tolist()
         assert sorted(whole.tolist()) == list(range(size))
-        places = rng.integers(max(1, size), size=min(size, 300))
-        for twin in _native, portable:
-            assert twin.permutation(key, size, places).tolist() == whole[places].tolist()
 
 
-@pytest.mark.parametrize("place", [-1, 10])
-def test_a_place_outside_a_permutation_is_refused(place):
+@pytest.mark.parametrize(("lane", "place"), [(0, -1), (0, 6), (1, 4), (1, 99), (-1, 0), (2, 0)])
+def test_a_place_outside_the_lanes_is_refused(lane, place):
+    spec = LaneSpec([1 << 20], [10], [1], 2, 3, 4, False, 0, 0)
+    assert len(_native.locate_records(spec, np.array([0, 1]), np.array([5, 3]))) == 2
     with pytest.raises(IndexError):
-        _native.permutation(1, 10, np.array([0, place]))
+        _native.locate_records(spec, np.array([0, lane]), np.array([0, place]))
 
 
 @pytest.mark.parametrize("twin", [_native, portable])

@@ -1,16 +1,15 @@
 """Seeded properties of whole orders, without any file."""
 
 import dataclasses
+import functools
 import random
 from collections import Counter
 
 import numpy as np
 import pytest
 
-from tfrecord_stream._codec import codec
 from tfrecord_stream._core.arrays import bounds_of, ints, ranges
-from tfrecord_stream._order import keyed
-from tfrecord_stream._order.counted import CountedOrder
+from tfrecord_stream._order.counted import CountedLane, CountedOrder
 from tfrecord_stream._order.schedule import BatchSchedule
 from tfrecord_stream._order.spec import OrderSpec, Sources
 from tfrecord_stream._order.uncounted import UncountedOrder
@@ -100,24 +99,38 @@ def test_any_window_can_be_found_directly(seed):
         assert ids == in_sequence[5 * window : 5 * window + 5]
 
 
-@pytest.mark.parametrize("size", [1, 2, 63, 64, 129, 1000, 1 << 15, 100_001])
-def test_a_few_places_of_a_permutation_are_those_of_the_whole(size):
-    rng = np.random.default_rng(size)
-    for key in 0, 7, 2**64 - 1:
-        whole = keyed.permutation(key, size)
-        for places in [], [0], [size - 1], range(size), rng.integers(size, size=20):
-            assert (keyed.permutation(key, size, ints(places)) == whole[ints(places)]).all()
+def through_windows(order, positions):
+    window = functools.cache(lambda lane, number: order.lane(lane).window(number).ids())
+    size, (lanes, places) = order.spec.window, order.spec.locate(positions)
+    pairs = zip(lanes.tolist(), places.tolist(), strict=True)
+    return [window(lane, place // size)[place % size] for lane, place in pairs]
 
 
 @pytest.mark.parametrize("seed", range(150))
-def test_a_few_places_of_a_window_are_those_of_the_whole(seed):
+def test_single_positions_hold_what_their_windows_do(seed, backend):
     case, rng = Case.random(seed, stop=["all", "first", "never"][seed % 3]), random.Random(seed)
-    number, window = rng.randrange(case.layout.lanes), case.layout.window
-    whole, lane = ints(case.lane(number, 6 * window)), case.counted().lane(number)
-    for first in range(0, len(whole), window):
-        ids = whole[first : first + window]
-        places = ints(rng.choices(range(len(ids)), k=5))
-        assert lane.ids_at(first // window, places).tolist() == ids[places].tolist()
+    order = case.counted()
+    end = order.records and (600 if case.layout.stop == "never" else order.records)
+    expected = ints(case.ids(end))
+    for positions in np.arange(end), ints(rng.choices(range(end), k=min(end, 20))):
+        assert case.counted().ids_at(positions).tolist() == expected[positions].tolist()
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_single_positions_agree_with_their_windows_in_huge_orders(seed):
+    rng = random.Random(seed)
+    files = [rng.choice([1, 1, 3, 50]) for _ in range(rng.choice([1, 2, 7, 60]))]
+    weights = [rng.choice([1, 1, 0.3, 1e-3, 1e-12]) for _ in files]
+    sizes = rng.choice([[1, 900, 100_003], [10**9, 10**12 + 7], [5000, 10**13]])
+    counts = [7777, *(rng.choice(sizes) for _ in range(sum(files) - 1))]
+    stop, window = ["all", "first", "never"][seed % 3], rng.choice([64, 1000, 1 << 15])
+    lanes = rng.choice([1, 7, 256])
+    layout = OrderSpec(seed, 1, seed % 5 > 0, stop, "offsets", lanes, 100, window, 64)
+    order = CountedOrder(layout, Sources(weights, bounds_of(files)), bounds_of(counts))
+    end = rng.choice([10**7, 1 << 55]) if stop == "never" else order.records
+    firsts = ints([0, *sorted(rng.randrange(end) for _ in range(3)), max(0, end - 150)])
+    positions = ranges(firsts, np.minimum(150, end - firsts))
+    assert order.ids_at(positions).tolist() == through_windows(order, positions)
 
 
 @pytest.mark.parametrize("seed", range(60))
@@ -131,15 +144,15 @@ def test_a_window_does_not_depend_on_those_that_its_lane_made_before(seed):
         assert [part.tolist() for part in found] == [part.tolist() for part in fresh]
 
 
-def test_one_batch_of_a_window_asks_for_no_more_of_its_shuffle(monkeypatch):
+@pytest.mark.parametrize("file_bounds", [[0, 10_000], [0, 1, 300, 10_000]])
+def test_one_batch_of_a_window_is_found_without_that_window(monkeypatch, file_bounds):
     layout = OrderSpec(0, 0, True, "all", "offsets", 128, 256, 1 << 15, 64)
-    order = CountedOrder(layout, Sources([1], ints([0, 10_000])), bounds_of([100_000] * 10_000))
-    expected, parts, permute = order.lane(5).window(9).ids()[1024:1280], [], codec().permutation
-    monkeypatch.setattr(
-        codec(), "permutation", lambda *all: (parts.append(permute(*all)), parts[-1])[1]
-    )
-    assert order.lane(5).ids_at(9, np.arange(1024, 1280)).tolist() == expected.tolist()
-    assert sum(map(len, parts)) == 256
+    sources = Sources([1] * (len(file_bounds) - 1), ints(file_bounds))
+    order = CountedOrder(layout, sources, bounds_of([100_000] * 10_000))
+    positions = np.arange(256) + 256 * 150_000
+    expected = through_windows(order, positions)
+    monkeypatch.setattr(CountedLane, "window", None)
+    assert order.ids_at(positions).tolist() == expected
 
 
 @pytest.mark.parametrize("seed", range(30))

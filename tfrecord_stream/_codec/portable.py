@@ -19,7 +19,15 @@ from .._core.arrays import Ints, bounds_of, ints
 from .._core.arrays import ranges as ranges_of
 from .._core.draws import draws
 from . import examples
-from .interface import FRAME_OVERHEAD, HEADER_SIZE, Buffer, Column, ParsedColumn, StoredRecord
+from .interface import (
+    FRAME_OVERHEAD,
+    HEADER_SIZE,
+    Buffer,
+    Column,
+    LaneSpec,
+    ParsedColumn,
+    StoredRecord,
+)
 from .strings import Strings
 
 _T = TypeVar("_T")
@@ -60,10 +68,14 @@ def tabulate(bounds: list[Ints], facts: Ints) -> Ints:
     return table
 
 
-def permutation(key: int, size: int, places: Ints | None) -> Ints:
+def permutation(key: int, size: int) -> Ints:
     numbers, low = np.arange(size, dtype=np.int64), np.uint64((1 << size.bit_length()) - 1)
     entries = np.sort(draws(key, numbers) & ~low | numbers.view(np.uint64))
-    return ints((entries & low).view(np.int64)[slice(None) if places is None else places])
+    return ints((entries & low).view(np.int64))
+
+
+def locate_records(spec: LaneSpec, lanes: Ints, places: Ints) -> None:
+    """Without compiled code, whole windows are quicker."""
 
 
 def find_header(data: Buffer, start: int) -> int:

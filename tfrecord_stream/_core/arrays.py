@@ -43,6 +43,16 @@ def groups(values: Ints) -> Iterator[tuple[int, Ints]]:
     if len(values) and (values == values[0]).all():
         yield int(values[0]), np.arange(len(values), dtype=np.int64)
         return
-    order = np.argsort(values, kind="stable")
+    order = stable_order(values - values.min(initial=0))
     for value, place in equal_runs(values[order]):
         yield value, order[place]
+
+
+def stable_order(values: Ints) -> Ints:
+    """Of values that are not negative. A stable sort of int64 is several times slower."""
+    most, bits = int(values.max(initial=0)), len(values).bit_length()
+    if most < 1 << 16:  # NumPy sorts these by radix.
+        return np.argsort(values.astype(np.uint16), kind="stable")
+    if most < 1 << (63 - bits):
+        return ints(np.sort(values << bits | np.arange(len(values))) & ((1 << bits) - 1))
+    return np.argsort(values, kind="stable")

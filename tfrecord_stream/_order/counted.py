@@ -5,6 +5,7 @@ A record's id is its number among the records of all files, in the order of the 
 
 from __future__ import annotations
 
+import functools
 from bisect import bisect_right
 from collections.abc import Iterator
 from itertools import pairwise
@@ -12,7 +13,9 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from .._core.arrays import Ints, bounds_of, groups, ints, ranges
+from .._codec import codec
+from .._codec.interface import LaneSpec
+from .._core.arrays import Ints, bounds_of, equal_runs, groups, ints, ranges, stable_order
 from .._core.draws import draws
 from .keyed import Use, permutation, permute
 from .protocol import Files, Run
@@ -65,6 +68,36 @@ class CountedOrder:
 
     def lane_length(self, lane: int) -> int:
         return min(sum(self.shares(lane)[1]), ENDLESS)
+
+    def ids_at(self, positions: Ints) -> Ints:
+        """For positions that are spread thinly over many windows."""
+        spec, (lanes, places) = self.spec, self.spec.locate(positions)
+        ids, rows, found = np.empty_like(positions), stable_order(lanes), None
+        lanes, places = lanes[rows], places[rows]
+        if spec.mode == "offsets" and spec.shuffle != "global":
+            found = codec().locate_records(self._lane_spec, lanes, places)
+        if found is None:
+            for number, own in equal_runs(lanes):
+                lane, (windows, within) = self.lane(number), np.divmod(places[own], spec.window)
+                for window, part in equal_runs(windows):
+                    ids[rows[own][part]] = lane.window(window).ids()[within[part]]
+            return ids
+        sources, cycles, at = found.T
+        for line, own in groups(cycles * len(self.sizes) + sources):
+            cycle, source = divmod(line, len(self.sizes))
+            ids[rows[own]] = self.line(source, cycle).ids(at[own])
+        return ids
+
+    @functools.cached_property
+    def _lane_spec(self) -> LaneSpec:
+        spec, sources = self.spec, self.sources
+        tracks = [sources.tracks(source, spec) for source in range(len(sources))]
+        return LaneSpec(
+            *(sources.periods, self.sizes, tracks),
+            *(spec.lanes, spec.run, spec.window, spec.stop == "never"),
+            spec.key(Use.SAMPLER),
+            spec.key(Use.WINDOW) if spec.shuffle else None,
+        )
 
     def runs(self, window: Window) -> list[Run]:
         files = self.record_bounds.searchsorted(window.firsts, side="right") - 1
@@ -126,17 +159,6 @@ class CountedLane:
 
     def direct_ids(self, places: Ints) -> Ints:
         return self._ids(0, places)
-
-    def ids_at(self, number: int, places: Ints) -> Ints:
-        """`window(number).ids()[places]`, without the whole window if it is one cycle's."""
-        spec = self._spec
-        if len(self._sizes) == 1 and spec.shuffle is True:
-            begin, end = number * spec.window, min((number + 1) * spec.window, self.length)
-            (line, spans), *others = self._cycles(0, begin, end)
-            if not others:
-                key = spec.key(Use.WINDOW, self._lane, number)
-                return line.ids(spans, permutation(key, end - begin, places))
-        return self.window(number).ids()[places]
 
     def read_window(self, number: int, files: Files) -> Ints:
         window = self.window(number)
@@ -285,11 +307,7 @@ class _Line:
                 yield firsts[file] + at - bounds[file], count, reach - count
                 begin += count
 
-    def ids(self, spans: list[_Span], indices: Ints) -> Ints:
-        """Of the records in all the spans, those at these indices."""
-        begins, ends, _ = ints(list(zip(*spans, strict=True)))
-        bounds = bounds_of(ends - begins)
-        owners = bounds.searchsorted(indices, "right") - 1
-        at = (indices + (begins - bounds[:-1] + self._rotation)[owners]) % self._size
+    def ids(self, places: Ints) -> Ints:
+        at = (places + self._rotation) % self._size
         files = self._bounds.searchsorted(at, "right") - 1
         return ints(self._firsts[files] + at - self._bounds[files])

@@ -31,9 +31,9 @@ class Use(enum.IntEnum):
     ROW_SHUFFLE = 12
 
 
-def permutation(key: int, size: int, places: Ints | None = None) -> Ints:
-    """A random permutation of range(size), or only its numbers at some places."""
-    return codec().permutation(key, size, places)
+def permutation(key: int, size: int) -> Ints:
+    """A random permutation of range(size)."""
+    return codec().permutation(key, size)
 
 
 def permute(keys: NDArray[np.uint64], index: Ints, size: int) -> Ints:

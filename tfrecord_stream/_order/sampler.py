@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from .._core.arrays import Ints, ints, ranges
+from .._core.arrays import Ints, ints, ranges, stable_order
 from .._core.draws import draws
 from .keyed import permutation
 
@@ -86,7 +86,7 @@ class Sampler:
         period = periods[owners]
         jitter = draws(self._keys[live][owners], records) % period.view(np.uint64)
         keys = starts[owners] + (records - taken[owners]) * period + jitter.view(np.int64)
-        order = _stable_order(keys)[: min(count, int((keys < horizon).sum()))]
+        order = stable_order(keys)[: min(count, int((keys < horizon).sum()))]
         return live[owners[order]]
 
 
@@ -101,17 +101,7 @@ def arrange(sources: Ints, run_groups: list[int], run_counts: list[int], key: in
     order = np.arange(size, dtype=np.int64) if key is None else permutation(key, size)
     if len(set(run_groups)) < 2:
         return order
-    order = order[_stable_order(np.repeat(ints(run_groups), run_counts)[order])]
+    order = order[stable_order(np.repeat(ints(run_groups), run_counts)[order])]
     arranged = np.empty_like(order)
-    arranged[_stable_order(sources)] = order
+    arranged[stable_order(sources)] = order
     return arranged
-
-
-def _stable_order(values: Ints) -> Ints:
-    """Of values that are not negative. A stable sort of int64 is several times slower."""
-    most, bits = int(values.max(initial=0)), len(values).bit_length()
-    if most < 1 << 16:  # NumPy sorts these by radix.
-        return np.argsort(values.astype(np.uint16), kind="stable")
-    if most < 1 << (63 - bits):
-        return ints(np.sort(values << bits | np.arange(len(values))) & ((1 << bits) - 1))
-    return np.argsort(values, kind="stable")

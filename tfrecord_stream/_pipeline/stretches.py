@@ -49,9 +49,6 @@ class StretchFetcher(RecordFetcher):
     ):
         super().__init__(source, order, lanes, threads, meter)
         tuning = source.tuning
-        # A lane takes as much memory for each source as some dozen ids do.
-        kept_lanes = tuning.kept_ids // (64 * len(source.groups))
-        self._lane = functools.lru_cache(kept_lanes)(cast(CountedOrder, order).lane)
         self._size, self._stride = size, size * reader.ranks * reader.workers
         self._end = None if order.spec.stop == "never" else order.records
         self._bytes = tuning.window_bytes
@@ -91,7 +88,7 @@ class StretchFetcher(RecordFetcher):
         return first + batches * self._stride, min(4 * batches, fitting)
 
     def _start(self, first: int, batches: int) -> Future[_Stretch]:
-        """Only the loader's thread may use the lanes."""
+        """Only the loader's thread may use the order."""
         batches = max(1, min(batches, self._most_batches))
         return self._loader.submit(functools.partial(self._read, first, batches))
 
@@ -111,7 +108,4 @@ class StretchFetcher(RecordFetcher):
         positions = ranges(first + self._stride * np.arange(batches), np.full(batches, self._size))
         if self._end is not None:
             positions = positions[positions < self._end]
-        ids = np.empty_like(positions)
-        for lane, window, rows, within in self._by_window(positions):
-            ids[rows] = self._lane(lane).ids_at(window, within)
-        return ids
+        return cast(CountedOrder, self._order).ids_at(positions)

@@ -11,7 +11,6 @@
 #include "framing.h"
 #include "offsets.h"
 #include "packing.h"
-#include "permutation.h"
 #include "ranges.h"
 #include "records.h"
 #include "transpose.h"
@@ -19,6 +18,7 @@
 namespace tfs::python {
 
 void bind_encoder(py::module_& module);
+void bind_order(py::module_& module);
 void bind_tensors(py::module_& module);
 
 namespace {
@@ -329,19 +329,6 @@ py::array tabulate_frames(const std::vector<Table>& bounds, const Table& facts) 
   return take_array<int64_t>(table).reshape({rows, py::ssize_t{6}});
 }
 
-py::array permuted(uint64_t key, uint32_t size, const std::optional<Table>& places) {
-  const auto is_outside = [&](int64_t place) { return place < 0 || place >= size; };
-  if (places && std::any_of(places->data(), places->data() + places->size(), is_outside)) {
-    throw py::index_error("a place lies outside the permutation");
-  }
-  Values numbers = [&] {
-    const WithoutGil released(size >= kRowsWorthReleasing);
-    return places ? permutation_at(key, size, places->data(), places->size())
-                  : permutation(key, size);
-  }();
-  return take_array<int64_t>(numbers);
-}
-
 std::vector<int64_t> checked_counts(const Table& counts) {
   std::vector<int64_t> copied(counts.data(), counts.data() + counts.size());
   const auto is_bad = [](int64_t count) { return count < 0 || count > INT32_MAX; };
@@ -414,7 +401,6 @@ PYBIND11_MODULE(_native, module) {
     return copy_array<int64_t>(bounds.data(), bounds.size() * sizeof(int64_t));
   });
   module.def("tabulate", tabulate_frames);
-  module.def("permutation", permuted);
   module.def("find_header", [](const py::object& data, size_t start) {
     return on_bytes(data, [&](Bytes bytes) { return find_header(bytes, start); });
   });
@@ -458,6 +444,7 @@ PYBIND11_MODULE(_native, module) {
   module.def("to_columns", to_columns);
   module.def("best_fit", best_fit_bins);
   bind_encoder(module);
+  bind_order(module);
   bind_tensors(module);
   py::class_<Parser>(module, "ColumnParser")
       .def(py::init(&make_parser), py::arg("columns"), py::arg("exhaustive") = false)

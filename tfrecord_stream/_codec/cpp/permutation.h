@@ -1,6 +1,8 @@
 // The shuffle of a window. interface.py defines it. Safe to call from any thread.
 #pragma once
 
+#include <vector>
+
 #include "values.h"
 
 namespace tfs {
@@ -8,7 +10,9 @@ namespace tfs {
 // Of int64. `size` is below 2^32.
 Values permutation(uint64_t key, size_t size);
 
-// Its numbers at `count` places, which are below `size`.
-Values permutation_at(uint64_t key, size_t size, const int64_t* places, size_t count);
+// The `count` numbers from `first` on have an order within that permutation. Each of the ascending
+// `places` in this order becomes the number that stands there, less `first`.
+void permute_part(uint64_t key, size_t size, size_t first, size_t count,
+                  std::vector<int64_t>& places);
 
 }  // namespace tfs

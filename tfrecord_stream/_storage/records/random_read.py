@@ -32,18 +32,20 @@ class RandomRead:
         assert bounds is not None
         self._open_files = open_files
         self._order = np.argsort(ids)
-        self._files = files = bounds.searchsorted(ids[self._order], side="right") - 1
-        self._records = records = ids[self._order] - bounds[files] + catalog.margins[files, 0]
+        ids = ids[self._order]
+        self._files = files = bounds.searchsorted(ids, side="right") - 1
+        self._records = records = ids - bounds[files] + catalog.margins[files, 0]
         starts, ends, owners = np.empty((3, len(ids)), dtype=np.int64)
         self._starts, self._ends, self._owners = starts, ends, owners
         self._infos: list[FileInfo] = []
         self._faults: dict[tuple[int, int], Fault] = {}
         paged, pairs = catalog.look_up(files, records, np.ones_like(files), open_files)
-        starts[paged], ends[paged], found = pairs[::2], pairs[1::2], set(files[paged].tolist())
+        starts[:] = -1
+        starts[paged], ends[paged] = pairs[::2], pairs[1::2]
         owners[:] = np.cumsum(np.diff(files, prepend=files[:1]) > 0)
         for file, rows in equal_runs(files):
             self._infos.append(catalog.info(file))
-            if file not in found:
+            if starts[rows.start] < 0:
                 offsets, wanted = catalog.offsets(file, open_files), records[rows]
                 starts[rows], ends[rows] = offsets[wanted], offsets[1:][wanted]
             if known := catalog.faults(file):  # A damaged stretch may be huge, and is not read.

@@ -43,7 +43,7 @@ class SharedEpoch:
 
     def to_plain(self) -> dict[str, Any]:
         if is_spawning():  # Never stored, so it may hold the shared memory itself.
-            self._detach_if_foreign()
+            self.detach_if_foreign()
             return {"shared": vars(self)}
         epoch, passes_before = self._cells[_SETTING].tolist()
         passes = self.started - passes_before
@@ -130,20 +130,20 @@ class SharedEpoch:
         worker = get_worker_info()
         self._cells[_SKIPPED + (worker.id + 1 if worker else 0)] += 1
 
-    @property
-    def _cells(self) -> Ints:
-        self._detach_if_foreign()
-        return np.frombuffer(self._memory, dtype=np.int64)
-
-    def _detach_if_foreign(self) -> None:
+    def detach_if_foreign(self) -> None:
         """Ranks that one parent started must not share epochs, so each takes a copy."""
         if self._owner != os.getpid() and get_worker_info() is None:
             self._memory, self._owner = RawArray("q", self._memory[:]), os.getpid()
 
+    @property
+    def _cells(self) -> Ints:
+        self.detach_if_foreign()
+        return np.frombuffer(self._memory, dtype=np.int64)
+
 
 def _detach_all() -> None:
     for shared in list(_alive):
-        shared._detach_if_foreign()
+        shared.detach_if_foreign()
 
 
 at_fork(before=_detach_all)
