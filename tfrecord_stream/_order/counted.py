@@ -77,10 +77,10 @@ class CountedOrder:
         if spec.mode == "offsets" and spec.shuffle != "global":
             found = codec().locate_records(self._lane_spec, lanes, places)
         if found is None:
-            for number, own in equal_runs(lanes):
-                lane, (windows, within) = self.lane(number), np.divmod(places[own], spec.window)
+            for number, run in equal_runs(lanes):
+                lane, (windows, within) = self.lane(number), np.divmod(places[run], spec.window)
                 for window, part in equal_runs(windows):
-                    ids[rows[own][part]] = lane.window(window).ids()[within[part]]
+                    ids[rows[run][part]] = lane.window(window).ids()[within[part]]
             return ids
         sources, cycles, at = found.T
         for line, own in groups(cycles * len(self.sizes) + sources):
@@ -91,12 +91,16 @@ class CountedOrder:
     @functools.cached_property
     def _lane_spec(self) -> LaneSpec:
         spec, sources = self.spec, self.sources
-        tracks = [sources.tracks(source, spec) for source in range(len(sources))]
         return LaneSpec(
-            *(sources.periods, self.sizes, tracks),
-            *(spec.lanes, spec.run, spec.window, spec.stop == "never"),
-            spec.key(Use.SAMPLER),
-            spec.key(Use.WINDOW) if spec.shuffle else None,
+            periods=sources.periods,
+            sizes=self.sizes,
+            tracks=[sources.tracks(source, spec) for source in range(len(sources))],
+            lanes=spec.lanes,
+            run=spec.run,
+            window=spec.window,
+            is_endless=spec.stop == "never",
+            sampler_key=spec.key(Use.SAMPLER),
+            window_key=spec.key(Use.WINDOW) if spec.shuffle else None,
         )
 
     def runs(self, window: Window) -> list[Run]:
