@@ -20,7 +20,8 @@ def _clocks() -> list[int]:
     from tfrecord_stream._pipeline.executor import Executor
 
     (executor,) = (each for each in gc.get_objects() if type(each) is Executor)
-    (windows,) = (each for each in vars(vars(executor)["_fetcher"]).values() if type(each) is Pool)
+    pools = (each for each in vars(vars(executor)["_fetcher"]).values() if type(each) is Pool)
+    windows = next(pools)  # A later one reads the windows that this one has planned.
     threads = (vars(pool)["_threads"][0] for pool in (vars(executor)["_planner"], windows))
     stages = (time.pthread_getcpuclockid(thread.ident) for thread in threads)
     return [time.CLOCK_PROCESS_CPUTIME_ID, time.CLOCK_THREAD_CPUTIME_ID, *stages]

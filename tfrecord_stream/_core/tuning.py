@@ -99,6 +99,8 @@ class Tuning:
     large_record_bytes: int = 32 * KiB
     # What the windows of several lanes may take before their records are read by offset.
     windows_bytes: int = 512 * MiB
+    # The most local windows that are read at once.
+    windows_at_once: int = 4
     # How many records' ids a process keeps for the lanes that it reads by offset.
     kept_ids: int = 1 << 23
     # The most records that a reader reads at once for its coming batches, out of many windows.

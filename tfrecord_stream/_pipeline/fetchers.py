@@ -29,6 +29,7 @@ from .windows import WindowReader
 Find: TypeAlias = Callable[[slice], RecordRefs | RandomRead]
 # Each task that reads remote records singly makes several requests at once.
 _WAITING_TASKS = 8
+_THREADS_PER_WINDOW = 2
 
 
 class RecordFetcher(abc.ABC):
@@ -141,7 +142,10 @@ def _advise(reader: Reader, order: CountedOrder, window: Window) -> None:
 
 
 class WindowFetcher(RecordFetcher):
-    """Holds the current window of each lane, and reads the next one meanwhile."""
+    """Holds the current window of each lane, and reads the next ones meanwhile.
+
+    One thread plans the windows in their order, and others read them.
+    """
 
     read_path = "in windows"
 
@@ -150,8 +154,18 @@ class WindowFetcher(RecordFetcher):
         self._allowed = source.window_allowance(order.spec)
         self._readers: dict[int, WindowReader] = {}
         self._held: dict[int, tuple[int, RecordRefs]] = {}
-        self._coming: dict[int, tuple[int, Future[RecordRefs]]] = {}
+        self._coming: dict[int, dict[int, Future[Future[RecordRefs]]]] = {}
         self._ended: set[int] = set()
+        # Remote files are read ahead by themselves, and without counts planning is reading.
+        is_overlapped = not source.catalog.is_remote and order.records is not None
+        most = source.tuning.windows_at_once if is_overlapped else 1
+        self._most_at_once = max(1, min(most, threads // _THREADS_PER_WINDOW))
+        self._reading = Pool(min(threads, self._most_at_once))
+
+    def close(self) -> None:
+        self._reading.stop()
+        super().close()
+        self._reading.join()
 
     def has_ended(self) -> bool:
         return self._ended.issuperset(self._lanes.tolist())
@@ -193,17 +207,32 @@ class WindowFetcher(RecordFetcher):
             return RecordRefs.of_blocks([])
         if self._held.get(lane, (-1,))[0] != window:
             self._held.pop(lane, None)
-            number, future = self._coming.pop(lane, None) or (-1, None)
-            if future is None or number != window:
-                future = self._start(lane, window)
-            self._held[lane] = window, future.result()
-            if self._loader.has_threads and len(future.result()) == self._order.spec.window:
-                self._coming[lane] = window + 1, self._start(lane, window + 1)
+            coming = self._coming.setdefault(lane, {})
+            while coming and window != (number := next(iter(coming))):
+                _await(coming.pop(number))  # A later window may need the cursors that it leaves.
+            refs = (coming.pop(window, None) or self._start(lane, window, 1)).result().result()
+            self._held[lane] = window, refs
+            if self._loader.has_threads and len(refs) == self._order.spec.window:
+                self._read_ahead(lane, window, refs.size())
         return self._held[lane][1]
 
-    def _start(self, lane: int, window: int) -> Future[RecordRefs]:
+    def _read_ahead(self, lane: int, window: int, size: int) -> None:
+        """As many windows of this size as take the memory of a default one."""
+        fitting = self._allowed * 2 // 3 // max(1, size)
+        at_once = max(1, min(fitting, self._most_at_once // max(1, len(self._lanes))))
+        coming = self._coming[lane]
+        for number in range(window + 1 + len(coming), window + 1 + at_once):
+            coming[number] = self._start(lane, number, at_once)
+
+    def _start(self, lane: int, window: int, at_once: int) -> Future[Future[RecordRefs]]:
         if lane not in self._readers:
             self._readers[lane] = WindowReader(
                 self._order, lane, self._reader, self._io_threads, self._meter, self._allowed
             )
-        return self._loader.submit(functools.partial(self._readers[lane].read, window))
+        plan, submit = self._readers[lane].plan, self._reading.submit
+        return self._loader.submit(lambda: submit(plan(window, at_once)))
+
+
+def _await(planned: Future[Future[RecordRefs]]) -> None:
+    if not planned.exception():
+        planned.result().exception()

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import contextlib
+import functools
+import weakref
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
@@ -18,6 +21,7 @@ from .._storage.records.overflow import Overflow
 from .._storage.records.random_read import RandomRead
 from .._storage.records.reader import Reader
 from .._storage.records.refs import RECORD, RecordRefs
+from .._storage.records.turns import Turns, UnderWay
 from .stats import Meter
 
 
@@ -28,38 +32,62 @@ class WindowReader:
         self, order: Order, lane: int, reader: Reader, threads: int, meter: Meter, allowed: int
     ) -> None:
         """`allowed` is the most bytes that it holds of a window."""
-        self._allowed, self._room = allowed, Overflow(allowed)
+        self._allowed = allowed
         self._order, self._reader, self._threads, self._meter = order, reader, threads, meter
         self.lane: Lane = order.lane(lane)
-        self._parts: list[RecordRefs] = []
+        self._under_way: UnderWay = weakref.WeakValueDictionary()
         # Only an order with counts knows which files come next.
         self._scout = None
         if reader.wants_notice and isinstance(order, CountedOrder):
             self._scout = _Scout(order, lane, reader.open_files.tuning.notice_windows)
 
     def read(self, number: int) -> RecordRefs:
+        return self.plan(number)()
+
+    def plan(self, number: int, at_once: int = 1) -> Callable[[], RecordRefs]:
+        """A function that reads the window, on any thread. Without counts, planning reads it.
+
+        So many windows may be read `at_once`, and share the memory and the threads of one. They
+        must be started in the order of their plans.
+        """
+        parts: list[Callable[[], RecordRefs]] = []
+        self._parts, self._room, self._at_once = parts, Overflow(self._allowed // at_once), at_once
         try:
             with self._meter.timing("read"):
                 order = self.lane.read_window(number, self)
-            if self._order.spec.stop == "never" and not len(order):
-                raise no_records()
-            if self._scout:
-                self._reader.will_open(self._scout.files_after(number))
-            return RecordRefs.join(self._parts).take(order)
         finally:
-            self._parts, self._room = [], Overflow(self._allowed)
+            del self._parts, self._room
+        if self._order.spec.stop == "never" and not len(order):
+            raise no_records()
+        coming = self._scout.files_after(number) if self._scout else []
+
+        def read() -> RecordRefs:
+            with self._meter.timing("read"):
+                refs = RecordRefs.join([part() for part in parts])
+            self._reader.will_open(coming)
+            return refs.take(order)
+
+        return read
 
     def read_ids(self, ids: Ints) -> None:
         if len(ids):
             reader = self._reader
-            self._parts.append(RandomRead(reader.catalog, reader.open_files, ids).frames())
+            self._parts.append(lambda: RandomRead(reader.catalog, reader.open_files, ids).frames())
 
     def read_runs(self, runs: list[Run], following: list[int]) -> None:
-        self._parts.append(self._reader.runs(runs, following, self._threads, self._room))
+        takes_turns = self._at_once > 1 and not self._order.has_offsets
+        turns, room = Turns(runs, self._under_way) if takes_turns else None, self._room
+        threads = -(-self._threads // self._at_once)
+
+        def read() -> RecordRefs:
+            with contextlib.closing(turns) if turns else contextlib.nullcontext():
+                return self._reader.runs(runs, following, threads, room, turns)
+
+        self._parts.append(read)
 
     def read_pieces(self, requests: list[Request]) -> list[int]:
         parts = map_parallel(self._read_piece, requests, self._threads)
-        self._parts += parts
+        self._parts.append(functools.partial(RecordRefs.join, parts))
         return list(map(len, parts))
 
     def skip_pieces(self, requests: list[Request]) -> list[int]:

@@ -49,6 +49,9 @@ class LocalSource(ByteSource):
         # These include the ones that were evicted while a thread still reads from them.
         self._alive: weakref.WeakValueDictionary[str, _Descriptor] = weakref.WeakValueDictionary()
         self._lock = threading.Lock()
+        # Reads on several threads may run side by side, and must not hold too many files open.
+        self._groups_at_once = max(1, tuning.open_files // tuning.files_per_read)
+        self._group_slots = threading.Semaphore(self._groups_at_once)
 
     @staticmethod
     def absolute(path: str) -> str:
@@ -186,13 +189,17 @@ class LocalSource(ByteSource):
             for info, descriptor in zip(members, held, strict=True):
                 _require_unchanged(info, descriptor)
 
-        threads = min(threads, self.tuning.open_files // width)
+        def read_in_slot(rows: Ints) -> None:
+            with self._group_slots:
+                read_group(rows)
+
+        threads = min(threads, self._groups_at_once)
         groups = [ranges[place] for _, place in equal_runs(ranges[:, 0] // width)]
         # One thread copies from the page cache no faster than a few others parse.
         parts = min(threads, len(buffer) // self.tuning.read_bytes) // max(1, len(groups))
         if parts > 1:
             groups = [part for rows in groups for part in np.array_split(rows, parts) if len(part)]
-        map_parallel(read_group, groups, threads)
+        map_parallel(read_in_slot if threads > 1 else read_group, groups, threads)
 
     def lend(
         self, infos: Sequence[FileInfo], ranges: Ints, use: Callable[[FileRanges], _T]

@@ -39,9 +39,12 @@ class OpenFiles(FileSystem):
 
     def source(self, path: str) -> ByteSource:
         source = super().source(path)
-        if self._is_closed:  # Checked last, since `close` cannot reach a source made after it.
-            raise CancelledError
+        self.require_open()  # Checked last, since `close` cannot reach a source made after it.
         return source
+
+    def require_open(self) -> None:
+        if self._is_closed:
+            raise CancelledError
 
     def read(self, info: FileInfo, offset: int, size: int) -> bytes:
         """`size` bytes, or as many as lie before the end of the file."""

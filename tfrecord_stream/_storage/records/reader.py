@@ -6,8 +6,9 @@ import functools
 import threading
 from collections import OrderedDict
 from collections.abc import Iterable, Iterator
+from contextlib import nullcontext
 from itertools import pairwise
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -26,9 +27,8 @@ from ..io.readahead import ReadAhead
 from .overflow import Overflow
 from .random_read import explain_oversized
 from .refs import OnDisk, RecordRefs
+from .turns import Run, Turns
 
-# A file, the first record and the count.
-Run: TypeAlias = tuple[int, int, int]
 _PROBES = 8
 
 
@@ -70,7 +70,12 @@ class Reader:
             self._inflows.expect([self.catalog.info(n) for n in files if self._inflows_for(n)])
 
     def runs(
-        self, runs: list[Run], following: list[int], threads: int, room: Overflow
+        self,
+        runs: list[Run],
+        following: list[int],
+        threads: int,
+        room: Overflow,
+        turns: Turns | None,
     ) -> RecordRefs:
         """For each (file, first, count), exactly `count` consecutive records of a counted file.
 
@@ -84,11 +89,12 @@ class Reader:
         self.will_open(file for file, _, _ in runs if file not in self._parked)
         # Inflating on more threads than there are cores would starve the one that receives.
         most = min(threads, usable_cores()) if all(map(self._is_on_its_way, placed)) else threads
-        found = map_parallel(
-            lambda n: self._run(placed[n], following[n], paged.get(n), room),
-            range(len(runs)),
-            1 if is_ready else most,
-        )
+
+        def read(n: int) -> list[Block]:
+            with turns.at(runs[n], self.open_files.require_open) if turns else nullcontext():
+                return self._run(placed[n], following[n], paged.get(n), room)
+
+        found = map_parallel(read, range(len(runs)), 1 if is_ready else most)
         blocks = [(run[0], block) for run, each in zip(runs, found, strict=True) for block in each]
         return self._read_together(blocks, threads, room)
 
