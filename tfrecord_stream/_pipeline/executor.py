@@ -12,7 +12,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from .._core.arrays import Ints, bounds_of, equal_runs, ints
+from .._core.arrays import Ints, bounds_of, ints
 from .._core.errors import RowFaults, TFRecordError, problem_of, with_remedy
 from .._core.threads import Pool
 from .._core.warn import warn
@@ -145,16 +145,16 @@ class Executor:
             end = step + count * stride
             steps = np.arange(step, end if last is None else min(end, last), stride)
             fetched = fetcher.prepare(*self._schedule.batches(steps, self._reader.rank))
-            # Records may be far larger here than elsewhere.
-            tasks = np.cumsum(fetched.weights) // (2 * self._tuning.row_task_bytes)
-            for _, own in equal_runs(tasks):
-                part = fetched.part(own.start, own.stop) if tasks[0] != tasks[-1] else fetched
-                task = functools.partial(self._build, steps[own].tolist(), part)
-                yield task, int(part.weights.sum())
             # Parsed ints may take several times the bytes of their records.
-            made = (prefetch.growth or 1) * max(1, int(fetched.weights[0]))
-            fitting = max(1, int(self._tuning.row_task_bytes / made))
-            step, count = end, min(4 * count, most, fitting)
+            room, weights = self._tuning.row_task_bytes / (prefetch.growth or 1), fetched.weights
+            fitting = max(1, int(room / max(1, weights.max())))
+            for first in range(0, len(steps), fitting):
+                own = slice(first, first + fitting)
+                part = fetched.part(first, own.stop) if len(steps) > fitting else fetched
+                task = functools.partial(self._build, steps[own].tolist(), part)
+                yield task, int(weights[own].sum())
+            # Planning costs the same for one task as for several.
+            step, count = end, min(4 * count, most // fitting * fitting or most, 4 * fitting)
 
     def _build(self, steps: list[int], fetched: Fetched) -> list[Item]:
         rows, left = fetched.rows(EVERY_ROW), self._stages[0]

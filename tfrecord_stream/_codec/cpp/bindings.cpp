@@ -11,6 +11,7 @@
 #include "framing.h"
 #include "offsets.h"
 #include "packing.h"
+#include "prefetch.h"
 #include "ranges.h"
 #include "records.h"
 #include "transpose.h"
@@ -204,7 +205,7 @@ std::vector<int64_t> find_bad_frames(const std::vector<Bytes>& frames) {
   const WithoutGil released;
   std::vector<int64_t> bad_rows;
   for (size_t row = 0; row < frames.size(); ++row) {
-    prefetch(frames, row + 2);
+    if (row + 3 < frames.size()) coming.expect(frames[row + 3]);
     if (!is_intact(frames[row])) bad_rows.push_back(static_cast<int64_t>(row));
   }
   return bad_rows;

@@ -4,6 +4,7 @@
 #include <unordered_map>
 
 #include "framing.h"
+#include "prefetch.h"
 #include "varints.h"
 
 namespace tfs {
@@ -139,12 +140,14 @@ class FramesInMemory final : public FrameSource {
   }
 
   Bytes frame(size_t row) override {
-    prefetch(frames_, row + Pattern::kGroup);
+    const size_t later = row + Pattern::kGroup + 1;
+    coming_.expect(later < rows ? frames_[later] : Bytes{});
     return frames_[row];
   }
 
  private:
   const std::vector<Bytes>& frames_;
+  Coming& coming_ = coming;
 };
 
 }  // namespace

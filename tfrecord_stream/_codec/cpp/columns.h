@@ -108,12 +108,4 @@ class ColumnParser {
   std::vector<Link> single_ints_, single_floats_, others_;
 };
 
-// Asks for the memory of an upcoming frame: shuffled frames are seldom in the cache.
-TFS_INLINE void prefetch(const std::vector<Bytes>& frames, size_t row) {
-  if (row >= frames.size()) return;
-  const size_t size = std::min<size_t>(frames[row].size(), 2048);
-  for (size_t at = 0; at < size; at += 64) prefetch_line(frames[row].begin + at);
-  if (size) prefetch_line(frames[row].begin + size - 1);
-}
-
 }  // namespace tfs

@@ -1,6 +1,7 @@
 #include "varints.h"
 
 #include "cpu.h"
+#include "prefetch.h"
 #include "wire.h"
 
 #if TFS_X86_64
@@ -119,7 +120,10 @@ TFS_INLINE const uint8_t* start_of_varint(const uint8_t* at) {
 TFS_VECTORS int64_t* decode_blocks(Bytes& packed, int64_t* out) {
   const uint8_t* at = packed.begin;
   const uint8_t* const end = packed.end;
+  Coming next = coming;
   while (end - at >= 24) {
+    next.ask();
+    prefetch_output(out, 2);
     const uint32_t continues = continuation_bits(at - 8);
     const uint32_t pairs = continues & continues >> 1;
     if ((pairs & pairs >> 2) >> 4) {  // A varint of 5 bytes or more.
@@ -136,6 +140,7 @@ TFS_VECTORS int64_t* decode_blocks(Bytes& packed, int64_t* out) {
     }
   }
   packed.begin = start_of_varint(at);
+  coming = next;
   return out;
 }
 
@@ -168,7 +173,10 @@ int64_t* decode_wide(Bytes& packed, int64_t* out) {
   const __m512i join_bytes = _mm512_set1_epi16(static_cast<int16_t>(0x8001));
   const __m512i join_pairs = _mm512_set1_epi32(0x40000001);
   const uint8_t* at = packed.begin;
+  Coming next = coming;
   for (const uint8_t* const end = packed.end; at != end;) {
+    next.ask();
+    prefetch_output(out, 5);
     const bool is_full = TFS_LIKELY(end - at >= 64);
     const uint64_t inside = is_full ? kAll : (uint64_t{1} << (end - at)) - 1;
     const __m512i bytes = is_full ? _mm512_loadu_si512(at) : _mm512_maskz_loadu_epi8(inside, at);
@@ -194,6 +202,7 @@ int64_t* decode_wide(Bytes& packed, int64_t* out) {
     at += 64 - leading_zeros(ends);
   }
   packed.begin = at;
+  coming = next;
   return out;
 }
 
