@@ -20,3 +20,6 @@ def decode(
     hook: bool = True,
 ) -> dict[int, str]:
     """Writes each crop, passing over None. Returns why each broken row is broken."""
+
+def allow_wide_vectors(allow: bool) -> None:
+    """For tests: whether AVX-512 is used, on a processor that has it."""

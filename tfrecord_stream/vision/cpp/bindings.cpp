@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include "../../_codec/cpp/cpu.h"
 #include "decoder.h"
 
 namespace py = pybind11;
@@ -91,6 +92,7 @@ PYBIND11_MODULE(_native, module) {
   module.def("decode", &tfs::vision::decode, py::arg("jpegs"), py::arg("axes"), py::arg("flips"),
              py::arg("pixels").noconvert(), py::arg("tuned") = true,
              py::arg("interpolation") = "bilinear", py::arg("hook") = true);
+  module.def("allow_wide_vectors", [](bool allow) { tfs::cpu::allow_wide = allow; });
   module.attr("LIBJPEG_VERSION") = tfs::vision::libjpeg().version;
   module.attr("LIBJPEG_HAS_SIMD") = tfs::vision::libjpeg().has_simd;
 }

@@ -13,8 +13,10 @@ class BitReader {
   // The bits that may be taken after a refill.
   static constexpr int kRefillBits = 56;
 
-  BitReader() = default;
-  explicit BitReader(const uint8_t* data) : next_(data) { refill(); }
+  BitReader(const uint8_t* data, size_t position) : next_(data + position / 8) {
+    refill();
+    drop(position % 8);
+  }
 
   void refill() {
     uint64_t word;
@@ -35,11 +37,11 @@ class BitReader {
     count_ -= count;
   }
 
-  // Whether any dropped bit lay at or after `end`.
-  bool passed(const uint8_t* end) const { return (next_ - end) * 8 > int64_t{count_}; }
+  // In bits.
+  size_t position(const uint8_t* data) const { return (next_ - data) * size_t{8} - count_; }
 
  private:
-  const uint8_t* next_ = nullptr;
+  const uint8_t* next_;
   uint64_t bits_ = 0;
   unsigned count_ = 0;
 };

@@ -16,9 +16,9 @@ struct EntropyMethods {
 constexpr bool kKnownVersion = LIBJPEG_TURBO_VERSION_NUMBER < 4000000;
 
 static_assert(std::is_same_v<JBLOCK, Block>);
-static_assert(D_MAX_BLOCKS_IN_MCU <= ScanDecoder::kMaxBlocks);
-static_assert(MAX_COMPS_IN_SCAN <= ScanDecoder::kMaxComponents);
-static_assert(NUM_HUFF_TBLS <= ScanDecoder::kMaxTables);
+static_assert(D_MAX_BLOCKS_IN_MCU <= kMaxBlocks);
+static_assert(MAX_COMPS_IN_SCAN <= kMaxComponents);
+static_assert(NUM_HUFF_TBLS <= kMaxTables);
 
 bool is_one_huffman_scan(const jpeg_decompress_struct& info) {
   return !info.progressive_mode && !info.arith_code && info.data_precision == 8 &&
@@ -26,30 +26,33 @@ bool is_one_huffman_scan(const jpeg_decompress_struct& info) {
 }
 
 // jpeg_start_decompress has checked that the scan's tables exist.
-void build_tables(const jpeg_decompress_struct& info, ScanDecoder& decoder) {
+void fill_in(const jpeg_decompress_struct& info, Codes& codes) {
   for (int index = 0; index < info.comps_in_scan; ++index) {
     const int dc = info.cur_comp_info[index]->dc_tbl_no;
     const int ac = info.cur_comp_info[index]->ac_tbl_no;
     const JHUFF_TBL& dc_codes = *info.dc_huff_tbl_ptrs[dc];
     const JHUFF_TBL& ac_codes = *info.ac_huff_tbl_ptrs[ac];
-    decoder.dc_tables[dc].build(dc_codes.bits, dc_codes.huffval);
-    decoder.ac_tables[ac].build(ac_codes.bits, ac_codes.huffval);
+    codes.dc_tables[dc].build(dc_codes.bits, dc_codes.huffval);
+    codes.ac_tables[ac].build(ac_codes.bits, ac_codes.huffval);
+  }
+  codes.blocks = info.blocks_in_MCU;
+  for (int block = 0; block < info.blocks_in_MCU; ++block) {
+    const int index = info.MCU_membership[block];
+    const jpeg_component_info& component = *info.cur_comp_info[index];
+    codes.codings[block] = {index, component.dc_tbl_no, component.ac_tbl_no};
   }
 }
 
 }  // namespace
 
-void EntropyHook::install(jpeg_decompress_struct& info, ScanDecoder& decoder, Span columns) {
+void EntropyHook::install(jpeg_decompress_struct& info, ScanDecoder& decoder, Span rows,
+                          Span columns) {
   if (!kKnownVersion || !is_one_huffman_scan(info)) return;
-  build_tables(info, decoder);
-  ScanDecoder::Coding codings[ScanDecoder::kMaxBlocks];
-  for (int block = 0; block < info.blocks_in_MCU; ++block) {
-    const int index = info.MCU_membership[block];
-    const jpeg_component_info& component = *info.cur_comp_info[index];
-    codings[block] = {index, component.dc_tbl_no, component.ac_tbl_no};
-  }
-  decoder.start({info.src->next_input_byte, info.src->bytes_in_buffer}, codings,
-                info.blocks_in_MCU, info.restart_interval);
+  fill_in(info, decoder.codes);
+  const size_t across = info.MCUs_per_row, down = info.MCU_rows_in_scan;
+  decoder.start({info.src->next_input_byte, info.src->bytes_in_buffer},
+                {across * down, across * (down * rows.end / info.output_height + 1),
+                 info.restart_interval});
 
   const int blocks_across = info.comps_in_scan == 1 ? 1 : info.max_h_samp_factor;
   const int mcu_width = blocks_across * DCTSIZE / static_cast<int>(info.scale_denom);
@@ -61,11 +64,12 @@ void EntropyHook::install(jpeg_decompress_struct& info, ScanDecoder& decoder, Sp
               &replacement, sizeof replacement);
 }
 
-// libjpeg calls this for every MCU in order, without blocks for the rows that it skips.
+// libjpeg calls this for every MCU in order, without blocks for the rows that it skips. An
+// MCU's blocks lie one after another.
 boolean EntropyHook::decode_mcu(j_decompress_ptr info, JBLOCKROW* blocks) {
   auto& self = *static_cast<EntropyHook*>(info->client_data);
   const bool wanted = self.column_ >= self.wanted_.begin && self.column_ < self.wanted_.end;
-  if (blocks && wanted && !self.decoder_->decode(self.mcu_, blocks)) {
+  if (blocks && wanted && !self.decoder_->decode(self.mcu_, blocks[0])) {
     ERREXIT(info, JWRN_HUFF_BAD_CODE);
   }
   ++self.mcu_;

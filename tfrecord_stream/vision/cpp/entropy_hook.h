@@ -9,9 +9,10 @@ namespace tfs::vision {
 
 class EntropyHook {
  public:
-  // Call it after jpeg_start_decompress and before any row is read; `columns` are the output pixels
-  // that libjpeg will produce. It leaves alone the kinds of JPEG that ScanDecoder does not read.
-  void install(jpeg_decompress_struct& info, ScanDecoder& decoder, Span columns);
+  // Call it after jpeg_start_decompress and before any row is read; `rows` and `columns` are the
+  // output pixels that libjpeg will produce. It leaves alone the kinds of JPEG that ScanDecoder
+  // does not read.
+  void install(jpeg_decompress_struct& info, ScanDecoder& decoder, Span rows, Span columns);
 
  private:
   static boolean decode_mcu(j_decompress_ptr info, JBLOCKROW* blocks);

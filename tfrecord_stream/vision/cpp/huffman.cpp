@@ -45,6 +45,7 @@ bool SymbolTable::build(const uint8_t* counts, const uint8_t* values) {
   }
   definition_ = definition;
   built_ = true;
+  ++version_;
   return true;
 }
 

@@ -6,6 +6,7 @@
 #pragma once
 
 #include <array>
+#include <cstddef>
 #include <cstdint>
 
 namespace tfs::vision {
@@ -43,6 +44,9 @@ class SymbolTable {
 
   Symbol find_short(unsigned index) const { return short_[index]; }
 
+  // Counts the changes, from 1.
+  uint64_t version() const { return version_; }
+
  private:
   Symbol find_long(uint32_t bits) const;
 
@@ -53,6 +57,7 @@ class SymbolTable {
   std::array<int32_t, kMaxCodeBits + 1> bases_;
   std::array<uint8_t, kMaxCodeBits + 256> definition_;
   bool built_ = false;
+  uint64_t version_ = 0;
 };
 
 // Two symbols: the first lies wholly within the index, and so does the code of the second. Where

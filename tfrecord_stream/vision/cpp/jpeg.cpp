@@ -114,7 +114,7 @@ Span JpegReader::start(int shrink, Span rows, Span columns, ScanDecoder* scan) {
   }
   const Span held{static_cast<int>(left), static_cast<int>(left + width)};
   if (has_inks) inks_.resize(size_t{width} * kInks);
-  if (scan) hook_.install(info_, *scan, held);
+  if (scan) hook_.install(info_, *scan, rows, held);
   if (rows.begin > 0) guarded([&] { jpeg_skip_scanlines(&info_, rows.begin); });
   return held;
 }

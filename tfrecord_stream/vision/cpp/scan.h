@@ -7,52 +7,51 @@
 
 #include <array>
 
-#include "bit_reader.h"
-#include "huffman.h"
+#include "codes.h"
 #include "image.h"
+#include "lanes.h"
 #include "segments.h"
 
 namespace tfs::vision {
 
-using Block = int16_t[kLastCoefficient + 1];
-
 // Large, and meant to be reused from image to image.
 class ScanDecoder {
  public:
-  static constexpr int kMaxBlocks = 10;
-  static constexpr int kMaxComponents = 4;
-  static constexpr int kMaxTables = 4;
-
-  // How one block of each MCU is coded.
-  struct Coding {
-    int component;
-    int dc_table;
-    int ac_table;
+  // In MCUs.
+  struct Extent {
+    size_t total;
+    size_t needed;            // About how many come before the end of the crop.
+    size_t restart_interval;  // 0: none.
   };
 
-  std::array<SymbolTable, kMaxTables> dc_tables;
-  std::array<PairTable, kMaxTables> ac_tables;
+  // Fill them in before `start`.
+  Codes codes;
 
-  // The tables that `codings` names must be built. A `restart_interval` of 0 means none.
-  void start(Bytes scan, const Coding* codings, int blocks, size_t restart_interval);
+  void start(Bytes scan, const Extent& extent);
 
   // Writes MCU number `mcu` into zeroed blocks; numbers must ascend. False: the data is damaged,
   // and `start` must come next.
-  bool decode(size_t mcu, Block* const* blocks) noexcept;
+  bool decode(size_t mcu, Block* blocks) noexcept;
 
  private:
-  bool decode_with_bmi2(size_t mcu, Block* const* blocks);
-  bool seek_and_read(size_t mcu, Block* const* blocks);
+  // Without `blocks`, these skip an MCU.
+  bool next(Block* blocks);
+  void copy(const Lanes::Mcu& mcu, Block* blocks);
   template <bool kKeep>
-  bool read_mcu(BitReader& reader, Block* const* blocks);
+  bool read(Block* blocks);
+  bool read_portably(Block* blocks);
+  bool read_with_bmi2(Block* blocks);
+
+  // Whether it had the lanes read on from here.
+  bool read_ahead();
 
   Segments segments_;
-  std::array<Coding, kMaxBlocks> codings_;
-  int blocks_ = 0;
-  size_t interval_ = 0;
+  Extent extent_{};
+  Lanes lanes_;
+  bool uses_lanes_ = false;
 
-  BitReader reader_;
-  const uint8_t* segment_end_ = nullptr;
+  const uint8_t* segment_ = nullptr;
+  size_t position_ = 0, end_ = 0;  // In the segment, in bits.
   size_t next_mcu_ = 0;
   size_t next_restart_ = 0;
   std::array<uint32_t, kMaxComponents> last_dc_;
