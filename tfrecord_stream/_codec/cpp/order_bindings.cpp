@@ -2,7 +2,7 @@
 #include <pybind11/stl.h>
 
 #include "convert.h"
-#include "lanes.h"
+#include "locate.h"
 #include "permutation.h"
 
 namespace tfs::python {

@@ -1,4 +1,4 @@
-#include "lanes.h"
+#include "locate.h"
 
 #include <numeric>
 #include <stdexcept>
