@@ -12,6 +12,7 @@ from tfrecord_stream._order.counted import CountedLane
 from tfrecord_stream._pipeline import read_paths
 from tfrecord_stream._pipeline import stretches as module
 from tfrecord_stream._storage.io.local import LocalSource
+from tfrecord_stream._storage.records.random_read import RandomRead
 
 
 def loader(files, state=None, workers=0, **options):
@@ -112,6 +113,20 @@ def test_a_stretch_starts_short_and_keeps_no_gaps(tmp_path, tune, stretches):
     assert len(list(islice(resumed, 71))) == 71
     assert [each.records for each in stretches] == [4, 16, 64, 100, 100]
     assert all(each.held == each.bytes for each in stretches)
+
+
+def test_a_stretch_is_read_in_pieces_that_fit_with_their_gaps(tmp_path, tune, monkeypatch):
+    tune(scattered_bytes=40_000)
+    files, sizes, frames = shards(tmp_path, [4000] * 2, padding=100), [], RandomRead.frames
+
+    def measured(self):
+        sizes.append(len((refs := frames(self)).buffers[0]))
+        return refs
+
+    made = loader(files, saved_on(8, files), world_size=7, threads=0)
+    monkeypatch.setattr(RandomRead, "frames", measured)
+    assert len(ids(made)) > 1100
+    assert 10_000 < max(sizes) <= 40_000
 
 
 def test_records_that_are_larger_than_expected_shorten_a_stretch(tmp_path, tune, stretches):

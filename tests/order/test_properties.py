@@ -8,6 +8,7 @@ from collections import Counter
 import numpy as np
 import pytest
 
+from tfrecord_stream._codec import _native
 from tfrecord_stream._core.arrays import bounds_of, ints, ranges
 from tfrecord_stream._order.counted import CountedLane, CountedOrder
 from tfrecord_stream._order.schedule import BatchSchedule
@@ -116,8 +117,15 @@ def test_single_positions_hold_what_their_windows_do(seed, backend):
         assert case.counted().ids_at(positions).tolist() == expected[positions].tolist()
 
 
+@pytest.fixture
+def wide_vectors():
+    yield _native.allow_wide_vectors
+    _native.allow_wide_vectors(True)
+
+
 @pytest.mark.parametrize("seed", range(60))
-def test_single_positions_agree_with_their_windows_in_huge_orders(seed):
+def test_single_positions_agree_with_their_windows_in_huge_orders(seed, wide_vectors):
+    wide_vectors(seed % 2 == 0)
     rng = random.Random(seed)
     files = [rng.choice([1, 1, 3, 50]) for _ in range(rng.choice([1, 2, 7, 60]))]
     weights = [rng.choice([1, 1, 0.3, 1e-3, 1e-12]) for _ in files]

@@ -105,6 +105,8 @@ class Tuning:
     kept_ids: int = 1 << 23
     # The most records that a reader reads at once for its coming batches, out of many windows.
     stretch_records: int = 1 << 19
+    # What its threads together read of those at a time, with the gaps between the records.
+    scattered_bytes: int = 32 * MiB
     remote_threads: int = 64
 
 

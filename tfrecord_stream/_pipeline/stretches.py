@@ -51,7 +51,7 @@ class StretchFetcher(RecordFetcher):
         tuning = source.tuning
         self._size, self._stride = size, size * reader.ranks * reader.workers
         self._end = None if order.spec.stop == "never" else order.records
-        self._bytes = tuning.window_bytes
+        self._bytes, self._record_bytes = tuning.window_bytes, source.record_bytes
         self._most_batches = min(tuning.stretch_records, self._bytes // source.record_bytes) // size
         self._held = _NO_STRETCH
         self._coming: Future[_Stretch] | None = None
@@ -99,7 +99,9 @@ class StretchFetcher(RecordFetcher):
             while True:  # Records may be far larger here than elsewhere.
                 allowed = self._bytes * 3 // 2 if batches > 1 else None
                 own = ids[: batches * self._size]
-                refs = read_scattered(catalog, open_files, own, allowed, self.threads)
+                refs = read_scattered(
+                    catalog, open_files, own, self._record_bytes, allowed, self.threads
+                )
                 if refs is not None:
                     return _Stretch(first, refs)
                 batches //= 2

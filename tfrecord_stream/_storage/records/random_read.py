@@ -20,8 +20,8 @@ from ..io.open_files import OpenFiles
 from .refs import BUFFER, FILE, OFFSET, RECORD, SIZE, START, RecordRefs
 
 _T = TypeVar("_T")
-# Each thread holds a piece together with the gaps between its records, and some open files.
-_PIECE_RECORDS, _MOST_THREADS = 4096, 4
+# Each holds some open files.
+_MOST_THREADS = 4
 
 
 class RandomRead:
@@ -101,11 +101,17 @@ class RandomRead:
 
 
 def read_scattered(
-    catalog: Catalog, open_files: OpenFiles, ids: Ints, allowed: int | None, threads: int
+    catalog: Catalog,
+    open_files: OpenFiles,
+    ids: Ints,
+    record_bytes: int,
+    allowed: int | None,
+    threads: int,
 ) -> RecordRefs | None:
     """Many records, with few visits to each file. None if they exceed the `allowed` bytes."""
-    threads = min(threads, len(ids), _MOST_THREADS)
-    pieces = np.array_split(np.argsort(ids), max(threads, -(-len(ids) // _PIECE_RECORDS)))
+    threads, tuning = max(1, min(threads, len(ids), _MOST_THREADS)), open_files.tuning
+    rounds = -(-len(ids) * (record_bytes + tuning.local_gap_bytes) // tuning.scattered_bytes)
+    pieces = np.array_split(np.argsort(ids), min(threads * rounds, len(ids)))
     sizes = np.zeros(len(pieces), dtype=np.int64)
     refs = RecordRefs([b""] * len(pieces), np.empty((len(ids), 6), dtype=np.int64), {})
 
