@@ -164,6 +164,20 @@ def test_varints_of_every_length_decode_at_every_alignment():
         assert decoded.view(np.uint64).tolist() == values
 
 
+@pytest.mark.parametrize("bits", [7, 16, 28])
+def test_long_lists_in_a_column_of_many_megabytes_decode_at_every_alignment(bits):
+    """Such a column is written past the cache, in whole lines."""
+    rng = random.Random(bits)
+    sizes = [*range(505, 521), *range(1015, 1100), 5000, 3, 0]
+    lists = [[rng.getrandbits(rng.randint(1, bits)) for _ in range(size)] for size in sizes]
+    # The vector code stops at a long varint.
+    lists += [[*lists[-3][:at], 1 << 40, *range(700)] for at in (0, 1, 7, 8, 9, 600, 1024, 1100)]
+    rows = [[1] * 600_000, *lists, *rng.sample(lists, len(lists))]
+    payloads = [field(1, entry(b"x", field(3, packed(*row)))) for row in rows]
+    parsed, bad = _native.ColumnParser([Column("x", "int", variable=True)]).parse(*framed(payloads))
+    assert not bad and parsed[0][0].tolist() == [value for row in rows for value in row]
+
+
 @pytest.mark.parametrize("tail", [b"\x80", b"\x80" * 10 + b"\x01", b"\xff" * 40 + b"\x01"])
 @pytest.mark.parametrize("lead", [0, 5, 23, 24, 50])
 def test_an_unfinished_or_overlong_varint_is_refused(lead, tail):

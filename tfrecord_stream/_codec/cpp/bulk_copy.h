@@ -9,6 +9,13 @@
 
 namespace tfs {
 
+// Other threads might otherwise see later stores first.
+TFS_INLINE void finish_streaming_stores() {
+#if TFS_X86_64
+  _mm_sfence();
+#endif
+}
+
 // memcpy first loads the memory that it overwrites, unless a single copy is larger than the cache.
 // Streaming stores do not, which makes them about twice as fast.
 //
@@ -42,9 +49,7 @@ class BulkCopy {
 
   void finish() {
     for (size_t lines = lines_left(); lines; --lines) copy_line();
-#if TFS_X86_64
-    if (is_streaming_) _mm_sfence();  // Other threads might otherwise see later stores first.
-#endif
+    if (is_streaming_) finish_streaming_stores();
     if (!from_.empty()) std::memcpy(to_, from_.begin, from_.size());
   }
 

@@ -9,7 +9,7 @@ using wire::Field;
 
 bool append_varints(Bytes packed, Values& out) {
   int64_t* const begin = out.room<int64_t>(packed.size() + kVarintSlack);
-  const int64_t* const end = decode_varints(packed, begin);
+  const int64_t* const end = decode_varints(packed, begin, out.outgrows_cache());
   if (end) out.grow((end - begin) * sizeof(int64_t));
   return end;
 }

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "bulk_copy.h"
 #include "bytes.h"
 #include "memory.h"
 
@@ -46,10 +47,13 @@ class Values {
   size_t size() const { return size_; }  // In bytes.
   size_t spare() const { return capacity_ - size_; }
   uint8_t* data() const { return data_; }
+  // Whether its start will have left the processor's cache by the time that it is used.
+  bool outgrows_cache() const { return capacity_ >= 4 << 20; }
 
   // The caller passes the result, which is never null, to memory::release.
   void* release() {
     room<uint8_t>(0);
+    if (outgrows_cache()) finish_streaming_stores();
     size_ = capacity_ = 0;
     return std::exchange(data_, nullptr);
   }

@@ -148,6 +148,8 @@ TFS_VECTORS int64_t* decode_blocks(Bytes& packed, int64_t* out) {
 
 #if TFS_X86_64
 
+#define TFS_WIDE TFS_TARGET("avx512f,avx512bw,avx512vbmi,avx512vbmi2,popcnt")
+
 // For `decode_wide`: each byte's own place, and the varint that each 32-bit slot gets. The slots
 // are ordered so that unpacking with zeros gives values 0 to 7, then 8 to 15.
 struct WideTables {
@@ -164,19 +166,79 @@ struct WideTables {
 
 constexpr WideTables kWide;
 
+// Where `decode_wide` puts its values: straight into the output.
+struct Direct {
+  TFS_INLINE int64_t* room() {
+    prefetch_output(out, 5);
+    return out;
+  }
+  TFS_INLINE void grow(size_t count) { out += count; }
+  TFS_INLINE int64_t* finish() { return out; }
+
+  int64_t* out;
+};
+
+// Or into a small buffer, from which whole lines go out with streaming stores. Unlike ordinary
+// stores, those do not first load the memory that they overwrite.
+class Streamed {
+ public:
+  // A shorter list has too few whole lines.
+  static constexpr size_t kWorthwhileBytes = 512;
+
+  explicit Streamed(int64_t* out)
+      : out_(out), done_(reinterpret_cast<uintptr_t>(out) / 8 % kLine), held_(done_) {}
+
+  TFS_INLINE int64_t* room() { return values_ + held_; }
+
+  TFS_WIDE TFS_INLINE void grow(size_t count) {
+    // The latest values wait, since loading what was just stored in other pieces would stall.
+    send(held_ / kLine * kLine);
+    held_ += count;
+    if (held_ < kSize) return;
+    std::memcpy(values_, values_ + done_, (kLine + kMostAtOnce) * sizeof *values_);
+    held_ -= done_, done_ = 0;
+  }
+
+  TFS_WIDE TFS_INLINE int64_t* finish() {
+    send(held_ / kLine * kLine);
+    copy(held_);
+    return out_;
+  }
+
+ private:
+  static constexpr size_t kLine = 8, kMostAtOnce = 64, kSize = 1024;  // In values.
+
+  TFS_WIDE TFS_INLINE void send(size_t end) {
+    if (done_ % kLine && done_ < end) copy(kLine);
+    for (; done_ < end; done_ += kLine, out_ += kLine) {
+      _mm512_stream_si512(reinterpret_cast<__m512i*>(out_), _mm512_load_si512(values_ + done_));
+    }
+  }
+
+  TFS_INLINE void copy(size_t end) {
+    while (done_ < end) *out_++ = values_[done_++];
+  }
+
+  // Each value has the same place in its line as in the output.
+  alignas(64) int64_t values_[kSize + kLine + kMostAtOnce];
+  int64_t* out_;  // Where `values_[done_]` goes.
+  size_t done_, held_;
+};
+
 // Takes all the varints that end within 64 bytes at a time. It stops before one of 5 bytes or more.
-TFS_TARGET("avx512f,avx512bw,avx512vbmi,avx512vbmi2,popcnt")
-int64_t* decode_wide(Bytes& packed, int64_t* out) {
+template <typename Output>
+TFS_WIDE int64_t* decode_wide(Bytes& packed, int64_t* start) {
   constexpr uint64_t kAll = ~uint64_t{0};  // GCC 12 warns of the forms without a mask.
   const __m512i places = _mm512_load_si512(kWide.places), low_bits = _mm512_set1_epi8(0x7f);
   const __m512i top_bits = _mm512_set1_epi8(-0x80), zero = _mm512_setzero_si512();
   const __m512i join_bytes = _mm512_set1_epi16(static_cast<int16_t>(0x8001));
   const __m512i join_pairs = _mm512_set1_epi32(0x40000001);
   const uint8_t* at = packed.begin;
+  Output output{start};
   Coming next = coming;
   for (const uint8_t* const end = packed.end; at != end;) {
     next.ask();
-    prefetch_output(out, 5);
+    int64_t* out = output.room();
     const bool is_full = TFS_LIKELY(end - at >= 64);
     const uint64_t inside = is_full ? kAll : (uint64_t{1} << (end - at)) - 1;
     const __m512i bytes = is_full ? _mm512_loadu_si512(at) : _mm512_maskz_loadu_epi8(inside, at);
@@ -185,8 +247,8 @@ int64_t* decode_wide(Bytes& packed, int64_t* out) {
     if (!ends || (pairs & pairs >> 2)) break;
     const __m512i starts = _mm512_maskz_compress_epi8(ends << 1 | 1, places);
     __m512i owners = _mm512_load_si512(kWide.owners);
-    int64_t* const stop = out + _mm_popcnt_u64(ends);
-    for (; out < stop; out += 16, owners = _mm512_add_epi8(owners, _mm512_set1_epi8(16))) {
+    const size_t count = _mm_popcnt_u64(ends);
+    for (int64_t* const stop = out + count; out < stop; out += 16) {
       const __m512i wanted = _mm512_add_epi8(_mm512_maskz_permutexvar_epi8(kAll, owners, starts),
                                              _mm512_set1_epi32(0x03020100));
       __m512i values = _mm512_maskz_permutexvar_epi8(kAll, wanted, bytes);
@@ -197,22 +259,26 @@ int64_t* decode_wide(Bytes& packed, int64_t* out) {
       values = _mm512_madd_epi16(_mm512_maddubs_epi16(join_bytes, values), join_pairs);
       _mm512_storeu_si512(out, _mm512_maskz_unpacklo_epi32(0xffff, values, zero));
       _mm512_storeu_si512(out + 8, _mm512_maskz_unpackhi_epi32(0xffff, values, zero));
+      owners = _mm512_add_epi8(owners, _mm512_set1_epi8(16));
     }
-    out = stop;
+    output.grow(count);
     at += 64 - leading_zeros(ends);
   }
   packed.begin = at;
   coming = next;
-  return out;
+  return output.finish();
 }
 
 #endif
 
 }  // namespace
 
-int64_t* decode_varints(Bytes packed, int64_t* out) {
+int64_t* decode_varints(Bytes packed, int64_t* out, [[maybe_unused]] bool outgrows_cache) {
 #if TFS_X86_64
-  if (packed.size() >= 16 && cpu::has_wide_vectors()) out = decode_wide(packed, out);
+  if (packed.size() >= 16 && cpu::has_wide_vectors()) {
+    const bool streams = outgrows_cache && packed.size() >= Streamed::kWorthwhileBytes;
+    out = streams ? decode_wide<Streamed>(packed, out) : decode_wide<Direct>(packed, out);
+  }
 #endif
 #ifdef TFS_VECTORS
   if (packed.size() >= 24 && cpu::has_vectors()) {
