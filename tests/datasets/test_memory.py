@@ -52,7 +52,7 @@ def test_a_window_of_records_that_are_larger_than_expected_overflows_to_disk(
     tmp_path, tune, peak, compression, options
 ):
     folder = uneven(tmp_path, compression)
-    tune(window_bytes=MiB, row_task_bytes=MiB // 4, read_bytes=MiB // 8)
+    tune(window_bytes=MiB, task_bytes=MiB // 4, read_bytes=MiB // 8)
     stream = tfs.TFRecordStream(folder, ID, shuffle=True, batch_size=4, threads=0, **options)
     tracemalloc.reset_peak()
     assert sorted(ids(stream)) == list(range(600))
@@ -150,7 +150,7 @@ def test_ints_that_grow_when_they_are_parsed_are_parsed_in_smaller_groups(
     tmp_path, tune, monkeypatch
 ):
     write(tmp_path / "a", ({"id": n, "ones": [1] * 1000} for n in range(2000)))
-    tune(row_task_bytes=MiB, task_bytes=MiB)
+    tune(task_bytes=MiB)
     counts, decode = [], TypedDecoder.__call__
     monkeypatch.setattr(
         TypedDecoder, "__call__", lambda self, got: counts.append(len(got)) or decode(self, got)

@@ -89,10 +89,9 @@ class Tuning:
 
     # The executor.
     # A task holds several batches, up to these limits, so that threads seldom need the GIL.
-    task_bytes: int = 8 * MiB
-    # The same for rows that steps have made, whose size is that in memory and not in a file.
-    row_task_bytes: int = 16 * MiB
-    task_records: int = 16384
+    # The bytes are those of its records or of its parsed rows, whichever are more.
+    task_bytes: int = 16 * MiB
+    task_records: int = 1 << 15
     # No further task starts while those that are ahead of the loop come to this.
     prefetch_bytes: int = 256 * MiB
     # From this size on, reading a record straight from the page cache beats holding it in a window.

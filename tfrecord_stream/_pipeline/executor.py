@@ -146,7 +146,7 @@ class Executor:
             steps = np.arange(step, end if last is None else min(end, last), stride)
             fetched = fetcher.prepare(*self._schedule.batches(steps, self._reader.rank))
             # Parsed ints may take several times the bytes of their records.
-            room, weights = self._tuning.row_task_bytes / (prefetch.growth or 1), fetched.weights
+            room, weights = self._tuning.task_bytes / (prefetch.growth or 1), fetched.weights
             fitting = max(1, int(room / max(1, weights.max())))
             for first in range(0, len(steps), fitting):
                 own = slice(first, first + fitting)

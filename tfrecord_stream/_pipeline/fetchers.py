@@ -29,7 +29,6 @@ from .windows import WindowReader
 Find: TypeAlias = Callable[[slice], RecordRefs | RandomRead]
 # Each task that reads remote records singly makes several requests at once.
 _WAITING_TASKS = 8
-_THREADS_PER_WINDOW = 2
 
 
 class RecordFetcher(abc.ABC):
@@ -159,7 +158,7 @@ class WindowFetcher(RecordFetcher):
         # Remote files are read ahead by themselves, and without counts planning is reading.
         is_overlapped = not source.catalog.is_remote and order.records is not None
         most = source.tuning.windows_at_once if is_overlapped else 1
-        self._most_at_once = max(1, min(most, threads // _THREADS_PER_WINDOW))
+        self._most_at_once = max(1, min(most, threads))
         self._reading = Pool(min(threads, self._most_at_once))
 
     def close(self) -> None:

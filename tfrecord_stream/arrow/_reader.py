@@ -22,6 +22,9 @@ from .._storage.index.published import IndexPlace
 from ._decoding import ArrowDecoder
 from ._features import TableFeatures, table_features
 
+# The limits on a default batch.
+_BATCH_ROWS, _BATCH_BYTES = 1 << 14, 8 << 20
+
 
 def read(
     files: Files,
@@ -87,8 +90,8 @@ class Reader:
     """
 
     def __init__(self, source: Source, chosen: TableFeatures, batch_size: int | None) -> None:
-        decoder, tuning = ArrowDecoder(chosen, source.catalog), source.tuning
-        fitting = max(1, min(tuning.task_records, tuning.task_bytes // source.record_bytes))
+        decoder = ArrowDecoder(chosen, source.catalog)
+        fitting = max(1, min(_BATCH_ROWS, _BATCH_BYTES // source.record_bytes))
         self._pipeline = build(
             dataclasses.replace(source, selection=decoder), [Batch(batch_size or fitting)]
         )

@@ -147,7 +147,7 @@ class RowPipeline(Pipeline[RowOrder]):
         # Where readers share a lane, a task's rows lie further apart, in more windows.
         sharing = max(1, len(served) * reader.ranks * reader.workers // order.lanes)
         window = order.stream.spec.window * order.stream.span
-        most = min(tuning.row_task_bytes // self.chain.row_bytes, tuning.task_records, window // 2)
+        most = min(tuning.task_bytes // self.chain.row_bytes, tuning.task_records, window // 2)
         for node in setting.root.walk():
             spec = node.order.spec
             log.debug(
