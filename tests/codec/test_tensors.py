@@ -10,7 +10,7 @@ import pytest
 import torch
 
 from tfrecord_stream._codec import _native
-from tfrecord_stream._torch.tensors import slicer
+from tfrecord_stream._torch.views import slicer, unstack
 
 EXCHANGE = "__dlpack_c_exchange_api__"
 DTYPES = ["bool", "int8", "uint8", "int16", "int32", "int64", "float16", "float32", "float64"]
@@ -40,6 +40,26 @@ def test_the_tensors_are_those_of_from_numpy(shape, rows):
 )
 def test_an_array_that_is_not_plain_keeps_its_values(array):
     assert slicer({"x": array})(2, 5)["x"].tolist() == array[2:5].tolist()
+
+
+@pytest.mark.parametrize("dtype", [*DTYPES, "complex64"])
+@pytest.mark.parametrize("shape", [(3, 4), (1, 1), (3, 0), (3, 4, 2), (2, 1, 2, 1, 2, 1, 2)])
+def test_each_row_of_a_stack_becomes_a_view_of_its_own(dtype, shape):
+    stack = np.random.default_rng(0).integers(0, 100, shape).astype(dtype)
+    for tensor, row in zip(unstack(stack), stack, strict=True):
+        expected = torch.from_numpy(row)
+        assert tensor.dtype == expected.dtype and torch.equal(tensor, expected)
+        assert tensor.is_contiguous() and tensor.data_ptr() == expected.data_ptr()
+        assert tensor.untyped_storage().nbytes() == row.nbytes
+
+
+def test_a_stack_lives_as_long_as_any_of_its_rows():
+    stack = np.arange(6).reshape(3, 2).copy()
+    alive, last = weakref.ref(stack), unstack(stack)[-1]
+    del stack
+    assert alive() is not None and last.tolist() == [4, 5]
+    del last
+    assert alive() is None
 
 
 def test_a_tensor_keeps_its_own_array_alive_and_no_other():

@@ -8,6 +8,7 @@ import weakref
 from itertools import islice
 
 import numpy as np
+import psutil
 import pytest
 import torch
 from torch.utils.data import DataLoader, IterableDataset
@@ -176,6 +177,25 @@ def test_a_workers_segments_stay_mapped_only_while_it_lives(tmp_path, load, end)
         worker.terminate()
     while held or set(mappings._mapped) - mappings_before:
         time.sleep(0.01)
+
+
+@each_loader
+@pytest.mark.usefixtures("forked")
+@pytest.mark.parametrize("size", [40_000, 300_000], ids=["copied", "viewed"])
+@pytest.mark.parametrize("has_proc", [True, False])
+def test_a_reused_segment_leaks_no_descriptor(tmp_path, monkeypatch, load, size, has_proc):
+    """Without /proc, as on macOS, the worker hands a descriptor over with every batch."""
+    if not has_proc:
+        monkeypatch.setattr(system, "_own_descriptors", lambda _: None)
+    before = set(multiprocessing.active_children())
+    path, records = images(tmp_path, [(size, 0)] * 240)
+    batches = iter(load(tfs.TFRecordStream(path, IMAGES, batch_size=1), num_workers=1))
+    (worker,) = set(multiprocessing.active_children()) - before
+    counts = []
+    for record, batch in zip(records[:220], batches, strict=False):
+        assert batch["image"] == [record["image"]]
+        counts.append(psutil.Process().num_fds() + psutil.Process(worker.pid).num_fds())
+    assert counts[-1] < counts[20] + 100
 
 
 @each_loader

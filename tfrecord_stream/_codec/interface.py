@@ -204,6 +204,9 @@ class Codec(Protocol):
         such thing, or if an array is not plain.
         """
 
+    def unstack(self, stack: NDArray[Any], exchange: object, /) -> list[Any] | None:
+        """A tensor that views each row of an array. None in the same cases."""
+
     def to_records(self, columns: dict[Any, Any], /) -> list[dict[Any, Any]]:
         """From arrays and lists of one length. The rows of an array are copied."""
 

@@ -247,6 +247,10 @@ def tensor_slicer(arrays: dict[Any, Any], exchange: object) -> None:
     """Only compiled code can call that API."""
 
 
+def unstack(stack: NDArray[Any], exchange: object) -> None:
+    """The same holds here."""
+
+
 def to_records(columns: dict[Any, Any]) -> list[dict[Any, Any]]:
     cells = (
         [row.copy("K") for row in each] if getattr(each, "ndim", 1) > 1 else each

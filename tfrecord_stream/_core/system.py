@@ -212,10 +212,8 @@ if sys.platform == "win32":
             raise FileNotFoundError(errno.ENOENT, "A worker ended before its batch arrived")
         return memory
 
-    def empty_segment(handle: Any, into: memoryview, offset: int) -> None:
-        with map_segment(handle) as memory:
-            into[:] = memoryview(memory)[offset : offset + len(into)]
-            memory[0] = 0
+    def discard_handle(handle: Any) -> None:
+        """A name holds nothing."""
 
 else:
     import fcntl
@@ -344,23 +342,15 @@ else:
             return f"{folder}/{self._descriptor}" if folder else reduction.DupFd(self._descriptor)
 
     def map_segment(handle: Any) -> mmap.mmap:
-        descriptor = _descriptor_of(handle)
+        descriptor = os.open(handle, os.O_RDWR) if isinstance(handle, str) else handle.detach()
         try:
             return mmap.mmap(descriptor, 0)
         finally:
             os.close(descriptor)
 
-    def empty_segment(handle: Any, into: memoryview, offset: int) -> None:
-        """Copies from it, and then clears its first byte."""
-        descriptor = _descriptor_of(handle)
-        try:
-            os.preadv(descriptor, [into], offset)
-            os.pwrite(descriptor, b"\0", 0)
-        finally:
-            os.close(descriptor)
-
-    def _descriptor_of(handle: Any) -> int:
-        return os.open(handle, os.O_RDWR) if isinstance(handle, str) else int(handle.detach())
+    def discard_handle(handle: Any) -> None:
+        if not isinstance(handle, str):  # The sender holds a descriptor until it is fetched.
+            os.close(handle.detach())
 
     @functools.cache
     def _own_descriptors(process: int) -> str | None:

@@ -16,9 +16,10 @@ from .._core.errors import ConfigError, add_note
 from .._core.ragged import Ragged, StringList, VariableArray, VariableList, convert, join_rows
 from .._pipeline.pipeline import Pipeline
 from .._pipeline.record_pipeline import RecordPipeline
-from .._pipeline.rows import Slicer, Tensors
+from .._pipeline.rows import Tensors
 from .internals import register_collation
 from .ipc import segments, transport
+from .views import slicer
 
 
 def to_tensors(batch: Any) -> Any:
@@ -27,16 +28,6 @@ def to_tensors(batch: Any) -> Any:
         return batch
     wrap = torch.from_numpy if set(map(type, batch.values())) == {np.ndarray} else _tensors
     return dict(zip(batch, map(wrap, batch.values()), strict=True))
-
-
-def slicer(arrays: dict[str, Any]) -> Slicer:
-    """DLPack's C API, which newer releases of torch have, takes half the time of `from_numpy`."""
-
-    def through_numpy(start: int, stop: int) -> dict[str, Any]:
-        return {name: torch.from_numpy(array[start:stop]) for name, array in arrays.items()}
-
-    exchange = getattr(torch.Tensor, "__dlpack_c_exchange_api__", None)
-    return codec().tensor_slicer(arrays, exchange) or through_numpy
 
 
 def for_sending(pipeline: Pipeline[Any]) -> Pipeline[Any] | None:

@@ -1,6 +1,7 @@
 // Makes tensors of the rows of arrays through DLPack's C exchange API, which needs no header or
-// library of torch. interface.py documents `tensor_slicer`.
+// library of torch. interface.py documents `tensor_slicer` and `unstack`.
 #include <memory>
+#include <optional>
 
 #include "convert.h"
 
@@ -51,29 +52,54 @@ int type_code_of(const py::dtype& dtype) {
   return kind == 'i' ? 0 : kind == 'u' ? 1 : kind == 'f' ? 2 : kind == 'b' ? 6 : -1;
 }
 
+// Nothing if the array is not plain enough.
+std::optional<Rows> all_rows(const py::array& array) {
+  const int code = type_code_of(array.dtype()), dimensions = static_cast<int>(array.ndim());
+  if (code < 0 || !dimensions || dimensions > kMostDimensions || !array.size() ||
+      !array.writeable() || !(array.flags() & py::array::c_style)) {
+    return std::nullopt;
+  }
+  Rows whole{};
+  whole.managed.deleter = [](Managed* managed) { delete static_cast<Rows*>(managed->context); };
+  whole.managed.data = const_cast<void*>(array.data());
+  whole.managed.dimensions = dimensions;
+  whole.managed.type_code = static_cast<uint8_t>(code);
+  whole.managed.bits = static_cast<uint8_t>(8 * array.itemsize());
+  for (int64_t axis = dimensions, stride = 1; axis--; stride *= whole.shape[axis]) {
+    whole.shape[axis] = array.shape(axis);
+    whole.strides[axis] = stride;
+  }
+  whole.array.reset(array.inc_ref().ptr(), release_array);
+  return whole;
+}
+
+// The tensor that is made of it owns it.
+Managed* view_rows(const Rows& whole, int64_t start, int64_t stop) {
+  Rows* const rows = new Rows(whole);
+  Managed& managed = rows->managed;
+  managed.context = rows;
+  managed.data = static_cast<uint8_t*>(managed.data) + start * whole.strides[0] * (managed.bits / 8);
+  managed.shape = rows->shape;
+  managed.strides = rows->strides;
+  rows->shape[0] = stop - start;
+  return &managed;
+}
+
+py::object tensor_of(const Exchange& exchange, Managed* view) {
+  void* made = nullptr;
+  if (exchange.to_object(view, &made)) throw py::error_already_set();
+  return py::reinterpret_steal<py::object>(static_cast<PyObject*>(made));
+}
+
 class Slicer {
  public:
   explicit Slicer(const Exchange& exchange) : exchange_(exchange) {}
 
   // False if the array is not plain enough.
   bool add(py::handle name, const py::array& array) {
-    const int code = type_code_of(array.dtype()), dimensions = static_cast<int>(array.ndim());
-    if (code < 0 || !dimensions || dimensions > kMostDimensions || !array.size() ||
-        !array.writeable() || !(array.flags() & py::array::c_style)) {
-      return false;
-    }
-    Rows whole{};
-    whole.managed.deleter = [](Managed* managed) { delete static_cast<Rows*>(managed->context); };
-    whole.managed.data = const_cast<void*>(array.data());
-    whole.managed.dimensions = dimensions;
-    whole.managed.type_code = static_cast<uint8_t>(code);
-    whole.managed.bits = static_cast<uint8_t>(8 * array.itemsize());
-    for (int64_t axis = dimensions, stride = 1; axis--; stride *= whole.shape[axis]) {
-      whole.shape[axis] = array.shape(axis);
-      whole.strides[axis] = stride;
-    }
-    whole.array.reset(array.inc_ref().ptr(), release_array);
-    columns_.emplace_back(name, std::move(whole));
+    std::optional<Rows> whole = all_rows(array);
+    if (!whole) return false;
+    columns_.emplace_back(name, std::move(*whole));
     blank_[name] = py::none();
     return true;
   }
@@ -86,16 +112,7 @@ class Slicer {
       if (start < 0 || stop < start || stop > whole.shape[0]) {
         throw py::index_error("the rows lie outside an array");
       }
-      Rows* const rows = new Rows(whole);
-      Managed& managed = rows->managed;
-      managed.context = rows;
-      managed.data = static_cast<uint8_t*>(managed.data) + start * whole.strides[0] * (managed.bits / 8);
-      managed.shape = rows->shape;
-      managed.strides = rows->strides;
-      rows->shape[0] = stop - start;
-      void* made = nullptr;
-      if (exchange_.to_object(&managed, &made)) throw py::error_already_set();
-      const auto tensor = py::reinterpret_steal<py::object>(static_cast<PyObject*>(made));
+      const py::object tensor = tensor_of(exchange_, view_rows(whole, start, stop));
       if (PyDict_SetItem(batch.ptr(), name.ptr(), tensor.ptr())) throw py::error_already_set();
     }
     return batch;
@@ -107,16 +124,37 @@ class Slicer {
   std::vector<std::pair<py::handle, Rows>> columns_;
 };
 
-py::object tensor_slicer(const py::dict& arrays, const py::object& capsule) {
+// Null unless it is a release of the API that is known here.
+const Exchange* exchange_in(const py::object& capsule) {
   constexpr const char* kName = "dlpack_exchange_api";
-  if (!PyCapsule_IsValid(capsule.ptr(), kName)) return py::none();
-  const auto& exchange = *static_cast<const Exchange*>(PyCapsule_GetPointer(capsule.ptr(), kName));
-  if (exchange.major != 1) return py::none();
-  Slicer slicer(exchange);
+  if (!PyCapsule_IsValid(capsule.ptr(), kName)) return nullptr;
+  const auto* exchange = static_cast<const Exchange*>(PyCapsule_GetPointer(capsule.ptr(), kName));
+  return exchange->major == 1 ? exchange : nullptr;
+}
+
+py::object tensor_slicer(const py::dict& arrays, const py::object& capsule) {
+  const Exchange* const exchange = exchange_in(capsule);
+  if (!exchange) return py::none();
+  Slicer slicer(*exchange);
   for (const auto& [name, array] : arrays) {
     if (!slicer.add(name, array.cast<py::array>())) return py::none();
   }
   return py::cast(std::move(slicer));
+}
+
+py::object unstack(const py::array& stack, const py::object& capsule) {
+  const Exchange* const exchange = exchange_in(capsule);
+  const std::optional<Rows> whole = all_rows(stack);
+  if (!exchange || !whole) return py::none();
+  py::list tensors;
+  for (int64_t row = 0; row < whole->shape[0]; ++row) {
+    Managed* const view = view_rows(*whole, row, row + 1);
+    --view->dimensions;  // The first axis goes.
+    ++view->shape;
+    ++view->strides;
+    tensors.append(tensor_of(*exchange, view));
+  }
+  return tensors;
 }
 
 }  // namespace
@@ -124,6 +162,7 @@ py::object tensor_slicer(const py::dict& arrays, const py::object& capsule) {
 void bind_tensors(py::module_& module) {
   py::class_<Slicer>(module, "_Slicer").def("__call__", &Slicer::operator());
   module.def("tensor_slicer", tensor_slicer);
+  module.def("unstack", unstack);
 }
 
 }  // namespace tfs::python

@@ -20,17 +20,21 @@ _DESCRIPTOR_SHARE = 8
 _mapped: dict[int, dict[str, mmap.mmap]] = {}
 
 
-def lasting(memory: mmap.mmap, worker: int, name: str, kept: list[str]) -> mmap.mmap:
-    """An earlier mapping of this segment, or `memory`. `kept` names all that the worker has."""
+def lasting(handle: object, worker: int, name: str, kept: list[str]) -> mmap.mmap:
+    """An earlier mapping of this segment, or a new one. `kept` names all that the worker has."""
     own = _mapped.get(worker)
     if own is None:
         own = _watch(worker)
     for forgotten in own.keys() - set(kept):
         del own[forgotten]
+    if (memory := own.get(name)) is not None:
+        system.discard_handle(handle)
+        return memory
+    memory = system.map_segment(handle)
     count, limit = sum(map(len, list(_mapped.values()))), system.descriptor_limit()
     if name in kept and not 0 < limit <= _DESCRIPTOR_SHARE * count:
-        own.setdefault(name, memory)
-    return own.get(name, memory)
+        own[name] = memory
+    return memory
 
 
 def drop(worker: int) -> None:

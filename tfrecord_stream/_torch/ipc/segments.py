@@ -25,7 +25,7 @@ from . import mappings
 _HEADER = 64
 _FREE, _SENT, _RECEIVED = range(3)
 # A mapping takes a descriptor for as long as its batch is kept, so a smaller block is copied out.
-_WORTH_MAPPING = 256 << 10
+_WORTH_VIEWING = 256 << 10
 # A segment beyond these is forgotten by its worker, and freed with the batch that is in it.
 _MOST_KEPT = 8
 # Handing a segment over takes a few descriptors on another thread, which would hang without them.
@@ -82,11 +82,12 @@ def send(room: object) -> Any:
 def receive(sent: Any) -> memoryview:
     """The contents, which stay unchanged for as long as anything views them."""
     handle, size, *origin = sent
-    if size < _WORTH_MAPPING:
-        system.empty_segment(handle, copy := codec().allocate(size).data, _HEADER)
+    memory = mappings.lasting(handle, *origin)
+    if size < _WORTH_VIEWING:
+        copy = codec().allocate(size).data
+        copy[:] = memoryview(memory)[_HEADER : _HEADER + size]
+        memory[0] = _FREE
         return copy
-    # The handle has to be used up in any case, and a mapping costs little until it is touched.
-    memory = mappings.lasting(system.map_segment(handle), *origin)
     memory[0] = _RECEIVED
     viewed = np.frombuffer(memory, np.uint8)
     weakref.finalize(viewed, _give_back, memory, _forks).atexit = False

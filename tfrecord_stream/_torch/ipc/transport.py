@@ -25,6 +25,7 @@ from ..._codec.strings import Strings, nested_lists
 from ..._core.arrays import ints
 from ..._core.errors import ConfigError
 from ..._pipeline.rows import Slicer
+from ..views import unstack
 from . import mappings, segments
 
 # A smaller block goes through the pipe, which is cheaper than setting up shared memory.
@@ -33,6 +34,8 @@ _WORTH_SHARING = 32 << 10
 _LARGE_BLOCK = 256 << 10
 _ALIGNMENT = 64
 _MANY_COLUMNS, _SHORT_COLUMN = 8, 32 << 10
+# What an array arrives as. Each row of a stack becomes a tensor.
+_TENSOR, _BFLOAT, _STACK = range(3)
 
 
 class _DictParcel(dict[Any, Any]):
@@ -130,7 +133,7 @@ class _Packer(ForkingPickler):
         for group in rows.groups:
             parts: list[Any] = [array[rows.rows] for array in group]
             shape, size = (len(parts), *parts[0].shape), len(parts) * parts[0].nbytes
-            self._add(parts, size, shape, parts[0].dtype.char, None, False)
+            self._add(parts, size, shape, parts[0].dtype.char, None, _STACK)
         return rows.names, first
 
     def _add_strings(self, strings: Strings) -> int:
@@ -151,7 +154,7 @@ class _Packer(ForkingPickler):
                 rest[name] = column
         stacks = [torch.stack([table[name] for name in names]).numpy() for names in alike.values()]
         numbers = [
-            self._add(each, each.nbytes, each.shape, each.dtype.char, None, False)
+            self._add(each, each.nbytes, each.shape, each.dtype.char, None, _STACK)
             for each in stacks
         ]
         return tuple(table), list(zip(alike.values(), numbers, strict=True)), list(rest.items())
@@ -161,7 +164,7 @@ class _Packer(ForkingPickler):
         array = (tensor.view(torch.int16) if is_bfloat else tensor).numpy()
         if not array.flags.c_contiguous and not _is_dense(array):
             array = array.copy()
-        details = array.shape, array.dtype.char, _strides(array), is_bfloat
+        details = array.shape, array.dtype.char, _strides(array), _BFLOAT if is_bfloat else _TENSOR
         return self._add(array, array.nbytes, *details)
 
     def _add(self, content: NDArray[Any] | list[Buffer], size: int, *details: Any) -> int:
@@ -226,9 +229,7 @@ class _Unpacker(pickle.Unpickler):
         table = dict.fromkeys(order)
         table.update(rest)
         for names, number in stacks:
-            # Not views of one tensor, which would share the version that autograd checks.
-            columns = map(torch.from_numpy, self._contents[number].numpy())
-            table.update(zip(names, columns, strict=True))
+            table.update(zip(names, self._contents[number], strict=True))
         return table
 
 
@@ -240,9 +241,12 @@ def _rebuild(memory: memoryview, start: int, *details: Any) -> Any:
         sizes, row_shape, sent = details
         joined = segments.receive(sent) if sent else memory[start:]
         return nested_lists(codec().strings(joined, np.frombuffer(sizes, np.int64)), row_shape)
-    shape, dtype, strides, is_bfloat = details
+    shape, dtype, strides, kind = details
     array = np.ndarray(shape, dtype, memory, start, strides)
     # Labels that are kept must not hold on to their images' shared memory.
     is_minor = len(memory) >= _LARGE_BLOCK and 8 * array.nbytes < len(memory)
-    tensor = torch.from_numpy(array.copy(order="K") if is_minor else array)
-    return tensor.view(torch.bfloat16) if is_bfloat else tensor
+    array = array.copy(order="K") if is_minor else array
+    if kind == _STACK:
+        return unstack(array)
+    tensor = torch.from_numpy(array)
+    return tensor.view(torch.bfloat16) if kind == _BFLOAT else tensor
