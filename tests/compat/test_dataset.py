@@ -213,10 +213,11 @@ def test_an_iterator_goes_on_in_a_forked_child(make_file):
 def test_abandoned_passes_leave_no_descriptor_or_thread(make_splits):
     dataset = MultiTFRecordDataset(*make_splits([5, 5, 5]))
     gc.collect()
-    before = len(os.listdir("/dev/fd")), threading.active_count()
+    descriptors, threads = set(os.listdir("/dev/fd")), set(threading.enumerate())
     for _ in range(20):
         next(iter(dataset))
-    assert (len(os.listdir("/dev/fd")), threading.active_count()) == before
+    # Those of earlier tests may end meanwhile.
+    assert set(os.listdir("/dev/fd")) <= descriptors and set(threading.enumerate()) <= threads
 
 
 def test_more_files_than_descriptors_can_be_mixed(make_splits):

@@ -140,7 +140,7 @@ class Executor:
     ) -> Iterator[tuple[Callable[[], list[Item]], int]]:
         fetcher, last, stride = self._fetcher, self._schedule.steps, self._reader.workers
         most = 1 if self._is_heavy else max(1, fetcher.positions_per_task // self._size)
-        count = max(1, min(_FIRST_TASK_ROWS // self._size, most // 32))
+        count = max(1, min(_FIRST_TASK_ROWS // self._size, most // 64))
         while (last is None or step < last) and not fetcher.has_ended():
             end = step + count * stride
             steps = np.arange(step, end if last is None else min(end, last), stride)
