@@ -39,7 +39,7 @@ def extension(name: str, folder: str) -> Pybind11Extension:
     return Pybind11Extension(
         name,
         sorted(glob(f"{folder}/*.cpp")),
-        depends=sorted({*glob(f"{folder}/*.h"), f"{CODEC}/cpu.h", f"{CODEC}/platform.h"}),
+        depends=sorted({*glob(f"{folder}/*.h"), *glob(f"{CODEC}/*.h")}),
         cxx_std=17,
         optional=not STRICT,
     )

@@ -4,37 +4,17 @@
 #include <pybind11/numpy.h>
 #include <pybind11/pybind11.h>
 
-#include <chrono>
 #include <deque>
-#include <thread>
 #include <vector>
 
 #include "values.h"
+#include "without_gil.h"
 
 namespace tfs::python {
 
 namespace py = pybind11;
 
 using Table = py::array_t<int64_t, py::array::c_style | py::array::forcecast>;
-
-// Releases the GIL for a scope. During interpreter shutdown, taking it back ends a daemon thread by
-// unwinding its stack, which aborts the process inside a destructor. Such a thread sleeps instead.
-class WithoutGil {
- public:
-  explicit WithoutGil(bool is_worthwhile = true)
-      : state_(is_worthwhile ? PyEval_SaveThread() : nullptr) {}
-  WithoutGil(const WithoutGil&) = delete;
-  ~WithoutGil() {
-    try {
-      if (state_) PyEval_RestoreThread(state_);
-    } catch (...) {
-      for (;;) std::this_thread::sleep_for(std::chrono::hours(1));
-    }
-  }
-
- private:
-  PyThreadState* state_;
-};
 
 // Handing the GIL over costs more than work on fewer bytes than this.
 constexpr size_t kWorthReleasing = 16 << 10;

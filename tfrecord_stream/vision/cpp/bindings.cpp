@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "../../_codec/cpp/cpu.h"
+#include "../../_codec/cpp/without_gil.h"
 #include "decoder.h"
 
 namespace py = pybind11;
@@ -29,7 +30,7 @@ Causes for_each_jpeg(const Jpegs& jpegs, Work work) {
     if (jpegs[row]) rows.emplace_back(row, static_cast<std::string_view>(*jpegs[row]));
   }
   Causes causes;
-  const py::gil_scoped_release unlocked;
+  const python::WithoutGil released;
   for (const auto& [row, view] : rows) {
     try {
       work(row, Bytes{reinterpret_cast<const uint8_t*>(view.data()), view.size()});
