@@ -9,6 +9,7 @@ from pathlib import Path
 
 import torch
 import torch.distributed as dist
+import torch.distributed.nn  # Imported later, it would keep the process group alive until exit.
 from torch.nn.parallel import DistributedDataParallel
 from torch.utils.data import DataLoader
 
