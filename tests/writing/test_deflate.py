@@ -1,3 +1,4 @@
+import itertools
 import subprocess
 import sys
 import threading
@@ -10,6 +11,7 @@ import tfrecord_stream as tfs
 from tests import data
 from tfrecord_stream._storage.framing.sniff import WINDOW_BITS
 from tfrecord_stream._writing import deflate
+from tfrecord_stream._writing.batch import Batch
 
 BLOCK = deflate._BLOCK_BYTES
 # It repeats at a distance, so it is small only if each block knows the one before.
@@ -39,6 +41,18 @@ def test_any_threads_and_writes_give_one_and_the_same_stream(monkeypatch, compre
 @pytest.mark.parametrize("compression", ["none", "gzip"])
 def test_a_large_batch_uses_threads_and_leaves_none(tmp_path, monkeypatch, compression):
     started, start, before = [], threading.Thread.start, threading.enumerate()
+    add, pieces, barrier = Batch._add, itertools.count(), threading.Barrier(3, timeout=20)
+
+    def meeting(encode):
+        def piece(*rows):
+            # A thread that is done before the next piece comes would take that one too.
+            if next(pieces) < 3:
+                barrier.wait()
+            return encode(*rows)
+
+        return piece
+
+    monkeypatch.setattr(Batch, "_add", lambda self, work, *sizes: add(self, meeting(work), *sizes))
     monkeypatch.setattr(deflate, "core_share", lambda: 3)
     monkeypatch.setattr(threading.Thread, "start", lambda self: started.append(self) or start(self))
     with tfs.ShardWriter(tmp_path / "a", compression=compression) as writer:
