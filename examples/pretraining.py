@@ -12,6 +12,7 @@ from itertools import islice
 import numpy as np
 import torch
 import torch.distributed as dist
+import torch.distributed.nn  # Imported later, it would keep the process group alive until exit.
 from torch import nn
 from torch.nn import functional as F
 
@@ -82,8 +83,7 @@ def train(model: nn.Module, optimizer: torch.optim.Optimizer, loader: tfs.Stream
 def main() -> None:
     torch.manual_seed(0)
     model: nn.Module = Model()
-    if "RANK" in os.environ:
-        dist.init_process_group("gloo")
+    if dist.is_initialized():
         model = nn.parallel.DistributedDataParallel(model)
     optimizer = torch.optim.AdamW(model.parameters(), lr=1e-2)
     with tempfile.TemporaryDirectory() as folder:
@@ -96,9 +96,11 @@ def main() -> None:
         loader = make_loader(folder, {"web": 1, "code": 1})
         loader.load_state_dict(json.loads(saved))
         print("Second half:", train(model, optimizer, loader))
-    if dist.is_initialized():
-        dist.destroy_process_group()
 
 
 if __name__ == "__main__":
+    if "RANK" in os.environ:
+        dist.init_process_group("gloo")
     main()
+    if dist.is_initialized():
+        dist.destroy_process_group()

@@ -15,6 +15,7 @@ from pathlib import Path
 import numpy as np
 import torch
 import torch.distributed as dist
+import torch.distributed.nn  # Imported later, it would keep the process group alive until exit.
 from PIL import Image
 from torch import nn
 
@@ -102,7 +103,6 @@ def make_loader(root: Path) -> tfs.StreamLoader:
 
 def train(rank: int, ranks: int, root: Path) -> None:
     """Goes on from the checkpoint, if there is one."""
-    dist.init_process_group("gloo", f"file://{root}/meeting-{ranks}", rank=rank, world_size=ranks)
     torch.manual_seed(0)
     torch.set_num_threads(1)
     inputs = len(CAMERAS) * 2 * 3 * SIZE * SIZE
@@ -126,6 +126,11 @@ def train(rank: int, ranks: int, root: Path) -> None:
         torch.save({name: part.state_dict() for name, part in parts.items()}, checkpoint)
         steps = loader.state_dict()["position"]
         print(f"On {ranks}: loss {losses[0]:.3f} to {losses[-1]:.3f}, after {steps} robot steps")
+
+
+def run_rank(rank: int, ranks: int, root: Path) -> None:
+    dist.init_process_group("gloo", f"file://{root}/meeting-{ranks}", rank=rank, world_size=ranks)
+    train(rank, ranks, root)
     dist.destroy_process_group()
 
 
@@ -134,8 +139,8 @@ def main() -> None:
         root = Path(folder)
         for name, (cameras, unit) in DATASETS.items():
             write_dataset(root / name, list(cameras.values()), unit)
-        train(0, 1, root)
-        torch.multiprocessing.spawn(train, (2, root), nprocs=2)
+        run_rank(0, 1, root)
+        torch.multiprocessing.spawn(run_rank, (2, root), nprocs=2)
 
 
 if __name__ == "__main__":
