@@ -141,6 +141,21 @@ def test_single_positions_agree_with_their_windows_in_huge_orders(seed, wide_vec
     assert order.ids_at(positions).tolist() == through_windows(order, positions)
 
 
+@pytest.mark.parametrize("seed", range(30))
+def test_long_runs_agree_with_their_windows_while_many_sources_end(seed, wide_vectors):
+    wide_vectors(seed % 4 < 2)
+    rng = random.Random(seed)
+    sources = rng.choice([1, 3, 200, 3000])
+    weights = [rng.choice([1, 1, 0.3, 1e-3, 1e-12]) for _ in range(sources)]
+    counts = [2000, *(rng.choice([0, 1, 4, 20_000 // sources]) for _ in weights[1:])]
+    stop, lanes = ["all", "all", "never"][seed % 3], rng.choice([1, 3])
+    layout = OrderSpec(seed, 0, seed % 2 == 0, stop, "offsets", lanes, 100, 1 << 12, 4)
+    order = CountedOrder(layout, Sources(weights, np.arange(sources + 1)), bounds_of(counts))
+    expected = ints(through_windows(order, everywhere := np.arange(order.records)))
+    for positions in everywhere, everywhere[::37], everywhere[::-701]:
+        assert order.ids_at(positions).tolist() == expected[positions].tolist()
+
+
 @pytest.mark.parametrize("seed", range(60))
 def test_a_window_does_not_depend_on_those_that_its_lane_made_before(seed):
     stop, rng = ["all", "first", "never"][seed % 3], random.Random(seed)

@@ -4,6 +4,7 @@
 #include "convert.h"
 #include "locate.h"
 #include "permutation.h"
+#include "sampler.h"
 
 namespace tfs::python {
 namespace {
@@ -25,7 +26,7 @@ LaneSpec lane_spec(const py::object& spec) {
     }
     return values;
   };
-  const LaneSpec made{at_least(1, "periods"),
+  const LaneSpec made{at_least(kShortestPeriod, "periods"),
                       at_least(0, "sizes"),
                       at_least(1, "tracks"),
                       at_least(1, "lanes")[0],

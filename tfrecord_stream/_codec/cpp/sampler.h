@@ -7,6 +7,9 @@
 
 namespace tfs {
 
+// That of the heaviest source, as in _order/spec.py.
+constexpr int64_t kShortestPeriod = 1 << 20;
+
 // Not thread-safe.
 class Sampler {
  public:
@@ -22,7 +25,7 @@ class Sampler {
 
  private:
   struct Offer {
-    // Only its low 64 bits, which suffice because all offers lie within two periods.
+    // Only its low 64 bits, which suffice because all offers lie near the horizon.
     uint64_t key;
     size_t source;
 
@@ -32,17 +35,33 @@ class Sampler {
     }
   };
 
+  // From the key `from` to the key `until`, no source ends.
+  struct Pace {
+    double from, until;
+    // The records of the sources that have ended, and how many the others offer for each key.
+    double ended, rate;
+  };
+
   Offer offer_of(size_t source) const;
-  double key_after(double records) const;
+  double key_after(double records);
+  void find_pace(double key);
+  uint64_t estimate(size_t first, double key, Offer limit);
+  uint64_t estimate_wide(size_t first, double key, Offer limit);
   void restart(double key);
   void sink(size_t place);
 
   const std::vector<int64_t>& periods_;
   const std::vector<int64_t>& sizes_;
   std::vector<uint64_t> keys_;
+  // For each source, 1 / period.
+  std::vector<double> rates_;
   std::vector<int64_t> taken_;
-  // The next record of each source that has one, as a heap with the earliest on top.
+  // Each source's next record, if it lies before the horizon, as a heap with the earliest on top.
+  // Of thousands of sources, few have a turn before the next seek.
   std::vector<Offer> offers_;
+  Offer horizon_{};
+  double horizon_key_ = 0;
+  Pace pace_{};
   int64_t position_ = INT64_MAX;
 };
 
