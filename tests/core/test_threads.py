@@ -37,6 +37,25 @@ def test_the_helpers_of_a_pool_last_until_it_stops(pool):
     assert not any(thread.is_alive() for thread in rounds[0])
 
 
+def test_join_waits_for_a_thread_that_another_is_just_starting(monkeypatch):
+    pool, start, started, is_starting = Pool(1), threading.Thread.start, [], threading.Event()
+    submitter = threading.Thread(target=pool.submit, args=[int])
+
+    def start_late(thread):
+        is_starting.set()
+        time.sleep(0.2)
+        start(thread)
+        started.append(thread)
+
+    monkeypatch.setattr(threading.Thread, "start", start_late)
+    start(submitter)
+    assert is_starting.wait(20)
+    pool.stop()
+    pool.join(20)
+    assert [thread.is_alive() for thread in started] == [False]
+    submitter.join()
+
+
 def test_helpers_can_have_helpers(pool):
     barrier = threading.Barrier(9, timeout=20)
 

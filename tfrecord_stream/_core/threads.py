@@ -40,6 +40,8 @@ class Pool:
         self._tasks: SimpleQueue[tuple[Callable[[], Any], Future[Any]] | None] = SimpleQueue()
         self._threads: list[threading.Thread] = []
         self._started = itertools.count()
+        # The threads in `submit`, which may be starting one that is not listed yet.
+        self._submitters: set[int] = set()
         # An entry for each task that has ended, and whose thread no later one has claimed.
         self._idle: deque[None] = deque(maxlen=size)
         self._is_stopped = False
@@ -56,6 +58,31 @@ class Pool:
             if isinstance(error := future.exception(), KeyboardInterrupt | SystemExit):
                 raise error  # Nobody may ever ask for the result.
             return future
+        try:
+            self._submitters.add(threading.get_ident())
+            self._enqueue(task, future)
+        finally:
+            self._submitters.discard(threading.get_ident())
+        return future
+
+    def stop(self) -> None:
+        """Cancels what has not started. Safe on any thread at any point, as in a finalizer."""
+        self._is_stopped = True
+        self._tasks.put(None)
+        if self._helpers:
+            self._helpers.stop()
+
+    def join(self, patience: float = _PATIENCE) -> None:
+        deadline = time.monotonic() + patience
+        while self._submitters - {threading.get_ident()} and time.monotonic() < deadline:
+            time.sleep(0.001)
+        for thread in self._threads:
+            if thread is not threading.current_thread():
+                thread.join(max(0.0, deadline - time.monotonic()))
+        if self._helpers:
+            self._helpers.join(deadline - time.monotonic())
+
+    def _enqueue(self, task: Callable[[], _T], future: Future[_T]) -> None:
         held = [task]
         self._tasks.put((lambda: held.pop()(), future))
         if self._is_stopped:  # The threads may be gone, so nothing must wait for it or keep it.
@@ -68,22 +95,6 @@ class Pool:
                 thread = threading.Thread(target=self._serve, name="tfrecord_stream", daemon=True)
                 thread.start()
                 self._threads.append(thread)
-        return future
-
-    def stop(self) -> None:
-        """Cancels what has not started. Safe on any thread at any point, as in a finalizer."""
-        self._is_stopped = True
-        self._tasks.put(None)
-        if self._helpers:
-            self._helpers.stop()
-
-    def join(self, patience: float = _PATIENCE) -> None:
-        deadline = time.monotonic() + patience
-        for thread in self._threads:
-            if thread is not threading.current_thread():
-                thread.join(max(0.0, deadline - time.monotonic()))
-        if self._helpers:
-            self._helpers.join(deadline - time.monotonic())
 
     def _serve(self) -> None:
         _helpers.set(self._helpers or self)
