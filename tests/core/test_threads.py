@@ -1,7 +1,10 @@
 """Pools, and the threads that help in `map_parallel`."""
 
+import contextlib
+import gc
 import threading
 import time
+import weakref
 
 import pytest
 
@@ -101,3 +104,29 @@ def test_ctrl_c_waits_for_no_helper_and_leaves_the_other_items_undone():
     released.set()
     helpers[0].join(20)
     assert len(done) == 1 and not helpers[0].is_alive()
+
+
+def test_a_helper_that_fails_after_the_call_has_ended_keeps_nothing_alive():
+    started, released, helpers = threading.Event(), threading.Event(), []
+
+    def work(item):
+        if threading.current_thread() is threading.main_thread():
+            started.wait(20)
+            raise KeyboardInterrupt
+        helpers.append(threading.current_thread())
+        started.set()
+        released.wait(20)
+        raise OSError
+
+    items = [set(), set()]
+    held = [weakref.ref(item) for item in items]
+    gc.disable()
+    try:
+        with contextlib.suppress(KeyboardInterrupt):
+            map_parallel(work, items, 2)
+        del items
+        released.set()
+        helpers[0].join(20)
+        assert [item() for item in held] == [None, None]
+    finally:
+        gc.enable()

@@ -159,7 +159,7 @@ def map_parallel(work: Callable[[_T], _R], items: Sequence[_T], threads: int) ->
         return [work(item) for item in items]
     results: dict[int, _R] = {}
     failures: dict[int, Exception] = {}
-    indices = iter(range(len(items)))
+    indices, has_ended = iter(range(len(items))), False
 
     def run() -> None:
         while not failures and (index := next(indices, None)) is not None:
@@ -167,6 +167,8 @@ def map_parallel(work: Callable[[_T], _R], items: Sequence[_T], threads: int) ->
                 results[index] = work(items[index])
             except Exception as error:
                 failures[index] = error
+        if has_ended:  # It was interrupted, and has not waited for this helper.
+            failures.clear()
 
     try:
         with _helping_pool() as pool:
@@ -180,6 +182,7 @@ def map_parallel(work: Callable[[_T], _R], items: Sequence[_T], threads: int) ->
     finally:
         # After Ctrl-C, which waits for no helper, they find nothing left to start.
         deque(indices, maxlen=0)
+        has_ended = True
         # The errors' frames lead back to these, and such a cycle would hold every buffer until the
         # garbage collector runs.
         failures.clear()
