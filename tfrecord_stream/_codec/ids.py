@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-import functools
 from dataclasses import dataclass
+
+from .._core.cached import cached_property
 
 _A, _B, _C = 0xC3A5C85C97CB3127, 0xB492B66FBE98F273, 0x9AE16A3B2F90404F
 # Sums and products are left to grow, and are cut to 64 bits wherever high bits would move down.
@@ -25,7 +26,7 @@ class Ids:
             return len(self.vocabulary) + fingerprint(text) % self.buckets
         return self.unknown
 
-    @functools.cached_property
+    @cached_property
     def _places(self) -> dict[bytes, int]:
         return {word: place for place, word in enumerate(self.vocabulary)}
 

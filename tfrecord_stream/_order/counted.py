@@ -5,7 +5,6 @@ A record's id is its number among the records of all files, in the order of the 
 
 from __future__ import annotations
 
-import functools
 from bisect import bisect_right
 from collections.abc import Iterator
 from itertools import pairwise
@@ -16,6 +15,7 @@ import numpy as np
 from .._codec import codec
 from .._codec.interface import LaneSpec
 from .._core.arrays import Ints, bounds_of, equal_runs, groups, ints, ranges, stable_order
+from .._core.cached import cached_property
 from .._core.draws import draws
 from .keyed import Use, permutation, permute
 from .protocol import Files, Run
@@ -88,7 +88,7 @@ class CountedOrder:
             ids[rows[own]] = self.line(source, cycle).ids(at[own])
         return ids
 
-    @functools.cached_property
+    @cached_property
     def _lane_spec(self) -> LaneSpec:
         spec, sources = self.spec, self.sources
         return LaneSpec(

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from fractions import Fraction
@@ -11,6 +10,7 @@ from typing import Literal, TypeAlias
 import numpy as np
 
 from .._core.arrays import Ints, bounds_of
+from .._core.cached import cached_property
 from .._core.draws import derive
 from .keyed import Use
 
@@ -79,7 +79,7 @@ class Sources:
     def of_periods(cls, periods: Sequence[int], file_bounds: Ints) -> Sources:
         return cls([Fraction(1, period) for period in periods], file_bounds)
 
-    @functools.cached_property
+    @cached_property
     def _rate(self) -> int:
         return sum(_LONGEST_PERIOD // period for period in self.periods)
 

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from .._core.cached import cached_property
 from .._core.checks import checked_weights, one_of
 from .._core.errors import ConfigError
 from .._core.features import VALID, as_given
@@ -29,7 +30,7 @@ class Chain:
     source: Source | Mix
     steps: tuple[Step, ...]
 
-    @functools.cached_property
+    @cached_property
     def window_steps(self) -> tuple[Step, ...]:
         """Those up to the last that changes the number of rows. The rest run on batches."""
         last = max((n for n, step in enumerate(self.steps, 1) if step.changes_count), default=0)
@@ -43,12 +44,12 @@ class Chain:
     def streams(self) -> Mapping[str, Chain]:
         return self.source.streams if isinstance(self.source, Mix) else {}
 
-    @functools.cached_property
+    @cached_property
     def row_bytes(self) -> int:
         size = self.source.record_bytes
         return functools.reduce(lambda size, step: step.row_bytes(size), self.window_steps, size)
 
-    @functools.cached_property
+    @cached_property
     def episode_bytes(self) -> int | None:
         """If it unrolls its own records, what one of them takes in a window."""
         kinds = [type(step) for step in self.window_steps]
@@ -114,7 +115,7 @@ class Mix:
         named = dict(zip(streams, checked, strict=True))
         return cls(dict(streams), named, source_key, Options(**inherited | options))
 
-    @functools.cached_property
+    @cached_property
     def periods(self) -> dict[str, int]:
         """Of the streams that have a weight."""
         names = sorted(name for name, weight in self.weights.items() if weight)

@@ -18,6 +18,7 @@ from .._codec.inference import describe_keys
 from .._codec.interface import HEADER_SIZE, Absent, FileRanges, ParsedColumn, Parser, StoredRecord
 from .._codec.strings import Strings, with_bytes
 from .._core.arrays import Ints
+from .._core.cached import cached_property
 from .._core.errors import Fault, FeatureError, RowFaults, TFRecordError
 from .._core.features import Feature, Selection, as_given, holds_strings, nesting_of
 from .._core.ragged import as_variable
@@ -208,7 +209,7 @@ class TypedDecoder:
                 unreadable.fault = unreadable.fault._replace(remedy=remedy)
             raise
 
-    @functools.cached_property
+    @cached_property
     def _raw_arrays(self) -> dict[str, Feature]:
         """By key, those that the user has declared otherwise. No record tells their dtype."""
         schema = None

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from .._core.arrays import Ints, groups, ints
+from .._core.cached import cached_property
 from .._core.errors import Fault, RowFaults
 from . import columns
 from .rows import NUMPY, Columns, Records, Rows, Table, Tensors
@@ -20,7 +20,7 @@ class Joined(Table):
     def __init__(self, tables: Mapping[int, Table], owners: Ints) -> None:
         self.tables, self.owners = tables, owners
 
-    @functools.cached_property
+    @cached_property
     def _indices(self) -> Ints:
         """Each row's number in its own table."""
         indices = np.empty_like(self.owners)
@@ -91,7 +91,7 @@ class Joined(Table):
             return columns.join(parts)
         return columns.interleave(parts, [rows for _, rows in groups(self.owners)])
 
-    @functools.cached_property
+    @cached_property
     def _is_sorted(self) -> bool:
         return bool((self.owners[1:] >= self.owners[:-1]).all())
 

@@ -13,6 +13,7 @@ from typing import Any, Literal
 from .._codec import backend, codec
 from .._codec.inference import Survey
 from .._core.arrays import bounds_of
+from .._core.cached import cached_property
 from .._core.checks import one_of, whole_number
 from .._core.errors import ConfigError, FeatureError, RowFaults
 from .._core.features import Features, Selection, select
@@ -96,7 +97,7 @@ class Source:
     def tuning(self) -> Tuning:
         return self.catalog.filesystem.tuning
 
-    @functools.cached_property
+    @cached_property
     def count_mode(self) -> CountMode:
         if self.catalog.record_bounds is None:
             return "none"
@@ -106,7 +107,7 @@ class Source:
     def has_offsets(self) -> bool:
         return self.count_mode == "offsets"
 
-    @functools.cached_property
+    @cached_property
     def records(self) -> int | None:
         """The records in a pass, or in one cycle of each source. None without counts."""
         bounds, stop = self.catalog.record_bounds, self.options.stop
@@ -116,11 +117,11 @@ class Source:
     def has_large_records(self) -> bool:
         return self.record_bytes >= self.tuning.large_record_bytes
 
-    @functools.cached_property
+    @cached_property
     def _decoders(self) -> dict[str, Decode]:
         return {}
 
-    @functools.cached_property
+    @cached_property
     def identity(self) -> dict[str, int | str]:
         """What a saved state knows the dataset by."""
         weights = repr((self.groups.periods, self.groups.file_bounds.tolist())).encode()

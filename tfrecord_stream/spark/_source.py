@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import functools
 from typing import Any
 
 from pyspark.sql.datasource import DataSource
 
+from .._core.cached import cached_property
 from ._reader import Files, TableReader
 from ._writer import TableWriter
 
@@ -31,7 +31,7 @@ class TFRecordSource(DataSource):  # type: ignore[misc]
     def writer(self, schema: Any, overwrite: bool) -> TableWriter:
         return TableWriter(self.options, schema, overwrite)
 
-    @functools.cached_property
+    @cached_property
     def _files(self) -> Files:
         return Files(self.options)
 

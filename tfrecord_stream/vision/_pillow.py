@@ -19,6 +19,9 @@ except ImportError as error:
         f"tfrecord_stream.vision needs Pillow. Run: {install_command('vision')}"
     ) from error
 
+# It would import its formats on a decoding thread, and a fork meanwhile would inherit that lock.
+Image.init()
+
 # Pillow knows many more, and hands some of them to other programs.
 _FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "PPM")
 INTERPOLATIONS = {

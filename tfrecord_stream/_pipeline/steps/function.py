@@ -9,8 +9,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
+# NumPy would import these on a reading thread, and a fork meanwhile would inherit that lock.
+from numpy.random import PCG64, Generator
 
+from ..._core.cached import cached_property
 from ..._core.errors import add_note
 from ..._order.keyed import Use
 from ..rows import Rows
@@ -56,7 +58,7 @@ class FunctionStep(Step):
     def takes_records(self) -> bool:
         return not self.batched
 
-    @functools.cached_property
+    @cached_property
     def takes_rng(self) -> bool:
         return any(map(_has_rng, (self.function, getattr(self.function, "forward", None))))
 
@@ -83,7 +85,7 @@ class FunctionStep(Step):
                 return call(function or self.function, value)
             use = Use.BATCH if self.batched else Use.TRANSFORM
             key = context.key(use, rows.positions[row], *[self.salt] * bool(self.salt))
-            rng = np.random.Generator(np.random.PCG64(key))
+            rng = Generator(PCG64(key))
             return call(function or self.function, value, rng=rng)
         except Exception as error:
             add_note(error, f"In {self.whereabouts(rows, row, context)}.")

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import functools
 import itertools
 import zlib
 from collections.abc import Iterator
@@ -11,6 +10,7 @@ from dataclasses import dataclass
 from typing import TypeAlias
 from urllib.parse import quote
 
+from ..._core.cached import cached_property
 from ..._order.keyed import Use
 from ..._order.row_order import StreamOrder
 from ..chain import Chain, Mix
@@ -29,7 +29,7 @@ class Node:
     # Its first file's number among those of all the sources.
     first_file: int = 0
 
-    @functools.cached_property
+    @cached_property
     def streams(self) -> dict[str, Node]:
         """Of a mix, those that both the pipeline and the order have."""
         found, first_file = {}, self.first_file

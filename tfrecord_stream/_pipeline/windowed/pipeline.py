@@ -10,6 +10,7 @@ from collections.abc import Callable, Generator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from ..._core.arrays import ints
+from ..._core.cached import cached_property
 from ..._core.errors import ConfigError, worded
 from ..._order.row_order import RowOrder, StreamOrder
 from ..._order.schedule import BatchSchedule
@@ -54,11 +55,11 @@ class _Learnt:
 class RowPipeline(Pipeline[RowOrder]):
     source: Source | Mix
 
-    @functools.cached_property
+    @cached_property
     def chain(self) -> Chain:
         return Chain(self.source, self.steps)
 
-    @functools.cached_property
+    @cached_property
     def _learnt(self) -> _Learnt:
         return _Learnt()
 
@@ -66,7 +67,7 @@ class RowPipeline(Pipeline[RowOrder]):
     def _is_by_length(self) -> bool:
         return self.is_batched and self.batch_size is None
 
-    @functools.cached_property
+    @cached_property
     def _dry_run_bytes(self) -> int:
         return counting.dry_run_bytes(self.chain, self.tuning)
 

@@ -21,6 +21,7 @@ from numpy.typing import NDArray
 from ...._codec import codec
 from ...._codec.interface import FileRanges
 from ...._core.arrays import Ints, ints
+from ...._core.cached import cached_property
 from ...._core.errors import TFRecordError, placed
 from ...._core.extras import install_command
 from ...._core.threads import Pool, map_parallel
@@ -123,7 +124,7 @@ class RemoteSource(ByteSource):
         status = self.status(error)
         return kind_of(error, status), f"HTTP status {status}, " * bool(status) + quoted(error)
 
-    @functools.cached_property
+    @cached_property
     def _has_web_settings(self) -> bool:
         return has_web_settings()
 
@@ -272,7 +273,7 @@ class RemoteSource(ByteSource):
 
         self.retry(path, attempt, "written")
 
-    @functools.cached_property
+    @cached_property
     def _cached(self) -> CachedReads:
         assert self.cache
         cache = BlockCache(self.cache, self.tuning.call_seconds, lambda: self.is_closed)
