@@ -1,6 +1,5 @@
 """Pools, and the threads that help in `map_parallel`."""
 
-import contextlib
 import gc
 import threading
 import time
@@ -86,47 +85,48 @@ def test_the_failure_of_the_earliest_item_is_raised():
         map_parallel(fail, range(3), 3)
 
 
-def test_ctrl_c_waits_for_no_helper_and_leaves_the_other_items_undone():
-    started, released, helpers, done = threading.Event(), threading.Event(), [], []
+def interrupted(work, items):
+    """Ctrl-C ends a call while its helper waits to `work`. The result lets that helper finish."""
+    started, released, helpers = threading.Event(), threading.Event(), []
 
-    def work(item):
+    def held_up(item):
         if threading.current_thread() is threading.main_thread():
             started.wait(20)
             raise KeyboardInterrupt
         helpers.append(threading.current_thread())
         started.set()
         released.wait(20)
-        done.append(item)
+        work(item)
+
+    def finish():
+        released.set()
+        helpers[0].join(20)
+        assert not helpers[0].is_alive()
 
     with pytest.raises(KeyboardInterrupt):
-        map_parallel(work, range(100), 2)
+        map_parallel(held_up, items, 2)
+    return finish
+
+
+def test_ctrl_c_waits_for_no_helper_and_leaves_the_other_items_undone():
+    done = []
+    finish = interrupted(done.append, range(100))
     assert not done
-    released.set()
-    helpers[0].join(20)
-    assert len(done) == 1 and not helpers[0].is_alive()
+    finish()
+    assert len(done) == 1
 
 
 def test_a_helper_that_fails_after_the_call_has_ended_keeps_nothing_alive():
-    started, released, helpers = threading.Event(), threading.Event(), []
-
-    def work(item):
-        if threading.current_thread() is threading.main_thread():
-            started.wait(20)
-            raise KeyboardInterrupt
-        helpers.append(threading.current_thread())
-        started.set()
-        released.wait(20)
+    def fail(item):
         raise OSError
 
     items = [set(), set()]
     held = [weakref.ref(item) for item in items]
     gc.disable()
     try:
-        with contextlib.suppress(KeyboardInterrupt):
-            map_parallel(work, items, 2)
+        finish = interrupted(fail, items)
         del items
-        released.set()
-        helpers[0].join(20)
+        finish()
         assert [item() for item in held] == [None, None]
     finally:
         gc.enable()
