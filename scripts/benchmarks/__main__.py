@@ -9,9 +9,11 @@ from pathlib import Path
 from . import (
     arrow,
     chart,
+    cores,
     decoder,
     documents,
     episodes,
+    gpu,
     large,
     mixing,
     remote,
@@ -29,7 +31,7 @@ _MAIN = ["tabular", "tokens", "images", "gzip", "imagenet"]
 _PIPELINES = ["documents", "episodes"]
 _VARIANTS = ["strings", "shuffled-keys", "3-of-200", "cold-tabular", "cold-images"]
 _OTHERS = ["variants", "random-access", "writing", "arrow", "mixing", "scale", "large"]
-_OTHERS += ["stages", "decoder", "deep-resume", "remote", "spark", "soak"]
+_OTHERS += ["stages", "cores", "gpu", "decoder", "deep-resume", "remote", "spark", "soak"]
 _READERS = [*speed.PEERS, "StreamLoader", "DataLoader", "transform", "compat"]
 
 
@@ -83,6 +85,10 @@ def main() -> None:
         large.report()
     if "stages" in parts:
         stages.report([*_MAIN, *_PIPELINES])
+    if "cores" in parts:
+        cores.report([*_MAIN, *_PIPELINES], _MAIN, rounds)
+    if "gpu" in parts:
+        gpu.report(rounds)
     if "decoder" in parts:
         decoder.report(rounds)
     if "remote" in parts:

@@ -111,6 +111,17 @@ def spread(values: Sequence[float], form: str) -> str:
     return f"{middle} ({least} to {most})"
 
 
+def median_rate(rates: Sequence[float]) -> str:
+    """To three digits."""
+    return f"{float(f'{statistics.median(rates):.3g}'):,.0f}"
+
+
+def ratio_spread(rates: Sequence[float], others: Sequence[float], form: str = ".1f") -> str:
+    """Of the ratios within each round."""
+    ratios = [rate / other for rate, other in zip(rates, others, strict=True)]
+    return spread(ratios, form).replace(" (", "x (")
+
+
 def print_table(header: list[str], rows: list[list[str]]) -> None:
     for row in [header, ["---"] * len(header), *rows]:
         print("| " + " | ".join(row) + " |")

@@ -87,7 +87,7 @@ def _crop_with_opencv(record: dict[str, Any]) -> dict[str, Any]:
     return {"image": cv2.flip(image, 1) if random.random() < 0.5 else image, "label": record[LABEL]}
 
 
-def _tfrecord_api(package: str, work: Workload, workers: int) -> Sizes:
+def tfrecord_loader(package: str, work: Workload, workers: int, **options: Any) -> Iterable[Any]:
     from torch.utils.data import DataLoader
 
     is_plain = work.compression == "none"
@@ -100,7 +100,11 @@ def _tfrecord_api(package: str, work: Workload, workers: int) -> Sizes:
         transform=_crop_with_opencv if work.decodes else None,
         compression_type=None if is_plain else work.compression,
     )
-    return _epochs(DataLoader(dataset, BATCH, num_workers=workers), work)
+    return DataLoader(dataset, BATCH, num_workers=workers, **options)
+
+
+def _tfrecord_api(package: str, work: Workload, workers: int) -> Sizes:
+    return _epochs(tfrecord_loader(package, work, workers), work)
 
 
 def tf_data(work: Workload, readers: int) -> Sizes:

@@ -15,7 +15,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from .isolation import Isolated, peak_megabytes, print_table
+from .isolation import Isolated, median_rate, peak_megabytes, print_table
 from .readers import READERS
 from .workloads import WORKLOADS, Workload
 
@@ -38,7 +38,7 @@ class Result(NamedTuple):
         return statistics.median(self.rates)
 
 
-def _rate(sizes: Iterator[int], seconds: float, batches: int) -> float:
+def rate_of(sizes: Iterator[int], seconds: float, batches: int) -> float:
     records, started = 0, time.perf_counter()
     for count, size in enumerate(sizes, 1):
         records += size
@@ -68,8 +68,8 @@ def turns(workload: str, reader: str, setting: int) -> Iterator[tuple[float, flo
     sizes = READERS[reader](work, setting)
     next(sizes)
     while True:
-        _rate(sizes, 0.5, 8)  # What was prefetched between turns does not count.
-        yield _rate(sizes, 1.5, 12), peak_megabytes()
+        rate_of(sizes, 0.5, 8)  # What was prefetched between turns does not count.
+        yield rate_of(sizes, 1.5, 12), peak_megabytes()
 
 
 def _measure(workload: str, readers: list[str], rounds: int, earlier: str) -> dict[str, Result]:
@@ -122,7 +122,7 @@ def ratios(reader: str, results: dict[str, Result]) -> list[float]:
 def _cell(reader: str, results: dict[str, Result]) -> str:
     if reader not in results:
         return "not run"
-    rate = f"{float(f'{results[reader].rate:.3g}'):,.0f}"
+    rate = median_rate(results[reader].rates)
     if reader in (*PEERS, "h5py", EARLIER):
         return rate
     found, digits = ratios(reader, results), 2 if EARLIER in results else 1

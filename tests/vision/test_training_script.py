@@ -31,12 +31,14 @@ def record(seed):
     return {"image/encoded": encode(image), "image/class/label": label + 1}
 
 
-def torchrun(folder, checkpoint, *more):
-    launcher = "--nproc-per-node 2 --rdzv-backend c10d --rdzv-endpoint 127.0.0.1:0"
+def torchrun(folder, checkpoint, *more, on_gpu=False):
+    launcher = f"--nproc-per-node {1 if on_gpu else 2}"
+    launcher += " --rdzv-backend c10d --rdzv-endpoint 127.0.0.1:0"
     command = [sys.executable, "-m", "torch.distributed.run", *launcher.split()]
     command += ["--local-addr", "127.0.0.1", SCRIPT, folder / "train-*", folder / "validation"]
     command += [*SETTINGS.split(), "--checkpoint", folder / checkpoint, *more]
-    environment = {"TFRECORD_STREAM_CACHE": str(folder / "cache"), "CUDA_VISIBLE_DEVICES": ""}
+    environment = {"TFRECORD_STREAM_CACHE": str(folder / "cache")}
+    environment |= {"NCCL_SOCKET_IFNAME": "lo"} if on_gpu else {"CUDA_VISIBLE_DEVICES": ""}
     done = subprocess.run(
         command, env={**os.environ, **environment}, capture_output=True, text=True, timeout=100
     )
@@ -92,3 +94,16 @@ def test_a_run_stopped_within_an_epoch_resumes_to_the_same_weights(folder, unbro
     tail = torchrun(folder, "resumed.pt")
     assert head + tail == [unbroken[0], "resumed after step 17", *unbroken[1:]]
     torch.testing.assert_close(weights(folder / "resumed.pt"), weights(folder / "unbroken.pt"))
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="It needs a GPU")
+@pytest.mark.parametrize("workers", ["0", "2"])
+def test_on_a_gpu_it_learns_and_resumes(folder, workers):
+    checkpoint, options = f"gpu-{workers}.pt", ["--workers", workers]
+    head = torchrun(folder, checkpoint, *options, "--stop-at", "30", on_gpu=True)
+    tail = torchrun(folder, checkpoint, *options, on_gpu=True)
+    steps = ["epoch 1, step 25", "resumed after step 30", "epoch 2, step 50", "epoch 3, step 75"]
+    assert [line.split(":")[0] for line in head + tail] == steps
+    _, accuracy, images = figures(tail[-1])
+    assert accuracy > 90 and images == VALIDATION_IMAGES
+    assert all(each.is_cuda for each in weights(folder / checkpoint).values())
