@@ -26,6 +26,8 @@ class FileSystem:
     def __init__(
         self, storage_options: Mapping[str, Any] | None = None, cache: CacheSpec | None = None
     ) -> None:
+        if cache:  # A worker that is forked while a reading thread imports it would hang.
+            import filelock  # noqa: F401
         self.cache = cache
         self.storage_options, self.tuning = dict(storage_options or {}), current_tuning()
         self._sources: dict[str, ByteSource] = {}
