@@ -5,6 +5,7 @@ import shutil
 import threading
 import time
 import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -114,6 +115,39 @@ def test_threads_that_have_no_batch_of_their_own_share_one(tmp_path, tune):
     assert ids(source.map(lambda row: (meeting.wait(), row)[1], parallel=True).batch(8)) == list(
         range(32)
     )
+
+
+@pytest.mark.parametrize("threads", [3, 4, 5, 7])
+def test_every_thread_works_and_no_more_when_three_batches_fit(tmp_path, tune, threads):
+    tune(prefetch_bytes=5 * MiB // 2)
+    arrived, go_on = threading.Semaphore(0), threading.Event()
+
+    def grow(row):
+        if row["id"] >= 160:
+            arrived.release()
+            go_on.wait(60)
+        return {**row, "large": np.zeros(MiB // 16, np.uint8)}
+
+    source = tfs.TFRecordStream(shards(tmp_path, [320]), ID, threads=threads)
+    with ThreadPoolExecutor(1) as loop:
+        delivered = loop.submit(ids, source.map(grow, parallel=True).batch(16))
+        working = sum(arrived.acquire(timeout=10) for _ in range(threads))
+        working += arrived.acquire(timeout=0.3)
+        go_on.set()
+    assert (working, delivered.result()) == (threads, list(range(320)))
+
+
+def test_a_function_on_shared_threads_may_decode_images_itself(tmp_path, tune):
+    tune(prefetch_bytes=1)
+    path = write(tmp_path / "a", [{"image": jpeg(seed=n)} for n in range(8)])
+    decoder = ImageDecoder(train=False, size=16)
+
+    def twice(row):
+        return {"image": decoder({"image": [row["image"]] * 2})["image"][0]}
+
+    source = tfs.TFRecordStream(path, {"image": "byte"}, threads=4)
+    (found,), (expected,) = source.map(twice, parallel=True).batch(8), source.map(decoder).batch(8)
+    assert found["image"].tolist() == expected["image"].tolist()
 
 
 def test_images_that_are_decoded_in_parts_keep_their_pixels_and_their_faults(tmp_path, tune):

@@ -22,7 +22,9 @@ _R = TypeVar("_R")
 # How long `join` waits. A thread that needs longer still ends, when its task does.
 _PATIENCE = 2.0
 _UNLIMITED = sys.maxsize
-_lent = contextvars.ContextVar("lent", default=1)
+_Loan = tuple[int, contextlib.AbstractContextManager[Any]]
+_NO_LOAN: _Loan = 1, contextlib.nullcontext()
+_lent = contextvars.ContextVar("lent", default=_NO_LOAN)
 # On a pool's threads, the pool whose threads help them in `map_parallel`.
 _helpers: contextvars.ContextVar[Pool | None] = contextvars.ContextVar("helpers", default=None)
 
@@ -134,9 +136,12 @@ def _helping_pool() -> Iterator[Pool]:
 
 
 @contextlib.contextmanager
-def lent_threads(count: int) -> Iterator[None]:
-    """Says how many threads the work that this one does meanwhile may be spread over."""
-    token = _lent.set(max(1, count))
+def lent_threads(count: int, slot: contextlib.AbstractContextManager[Any]) -> Iterator[None]:
+    """Says how many threads the work that this one does meanwhile may be spread over.
+
+    Each holds `slot` while it works, so that several loans can share a limit.
+    """
+    token = _lent.set((count, slot))
     try:
         yield
     finally:
@@ -145,9 +150,15 @@ def lent_threads(count: int) -> Iterator[None]:
 
 def in_parts(work: Callable[[slice], _R], size: int) -> list[_R]:
     """Works on consecutive parts of range(size), one for each thread that has been lent."""
-    parts = max(1, min(_lent.get(), size))
+    count, slot = _lent.get()
+
+    def run(part: slice) -> _R:
+        with slot, lent_threads(*_NO_LOAN):  # Parts of a part would wait for its own slot.
+            return work(part)
+
+    parts = max(1, min(count, size))
     edges = itertools.pairwise(size * part // parts for part in range(parts + 1))
-    return map_parallel(work, list(itertools.starmap(slice, edges)), parts)
+    return map_parallel(run, list(itertools.starmap(slice, edges)), parts)
 
 
 def map_parallel(work: Callable[[_T], _R], items: Sequence[_T], threads: int) -> list[_R]:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+import threading
 from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
@@ -15,14 +17,15 @@ _T = TypeVar("_T")
 class Prefetch(Generic[_T]):
     """A task comes with the bytes that it starts from. Earlier ones show how those grow.
 
-    Where fewer tasks fit than there are threads, each is lent the threads that are left.
+    Where fewer tasks fit than there are threads, each is lent its share of them. That is rounded
+    up, so that no core is left idle, and the parts take turns.
     """
 
     def __init__(
         self, workers: Pool, threads: int, budget: int, size_of: Callable[[_T], int]
     ) -> None:
         self._workers, self._threads, self._budget = workers, threads, budget
-        self._size_of = size_of
+        self._size_of, self._slot = size_of, threading.Semaphore(max(1, threads))
         self.growth: float | None = None
         # Each has one writer: the thread that plans, and the one that iterates.
         self._started = self._taken = 0
@@ -57,10 +60,10 @@ class Prefetch(Generic[_T]):
         size = max(1, size)
         # Until a result has been seen, two tasks run.
         expected = int(size * self.growth) if self.growth else max(size, self._budget // 2 + 1)
-        lent = self._threads // -(-self._budget // max(1, expected))
+        lent = math.ceil(self._threads / math.ceil(self._budget / expected))
 
         def run() -> _T:
-            with lent_threads(lent):
+            with lent_threads(lent, self._slot):
                 result = task()
             self.growth = max(1, self._size_of(result) / size)
             return result
