@@ -79,3 +79,8 @@ def test_a_bad_index_is_refused(index):
 def test_a_single_value_is_not_a_row(rows):
     with pytest.raises(TypeError, match="A row is a single"):
         tfs.Ragged.from_rows(rows)
+
+
+def test_rows_on_another_device_get_their_offsets_there():
+    rows = tfs.Ragged.from_rows([torch.ones(2, device="meta"), torch.ones(1, device="meta")])
+    assert rows.values.is_meta and rows.offsets.is_meta

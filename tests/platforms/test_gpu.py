@@ -221,11 +221,12 @@ def test_a_ragged_works_on_the_gpu_and_stays_there(files, use):
     assert all(each.is_cuda for each in tensors(found))
 
 
-def test_a_default_device_changes_no_batch(make_stream):
-    expected = list(tfs.StreamLoader(make_stream()))
+@pytest.mark.parametrize("options", [{}, {"pin_memory": True}, {"num_workers": 2}])
+def test_a_default_device_changes_no_batch(files, options):
+    stream = tfs.TFRecordStream(files, FEATURES, batch_size=32, last_batch="pad")
     with torch.device("cuda"):
-        found = list(tfs.StreamLoader(make_stream()))
-    assert plain(found) == plain(expected)
+        found = list(tfs.StreamLoader(stream, **options))
+    assert plain(found) == plain(list(stream))
     assert not any(each.is_cuda for each in tensors(found))
 
 

@@ -30,3 +30,10 @@ def test_the_result_stays_on_the_device_of_the_images():
 def test_other_input_is_refused(images, message):
     with pytest.raises(ValueError, match=message):
         normalize(images)
+
+
+def test_the_default_device_plays_no_part():
+    images = torch.arange(12, dtype=torch.uint8).reshape(3, 2, 2)
+    with torch.device("meta"):
+        found = normalize(images)
+    assert torch.equal(found, normalize(images))

@@ -44,7 +44,8 @@ class Ragged:
         if listed and all(isinstance(row, torch.Tensor) and row.ndim for row in listed):
             # An empty row may not know its type.
             values = torch.cat([row for row in listed if len(row)] or listed[:1])
-            return cls(values, torch.from_numpy(bounds_of(list(map(len, listed)))))
+            offsets = torch.from_numpy(bounds_of(list(map(len, listed))))
+            return cls(values, offsets.to(values.device, non_blocking=True))
         try:
             marked = [as_variable(row, 1) for row in listed]
         except TypeError as error:

@@ -36,6 +36,6 @@ def normalize(
         )
     factors = [[1 / (255 * s) for s in std], [-m / s for m, s in zip(mean, std, strict=True)]]
     # A blocking copy would wait for all the work that is queued on the device.
-    on_device = torch.tensor(factors).to(images.device, non_blocking=True)
+    on_device = torch.tensor(factors, device="cpu").to(images.device, non_blocking=True)
     scale, shift = on_device[:, :, None, None]
     return images.float().mul_(scale).add_(shift).to(dtype)
