@@ -43,13 +43,16 @@ def fork_in_each_function(stream):
     threading.Thread(target=read, daemon=True).start()
     for code, resume in iter(pauses.get, None):
         if not (pid := os.fork()):
-            signal.alarm(30)
+            signal.alarm(300)
             os._exit(len(ids(islice(stream, 2))))
         children[child := psutil.Process(pid)] = code
         # It may rightly wait for a block of the disk cache that the paused thread is fetching.
         with contextlib.suppress(psutil.TimeoutExpired):
-            child.wait(1)
+            child.wait(0.25)
         resume.put(None)
-    stuck = [code for child, code in children.items() if child.wait() != 8]
-    assert not stuck, stuck
+    _, stuck = psutil.wait_procs(children, 30)
+    for child in stuck:
+        child.kill()
+    failed = [(code, child.wait()) for child, code in children.items() if child.wait() != 8]
+    assert not failed, failed
     return len(children)

@@ -232,14 +232,15 @@ def test_retries_are_bounded_and_a_failure_is_never_skipped(store, fault, error,
 def test_dropping_the_iterator_ends_its_requests(web, tune, fault):
     tune(stall_seconds=1000, retry_pauses=(0.01,) * 10_000)
     tune(unshuffled_window_bytes=1)
-    # The first task lies within the first file, and the next ones reach the second.
+    # The first two tasks lie within the first file, and the next ones reach the second.
     tune(task_records=2048)
     before = set(threading.enumerate())
     stream = stream_of(web, [web.put("a", frame(b"x") * 300), web.put("b", DATA)], count=False)
     has_failed = threading.Event()
     web.fault = lambda request: (has_failed.set() or fault) if request.path == "/b" else None
     iterator = iter(stream)
-    assert next(iterator) == b"x"
+    # Beyond the first task, since only two may be planned before one has shown its size.
+    assert [next(iterator) for _ in range(40)] == [b"x"] * 40
     assert has_failed.wait(30)
     ours = [each for each in set(threading.enumerate()) - before if each.name == "tfrecord_stream"]
     del iterator
