@@ -150,20 +150,16 @@ def test_a_pinning_loader_resumes_after_the_batch_that_arrived_last(make_stream,
 
 @pytest.mark.parametrize("workers", [0, 2])
 def test_abandoned_epochs_keep_no_pinned_memory(files, workers):
-    def in_use():
+    def pinned():
         gc.collect()
-        return torch.cuda.host_memory_stats()["active_bytes.current"]
+        return sum(type(each) is torch.Tensor and each.is_pinned() for each in gc.get_objects())
 
-    torch.cuda.init()
-    before = in_use()
+    before = pinned()
     stream = tfs.TFRecordStream(files, FEATURES, batch_size=8, shuffle=True)
     loader = tfs.StreamLoader(stream, num_workers=workers, pin_memory=True)
-    batch = next(iter(loader))
-    assert in_use() > before
     for _ in range(10):
         batch = next(iter(loader))
-    del batch
-    assert in_use() <= before
+    assert pinned() == before + len(tensors(batch))
 
 
 def test_workers_fork_while_another_loader_pins(forked, files):

@@ -207,14 +207,15 @@ class StreamLoader(DataLoader[Any]):
         # A new one, because a late worker of an earlier pass may yet read the old one.
         dataset = WorkerDataset(self._parts, self.collate_fn)
         dataset.post(start, ranks)
-        # Without a generator of its own, DataLoader would draw from the global one.
-        key = start.order.key(Use.WORKERS, start.position, ranks[0])
+        # Without a generator of its own, DataLoader would draw from the global one. It draws on
+        # the default device.
+        key, device = start.order.key(Use.WORKERS, start.position, ranks[0]), torch.empty(()).device
         names = inspect.signature(DataLoader).parameters.keys() - _NOT_FORWARDED
         self._workers = workers = DataLoader(
             dataset,
             batch_size=None,
             collate_fn=unchanged,
-            generator=self.generator or torch.Generator().manual_seed(key >> 1),
+            generator=self.generator or torch.Generator(device).manual_seed(key >> 1),
             **{name: getattr(self, name) for name in names if hasattr(self, name)},
         )
         return iter(workers)
