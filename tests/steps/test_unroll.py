@@ -3,7 +3,9 @@
 import itertools
 import pickle
 import random
+import threading
 import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -251,6 +253,30 @@ def test_a_window_mixes_many_episodes_and_holds_none_of_their_frames(tmp_path, t
     finally:
         tracemalloc.stop()
     assert len(set(batch["id"].tolist())) > 18 and peak < 5 << 20
+
+
+@pytest.mark.parametrize("kind", ["none", "gzip", "mix"])
+def test_steps_of_long_episodes_are_prefetched_by_their_own_size(tmp_path, tune, kind):
+    """A batch has 160 KB of frames, so seven fit. One episode has 2 MB."""
+    tune(prefetch_bytes=1 << 20)
+    paths, _ = episodes(tmp_path, [200] * 2, kind.replace("mix", "none"), frame_bytes=10_000)
+    arrived, go_on = threading.Semaphore(0), threading.Event()
+
+    def wait(batch):
+        if batch["steps/number"].max() >= 100:
+            arrived.release()
+            go_on.wait(60)
+        return {"id": batch["id"]}
+
+    rows = tfs.TFRecordStream(paths, FEATURES, **({} if kind == "mix" else {"threads": 16}))
+    rows = rows.unroll("steps", OFFSETS)
+    if kind == "mix":
+        rows = tfs.mix({"a": rows, "b": rows}, {"a": 1, "b": 1}, threads=16)
+    with ThreadPoolExecutor(1) as loop:
+        batches = loop.submit(list, rows.batch(8).map(wait, batched=True, parallel=True))
+        ahead = sum(arrived.acquire(timeout=10 if n < 7 else 0.3) for n in range(8))
+        go_on.set()
+    assert (ahead, len(batches.result())) == (7, 100 if kind == "mix" else 50)
 
 
 @pytest.mark.parametrize("compression", ["none", "gzip"])

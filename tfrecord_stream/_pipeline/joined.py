@@ -57,6 +57,10 @@ class Joined(Table):
     def size(self) -> int:
         return sum(table.size() for table in self.tables.values())
 
+    def row_bytes(self) -> int:
+        sizes = [table.row_bytes() for table in self.tables.values()]
+        return max(sizes, default=0) if all(sizes) else 0
+
     def holds_records(self) -> bool:
         return any(table.holds_records() for table in self.tables.values())
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from .._codec import codec
 from .._codec.interface import HEADER_SIZE
+from .._core.arrays import bounds_of, ints
 from .._core.errors import Fault, RowFaults, damage
 from .._storage.io.info import FileInfo
 from .._storage.io.open_files import OpenFiles
@@ -28,6 +29,11 @@ class _Reference(bytes):
     """It stands in a list of strings, so that whatever handles those handles it too."""
 
     __slots__ = ()
+
+
+def size_of(string: bytes) -> int:
+    """For a reference, that of the string that it stands for."""
+    return int(_PLACE.unpack(string)[2]) if type(string) is _Reference else len(string)
 
 
 def can_refer(source: Source) -> bool:
@@ -61,20 +67,27 @@ class References:
     def follow(self, name: str, strings: list[Any], per_row: int) -> list[Any]:
         """Equal references give one object, which is decoded once. Raises RowFaults."""
         wanted = sorted({each for each in strings if type(each) is _Reference}, key=_PLACE.unpack)
-        found = {each: self._read(name, each) for each in wanted}
+        found = dict(zip(wanted, self._read(name, wanted), strict=True))
         read = [found[each] if type(each) is _Reference else each for each in strings]
         if faults := {n // per_row: each for n, each in enumerate(read) if type(each) is Fault}:
             raise RowFaults(faults)
         return read
 
-    def _read(self, name: str, reference: bytes) -> bytes | Fault:
-        number, offset, size, checksum = _PLACE.unpack(reference)
-        string = self._open_files.read(self._infos[number], offset, size)
-        if codec().masked_crc(string) == checksum:
-            return string
-        return damage(
-            f"the value of {name!r} at byte {offset:,} has changed since its record was checked"
-        )
+    def _read(self, name: str, references: list[_Reference]) -> list[bytes | Fault]:
+        """In one call, since each would have to wait for the GIL afterwards."""
+        if not references:
+            return []
+        files, offsets, sizes, checksums = ints(list(map(_PLACE.unpack, references))).T
+        numbers, owners = np.unique(files, return_inverse=True)
+        places = bounds_of(sizes)
+        buffer, infos = codec().allocate(int(places[-1])), [self._infos[n] for n in numbers]
+        reads = np.column_stack([owners, offsets, sizes, places[:-1]])
+        self._open_files.read_into(buffer, infos, reads)
+        strings = codec().strings(buffer, np.diff(places))
+        return [
+            string if codec().masked_crc(string) == checksum else _changed(name, offset)
+            for string, offset, checksum in zip(strings, offsets, checksums.tolist(), strict=True)
+        ]
 
     def _number(self, info: FileInfo) -> int:
         if info.path not in self._numbers:
@@ -97,6 +110,12 @@ def held_per_record(source: Source, refers: bool) -> int:
     least = source.tuning.referenced_bytes if refers else math.inf
     held = sum(_held(record, least) + _STEP_BYTES * _longest(record) for record in records)
     return max(1, source.record_bytes * held // sample.size()) if held else source.record_bytes
+
+
+def _changed(name: str, offset: int) -> Fault:
+    return damage(
+        f"the value of {name!r} at byte {offset:,} has changed since its record was checked"
+    )
 
 
 def _held(value: Any, least: float) -> int:

@@ -80,6 +80,10 @@ class Table(abc.ABC):
         """About the bytes that it holds itself, and not by referring to a window."""
         return 0
 
+    def row_bytes(self) -> int:
+        """About what each row will take in a batch. 0 if its record's size tells as much."""
+        return 0
+
     def holds_records(self) -> bool:
         return False
 

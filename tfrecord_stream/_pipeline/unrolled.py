@@ -13,12 +13,13 @@ from .._core.errors import Fault, RowFaults
 from .._core.ragged import Ragged
 from . import columns
 from .outline import outline_of_batch
-from .references import References
+from .references import References, size_of
 from .rows import NUMPY, Columns, Table, Tensors
 from .shaping import rows_of
 
 # The keys that lead to a feature through nested dicts.
 Path: TypeAlias = tuple[str, ...]
+_SAMPLED = 16
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,10 @@ class Unrolled(Table):
 
     def parsed(self, tensors: Tensors = NUMPY) -> Table:
         return Columns(self.columns())
+
+    def row_bytes(self) -> int:
+        widths = {path: len(self.offsets[key]) for path, key in self.members.items() if key}
+        return sum(widths.get(path, 1) * _mean_size(each) for path, each in self.values.items())
 
     def records(self) -> list[Any]:
         return columns.split(self.columns())
@@ -99,6 +104,13 @@ def flattened(values: Mapping[str, Any], within: Path = ()) -> dict[Path, Any]:
         path = (*within, name)
         flat |= flattened(value, path) if isinstance(value, Mapping) else {path: value}
     return flat
+
+
+def _mean_size(column: Any) -> int:
+    if isinstance(column, list) and column and isinstance(column[0], bytes):
+        sample = column[:: -(-len(column) // _SAMPLED)]
+        return sum(map(size_of, sample)) // len(sample)
+    return columns.bytes_in(column) // max(1, len(column))
 
 
 def _nested(flat: Mapping[Path, Any]) -> dict[str, Any]:

@@ -381,10 +381,13 @@ py::array best_fit_bins(const Table& lengths, int32_t capacity) {
   return py::array_t<int64_t>(bins.size(), bins.data());
 }
 
+// These calls only scan their bytes, which for fewer takes less time than getting the GIL back.
+constexpr size_t kLongScan = 256 << 10;
+
 template <typename Work>
 auto on_bytes(const py::object& data, Work work) {
   const View view(data);
-  const WithoutGil released(view.bytes().size() >= kWorthReleasing);
+  const WithoutGil released(view.bytes().size() >= kLongScan);
   return work(view.bytes());
 }
 

@@ -46,10 +46,12 @@ class RowFetcher:
         batch_of = (
             np.repeat(np.arange(len(sizes)), sizes).tolist() if taken.marks or taken.skipped else []
         )
+        row_bytes = 0 if self._is_by_length else rows.table.row_bytes()
+        row_bytes = row_bytes or self._setting.root.chain.row_bytes
         return Fetched(
             lambda part: rows if part == EVERY_ROW else rows.take(np.arange(len(rows))[part]),
             np.diff(bounds_of(counts)[bounds]),
-            sizes * self._setting.root.chain.row_bytes,
+            sizes * row_bytes,
             [(batch_of[index], name, mark) for index, name, mark in taken.marks],
             [(batch_of[index], error) for index, error in taken.skipped],
         )
