@@ -44,6 +44,7 @@ def curves(workload: str, settings: list[Setting]) -> Iterator[list[float]]:
 
 
 def report(workloads: list[str], peer_workloads: list[str], rounds: int) -> None:
+    os.environ["OPENCV_FOR_THREADS_NUM"] = "1"  # The peer's workers fill the cores already.
     most = len(_processors())
     counts = [*(1 << n for n in range((most - 1).bit_length())), most]
     workers = max(2, most // 4)

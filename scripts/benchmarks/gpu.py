@@ -119,6 +119,7 @@ def training(rounds: int) -> dict[str, list[float]]:
 
 def report(rounds: int) -> None:
     os.environ["OMP_NUM_THREADS"] = "1"  # As under torchrun.
+    os.environ["OPENCV_FOR_THREADS_NUM"] = "1"  # The peer's workers fill the cores already.
     rows = []
     for name in _PAUSES:
         WORKLOADS[name].write()
