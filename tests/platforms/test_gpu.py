@@ -255,6 +255,7 @@ def test_tensors_on_the_gpu_are_written(tmp_path):
 @pytest.mark.filterwarnings("ignore")
 def test_lightning_moves_a_batch_with_ragged_rows(files):
     import lightning
+    from lightning.pytorch.plugins.environments import LightningEnvironment
 
     class Model(lightning.LightningModule):
         def __init__(self):
@@ -274,7 +275,9 @@ def test_lightning_moves_a_batch_with_ragged_rows(files):
 
     model, alone = Model(), loader()
     quiet = {"logger": False, "enable_checkpointing": False, "enable_progress_bar": False}
-    lightning.Trainer(accelerator="gpu", devices=1, max_epochs=2, **quiet).fit(model, loader())
+    # Looking for a cluster would start MPI where mpi4py is installed, which can end the process.
+    options = {"accelerator": "gpu", "devices": 1, "plugins": [LightningEnvironment()]}
+    lightning.Trainer(max_epochs=2, **options, **quiet).fit(model, loader())
     assert plain(model.seen) == plain([*alone, *alone])
     assert all(each.is_cuda for each in tensors(model.seen))
 
