@@ -85,10 +85,6 @@ def main() -> None:
         large.report()
     if "stages" in parts:
         stages.report([*_MAIN, *_PIPELINES])
-    if "cores" in parts:
-        cores.report([*_MAIN, *_PIPELINES], _MAIN, rounds)
-    if "gpu" in parts:
-        gpu.report(rounds)
     if "decoder" in parts:
         decoder.report(rounds)
     if "remote" in parts:
@@ -97,6 +93,11 @@ def main() -> None:
         spark.report(rounds)
     if "soak" in parts:
         soak.report(arguments.minutes)
+    # Last, since they set variables that limit the threads of other libraries.
+    if "cores" in parts:
+        cores.report([*_MAIN, *_PIPELINES], _MAIN, rounds)
+    if "gpu" in parts:
+        gpu.report(rounds)
 
 
 if __name__ == "__main__":

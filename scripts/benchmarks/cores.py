@@ -7,7 +7,15 @@ import statistics
 from collections.abc import Iterator
 from pathlib import Path
 
-from .isolation import Isolated, median_rate, print_table, ratio_spread, take_turns
+from .isolation import (
+    Isolated,
+    back_and_forth,
+    median_rate,
+    print_table,
+    ratio_spread,
+    ratios_of,
+    take_turns,
+)
 from .readers import READERS
 from .speed import rate_of, turns
 from .workloads import WORKLOADS
@@ -38,9 +46,7 @@ def curves(workload: str, settings: list[Setting]) -> Iterator[list[float]]:
         return rate_of(sizes, 0.6, 6)
 
     yield [measure(*settings[-1])]
-    while True:
-        yield [measure(*each) for each in settings]
-        yield [measure(*each) for each in settings[::-1]][::-1]
+    yield from back_and_forth(measure, settings)
 
 
 def report(workloads: list[str], peer_workloads: list[str], rounds: int) -> None:
@@ -57,10 +63,12 @@ def report(workloads: list[str], peer_workloads: list[str], rounds: int) -> None
             entrants["peer"] = Isolated(turns, name, "tfrecord", most)
         taken = take_turns(entrants, rounds)
         one, *more = own = list(zip(*taken["ours"], strict=True))
-        growths.append([name, median_rate(one), *(ratio_spread(each, one) for each in more)])
+        growth = (ratio_spread(ratios_of(each, one)) for each in more)
+        growths.append([name, median_rate(one), *growth])
         row = [name, median_rate(own[-2]), median_rate(own[-1]), "not run", ""]
         if peer := [rate for rate, _ in taken.get("peer", [])]:
-            row[-2:] = median_rate(peer), ratio_spread(max(own[-2:], key=statistics.median), peer)
+            better = max(own[-2:], key=statistics.median)
+            row[-2:] = median_rate(peer), ratio_spread(ratios_of(better, peer))
         rates.append(row)
     header = ["1 core, rows/s", *map(str, counts[1:]), f"{most}, with {workers} workers"]
     print_table(["Workload", *header], growths)

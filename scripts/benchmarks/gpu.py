@@ -9,7 +9,16 @@ from collections.abc import Iterable, Iterator
 from itertools import repeat
 from typing import Any
 
-from .isolation import Isolated, isolated, median_rate, print_table, ratio_spread, take_turns
+from .isolation import (
+    Isolated,
+    back_and_forth,
+    isolated,
+    median_rate,
+    print_table,
+    ratio_spread,
+    ratios_of,
+    take_turns,
+)
 from .readers import make_stream, tfrecord_loader
 from .speed import rate_of
 from .workloads import BATCH, WORKLOADS
@@ -68,9 +77,7 @@ def copies(workload: str) -> Iterator[list[tuple[float, float]]]:
         return _finished_rate(sizes, 0.5), _held_up(sizes, _PAUSES[workload])
 
     yield [measure(0, True)]
-    while True:
-        yield [measure(*each) for each in _SETTINGS]
-        yield [measure(*each) for each in _SETTINGS[::-1]][::-1]
+    yield from back_and_forth(measure, _SETTINGS)
 
 
 def _feeds() -> dict[str, Iterable[Any]]:
@@ -132,5 +139,8 @@ def report(rounds: int) -> None:
     print_table(["Rows/s, and the loop's time for a batch", *header], rows)
     trained = isolated(training, rounds)
     held = next(iter(trained.values()))
-    rows = [[n, median_rate(own), ratio_spread(own, held, ".2f")] for n, own in trained.items()]
+    rows = [
+        [n, median_rate(own), ratio_spread(ratios_of(own, held), ".2f")]
+        for n, own in trained.items()
+    ]
     print_table(["Fed by", "Images/s", "Ratio to the first"], rows)

@@ -95,6 +95,13 @@ def take_turns(entrants: dict[Key, Isolated], rounds: int) -> dict[Key, list[Any
     return {each: results[1:] for each, results in taken.items()}
 
 
+def back_and_forth(measure: Callable[..., Any], settings: Sequence[Any]) -> Iterator[list[Any]]:
+    """For settings that take turns within one process: each round's results, in their order."""
+    while True:
+        yield [measure(*each) for each in settings]
+        yield [measure(*each) for each in settings[::-1]][::-1]
+
+
 def peak_megabytes() -> float:
     """Linux's high-water marks of this process, and what its workers hold beyond that.
 
@@ -116,9 +123,12 @@ def median_rate(rates: Sequence[float]) -> str:
     return f"{float(f'{statistics.median(rates):.3g}'):,.0f}"
 
 
-def ratio_spread(rates: Sequence[float], others: Sequence[float], form: str = ".1f") -> str:
-    """Of the ratios within each round."""
-    ratios = [rate / other for rate, other in zip(rates, others, strict=True)]
+def ratios_of(rates: Sequence[float], others: Sequence[float]) -> list[float]:
+    """Within each round."""
+    return [rate / other for rate, other in zip(rates, others, strict=True)]
+
+
+def ratio_spread(ratios: Sequence[float], form: str = ".1f") -> str:
     return spread(ratios, form).replace(" (", "x (")
 
 

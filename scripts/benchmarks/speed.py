@@ -15,7 +15,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from .isolation import Isolated, median_rate, peak_megabytes, print_table
+from .isolation import Isolated, median_rate, peak_megabytes, print_table, ratio_spread, ratios_of
 from .readers import READERS
 from .workloads import WORKLOADS, Workload
 
@@ -116,7 +116,7 @@ def ratios(reader: str, results: dict[str, Result]) -> list[float]:
     """In each round, to the best of what it competes with."""
     names = [EARLIER] if EARLIER in results else _RIVALS.get(reader, PEERS)
     rival = max((results[name] for name in names if name in results), key=lambda each: each.rate)
-    return [ours / theirs for ours, theirs in zip(results[reader].rates, rival.rates, strict=True)]
+    return ratios_of(results[reader].rates, rival.rates)
 
 
 def _cell(reader: str, results: dict[str, Result]) -> str:
@@ -125,6 +125,5 @@ def _cell(reader: str, results: dict[str, Result]) -> str:
     rate = median_rate(results[reader].rates)
     if reader in (*PEERS, "h5py", EARLIER):
         return rate
-    found, digits = ratios(reader, results), 2 if EARLIER in results else 1
-    median, least, most = (f"{f(found):.{digits}f}" for f in (statistics.median, min, max))
-    return f"{rate}: {median}x ({least} to {most})"
+    form = ".2f" if EARLIER in results else ".1f"
+    return f"{rate}: {ratio_spread(ratios(reader, results), form)}"
