@@ -292,6 +292,11 @@ SAVED = {
             Job(3, 20, weights=LESS_WEB),
         ],
     ),
+    "mix, then pack, with lanes in different phases": Saved(
+        "mix, endless, then pack",
+        [Job(6, 40), Job(1, 9, weights=LESS_WEB), Job(1, 2, size=1, weights=NO_GZIP)],
+        [Job(3, 20, weights=NO_GZIP)],
+    ),
     "mix of packs": Saved(
         "mix of packs", [Job(16, 150)], [Job(6, 16), Job(2, 30, size=8, workers=2)]
     ),
