@@ -11,7 +11,7 @@ import subprocess
 import sys
 import threading
 import time
-import weakref
+import tracemalloc
 from itertools import islice
 
 import psutil
@@ -21,8 +21,6 @@ from torch.utils.data import DataLoader, IterableDataset
 import tfrecord_stream as tfs
 from tests.data import ID, flip, ids, mixture, shards, write
 from tests.processes import python
-from tfrecord_stream._storage.io.open_files import OpenFiles
-from tfrecord_stream._storage.records.reader import Reader
 
 
 @pytest.mark.usefixtures("forked")
@@ -284,22 +282,27 @@ def test_the_interpreter_exits_quietly_with_an_iterator_running(tmp_path):
 @pytest.mark.parametrize("count", ["auto", False])
 @pytest.mark.parametrize(("compression", "padding"), [("gzip", 0), ("none", 40_000)])
 def test_an_abandoned_pass_frees_its_buffers_without_the_garbage_collector(
-    tmp_path, monkeypatch, tune, compression, padding, count
+    tmp_path, on_open, traced, compression, padding, count
 ):
     files = shards(tmp_path, [10] * 40, compression, padding=padding)
     options = {"shuffle": True, "shuffle_buffer": 8, "threads": 2, "count": count}
-    stream, readers = tfs.TFRecordStream(files, ID, **options), weakref.WeakSet()
-    start, read = Reader.__init__, OpenFiles.read
-    monkeypatch.setattr(Reader, "__init__", lambda *a: readers.add(a[0]) or start(*a))
-    # Slow reads are still under way when the pass is dropped.
-    monkeypatch.setattr(OpenFiles, "read", lambda *a: time.sleep(0.003) or read(*a))
-    tune(task_records=4)
+    stream = tfs.TFRecordStream(files, ID, **options)
+    on_open.append(lambda _: time.sleep(0.003))  # Reads are still under way when it is dropped.
+    next(iter(stream))  # It imports what reading needs.
+    gc.collect()
     gc.disable()
     try:
         for steps in range(1, 9):
-            running = iter(stream)
-            assert len(list(islice(running, steps))) == steps and len(readers) == 1
+            memory, running = traced(), iter(stream)
+            assert len(list(islice(running, steps))) == steps
             del running
-            assert not readers
+            # A decompressor takes more than this, and so does a padded record.
+            largest = max(each.size for each in tracemalloc.take_snapshot().traces)
+            assert largest < 30_000 < memory()[1]
+        gc.set_debug(gc.DEBUG_SAVEALL)
+        gc.collect()
+        assert not [kind for kind in map(type, gc.garbage) if "tfrecord_stream" in repr(kind)]
     finally:
+        gc.set_debug(0)
+        gc.garbage.clear()
         gc.enable()

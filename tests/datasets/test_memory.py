@@ -15,7 +15,6 @@ from tests.data import ID, ids, shards, write
 from tests.processes import python
 from tests.vision.images import jpeg
 from tfrecord_stream._codec import _native
-from tfrecord_stream._pipeline.decoding import TypedDecoder
 from tfrecord_stream._storage.framing import inflate
 from tfrecord_stream.vision import ImageDecoder
 
@@ -23,12 +22,9 @@ MiB = 1 << 20
 
 
 @pytest.fixture
-def peak(monkeypatch):
-    """The Python backend allocates nothing that tracemalloc cannot see."""
-    monkeypatch.setenv("TFRECORD_STREAM_BACKEND", "python")
-    tracemalloc.start()
-    yield lambda: tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
+def peak(traced):
+    memory = traced()
+    return lambda: memory()[1]
 
 
 def uneven(folder, compression):
@@ -75,12 +71,10 @@ def test_overflowing_changes_no_order(tmp_path, tune):
 
 
 def test_a_small_first_file_does_not_decide_the_window(tmp_path):
-    shards(tmp_path, [64], "gzip", name="a")
-    shards(tmp_path, [20], "gzip", name="b", padding=MiB)
-    assert (
-        tfs.StreamLoader(tfs.TFRecordStream(tmp_path, ID, shuffle=True)).state_dict()["window"]
-        < 128
-    )
+    shards(tmp_path, [300], "gzip", name="a")
+    shards(tmp_path, [20], "gzip", name="b", first=-20, padding=MiB)
+    first_rows = itertools.islice(tfs.TFRecordStream(tmp_path, ID, shuffle=True), 100)
+    assert 80 < max(ids(first_rows)) < 128
 
 
 def settled(value):
@@ -180,19 +174,19 @@ def test_freed_buffers_are_kept_up_to_their_limit():
     assert 200 < int(python(source).stdout) < 288 + 20
 
 
-def test_ints_that_grow_when_they_are_parsed_are_parsed_in_smaller_groups(
-    tmp_path, tune, monkeypatch
-):
-    write(tmp_path / "a", ({"id": n, "ones": [1] * 1000} for n in range(2000)))
+def test_ints_that_grow_when_they_are_parsed_are_parsed_in_smaller_groups(tmp_path, tune):
+    path = write(tmp_path / "a", ({"id": n, "ones": [1] * 1000} for n in range(2000)))
     tune(task_bytes=MiB)
-    counts, decode = [], TypedDecoder.__call__
-    monkeypatch.setattr(
-        TypedDecoder, "__call__", lambda self, got: counts.append(len(got)) or decode(self, got)
-    )
     features = {"id": "int", "ones": tfs.Feature("int", (1000,))}
-    stream = tfs.TFRecordStream(tmp_path / "a", features, shuffle=True, batch_size=8, threads=0)
-    assert sorted(ids(stream)) == list(range(2000))
-    assert MiB // 2 < 8000 * max(counts) <= MiB
+    stream = tfs.TFRecordStream(path, features, shuffle=True, batch_size=8, threads=0)
+    loader, seen, totals = tfs.StreamLoader(stream), [], [0]
+    for batch in loader:
+        seen += ids([batch])
+        totals.append(loader.stats()["bytes"])
+    assert sorted(seen) == list(range(2000))
+    # Without threads, a group's records are counted with its first batch.
+    most_records = max(np.diff(totals)) * 2000 // totals[-1]
+    assert MiB // 2 < 8000 * most_records <= MiB
 
 
 @pytest.mark.parametrize("files", [1, 3, 40])

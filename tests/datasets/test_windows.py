@@ -1,7 +1,9 @@
 """With enough threads, several windows are read at once."""
 
+import os
 import threading
 import time
+from collections import Counter
 from itertools import islice
 
 import pytest
@@ -9,9 +11,6 @@ import pytest
 import tfrecord_stream as tfs
 from tests.data import ID, ids, shards
 from tests.datasets.test_memory import settled
-from tfrecord_stream._codec import codec
-from tfrecord_stream._storage.framing.cursor import Cursor
-from tfrecord_stream._storage.records.reader import Reader
 
 each_compression = pytest.mark.parametrize("compression", ["none", "gzip"])
 
@@ -27,25 +26,22 @@ def stream(files, threads, **options):
 
 
 @pytest.fixture
-def windows(monkeypatch):
-    """Each window that is read calls the functions in this list with its number, from 0."""
-    hooks, read, numbers = [], Reader.runs, iter(range(10**6))
-
-    def watched(*arguments):
-        number = next(numbers)
-        for hook in hooks:
-            hook(number)
-        return read(*arguments)
-
-    monkeypatch.setattr(Reader, "runs", watched)
-    return hooks
+def one_track(tune):
+    """A window then holds few files, so that opening a file shows which window is being read."""
+    tune(tracks_with_offsets=1, tracks_without_offsets=1)
 
 
 @each_compression
-def test_four_windows_are_read_at_once(tmp_path, windows, compression):
-    files, meeting = shards(tmp_path, [100] * 4, compression), threading.Barrier(4, timeout=30)
-    windows.append(lambda number: 1 <= number <= 4 and meeting.wait())
-    assert sorted(ids(stream(files, 8))) == list(range(400))
+@pytest.mark.usefixtures("one_track")
+def test_four_windows_are_read_at_once(tmp_path, on_open, compression):
+    files, meeting = shards(tmp_path, [8] * 50, compression), threading.Barrier(4, timeout=30)
+    one, together = (stream(files, threads, shuffle_buffer=32) for threads in (0, 8))
+    alone, met = ids(one), []
+    windows = [Counter(n // 8 for n in alone[32 * w : 32 * w + 32]) for w in range(1, 5)]
+    whole_files = {files[window.most_common(1)[0][0]] for window in windows}
+    on_open.append(lambda path: path in whole_files and met.append(meeting.wait()))
+    assert ids(together) == alone and sorted(alone) == list(range(400))
+    assert len(met) == 4
 
 
 @each_compression
@@ -69,58 +65,53 @@ def test_the_order_of_sources_that_cycle_is_that_of_one_window_at_a_time(tmp_pat
 
 
 @pytest.mark.parametrize("options", [{}, {"lanes": 1, "rank": 0, "world_size": 13}])
-def test_no_compressed_file_is_inflated_twice(tmp_path, monkeypatch, options):
-    made, create = stream(shards(tmp_path, [2000] * 3, "gzip"), 8, **options), Cursor.__init__
-    opened = []
-    monkeypatch.setattr(Cursor, "__init__", lambda *all: (opened.append(1), create(*all))[1])
+def test_no_compressed_file_is_inflated_twice(tmp_path, bytes_read, options):
+    files = shards(tmp_path, [2000] * 3, "gzip")
+    made, sizes = stream(files, 8, **options), list(map(os.path.getsize, files))
+    ids(stream(files, 8, **options))  # It imports what reading needs.
+    bytes_read()
     assert len(ids(made)) >= 6000 // 13
-    assert len(opened) == 3
+    assert sum(sizes) <= bytes_read() < sum(sizes) + min(sizes) // 2
 
 
+@pytest.mark.usefixtures("one_track")
 @pytest.mark.parametrize(("budget", "ahead"), [(1000, 1), (80_000, 2), (10**6, 4)])
 def test_the_windows_that_are_read_ahead_fit_into_one_default_window(
-    tmp_path, tune, windows, budget, ahead
+    tmp_path, tune, on_open, budget, ahead
 ):
     tune(window_bytes=budget, prefetch_bytes=1)
-    files = shards(tmp_path, [640], "gzip", padding=1000)
-    batches, started = iter(stream(files, 8, shuffle_buffer=32)), []
-    windows.append(started.append)
+    files = shards(tmp_path, [32] * 20, "gzip", padding=1000)
+    batches, opened = iter(stream(files, 8, shuffle_buffer=32)), []
+    on_open.append(opened.append)
     next(batches)
-    assert settled(lambda: len(started)) == 1 + ahead
+    assert settled(lambda: len(opened)) == 1 + ahead
 
 
-def test_windows_together_hold_no_more_files_open_than_one(tmp_path, tune, monkeypatch):
+def test_windows_together_hold_no_more_files_open_than_one(tmp_path, tune, on_open):
     tune(open_files=8, files_per_read=2)
-    reading, counts, read = [], [], codec().read_into
+    opening, counts = [], []
 
-    def slow(*arguments):
-        reading.append(1)
+    def slowly(path):
+        opening.append(path)
         time.sleep(0.002)
-        counts.append(len(reading))
-        reading.pop()
-        return read(*arguments)
+        counts.append(len(opening))
+        opening.pop()
 
     made = stream(shards(tmp_path, [20] * 64), 64, shuffle_buffer=128)
-    monkeypatch.setattr(codec(), "read_into", slow)
+    on_open.append(slowly)
     assert sorted(ids(made)) == list(range(1280))
     assert 2 <= max(counts) <= 4
 
 
 @each_compression
-def test_a_window_that_fails_ends_the_pass_and_leaves_none_waiting(
-    tmp_path, monkeypatch, compression
-):
-    files, read = dict.fromkeys(shards(tmp_path, [400, 400], compression), 1), Reader.runs
+def test_a_window_that_fails_ends_the_pass_and_leaves_none_waiting(tmp_path, compression):
+    first = shards(tmp_path, [200, 200], compression, name="a")
+    files = {tuple(first): 1, tuple(shards(tmp_path, [400], compression, name="b", first=400)): 1}
     expected, delivered, before = ids(stream(files, 0, shuffle=False)), [], threading.active_count()
-
-    def failing(self, runs, *more):
-        if any(first <= 200 < first + count for _, first, count in runs):
-            raise OSError("The disk has gone")
-        return read(self, runs, *more)
-
-    monkeypatch.setattr(Reader, "runs", failing)
-    with pytest.raises(OSError, match="has gone"):
-        for batch in stream(files, 8, shuffle=False):
+    made = stream(files, 8, shuffle=False)
+    os.remove(first[1])
+    with pytest.raises((OSError, tfs.TFRecordError), match="a-00001"):
+        for batch in made:
             delivered += batch["id"].tolist()
     assert 300 < len(delivered) <= 400 and delivered == expected[: len(delivered)]
     assert threading.active_count() <= before

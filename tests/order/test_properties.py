@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import random
+import tracemalloc
 from collections import Counter
 
 import numpy as np
@@ -10,7 +11,7 @@ import pytest
 
 from tfrecord_stream._codec import _native
 from tfrecord_stream._core.arrays import bounds_of, ints, ranges
-from tfrecord_stream._order.counted import CountedLane, CountedOrder
+from tfrecord_stream._order.counted import CountedOrder
 from tfrecord_stream._order.schedule import BatchSchedule
 from tfrecord_stream._order.spec import OrderSpec, Sources
 from tfrecord_stream._order.uncounted import UncountedOrder
@@ -168,14 +169,19 @@ def test_a_window_does_not_depend_on_those_that_its_lane_made_before(seed):
 
 
 @pytest.mark.parametrize("file_bounds", [[0, 10_000], [0, 1, 300, 10_000]])
-def test_one_batch_of_a_window_is_found_without_that_window(monkeypatch, file_bounds):
+def test_one_batch_of_a_window_is_found_without_that_window(file_bounds):
     layout = OrderSpec(0, 0, True, "all", "offsets", 128, 256, 1 << 15, 64)
     sources = Sources([1] * (len(file_bounds) - 1), ints(file_bounds))
     order = CountedOrder(layout, sources, bounds_of([100_000] * 10_000))
     positions = np.arange(256) + 256 * 150_000
     expected = through_windows(order, positions)
-    monkeypatch.setattr(CountedLane, "window", None)
-    assert order.ids_at(positions).tolist() == expected
+    tracemalloc.start()
+    try:
+        found, peak = order.ids_at(positions), tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert found.tolist() == expected
+    assert peak < 8 * layout.window  # What the ids of the window would take.
 
 
 @pytest.mark.parametrize("seed", range(30))
