@@ -154,6 +154,8 @@ class BucketProxy(Server):
 
     def start_afresh(self, bucket):
         self._client.create_bucket(Bucket=bucket)
+        # If it is set, requests that are signed with another key are denied.
+        self.only_key = None
         self._bucket, self.root, self.fault = bucket, f"s3://{bucket}", lambda request: None
         self.forget()
 
@@ -161,17 +163,26 @@ class BucketProxy(Server):
         self._client.put_object(Bucket=self._bucket, Key=name, Body=data)
         return f"{self.root}/{name}"
 
+    def put_version(self, name, data):
+        """Gives the URL of this version."""
+        enabled = {"Status": "Enabled"}
+        self._client.put_bucket_versioning(Bucket=self._bucket, VersioningConfiguration=enabled)
+        stored = self._client.put_object(Bucket=self._bucket, Key=name, Body=data)
+        return f"{self.root}/{name}?versionId={stored['VersionId']}"
+
     def remove(self, name):
         self._client.delete_object(Bucket=self._bucket, Key=name)
 
     def answer(self, handler):
+        if self.only_key and f"={self.only_key}/" not in handler.headers.get("Authorization", ""):
+            return Reply(403, {}, b"<Error><Code>AccessDenied</Code></Error>")
         return _forwarded(self._port, handler.command, handler.path, handler.headers, handler.body)
 
 
 class GcsProxy(Server):
     """Stands before gcp-storage-emulator, and adds what that lacks of the real service.
 
-    That is the generation in a download's headers, and listings that come in pages.
+    That is the generation in a download's headers, older generations, and listings in pages.
     """
 
     page_size = 1000
@@ -186,7 +197,7 @@ class GcsProxy(Server):
             "POST", "/storage/v1/b?project=test", json.dumps({"name": bucket}), "application/json"
         )
         self._bucket, self.root, self.fault = bucket, f"gs://{bucket}", lambda request: None
-        self.page_size = GcsProxy.page_size
+        self.page_size, self._archive = GcsProxy.page_size, {}
         self.forget()
 
     def put(self, name, data):
@@ -205,9 +216,28 @@ class GcsProxy(Server):
     def remove(self, name):
         self._call("DELETE", f"/storage/v1/b/{self._bucket}/o/{quote(name, safe='')}")
 
+    def put_version(self, name, data):
+        """Gives the URL of this version."""
+        url, generation = self.put(name, data), str(1_700_000_000_000_000 + len(self._archive))
+        self._archive[name, generation] = data
+        return f"{url}?generation={generation}"
+
+    def _archived(self, path, generation, span):
+        name = unquote(path.rpartition("/o/")[2])
+        if (data := self._archive.get((name, generation))) is None:
+            return Reply(404, {})
+        if not path.startswith("/download/"):
+            described = {"name": name, "size": str(len(data)), "generation": generation}
+            return Reply(200, {"Content-Type": "application/json"}, json.dumps(described).encode())
+        first, last = map(int, re.findall(r"\d+", span or f"0-{len(data) - 1}"))
+        headers = {"Content-Range": f"bytes {first}-{last}/{len(data)}"}
+        return Reply(206, {**headers, "X-Goog-Generation": generation}, data[first : last + 1])
+
     def answer(self, handler):
         path, query = urlsplit(handler.path)[2:4]
         query = dict(parse_qsl(query))
+        if "generation" in query:
+            return self._archived(path, query["generation"], handler.headers["Range"])
         if handler.command == "GET" and path.endswith("/o"):
             return self._page(path, query)
         reply = _forwarded(self._port, handler.command, handler.path, handler.headers, handler.body)

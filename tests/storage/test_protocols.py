@@ -275,6 +275,12 @@ def test_ftp_takes_its_host_port_and_login_from_the_url(ftp, tmp_path, short_pau
     assert "wrong" not in str(caught.value) and "me@127.0.0.1" in str(caught.value)
 
 
+def test_a_schema_on_ftp_is_used(ftp, short_pauses):
+    with tfs.ShardWriter(f"{ftp}/d/t") as writer:
+        writer.write({"x": [[1, 2], [3, 4]]})
+    assert [each["x"].tolist() for each in tfs.TFRecordStream(f"{ftp}/d")] == [[[1, 2], [3, 4]]]
+
+
 class Cluster(LocalFileSystem):
     """Each host is a folder."""
 

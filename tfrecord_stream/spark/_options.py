@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import re
 from collections.abc import Mapping, Sequence
 
 from .._core.errors import ConfigError
@@ -43,8 +42,7 @@ class Options:
         paths = [*filter(None, [self.text("path")]), *json.loads(self.text("paths") or "[]")]
         if not paths:
             raise ConfigError("No path is named", remedy="Pass one to load() or save()")
-        # Hadoop writes file:/data for file:///data.
-        return [re.sub(r"^file:/(?!/)", "file:///", path) for path in paths]
+        return paths
 
     def filesystem(self) -> FileSystem:
         try:

@@ -50,7 +50,7 @@ def partitions(
                 made.append(catalog_of([piece.info for piece in run], count=False))
             else:
                 made.append(counted.narrowed([piece.span for piece in run if piece.span]))
-        return [each.to_plain() for each in made]
+        return [each.to_plain(is_for_tasks=True) for each in made]
 
     runs = packed([piece.size for piece in pieces], limit)
     return [catalogs(pieces[run.start : run.stop]) for run in runs]

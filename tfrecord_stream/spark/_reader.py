@@ -66,6 +66,12 @@ class Files:
         # None until the columns are known.
         self._chosen = TableFeatures("raw") if options.flag("raw") else None
 
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_catalog": self._catalog.to_plain(is_for_tasks=True)}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _catalog=Catalog.from_plain(state["_catalog"]))
+
     def schema(self) -> Any:
         """For a user who gives none."""
         catalog = self._catalog

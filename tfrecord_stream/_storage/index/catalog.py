@@ -6,6 +6,7 @@ import contextlib
 import hashlib
 import multiprocessing
 import os
+import weakref
 from collections import OrderedDict
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal
@@ -25,15 +26,19 @@ from ..framing.cursor import MAX_RECORD_BYTES, Cursor
 from ..framing.recount import fit_to_count
 from ..framing.scan import CACHED_OFFSETS, EVERY, Scan, cached, scan
 from ..framing.sniff import Compression, sniff
+from ..io.credentials import lacking_secrets
 from ..io.filesystem import CacheSpec, FileSystem
 from ..io.info import FileInfo
 from ..io.names import shown
 from ..io.open_files import OpenFiles
+from ..io.pickling import guarded, restored
 from .index_file import check_against_data, decode_index, stale
 from .paged import PagedOffsets
 from .published import IndexMetadata, IndexPlace, find_abridged, in_full
 
 _COMPRESSIONS: tuple[Compression | None, ...] = (None, "none", "gzip", "zlib")
+# A catalog that is unpickled without its secrets looks for them among these.
+_remote: weakref.WeakValueDictionary[int, Catalog] = weakref.WeakValueDictionary()
 
 
 def _this_run() -> str:
@@ -97,40 +102,55 @@ class Catalog:
             with contextlib.closing(OpenFiles(filesystem)) as open_files:
                 self._count(infos, find_abridged(infos, index, filesystem), count, open_files)
             self._prepare_paging()
+        if self.is_remote:
+            _remote[id(self)] = self
 
     def __len__(self) -> int:
         return len(self.sizes)
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {**self.__dict__, "_offsets": OrderedDict(), "_offset_bytes": 0, "_paged": None}
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Catalog.from_plain, (self.to_plain(),)
 
-    def to_plain(self) -> dict[str, Any]:
-        """What was found out about the files, as builtins and arrays. It is a stored format."""
+    def to_plain(self, *, is_for_tasks: bool = False) -> dict[str, Any]:
+        """What was found out about the files, as builtins and arrays. It is a stored format.
+
+        Its pickle has no secrets, unless multiprocessing makes it, or it `is_for_tasks` of Spark.
+        """
         return {
-            "paths": self.paths(),
+            **(self._access() if is_for_tasks else guarded(self._access())),
             "sizes": self.sizes,
             "versions": self._versions,
             "stamps": {_this_run(): self._stamps},
             "record_bounds": self.record_bounds,
             "margins": self.margins if self.margins.any() else None,
             "has_offsets": self.has_offsets,
-            "index_paths": self._index_paths.tolist(),
             "compressions": [_COMPRESSIONS[code] for code in self._compressions.tolist()],
             "learnt_counts": dict(self.learnt_counts),
             "compression": self._declared,
             "needs_offsets": self._needs_offsets,
             "max_record_bytes": self.max_record_bytes,
-            "storage_options": self.filesystem.storage_options,
             "cache": self.filesystem.cache and tuple(self.filesystem.cache),
             "tuning": changes_in(self.filesystem.tuning),
+        }
+
+    def _access(self) -> dict[str, Any]:
+        """The part of the plain form that may hold secrets."""
+        withheld = self.filesystem.withheld
+        return {
+            "paths": self.paths(),
+            "index_paths": self._index_paths.tolist(),
+            "storage_options": self.filesystem.storage_options,
+            **({"withheld": withheld} if withheld else {}),
         }
 
     @classmethod
     def from_plain(cls, plain: Mapping[str, Any]) -> Catalog:
         """It touches no file. Offsets, and the damage that they show, are found again on demand."""
-        cache = plain.get("cache")
+        others = (other._access() for each in _remote.valuerefs() if (other := each()))
+        plain, cache = restored(plain, others), plain.get("cache")
         with tuned(**plain["tuning"]):
             filesystem = FileSystem(plain["storage_options"], cache and CacheSpec(*cache))
+        filesystem.withheld = plain.get("withheld", ())
         catalog = cls(
             list(map(FileInfo, plain["paths"], plain["sizes"], plain["versions"])),
             filesystem,
@@ -404,12 +424,14 @@ class Catalog:
         else:
             text = self.filesystem.source(path).read_if_present(path)
         if text is None:
-            raise error_of(
+            error = error_of(
                 FileNotFoundError,
                 f"The index {shown(path)} does not exist",
                 remedy="Run `tfrecord-stream index` on the data",
                 path=shown(path),
             )
+            withheld = self.filesystem.withheld  # Some servers hide a file from strangers.
+            raise lacking_secrets(error, shown(path), withheld) if withheld else error
         offsets = decode_index(text, path, info)
         check_against_data(offsets, path, info, open_files)
         return offsets

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from ..._core.errors import problem_of
@@ -17,10 +17,15 @@ __all__ = ["CacheSpec", "FileSystem"]
 
 
 class FileSystem:
-    """For listing and for small files. It holds nothing open, so it pickles and survives a fork."""
+    """For listing and for small files. It holds nothing open, so it pickles and survives a fork.
+
+    Its pickle holds its secrets, for the tasks of a cluster. What users store holds a `Catalog`.
+    """
 
     # The size of the dataset that is read through it.
     job_bytes = 0
+    # The secrets that the dataset had before it was pickled, in words.
+    withheld: Sequence[str] = ()
     _has_warned = False
 
     def __init__(
@@ -42,6 +47,7 @@ class FileSystem:
         if origin not in self._sources:
             source = source_type(path)(protocol, self.storage_options, self.tuning)
             source.origin, source.cache, source.job_bytes = origin, self.cache, self.job_bytes
+            source.withheld = self.withheld
             self._sources.setdefault(origin, source)
         return self._sources[origin]
 

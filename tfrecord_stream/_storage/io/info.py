@@ -13,7 +13,7 @@ class FileInfo(NamedTuple):
     # Changes when the content does: a local file's mtime in nanoseconds, or a hash of an ETag.
     version: int
     is_folder: bool = False
-    # Tells a local file from a replacement of the same size and time. It differs for a copy, so it
+    # Tells a file from a replacement of the same size and time. It differs for a copy, so it
     # holds only within one run. 0 if it is not known.
     stamp: int = 0
 

@@ -31,6 +31,7 @@ from ..._core.tuning import Tuning
 from .atomic import write_atomically
 from .info import FileInfo
 from .source import ByteSource, Listing
+from .spoilt_urls import require_no_url
 
 _T = TypeVar("_T")
 # The bits of a stamp.
@@ -53,14 +54,16 @@ class LocalSource(ByteSource):
         self._groups_at_once = max(1, tuning.open_files // tuning.files_per_read)
         self._group_slots = threading.Semaphore(self._groups_at_once)
 
-    @staticmethod
-    def absolute(path: str) -> str:
-        if path.startswith("file://"):
-            path = system.path_in_url(unquote(path.removeprefix("file://")))
+    @classmethod
+    def absolute(cls, path: str) -> str:
+        if (url := system.with_slashes(path)).startswith("file:/"):
+            # Hadoop and pathlib write file:/data for file:///data.
+            path = system.path_in_url(unquote(url.removeprefix("file:").removeprefix("//")))
+        require_no_url(path)
         return system.absolute(path)
 
-    @staticmethod
-    def pattern_span(path: str) -> tuple[int, int]:
+    @classmethod
+    def pattern_span(cls, path: str) -> tuple[int, int]:
         return len(os.path.splitdrive(path)[0]), len(path)
 
     @staticmethod

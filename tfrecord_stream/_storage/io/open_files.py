@@ -30,7 +30,7 @@ class OpenFiles(FileSystem):
     def __init__(self, filesystem: FileSystem, job_bytes: int = 0) -> None:
         super().__init__(filesystem.storage_options, filesystem.cache)
         self.tuning, self._is_closed = filesystem.tuning, False
-        self.job_bytes = job_bytes
+        self.job_bytes, self.withheld = job_bytes, filesystem.withheld
         self._turns: dict[int, threading.Lock] = {}
 
     def turn_at(self, file: int) -> threading.Lock:

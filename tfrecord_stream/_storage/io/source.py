@@ -49,6 +49,8 @@ class ByteSource(abc.ABC):
         self.cache: Any = None
         # The size of the dataset that it is opened for, if it is.
         self.job_bytes = 0
+        # The secrets that the dataset had before it was pickled, in words.
+        self.withheld: Sequence[str] = ()
 
     # Names. None of these makes a request.
 
@@ -57,8 +59,8 @@ class ByteSource(abc.ABC):
         """The start that the paths of one client share, if that is more than their protocol."""
         return None
 
-    @staticmethod
-    def absolute(path: str) -> str:
+    @classmethod
+    def absolute(cls, path: str) -> str:
         """The form that stays right when the working folder changes."""
         return path
 
@@ -67,16 +69,21 @@ class ByteSource(abc.ABC):
         """Without the password or signature that it may carry."""
         return path
 
-    @staticmethod
-    def split(path: str) -> tuple[str, str]:
+    @classmethod
+    def unversioned(cls, path: str) -> str:
+        """Without the end that asks for one version of the file."""
+        return path
+
+    @classmethod
+    def split(cls, path: str) -> tuple[str, str]:
         """The folder and the name."""
         folder, _, name = path.rpartition("/")
         return folder or "/", name
 
-    @staticmethod
-    def pattern_span(path: str) -> tuple[int, int]:
+    @classmethod
+    def pattern_span(cls, path: str) -> tuple[int, int]:
         """Where wildcards count: not in the protocol, the host or a query."""
-        return (path + "/").index("/", path.index("://") + 3), len(path)
+        return (path + "/").index("/", path.index("://") + 3), len(cls.unversioned(path))
 
     @staticmethod
     def unquoted(names: list[str]) -> list[str]:

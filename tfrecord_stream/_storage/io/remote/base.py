@@ -22,23 +22,26 @@ from ...._codec import codec
 from ...._codec.interface import FileRanges
 from ...._core.arrays import Ints, ints
 from ...._core.cached import cached_property
-from ...._core.errors import TFRecordError, placed
+from ...._core.errors import ConfigError, StaleIndexError, TFRecordError, placed
 from ...._core.extras import install_command
 from ...._core.threads import Pool, map_parallel
 from ...._core.tuning import Tuning
+from ..credentials import WITHHELD, lacking_secrets, masked, without_login, without_secrets
 from ..info import FileInfo
 from ..source import ByteSource, Listing
 from .cache import BlockCache, CacheSpec
 from .cached_reads import CachedReads
 from .clients import shared_client
 from .download import NO_VERSION, Download
-from .failures import Kind, final_error, kind_of, quoted, retry_after
+from .failures import Kind, final_error, kind_of, messages_of, quoted, retry_after
 from .web import has_web_settings
 
 _T = TypeVar("_T")
 # Google's etag also changes with an object's metadata, so its generation comes first.
 _VERSION_FIELDS = ("generation", "ETag", "etag", "mtime", "LastModified", "Last-Modified")
+_VERSION_OPTIONS = {"generation", "revision", "version_id"}
 _POLL_SECONDS = 0.05
+_UNRELATED_TO_SECRETS = (ConnectionError, FileNotFoundError, ImportError)
 _MADE_UP = "tfrecord-stream-no-such-name"
 # It has no state, which a forked worker would share.
 _RANDOM = random.SystemRandom()
@@ -51,6 +54,9 @@ class RemoteSource(ByteSource):
     extra: ClassVar[str | None] = None
     # Whether a URL names the server or account that a client must be made for.
     names_hosts: ClassVar[bool] = True
+    # The end of a URL that asks for one version of the file.
+    version_suffix: ClassVar[re.Pattern[str]] = re.compile(r"(?is)\?versionid=.*")
+    version_example: ClassVar[str | None] = None
     is_writable = True
     cache: CacheSpec | None
 
@@ -68,7 +74,28 @@ class RemoteSource(ByteSource):
 
     @staticmethod
     def shown(path: str) -> str:
-        return re.sub(r"(?<=://)([^/:@]*):[^/]*@", r"\1@", path, count=1)
+        return without_secrets(path)
+
+    @classmethod
+    def absolute(cls, path: str) -> str:
+        url = cls.shown(path)
+        if not cls.names_hosts and without_login(path) != path:
+            remedy = "Leave it out, and pass the credentials in storage_options"
+            raise ConfigError(f"{url} holds a login, which is not used", remedy=remedy, path=url)
+        if path[len(cls.unversioned(path)) :].endswith("="):  # Clients would read the newest.
+            remedy = "Add the version, or end the URL before the ?"
+            raise ConfigError(f"{url} asks for a version, and names none", remedy=remedy, path=url)
+        return path
+
+    @classmethod
+    def unversioned(cls, path: str) -> str:
+        return cls.version_suffix.sub("", path)
+
+    @classmethod
+    def split(cls, path: str) -> tuple[str, str]:
+        """The version is a part of the name, so the newest one's count and index are not used."""
+        folder = super().split(cls.unversioned(path))[0]
+        return folder, path[len(folder) + 1 :]
 
     def connect(self, options: dict[str, Any]) -> Any:
         """A new fsspec client, which takes its host, port and login from the URL."""
@@ -116,6 +143,12 @@ class RemoteSource(ByteSource):
 
     def entry(self, url: str) -> Mapping[str, Any]:
         """Makes one request for what the client knows of a file or folder."""
+        if self.unversioned(url) != url and not getattr(self.client, "version_aware", True):
+            raise ConfigError(
+                f"{self.shown(url)} names a version, and its client would read the newest",
+                remedy='Pass storage_options={"version_aware": True}',
+                path=self.shown(url),
+            )
         entry: Mapping[str, Any] = self.timed(self.client.info, url)
         return entry
 
@@ -141,6 +174,13 @@ class RemoteSource(ByteSource):
             raise placed(ImportError(message), remedy=remedy, path=None) from error
 
     def client_options(self) -> dict[str, Any]:
+        if self.version_example and (names := self.options.keys() & _VERSION_OPTIONS):
+            raise ConfigError(
+                f"The client of {self.protocol}:// would ignore {min(names)!r} in storage_options, "
+                "and read the newest version",
+                remedy=f"Put the version into the URL instead, as in {self.version_example}",
+                path=None,
+            )
         return {"use_listings_cache": False, "skip_instance_cache": True, **self.options}
 
     @property
@@ -179,7 +219,9 @@ class RemoteSource(ByteSource):
     def may_mean_absent(self, path: str, error: OSError) -> bool:
         """To those who may not list, buckets deny access to what is not there."""
         if not isinstance(error, PermissionError):
-            return isinstance(error, FileNotFoundError)
+            # A name that is guessed from a version's asks for a version that is not well formed.
+            is_malformed = self.unversioned(path) != path and self.status(error) == 400
+            return is_malformed or isinstance(error, FileNotFoundError)
         if self.status(error) == 401 and not self.lacks_login(path):
             return False
         if (is_listed := self.is_listed(path)) is not None:
@@ -187,7 +229,8 @@ class RemoteSource(ByteSource):
         return self._denies_missing(self.split(path)[0])
 
     def is_listed(self, path: str) -> bool | None:
-        return False if path in self.not_files else super().is_listed(path)
+        is_no_name = path in self.not_files or self.unversioned(path) != path
+        return False if is_no_name else super().is_listed(path)
 
     def lacks_login(self, url: str) -> bool:
         """Whether it is asked for without the login that the server wants for a missing name."""
@@ -265,6 +308,13 @@ class RemoteSource(ByteSource):
                 self._change(path, lambda: self.writer.rmdir(path))
 
     def _change(self, path: str, change: Callable[[], object], makes_file: bool = False) -> None:
+        if self.unversioned(path) != path:  # Clients would write to the name without it.
+            raise ConfigError(
+                f"{self.shown(path)} cannot be written, as its name holds a version",
+                remedy="Write to a local folder, as with `tfrecord-stream index --out FOLDER`",
+                path=self.shown(path),
+            )
+
         def attempt() -> None:
             # In a store of buckets, this would create a bucket.
             if makes_file and self.names_hosts:
@@ -302,6 +352,10 @@ class RemoteSource(ByteSource):
             self._reading.discard(token)
 
     def _fetch(self, target: memoryview, info: FileInfo, offset: int) -> None:
+        if self.withheld and info.version == NO_VERSION:
+            url = self.shown(info.path)
+            doubt = OSError(f"{url} has no version to show that it is still the same file")
+            raise lacking_secrets(doubt, url, self.withheld)
         download = Download(self, info, offset, target)
         try:
             while download.offset < download.end:
@@ -330,13 +384,38 @@ class RemoteSource(ByteSource):
 
     def _require_unchanged(self, info: FileInfo) -> None:
         known, now = info._replace(path=self.shown(info.path)), self.info(info.path)
-        if now is None:
-            raise known.vanished()
-        known.require_unchanged(now.size, now.version)
+        try:
+            if now is None:
+                raise known.vanished()
+            known.require_unchanged(now.size, now.version)
+        except StaleIndexError as error:
+            if self.withheld:  # Some servers hide a file from strangers.
+                raise lacking_secrets(error, known.path, self.withheld) from None
+            raise
 
     def retry(self, url: str, attempt: Callable[[], _T], verb: str = "read") -> _T:
+        """Every request goes through it. Its errors show no secret, and say if one is missing."""
+        name = self.shown(url)
+        if url.endswith(WITHHELD):
+            raise lacking_secrets(OSError(f"{name} cannot be {verb}"), name, self.withheld)
+        try:
+            return self._attempts(url, attempt, verb)
+        except Exception as error:
+            failure = error
+            if not hasattr(error, "remedy"):  # A client's own, from its options or from a bug.
+                said = "\n".join(messages_of(error))
+                if self.withheld or masked(said, url, self.options) != said:
+                    summary = masked(quoted(error), url, self.options)
+                    failure = final_error("refused", name, summary, 1, verb)
+            if self.withheld and not isinstance(error, _UNRELATED_TO_SECRETS):
+                failure = lacking_secrets(failure, name, self.withheld)
+            if failure is error or isinstance(error, CancelledError):
+                raise
+        raise failure  # Out here, the client's error is not its context.
+
+    def _attempts(self, url: str, attempt: Callable[[], _T], verb: str) -> _T:
         _ = self.client  # What is wrong with the options or the installation is no failed request.
-        pauses, url = iter(self.tuning.retry_pauses), self.shown(url)
+        pauses = iter(self.tuning.retry_pauses)
         while not self.is_closed:
             try:
                 return attempt()
@@ -349,7 +428,11 @@ class RemoteSource(ByteSource):
                     raise
             # The client's error is not chained, as its text may hold the URL's signature.
             if kind != "transient" or (pause := next(pauses, None)) is None:
-                final = final_error(kind, url, summary, len(self.tuning.retry_pauses) + 1, verb)
+                summary, made = (
+                    masked(summary, url, self.options),
+                    len(self.tuning.retry_pauses) + 1,
+                )
+                final = final_error(kind, self.shown(url), summary, made, verb)
                 vars(final)["status"] = status
                 raise final
             # At random, or all the readers that were throttled together would come back together.
@@ -375,4 +458,6 @@ def described(url: str, entry: Mapping[str, Any]) -> FileInfo | None:
         return FileInfo(url, 0, 0, is_folder=True)
     if entry.get("size") is None:
         return None
-    return FileInfo(url, int(entry["size"]), version_of(entry))
+    # S3's ETag stays the same when the same bytes are written again.
+    written = version_of({"LastModified": entry.get("LastModified")})
+    return FileInfo(url, int(entry["size"]), version_of(entry), stamp=written)

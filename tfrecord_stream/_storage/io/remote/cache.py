@@ -18,9 +18,11 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from ...._core.checks import whole_number
-from ...._core.errors import ConfigError, error_of
+from ...._core.errors import ConfigError, error_of, with_remedy
 from ...._core.system import is_in_use, replace
 from ...._core.warn import warn
+from ..credentials import without_secrets
+from ..spoilt_urls import require_no_url
 
 # Blocks of another version lie in another folder, and are simply not found.
 _FOLDER = "tfrecord-stream-blocks-v1"
@@ -46,8 +48,13 @@ class CacheSpec(NamedTuple):
                 raise error_of(ValueError, "cache_bytes needs a cache", remedy=remedy, path=None)
             return None
         if not isinstance(folder, str | os.PathLike) or "://" in os.fspath(folder):
-            problem = f"cache must be a local folder, not {folder!r}"
+            given = without_secrets(folder) if isinstance(folder, str) else type(folder)
+            problem = f"cache must be a local folder, not {given!r}"
             raise error_of(TypeError, problem, remedy="Name one on a fast disk", path=None)
+        try:
+            require_no_url(os.fspath(folder), is_written=True)
+        except ConfigError as error:
+            raise with_remedy(error, "For cache, name a folder on a fast local disk") from None
         path = os.path.abspath(os.path.expanduser(folder))
         try:
             os.makedirs(os.path.join(path, _FOLDER, "locks"), exist_ok=True)

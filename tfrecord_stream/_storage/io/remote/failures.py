@@ -5,6 +5,8 @@ from __future__ import annotations
 import email.utils
 import re
 import time
+import traceback
+from collections.abc import Iterator
 from typing import Literal, TypeAlias
 
 from ...._core.errors import error_of
@@ -66,6 +68,16 @@ def retry_after(error: BaseException) -> float:
             seconds = email.utils.mktime_tz(date) - time.time() if date else 0
             return min(max(0, float(asked) if asked.isdecimal() else seconds), _LONGEST_PAUSE)
     return 0
+
+
+def messages_of(error: BaseException) -> Iterator[str]:
+    """Its own and its notes, and those of the errors that led to it."""
+    chain = [error]
+    for each in chain:
+        chain += [
+            cause for cause in (each.__cause__, each.__context__) if cause and cause not in chain
+        ]
+        yield from traceback.format_exception_only(each)
 
 
 def quoted(error: BaseException) -> str:

@@ -18,6 +18,10 @@ class FtpSource(RemoteSource):
         """A new one, as threads cannot share a connection, and a server closes an idle one."""
         return _Connection(lambda: self.connect(self.client_options()))
 
+    def whole(self, url: str) -> bytes:
+        """For a whole file, the client would ask the server for the URL, and find nothing."""
+        return super().whole(url.removeprefix(self.origin))
+
     def classify(self, error: BaseException) -> tuple[Kind, str]:
         kind, summary = super().classify(error)
         if isinstance(error, ftplib.error_perm):

@@ -5,7 +5,9 @@ gcsfs would hide a reply's headers, and add a minute of its own retries to each 
 
 from __future__ import annotations
 
+import contextlib
 import json
+import re
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 from urllib.parse import quote, urlencode
@@ -26,6 +28,9 @@ class GcsSource(RemoteSource):
     protocols = ("gs", "gcs")
     extra = "gcs"
     names_hosts = False
+    # A generation has 16 digits, so that a name such as take#2 stays a name.
+    version_suffix = re.compile(r"(\?generation=[0-9]*|#[0-9]{16,})\Z")
+    version_example = "gs://bucket/key?generation=NUMBER"
 
     def connect(self, options: dict[str, Any]) -> _Clients:
         # The class that fsspec would choose opens gRPC channels, which do not survive a fork.
@@ -54,13 +59,15 @@ class GcsSource(RemoteSource):
         return self._get(self._media(url))
 
     def entry(self, url: str) -> Mapping[str, Any]:
-        bucket, key = _bucket_and_key(url)
+        (bucket, key), asked = _bucket_and_key(self.unversioned(url)), self._generation(url)
         if key and not key.endswith("/"):
-            try:
-                found: dict[str, Any] = self._json(f"{bucket}/o/{quote(key, safe='')}")
-                return found
-            except FileNotFoundError:
-                self.not_files.add(url)
+            with contextlib.suppress(FileNotFoundError):
+                found: dict[str, Any] = self._json(f"{bucket}/o/{quote(key, safe='')}", **asked)
+                if not asked or str(found["generation"]) == asked["generation"]:
+                    return found
+            self.not_files.add(url)
+        if asked:
+            raise final_error("missing", url, "", 1, "read")
         page = self._json(f"{bucket}/o", prefix=_prefix(key), maxResults=1)
         self.not_files.discard(url)
         if key and not page.get("items") and not page.get("prefixes"):
@@ -102,7 +109,12 @@ class GcsSource(RemoteSource):
         return bytes(self.client.web.cat_file(url, headers=self._login()))
 
     def _media(self, url: str) -> str:
-        return "&".join(filter(None, [self.client.gcsfs.url(url), urlencode(self._payer())]))
+        query = urlencode(self._generation(url) | self._payer())
+        return "&".join(filter(None, [self.client.gcsfs.url(self.unversioned(url)), query]))
+
+    def _generation(self, url: str) -> dict[str, str]:
+        number = url[len(self.unversioned(url)) :].removeprefix("?generation=").lstrip("#")
+        return {"generation": number} if number else {}
 
     def _payer(self) -> dict[str, str]:
         payer, project = self.client.gcsfs.requester_pays, self.client.gcsfs.project

@@ -8,6 +8,7 @@ from typing import Any
 from urllib.parse import unquote
 
 from ...._core.tuning import Tuning
+from ..credentials import without_login
 from ..source import Listing
 from .base import RemoteSource, version_of
 from .download import Download
@@ -28,16 +29,24 @@ class HttpSource(RemoteSource):
 
     @staticmethod
     def shown(path: str) -> str:
-        return re.sub(r"//[^/]*@", "//", path.partition("?")[0], count=1)
+        return without_login(path).partition("?")[0]
 
-    @staticmethod
-    def split(path: str) -> tuple[str, str]:
-        folder, _, name = path.partition("?")[0].rpartition("/")
+    @classmethod
+    def absolute(cls, path: str) -> str:
+        return path
+
+    @classmethod
+    def unversioned(cls, path: str) -> str:
+        return path.partition("?")[0]
+
+    @classmethod
+    def split(cls, path: str) -> tuple[str, str]:
+        folder, _, name = cls.unversioned(path).rpartition("/")
         return folder, unquote(name)
 
-    @staticmethod
-    def pattern_span(path: str) -> tuple[int, int]:
-        return RemoteSource.pattern_span(path.partition("?")[0])
+    @classmethod
+    def pattern_span(cls, path: str) -> tuple[int, int]:
+        return super().pattern_span(cls.unversioned(path))
 
     @staticmethod
     def unquoted(names: list[str]) -> list[str]:

@@ -22,6 +22,7 @@ class HubSource(RemoteSource):
     protocols = ("hf",)
     extra = "hf"
     names_hosts = is_writable = False
+    version_example = "hf://datasets/owner/name@REVISION/path"
 
     def connect(self, options: dict[str, Any]) -> _Clients:
         hub = super().connect({**options, "use_listings_cache": True})

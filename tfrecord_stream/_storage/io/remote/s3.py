@@ -14,6 +14,7 @@ class S3Source(RemoteSource):
     protocols = ("s3", "s3a")
     extra = "s3"
     names_hosts = False
+    version_example = "s3://bucket/key?versionId=ID"
 
     def connect(self, options: dict[str, Any]) -> Any:
         # The retries of botocore and of s3fs would multiply with ours, into hundreds.
@@ -23,7 +24,8 @@ class S3Source(RemoteSource):
             "max_pool_connections": self.tuning.connections,
             **(options.get("config_kwargs") or {}),
         }
-        client = super().connect(options)
+        # Otherwise s3fs cuts ?versionId= off, and reads the newest version.
+        client = super().connect({**options, "version_aware": True})
         client.retries = 1
         return client
 
