@@ -50,16 +50,41 @@ def test_the_seed_decides_the_order(tmp_path):
     assert x == y != z
 
 
-def test_other_files_and_disagreeing_classes_are_reported(tmp_path):
+def test_other_files_are_reported(tmp_path):
     train = make(tmp_path / "train", {"a": 2, "b": 2})
     (train / "a/notes.xml").touch()
     (train / "a/._0.png").touch()
     assert run("convert", train, tmp_path / "out").stderr.rstrip().endswith("a/notes.xml")
+
+
+@pytest.mark.parametrize("is_remote", [False, True])
+def test_a_split_that_would_get_other_labels_is_refused_until_it_has_all_classes(
+    tmp_path, is_remote
+):
+    out = f"memory://{tmp_path.name}/out" if is_remote else f"{tmp_path}/out"
+    run("convert", make(tmp_path / "train", {"a": 2, "b": 2}), out)
     val = make(tmp_path / "val", {"b": 1})
-    assert "labels disagree" in run("convert", val, tmp_path / "out").stderr
+    assert f"disagree. Add an empty folder to {val} for each of: a," in refusal("convert", val, out)
     (val / "a").mkdir()
-    assert run("convert", val, tmp_path / "out", "--overwrite").stderr == ""
-    assert [r["image/class/label"] for r in tfs.TFRecordStream(tmp_path / "out/val-*")] == [2]
+    assert run("convert", val, out).stderr == ""
+    assert [r["image/class/label"] for r in tfs.TFRecordStream(f"{out}/val-*")] == [2]
+
+
+def test_a_class_that_the_first_split_lacks_needs_both_converted_again(tmp_path):
+    train, val = make(tmp_path / "train", {"b": 1}), make(tmp_path / "val", {"a": 1, "b": 1})
+    run("convert", train, tmp_path / "out")
+    assert "convert both into a new OUT_FOLDER" in refusal("convert", val, tmp_path / "out")
+    (train / "a").mkdir()
+    assert [run("convert", each, tmp_path / "new").stderr for each in (train, val)] == ["", ""]
+    records = tfs.TFRecordStream([tmp_path / "new/train-*", tmp_path / "new/val-*"])
+    labels = {(each["image/class/text"], int(each["image/class/label"])) for each in records}
+    assert labels == {(b"a", 1), (b"b", 2)}
+
+
+def test_a_dataset_without_a_class_in_common_may_share_the_folder(tmp_path):
+    run("convert", make(tmp_path / "pets", {"cat": 1}), tmp_path / "out")
+    result = run("convert", make(tmp_path / "cars", {"van": 1}), tmp_path / "out")
+    assert result.exit_code == 0 and "labels disagree" in result.stderr
 
 
 @pytest.mark.parametrize("content", [b"", b"<html>"])

@@ -145,8 +145,22 @@ def test_sources_that_do_not_go_together_are_refused(tmp_path):
     for other, cause in ([["a"], "holds strings"], [[[1]], "has the shape"]):
         path = make(tmp_path / "b.parquet", {"x": other})
         assert f"b.parquet, from row 0: 'x' {cause}" in refusal("convert", one, path, out)
-    (tmp_path / "in/_delta_log").mkdir()
-    assert "Delta table" in refusal("convert", one.parent, out)
+
+
+@pytest.mark.parametrize(
+    ("kind", "mark", "folder"),
+    [
+        ("Delta", "_delta_log/0.json", "day=1"),
+        ("Hudi", ".hoodie/hoodie.properties", "day=1"),
+        ("Iceberg", "metadata/v2.metadata.json", "data/day=1"),
+    ],
+)
+def test_a_table_that_keeps_deleted_rows_is_refused(tmp_path, kind, mark, folder):
+    one = make(tmp_path / "in" / folder / "a.parquet", {"x": [1]})
+    data.write(tmp_path / "in" / mark, [])
+    for source in tmp_path / "in", one.parent / "*.parquet":
+        assert f"{kind} table" in refusal("convert", source, tmp_path / "out")
+    assert convert(tmp_path / "out", one)[0] == [{"x": 1}]
 
 
 def test_a_file_at_a_url_is_read_in_place(tmp_path):

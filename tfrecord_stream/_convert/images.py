@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import glob
 import itertools
 import os
 import re
@@ -18,7 +17,8 @@ from .._core.errors import ConfigError, TFRecordError, problem_of, with_remedy
 from .._core.system import with_slashes
 from .._core.threads import map_parallel
 from .._core.warn import warn
-from .._storage.io.names import join
+from .._storage.io.names import is_local, join, shown
+from .._writing.target import Target
 from .job import Destination, Part, Piece, Record, Written, abridged, write_parts
 
 _SUFFIXES: tuple[str, ...] = (".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".gif", ".webp")
@@ -82,9 +82,8 @@ def convert_images(folder: str, destination: Destination, seed: int) -> list[Wri
     )
     path = destination.prefix(part.name) + _CLASSES_SUFFIX
     text = os.fsencode("".join(f"{name}\n" for name in classes))
-    written = write_parts([part], destination, {path: text})
-    _compare_classes(path, text)
-    return written
+    _compare_classes(folder, classes, path, destination.target)
+    return write_parts([part], destination, {path: text})
 
 
 def _pieces(folder: str, images: list[_Image]) -> list[Piece]:
@@ -142,23 +141,36 @@ def _check_classes(folder: str, classes: list[str], destination: Destination) ->
             remedy=f"Convert each by itself, starting with {join(folder, classes[0])}",
             path=folder,
         )
-    if Path(folder).resolve() in Path(destination.target.folder).resolve().parents:
+    out = destination.target.folder
+    if is_local(out) and Path(folder).resolve() in Path(out).resolve().parents:
         raise ConfigError(
-            f"{destination.target.folder} lies in {folder}, where it would count as a class",
+            f"{out} lies in {folder}, where it would count as a class",
             remedy="Choose a folder outside",
-            path=destination.target.folder,
+            path=out,
         )
 
 
-def _compare_classes(path: str, text: bytes) -> None:
-    pattern = f"{glob.escape(os.path.dirname(path))}/*{_CLASSES_SUFFIX}"
-    for other in sorted(map(with_slashes, glob.glob(pattern))):
-        if Path(other).read_bytes() != text:
-            warn(
-                f"{path} and {other} list different classes, so their labels disagree. If they "
-                "are splits of one dataset, add an empty folder for each missing class, and "
-                "convert again.",
-            )
+def _compare_classes(folder: str, classes: list[str], path: str, target: Target) -> None:
+    """A validation folder that lacks one class would shift the labels of all the later ones."""
+    names = sorted(target.filesystem.names(target.folder) or ())
+    lists = (target.inside(name) for name in names if name.endswith(_CLASSES_SUFFIX))
+    for other in (each for each in lists if each != path):
+        theirs = os.fsdecode(target.filesystem.read_if_present(other) or b"").splitlines()
+        if all(a == b for a, b in zip(classes, theirs, strict=False)):
+            continue
+        problem = f"{folder} and {shown(other)} have different classes, so their labels disagree"
+        if set(classes).isdisjoint(theirs):
+            warn(f"{problem}. If they are splits of one dataset, name their classes alike.")
+            continue
+        lacking = abridged(sorted(set(theirs) - set(classes)), 20)
+        remedy = (
+            f"Add an empty folder to {folder} for each of: {lacking}"
+            if set(classes) < set(theirs)
+            else "Give both an empty folder for each class that they lack, and convert both into "
+            "a new OUT_FOLDER"
+        )
+        alternative = "if they are different datasets, choose another OUT_FOLDER"
+        raise ConfigError(problem, remedy=(remedy, alternative), path=folder)
 
 
 def _is_image(path: str) -> bool:

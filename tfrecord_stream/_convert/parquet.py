@@ -50,7 +50,7 @@ def convert_parquet(
     stems = {_ENDING.sub("", split(info.path)[1]) for info in infos}
     is_named = len(stems) == 1 and not re.match(r"part\b|\d", stem := stems.pop())
     part = Part(
-        destination.name or (stem if is_named else split(root)[1]),
+        destination.name or (stem if is_named else split(shown(root))[1]),
         shown(infos[0].path if len(infos) == 1 else root),
         sum(sum(file.sizes) for file in files),
         functools.partial(_read, files, filesystem),

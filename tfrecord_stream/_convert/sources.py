@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import re
 from collections.abc import Sequence
 from typing import Literal
 
@@ -14,13 +15,18 @@ from .._core.warn import warn
 from .._storage.discovery.paths import discover, expand, normalise
 from .._storage.io.filesystem import FileSystem
 from .._storage.io.info import FileInfo
-from .._storage.io.names import is_local, shown, split
+from .._storage.io.names import is_local, join, shown, split
 from .._storage.io.open_files import OpenFiles
 from .images import holds_images
 from .job import abridged
 
 _HDF5_MAGIC = b"\x89HDF\r\n\x1a\n"
 _PARQUET_SUFFIXES = (".parquet", ".parq", ".pq")
+_TABLE_MARKS = {
+    "a Delta": re.compile("_delta_log"),
+    "a Hudi": re.compile(r"\.hoodie"),
+    "an Iceberg": re.compile(r"(v[0-9]+|[0-9]+-[-0-9a-f]{36})(\.gz)?\.metadata\.json"),
+}
 
 
 def classify(
@@ -65,12 +71,8 @@ def parquet_files(specs: Sequence[str], filesystem: FileSystem) -> tuple[str, li
     for spec in specs:
         found, path = discover(spec, filesystem), normalise(spec)
         left_out = [(name, each.may_be_data) for each in found.left_out for name in each.paths]
-        if any(split(name)[1] == "_delta_log" for name, _ in left_out):
-            raise ConfigError(
-                f"{shown(path)} is a Delta table, whose folder also holds deleted rows",
-                remedy="Export it as Parquet, or read it with Spark and write it from there",
-                path=shown(path),
-            )
+        if found.files[0].path != path:  # Files that are named one by one may be the right ones.
+            _refuse_tables(path, found.files[0].path, [name for name, _ in left_out], filesystem)
         own = {
             info.path: info
             for info in found.files
@@ -93,6 +95,23 @@ def parquet_files(specs: Sequence[str], filesystem: FileSystem) -> tuple[str, li
     # commonpath would spoil a URL's two slashes.
     shared = os.path.commonprefix([f"{each}/" for each in folders])  # noqa: RUF071
     return shared.rpartition("/")[0], list(files.values())
+
+
+def _refuse_tables(path: str, first: str, left_out: list[str], filesystem: FileSystem) -> None:
+    """Their files also hold the rows that were deleted, and the old form of those that changed."""
+    names, folder = {split(each)[1] for each in left_out}, split(first)[0]
+    while "=" in split(folder)[1]:  # A partition.
+        folder = split(folder)[0]
+    names |= filesystem.names(folder) or set()
+    if split(folder)[1] == "data":
+        names |= filesystem.names(join(split(folder)[0], "metadata")) or set()
+    for kind, mark in _TABLE_MARKS.items():
+        if any(map(mark.fullmatch, names)):
+            raise ConfigError(
+                f"{shown(path)} is {kind} table, whose folder also holds deleted rows",
+                remedy="Export it as Parquet, or read it with Spark and write it from there",
+                path=shown(path),
+            )
 
 
 def _is_named_parquet(info: FileInfo) -> bool:
