@@ -1,5 +1,9 @@
+import functools
+import gc
 import json
 import os
+import pickle
+from concurrent.futures import ThreadPoolExecutor
 
 import pyarrow as pa
 import pytest
@@ -7,7 +11,7 @@ import pytest
 import tfrecord_stream as tfs
 from tests import data
 from tests.cli.running import run
-from tests.spark.driving import Job, Scan, read, write
+from tests.spark.driving import Job, Scan, read, source, write
 from tests.storage.conftest import bucket, dummy_login, s3_server, short_pauses  # noqa: F401
 from tfrecord_stream._storage.io.filesystem import FileSystem
 from tfrecord_stream._storage.io.remote.base import RemoteSource
@@ -132,15 +136,16 @@ def test_a_lost_file_stops_the_commit_before_the_old_shards_go(place):
 
 
 def test_a_commit_that_fails_in_a_folder_is_undone(tmp_path, monkeypatch):
-    place, replace = Place(str(tmp_path), {}), os.replace
+    place = Place(str(tmp_path), {})
     place.write(ids(3))
 
-    def failing(old, new):
+    def failing(rename, old, new):
         if new.endswith("00001-of-00002"):
             raise OSError(28, "No space left on device")
-        replace(old, new)
+        rename(old, new)
 
-    monkeypatch.setattr(os, "replace", failing)
+    for name in "replace", "link":
+        monkeypatch.setattr(os, name, functools.partial(failing, getattr(os, name)))
     with pytest.raises(OSError, match="No space left"):
         place.write(ids(10, 12), ids(12, 14))
     assert (place.ids(), place.hidden()) == ([0, 1, 2], [])
@@ -176,6 +181,53 @@ def test_jobs_that_append_at_the_same_time_both_arrive(place):
     for job, message in zip(jobs, messages, strict=True):
         job.commit([message])
     assert place.ids() == list(range(6))
+
+
+@pytest.mark.parametrize("mode", ["overwrite", "append"])
+def test_an_overwrite_leaves_what_another_job_wrote_meanwhile(place, mode):
+    place.write(ids(0))
+    job = place.job()
+    message = job.attempt(ids(3, 6).to_batches())
+    place.write(ids(3), mode=mode)
+    with pytest.raises(FileExistsError, match=r'by another writer.*mode\("append"\)'):
+        job.commit([message])
+    assert (place.ids(), place.hidden()) == ([0, 1, 2], [])
+    place.write(ids(3, 6), mode="append")
+    assert place.ids() == list(range(6))
+
+
+def test_appends_that_commit_at_once_keep_all_counts_and_agree_on_the_schema(place):
+    tables = [pa.table({"id": [n], f"only{n}": [n]}) for n in range(3)]
+    jobs = [Job(place.path, each.schema, "append", **place.options) for each in tables]
+    messages = [[job.attempt(each.to_batches())] for job, each in zip(jobs, tables, strict=True)]
+    with ThreadPoolExecutor(3) as pool:
+        list(pool.map(Job.commit, jobs, messages))
+    assert sorted(place.ids()) == [0, 1, 2]
+    assert sorted(read(place.path, **place.options)) == ["id", "only0", "only1", "only2"]
+
+
+def test_tasks_get_the_secrets(bucket):  # noqa: F811
+    bucket.only_key = "mine"
+    place = Place(f"{bucket.root}/out", {**bucket.options, "key": "mine"})
+    place.write(ids(3))
+    planned = source(place.path, **place.options)
+    schema, data = planned.schema(), pickle.dumps(planned)
+    del planned
+    gc.collect()
+    reader = pickle.loads(data).reader(schema)
+    data = pickle.dumps((reader, reader.partitions()))
+    gc.collect()
+    reader, (partition,) = pickle.loads(data)
+    assert [batch["id"].to_pylist() for batch in reader.read(partition)] == [[0, 1, 2]]
+
+
+@pytest.mark.parametrize("path", ["dbfs:/out", "hdfs:/out", "s3a:/bucket/out"])
+def test_a_path_with_one_slash_makes_no_local_folder(tmp_path, monkeypatch, path):
+    monkeypatch.chdir(tmp_path)
+    for use in lambda: write(path, ids(3)), lambda: read(path):
+        with pytest.raises(tfs.ConfigError, match="looks like a URL"):
+            use()
+    assert os.listdir() == []
 
 
 def test_an_append_widens_the_schema_of_every_set(tmp_path):

@@ -1,6 +1,7 @@
 """`close()` leaves the old files or the new ones, whichever of its steps fails."""
 
 import errno
+import functools
 import itertools
 import os
 import shutil
@@ -116,14 +117,15 @@ def test_a_failure_at_any_step_leaves_the_old_files_or_all_the_new(fresh, write,
 
 @pytest.mark.parametrize("write", [shards, two_shards])
 def test_a_kill_at_any_step_gives_no_mixture_and_no_silent_gap(fresh, write):
-    folder, snapshots, replace = fresh(), [], os.replace
+    folder, snapshots = fresh(), []
 
-    def snapshot(*arguments):
-        replace(*arguments)
+    def snapshot(rename, *arguments):
+        rename(*arguments)
         snapshots.append(shutil.copytree(folder, f"{folder}-{len(snapshots)}"))
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(os, "replace", snapshot)
+        for name in "replace", "link":
+            patch.setattr(os, name, functools.partial(snapshot, getattr(os, name)))
         write(folder)
     new = ids(tfs.TFRecordStream(folder, ID))
     assert len(snapshots) > 8

@@ -114,7 +114,7 @@ def test_nothing_is_overwritten_unasked_even_in_a_race(tmp_path, kind):
         writer.write({"id": 1})
     with pytest.raises(FileExistsError, match="overwrite=True"):
         kind(tmp_path / "a")
-    with pytest.raises(FileExistsError, match="overwrite=True"):
+    with pytest.raises(FileExistsError, match="by another writer"):
         slower.close()
     assert data.ids(tfs.TFRecordStream(tmp_path, data.ID)) == [1]
 

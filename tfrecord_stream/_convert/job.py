@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
 
@@ -14,7 +14,9 @@ from .._core.features import Feature
 from .._core.progress import progress_bar
 from .._core.system import usable_name
 from .._storage.framing.sniff import Compression
+from .._storage.io.names import shown, split
 from .._writing.batch import Batch
+from .._writing.claim import Claim, Conflict
 from .._writing.encoder import Refusal, encode_example
 from .._writing.forms import SchemaBuilder, ShapeRefusal
 from .._writing.shard_set import Shard, ShardCutter, existing_files, stage_set
@@ -62,9 +64,12 @@ class Made(NamedTuple):
     name: str
     shards: list[Shard]
     features: Mapping[str, Feature] | None
+    claim: Claim
 
 
 class Written(NamedTuple):
+    """For a report, so its URLs hold no password."""
+
     prefix: str
     paths: list[str]
     records: int
@@ -87,14 +92,16 @@ class Destination:
         # Globs and folders leave out hidden names, and Spark those that start with _.
         return self.target.inside(usable_name(name).replace("/", "_").lstrip("._") or "data")
 
-    def require_free(self, name: str) -> None:
-        if not self.overwrite and (old := existing_files(self.prefix(name), self.target)):
+    def claim(self, name: str) -> Claim:
+        if (old := existing_files(self.prefix(name), self.target)) and not self.overwrite:
             raise error_of(
                 FileExistsError,
-                f"{old[0]} exists",
+                f"{shown(old[0])} exists",
                 remedy="Pass another --name, or --overwrite",
-                path=old[0],
+                path=shown(old[0]),
             )
+        with _explaining_conflicts():
+            return Claim(self.target, old)
 
     @property
     def cutting(self) -> tuple[int | None, int | None, Compression]:
@@ -109,17 +116,18 @@ class Destination:
         self, sets: Sequence[Made], side_files: Mapping[str, bytes], spread: Spread | None
     ) -> list[Written]:
         """All the sets and side files, or none."""
-        written = []
-        with (spread.job if spread else self.target).publishing() as publication:
+        written, names = [], [split(self.prefix(each.name))[1] for each in sets]
+        place = spread.job if spread else self.target
+        with _explaining_conflicts(), place.publishing(names) as publication:
             for path, content in side_files.items():
                 publication.add_side_file(path, content)
-            for name, shards, features in sets:
+            for name, shards, features, claim in sets:
                 prefix, records = self.prefix(name), sum(each.records for each in shards)
-                paths = stage_set(
-                    publication, prefix, self.target, shards, features, self.overwrite
-                )
+                paths = stage_set(publication, prefix, self.target, shards, features, claim)
                 size = sum(each.data.size for each in shards)
-                written.append(Written(prefix, paths, records, features, size))
+                written.append(
+                    Written(shown(prefix), list(map(shown, paths)), records, features, size)
+                )
         return written
 
 
@@ -127,24 +135,32 @@ def write_parts(
     parts: Sequence[Part], destination: Destination, side_files: Mapping[str, bytes] | None = None
 ) -> list[Written]:
     """Publishes all parts and side files, or none. A ShapeRefusal is left for the caller."""
-    for part in parts:
-        destination.require_free(part.name)
+    claims = [(part, destination.claim(part.name)) for part in parts]
     if destination.cluster:
         with Spread(destination.cluster, destination.target) as spread:
-            sets = [_make_on_cluster(part, destination, spread) for part in parts]
+            sets = [_make_on_cluster(*each, destination, spread) for each in claims]
             return destination.publish(sets, side_files or {}, spread)
     with contextlib.ExitStack() as cleanup:
         sets = []
         with progress_bar("Converting", sum(part.size for part in parts), " records") as bar:
-            for part in parts:
+            for part, claim in claims:
                 shards = destination.open(part.name, cleanup)
                 schema = _fill(part.read, part.path, part.remedy, shards, bar)
                 shards.finish_shard()
-                sets.append(Made(part.name, shards.finished, schema.features()))
+                sets.append(Made(part.name, shards.finished, schema.features(), claim))
         return destination.publish(sets, side_files or {}, None)
 
 
-def _make_on_cluster(part: Part, destination: Destination, spread: Spread) -> Made:
+@contextlib.contextmanager
+def _explaining_conflicts() -> Iterator[None]:
+    try:
+        yield
+    except Conflict as conflict:
+        remedy = "Give each conversion a --name or an OUT_FOLDER of its own"
+        raise conflict.error(remedy, ". This conversion has changed nothing") from None
+
+
+def _make_on_cluster(part: Part, claim: Claim, destination: Destination, spread: Spread) -> Made:
     pieces, schema = part.pieces(), SchemaBuilder()
     fills = [functools.partial(_fill, piece.read, part.path, part.remedy) for piece in pieces]
     files, schemas = spread.encode(fills, [piece.size for piece in pieces])
@@ -153,7 +169,7 @@ def _make_on_cluster(part: Part, destination: Destination, spread: Spread) -> Ma
             schema.merge(own)
         except Refusal as refusal:
             raise _placed(refusal, piece.place, part.path, part.remedy) from None
-    return Made(part.name, spread.cut(files, *destination.cutting), schema.features())
+    return Made(part.name, spread.cut(files, *destination.cutting), schema.features(), claim)
 
 
 def _fill(

@@ -43,19 +43,19 @@ def convert_records(specs: Sequence[str], destination: Destination) -> list[Writ
         )
     stems = {_ENDING.sub("", split(info.path)[1]) for info in infos}
     name = destination.name or (stems.pop() if len(stems) == 1 else "data")
-    destination.require_free(name)
+    claim = destination.claim(name)
     copies = [functools.partial(_copy, info, filesystem) for info in infos]
     sizes = [info.size for info in infos]
     if destination.cluster:
         with Spread(destination.cluster, destination.target) as spread:
             made = spread.cut(spread.encode(copies, sizes)[0], *destination.cutting)
-            return destination.publish([Made(name, made, features)], {}, spread)
+            return destination.publish([Made(name, made, features, claim)], {}, spread)
     with contextlib.ExitStack() as cleanup, progress_bar("Converting", sum(sizes)) as bar:
         shards = destination.open(name, cleanup)
         for copy in copies:
             copy(shards, bar)
         shards.finish_shard()
-        return destination.publish([Made(name, shards.finished, features)], {}, None)
+        return destination.publish([Made(name, shards.finished, features, claim)], {}, None)
 
 
 def _copy(info: FileInfo, filesystem: FileSystem, shards: ShardCutter, bar: Any = None) -> None:

@@ -18,6 +18,15 @@ _LOCAL_SIZES = (
     *("LOCAL_WORLD_SIZE", "LOCAL_SIZE", "PJRT_LOCAL_PROCESS_COUNT"),
     *("OMPI_COMM_WORLD_LOCAL_SIZE", "MPI_LOCALNRANKS", "MV2_COMM_WORLD_LOCAL_SIZE"),
 )
+# The rank and size that srun, mpirun and others set. Their processes may be independent tasks.
+LAUNCHERS = (
+    ("HOROVOD_RANK", "HOROVOD_SIZE"),
+    ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"),
+    ("MV2_COMM_WORLD_RANK", "MV2_COMM_WORLD_SIZE"),
+    ("PMI_RANK", "PMI_SIZE"),
+    # SLURM_NTASKS is set in a batch script too, which is one process.
+    ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS"),
+)
 _LOOPBACK = ("localhost", "127.0.0.1", "::1")
 
 

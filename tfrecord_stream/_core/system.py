@@ -19,6 +19,7 @@ IN_USE_REMEDY = "Close the program that has it open"
 TAKES_ADVICE = sys.platform == "linux"
 # The kernel cuts longer advice down to about this.
 _LARGEST_ADVICE = 1 << 20
+_LOCK_NAME = ".tfrecord-stream.lock"
 
 if sys.platform == "win32":
     import ctypes
@@ -133,12 +134,11 @@ if sys.platform == "win32":
 
     @contextlib.contextmanager
     def locked(folder: str) -> Iterator[None]:
-        """A folder cannot be locked here, so a file in it is."""
         import filelock
 
         with contextlib.ExitStack() as stack:
             with contextlib.suppress(OSError):
-                stack.enter_context(filelock.FileLock(f"{folder}/.lock"))
+                stack.enter_context(filelock.FileLock(f"{folder}/{_LOCK_NAME}"))
             yield
 
     def change_time(found: os.stat_result) -> int:
@@ -259,14 +259,34 @@ else:
 
     @contextlib.contextmanager
     def locked(folder: str) -> Iterator[None]:
-        """Keeps out others who lock the folder, if its file system can. It leaves no file."""
-        descriptor = os.open(folder, os.O_RDONLY)
+        """Keeps out others who lock the folder, if its file system can. It leaves no file.
+
+        It locks a file inside, since on NFS the lock of a folder holds only on one machine.
+        """
+        path = f"{folder}/{_LOCK_NAME}"
+        while True:
+            try:
+                descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o666)
+            except PermissionError:  # It may be another user's.
+                descriptor = os.open(path, os.O_RDONLY | os.O_CREAT, 0o666)
+            try:
+                if _holds_lock(descriptor, path):
+                    try:
+                        yield
+                    finally:
+                        with contextlib.suppress(OSError):
+                            os.unlink(path)
+                    return
+            finally:
+                os.close(descriptor)
+
+    def _holds_lock(descriptor: int, path: str) -> bool:
+        """False if the last holder has removed the file meanwhile."""
         try:
-            with contextlib.suppress(OSError):
-                fcntl.flock(descriptor, fcntl.LOCK_EX)
-            yield
-        finally:
-            os.close(descriptor)
+            fcntl.flock(descriptor, fcntl.LOCK_EX)
+            return os.path.samestat(os.fstat(descriptor), os.stat(path))
+        except OSError as error:
+            return error.errno not in (errno.ENOENT, errno.ESTALE)
 
     def change_time(found: os.stat_result) -> int:
         """A time that a copy or an archive cannot give to a file."""

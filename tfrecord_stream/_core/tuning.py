@@ -60,6 +60,8 @@ class Tuning:
     cache_block_bytes: int = 2 * MiB
     # The limit on a call of a client that does not show its progress, and on waiting for a lock.
     call_seconds: float = 600.0
+    # A writer that holds a lock in a bucket and is silent for this long counts as killed.
+    lease_seconds: float = 60.0
     # A server that is silent for this long counts as a failed attempt.
     stall_seconds: float = 20.0
     # The pauses before each further attempt, in seconds, on average.

@@ -11,7 +11,7 @@ import contextlib
 import os
 import secrets
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 from .._core.errors import error_of
@@ -114,9 +114,9 @@ class JobFolder:
         return map_parallel(adopt_shard, shards, self.filesystem.source(self.path).parallel_lookups)
 
     @contextlib.contextmanager
-    def publishing(self) -> Iterator[AnyPublication]:
+    def publishing(self, names: Iterable[str]) -> Iterator[AnyPublication]:
         """A bucket cannot undo. If this fails there, the folder may hold the only copy."""
-        with self.target.publishing() as publication:
+        with self.target.publishing(names) as publication:
             yield publication
             if not is_local(self.path):
                 self._mark(_KEEP)

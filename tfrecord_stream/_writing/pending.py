@@ -147,7 +147,8 @@ def already_exists(path: str) -> FileExistsError:
     return error_of(
         FileExistsError,
         f"{shown(path)} exists",
-        remedy="Choose another name, or pass overwrite=True",
+        remedy="Choose another name, or pass overwrite=True to replace it. Ranks and processes "
+        "need a name each",
         path=shown(path),
     )
 

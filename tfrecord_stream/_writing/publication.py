@@ -16,6 +16,8 @@ from .._storage.io.names import join
 from .._storage.metadata.manifest import MANIFEST_NAME, Entry, encode_manifest, read_manifest
 from .pending import PendingFile, cannot_write, filled
 
+# Beside a file's index, this notes which rank wrote the file.
+RANK_SUFFIX = ".rank"
 # A file, its path, and whether that may be overwritten.
 _Step: TypeAlias = tuple[PendingFile, str, bool]
 
@@ -26,7 +28,7 @@ class Publication:
     def __init__(self, folder: str, cleanup: contextlib.ExitStack) -> None:
         self.indexes = join(folder, INDEX_FOLDER)
         self._cleanup = cleanup
-        self._old: list[str] = []
+        self._old: dict[str, None] = {}
         self._side_files: list[_Step] = []
         self._data_files: list[_Step] = []
         self._entries: dict[str, Entry | None] = {}
@@ -36,22 +38,24 @@ class Publication:
             remedy = "Move it, or choose another name"
             raise error_of(IsADirectoryError, f"{path} is a folder", remedy=remedy, path=path)
         if os.path.lexists(path):
-            self._old.append(path)
+            self._old[path] = None
 
     def forget(self, name: str) -> None:
         """Removes the index and the manifest's entry of a data file."""
         self._entries.setdefault(name, None)
-        self.remove(f"{self.indexes}/{name}.idx")
+        for suffix in ".idx", RANK_SUFFIX:
+            self.remove(f"{self.indexes}/{name}{suffix}")
 
     def add_side_file(self, path: str, content: PendingFile | bytes) -> None:
         self.remove(path)
         file = self._prepared(path, content) if isinstance(content, bytes) else content
         self._side_files.append((file, path, True))
 
-    def add_data(self, path: str, file: PendingFile, entry: Entry | None, overwrite: bool) -> None:
+    def add_data(self, path: str, file: PendingFile, entry: Entry | None) -> None:
         self.forget(os.path.basename(path))
         self._entries[os.path.basename(path)] = entry
-        self._data_files.append((file, path, overwrite))
+        # Where locks do not work, a file that appears from now on still stays.
+        self._data_files.append((file, path, os.path.lexists(path) and path not in self._old))
 
     def commit(self) -> None:
         """Everything that needs space is written first. The rest are renames, which are undone.
@@ -99,16 +103,16 @@ class Publication:
 
 @contextlib.contextmanager
 def publishing(folder: str, *, has_indexes: bool = True) -> Iterator[Publication]:
-    """Other writers of the folder's indexes wait meanwhile."""
+    """Other writers of the folder, and of its indexes, wait meanwhile."""
     with contextlib.ExitStack() as cleanup:
         publication = Publication(folder, cleanup)
         try:
-            if has_indexes:
-                os.makedirs(publication.indexes, exist_ok=True)
+            os.makedirs(publication.indexes if has_indexes else folder, exist_ok=True)
+            cleanup.enter_context(locked(folder))
             if os.path.isdir(publication.indexes):
                 cleanup.enter_context(locked(publication.indexes))
         except OSError as error:
-            raise cannot_write(publication.indexes, error) from None
+            raise cannot_write(publication.indexes if has_indexes else folder, error) from None
         yield publication
         publication.commit()
 

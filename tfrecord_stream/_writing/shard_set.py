@@ -12,10 +12,11 @@ from .._core.features import Feature
 from .._storage.discovery.file_names import DATA_SUFFIX
 from .._storage.framing.sniff import Compression
 from .._storage.index.index_file import encode_index
-from .._storage.io.names import SHARD_NAME, shard_name, split
+from .._storage.io.names import SHARD_NAME, shard_name, shown, split
 from .._storage.metadata.manifest import Entry
 from .._storage.metadata.schema import encode_schema, schema_path
-from .pending import PendingFile, already_exists, filled
+from .claim import Claim, claim_for_writer, publish_or_set_aside
+from .pending import PendingFile, filled
 from .target import AnyPublication, Target
 
 DEFAULT_SHARD_BYTES = 256 << 20
@@ -112,17 +113,25 @@ class ShardSet(ShardCutter):
         compression: Compression,
         overwrite: bool,
     ) -> None:
-        self._overwrite = overwrite
-        _replaceable(prefix, target, overwrite)
+        # Unlike PREFIX-*, this glob does not match the shards that already have the prefix.
+        self._remedy = (
+            f'Give each rank or process a prefix of its own, such as f"{shown(prefix)}_{{rank}}", '
+            f'and read them all as "{shown(prefix)}_*"'
+        )
+        old = existing_files(prefix, target)
+        self._claim = claim_for_writer(target, old, overwrite, self._remedy)
         super().__init__(prefix, target, max_bytes, max_records, compression)
 
     def publish(self, features: Mapping[str, Feature] | None) -> list[str]:
         """Returns the paths of the shards."""
         self.finish_shard()
-        with self._target.publishing() as publication:
-            return stage_set(
-                publication, self._prefix, self._target, self.finished, features, self._overwrite
-            )
+        name = split(self._prefix)[1]
+
+        def stage(publication: AnyPublication, target: Target, claim: Claim | None) -> list[str]:
+            prefix = target.inside(name)
+            return stage_set(publication, prefix, target, self.finished, features, claim)
+
+        return publish_or_set_aside(self._claim, name, stage, self._remedy)
 
 
 def stage_set(
@@ -131,16 +140,19 @@ def stage_set(
     target: Target,
     shards: Sequence[Shard],
     features: Mapping[str, Feature] | None,
-    overwrite: bool,
+    claim: Claim | None,
 ) -> list[str]:
-    """Has these shards replace the set of this prefix. Returns their paths."""
+    """Has these shards replace the set of this prefix, if `claim` allows. Returns their paths."""
     paths = [shard_name(prefix, number, len(shards)) for number in range(len(shards))]
-    stage_removal(publication, target, _replaceable(prefix, target, overwrite), [split(prefix)[1]])
+    old = existing_files(prefix, target)
+    if claim:
+        claim.redeem(publication, old, paths[0])
+    stage_removal(publication, target, old, [split(prefix)[1]])
     if features:
         publication.add_side_file(schema_path(paths[0]), encode_schema(features))
     for path, (data, offsets, records, compression) in zip(paths, shards, strict=True):
         entry = Entry(data.size, records, compression, data.version)
-        publication.add_data(path, data, entry, overwrite)
+        publication.add_data(path, data, entry)
         if offsets:
             publication.add_side_file(f"{publication.indexes}/{split(path)[1]}.idx", offsets)
     return paths
@@ -169,10 +181,3 @@ def shards_among(names: set[str], sets: Collection[str]) -> list[tuple[str, str]
     """The name of the set and that of the file, for each shard of the sets with these names."""
     shards = filter(None, map(SHARD_NAME.fullmatch, names))
     return sorted((s[1], s[0]) for s in shards if s[1] in sets and _SUFFIXES.fullmatch(s[3] or ""))
-
-
-def _replaceable(prefix: str, target: Target, overwrite: bool) -> list[str]:
-    old = existing_files(prefix, target)
-    if old and not overwrite:
-        raise already_exists(old[0])
-    return old

@@ -39,7 +39,8 @@ class ShardWriter(Writer):
         compression: `"none"`, `"gzip"` or `"zlib"`. Compressed shards cannot be read in random
             order.
         overwrite: Whether to replace all the existing shards with this prefix, however many there
-            are. Otherwise they are an error.
+            are. Otherwise they are an error. Shards that another rank wrote, or that appear while
+            this writer is open, are never replaced: give each process a prefix of its own.
         storage_options: Options for the fsspec client of a URL.
     """
 
@@ -62,9 +63,9 @@ class ShardWriter(Writer):
         ):
             raise error_of(
                 ValueError,
-                f"{target} is a folder",
-                remedy=f"Add the start of the names: {target}/train",
-                path=target,
+                f"{shown(target)} is a folder",
+                remedy=f"Add the start of the names: {shown(target).rstrip('/')}/train",
+                path=shown(target),
             )
         self._shards = ShardSet(
             target,

@@ -1,4 +1,4 @@
-"""Writing to a URL, where nothing can be renamed at once or locked.
+"""Writing to a URL, where nothing can be renamed at once.
 
 Each finished file is uploaded into a hidden folder. Only when all are stored do the old files go,
 and the new ones are then moved to their names.
@@ -10,7 +10,7 @@ import contextlib
 import os
 import secrets
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 
 from .._core.errors import StaleIndexError, error_of
 from .._core.system import usable_name, with_slashes
@@ -19,9 +19,11 @@ from .._core.warn import warn
 from .._storage.framing.sniff import Compression
 from .._storage.index.index_file import INDEX_FOLDER
 from .._storage.io.filesystem import FileSystem
+from .._storage.io.lease import leased
 from .._storage.io.names import join, shown, split
 from .._storage.metadata.manifest import MANIFEST_NAME, Entry, encode_manifest, read_manifest
 from .pending import PendingFile
+from .publication import RANK_SUFFIX
 
 
 class StagedFile(PendingFile):
@@ -66,7 +68,7 @@ class RemotePublication:
 
     def __init__(self, folder: str, filesystem: FileSystem) -> None:
         self.indexes, self._filesystem = f"{folder}/{INDEX_FOLDER}", filesystem
-        self._source = filesystem.source(folder)
+        self._folder, self._source = folder, filesystem.source(folder)
         self._indexed = filesystem.names(self.indexes) or set()
         self._old: list[str] = []
         self._side_files: dict[str, PendingFile | bytes] = {}
@@ -82,22 +84,24 @@ class RemotePublication:
     def add_side_file(self, path: str, content: PendingFile | bytes) -> None:
         self._side_files[path] = content
 
-    def add_data(self, path: str, file: PendingFile, entry: Entry | None, overwrite: bool) -> None:
+    def add_data(self, path: str, file: PendingFile, entry: Entry | None) -> None:
         self._entries[split(path)[1]], self._data_files[path] = entry, file
 
     def commit(self) -> None:
         """From the first removal to the last move some shard is missing, which the names show."""
-        self._known()  # A manifest of a later release stops it before any change.
-        indexes = [f"{self.indexes}/{n}.idx" for n in self._entries if f"{n}.idx" in self._indexed]
+        known = self._known()  # A manifest of a later release stops it before any change.
+        names = (name + suffix for name in self._entries for suffix in (".idx", RANK_SUFFIX))
+        indexes = [f"{self.indexes}/{name}" for name in names if name in self._indexed]
         try:
             # One old shard goes first, so that none of its side files is ever missed in silence.
             for paths in self._old[:1], [*self._old[1:], *indexes]:
                 self._each(self._source.remove, paths)
             self._each(self._publish_side_file, list(self._side_files))
-            known = self._known()
             if any(known.get(name) != entry for name, entry in self._entries.items()):
-                manifest = encode_manifest({**known, **self._entries})
-                self._source.write(f"{self.indexes}/{MANIFEST_NAME}", manifest)
+                # Writers of other names share it. No name holds a slash.
+                with _turn_at(f"/{MANIFEST_NAME}", self._folder, self._filesystem):
+                    manifest = encode_manifest({**self._known(), **self._entries})
+                    self._source.write(f"{self.indexes}/{MANIFEST_NAME}", manifest)
             files = self._data_files
             self._each(lambda path: files[path].publish(path, overwrite=True), list(files))
         except BaseException as error:
@@ -130,3 +134,21 @@ class RemotePublication:
             f"Those that have none yet are whole, in {folders}. Move them into place or write them "
             "again, and then delete that."
         )
+
+
+@contextlib.contextmanager
+def publishing_remotely(
+    folder: str, names: Iterable[str], filesystem: FileSystem
+) -> Iterator[RemotePublication]:
+    """Other writers of these names wait meanwhile. Copies are slow, so the rest do not."""
+    with contextlib.ExitStack() as stack:
+        for name in sorted(set(names)):
+            stack.enter_context(_turn_at(name, folder, filesystem))
+        yield (publication := RemotePublication(folder, filesystem))
+        publication.commit()
+
+
+def _turn_at(
+    name: str, folder: str, filesystem: FileSystem
+) -> contextlib.AbstractContextManager[None]:
+    return leased(filesystem.source(folder), f"{folder}/{INDEX_FOLDER}/locks", name)

@@ -15,9 +15,11 @@ from .._storage.io.names import shown, split
 from .arguments import checked_compression
 from .base import Writer
 from .batch import Batch
+from .claim import Claim, claim_for_writer, publish_or_set_aside
 from .encoder import Refusal, as_payload, encode_example
-from .pending import already_exists
-from .target import Target, writable_path
+from .target import AnyPublication, Target, writable_path
+
+_OWN_NAME = "Give each rank or process a file of its own, as by putting its rank into the name"
 
 
 class TFRecordWriter(Writer):
@@ -29,7 +31,8 @@ class TFRecordWriter(Writer):
         path: The file's path or URL. Missing folders are created.
         compression: `"none"`, `"gzip"` or `"zlib"`. `"auto"` means gzip if the name ends in `.gz`,
             and otherwise none.
-        overwrite: Whether to replace an existing file. Otherwise that is an error.
+        overwrite: Whether to replace an existing file. Otherwise that is an error. A file that
+            another rank wrote, or that appears while this writer is open, is never replaced.
         storage_options: Options for the fsspec client of a URL.
     """
 
@@ -51,13 +54,12 @@ class TFRecordWriter(Writer):
         if os.path.isdir(target) or with_slashes(os.fsdecode(path)).endswith("/") or is_bucket:
             raise error_of(
                 IsADirectoryError,
-                f"{target} is a folder",
+                f"{shown(target)} is a folder",
                 remedy="Name a file inside it",
-                path=target,
+                path=shown(target),
             )
         self._target, self._name = Target(split(target)[0], filesystem), target
-        if self._target.exists(target) and not overwrite:
-            raise already_exists(target)
+        self._claim = claim_for_writer(self._target, self._existing(), overwrite, _OWN_NAME)
         if os.path.exists(target) and not os.path.isfile(target):
             raise error_of(
                 OSError,
@@ -66,7 +68,6 @@ class TFRecordWriter(Writer):
                 path=target,
             )
         self._file = self._target.open(target, checked_compression(compression))
-        self._overwrite = overwrite
         super().__init__(shown(target), has_schema=False)
 
     def write(
@@ -107,10 +108,17 @@ class TFRecordWriter(Writer):
 
     def _publish(self) -> None:
         self._file.finish()
-        with self._target.publishing(has_indexes=False) as publication:
-            if not self._overwrite and self._target.exists(self._name):
-                raise already_exists(self._name)
-            publication.add_data(self._name, self._file, None, self._overwrite)
+        name = split(self._name)[1]
+
+        def stage(publication: AnyPublication, target: Target, claim: Claim | None) -> None:
+            if claim:
+                claim.redeem(publication, self._existing(), self._name)
+            publication.add_data(target.inside(name), self._file, None)
+
+        publish_or_set_aside(self._claim, name, stage, _OWN_NAME, has_indexes=False)
+
+    def _existing(self) -> list[str]:
+        return [self._name] * self._target.exists(self._name)
 
     def _discard(self) -> None:
         self._file.discard()

@@ -11,9 +11,10 @@ from .._core.errors import ConfigError
 from .._core.features import Feature, is_text, shape_if_present
 from .._storage.discovery.paths import expand
 from .._storage.index.index_file import INDEX_FOLDER
-from .._storage.io.names import SHARD_NAME, shown
+from .._storage.io.names import SHARD_NAME, shard_name, shown
 from .._storage.metadata.manifest import read_manifest
 from .._storage.metadata.schema import encode_schema, find_schema, schema_path
+from .._writing.claim import Claim
 from .._writing.encoder import Refusal
 from .._writing.forms import SchemaBuilder
 from .._writing.shard_set import SET_NAME, Shard, shards_among, stage_removal, stage_set
@@ -32,7 +33,8 @@ class Output:
 
     def __init__(self, target: Target, name: str | None, overwrite: bool) -> None:
         self.target, self._overwrite = target, overwrite
-        self._name, self._owns_folder = name or _DEFAULT_NAME, name is None
+        self.name, self._owns_folder = name or _DEFAULT_NAME, name is None
+        self._claim: Claim | None = None
         if name is not None and not SET_NAME.fullmatch(name):
             remedy = "Choose one that does not start with . or _, and has no / * ? or ["
             raise ConfigError(f"The option name is {name!r}", remedy=remedy)
@@ -45,8 +47,10 @@ class Output:
             raise ConfigError(f"{shown(folder)} is a file", remedy=remedy, path=shown(folder))
         sets = self._sets()
         if self._owns_folder:
-            self._refuse_others({path for paths in sets.values() for path in paths})
+            self._refuse_others(set(_paths(sets)))
         self._merged(self._staying(sets), types)
+        if self._overwrite:
+            self._claim = Claim(self.target, _paths(sets))
 
     def keeps_records(self) -> bool:
         return bool(self._staying(self._sets()))
@@ -56,13 +60,15 @@ class Output:
         staying = self._staying(sets)
         firsts = [paths[0] for paths in staying.values()]
         features = self._merged(staying, new).features()
-        name = self._name if self._overwrite else self._stamped()
+        name = self.name if self._overwrite else self._stamped()
+        prefix = self.target.inside(name)
+        if self._claim:
+            self._claim.redeem(publication, _paths(sets), shard_name(prefix, 0, len(shards)))
         if going := sets.keys() - staying.keys() - {name}:
             old = [path for each in sorted(going) for path in sets[each]]
             old += [schema_path(sets[each][0]) for each in sorted(going)]
             stage_removal(publication, self.target, old, going)
-        prefix = self.target.inside(name)
-        paths = stage_set(publication, prefix, self.target, shards, None, overwrite=True)
+        paths = stage_set(publication, prefix, self.target, shards, None, None)
         content = encode_schema(features)
         publication.add_side_file(schema_path(paths[0]), content)
         for path in map(schema_path, firsts):
@@ -72,11 +78,11 @@ class Output:
     def _stamped(self) -> str:
         """It sorts after earlier ones, and jobs that commit at the same time do not collide."""
         now = datetime.datetime.now(datetime.timezone.utc)
-        return f"{self._name}-{now:%Y%m%dT%H%M%S%f}{secrets.randbelow(10_000):04}"
+        return f"{self.name}-{now:%Y%m%dT%H%M%S%f}{secrets.randbelow(10_000):04}"
 
     def _sets(self) -> dict[str, list[str]]:
         """The paths of the shards of this dataset, by the name of their set."""
-        folder, is_ours = self.target.folder, re.compile(f"{re.escape(self._name)}({_STAMP})?")
+        folder, is_ours = self.target.folder, re.compile(f"{re.escape(self.name)}({_STAMP})?")
         names = self.target.filesystem.names(folder) or set()
         bases = {found[1] for found in map(SHARD_NAME.fullmatch, names) if found}
         sets: dict[str, list[str]] = {}
@@ -123,6 +129,10 @@ class Output:
                 raise Refusal(problem, "Give it one type in all of them")
         merged.merge(new)
         return merged
+
+
+def _paths(sets: dict[str, list[str]]) -> list[str]:
+    return [path for paths in sets.values() for path in paths]
 
 
 def _builder_of(features: dict[str, Feature]) -> SchemaBuilder:

@@ -15,6 +15,7 @@ from .._core.errors import ConfigError
 from .._storage.io.names import shown
 from .._writing.arguments import checked_compression
 from .._writing.batch import Batch
+from .._writing.claim import Conflict
 from .._writing.encoder import Refusal
 from .._writing.forms import SchemaBuilder
 from .._writing.job_folder import JobFolder, LeftShard
@@ -78,7 +79,7 @@ class TableWriter(DataSourceArrowWriter):  # type: ignore[misc]
             for each in messages:
                 schema.merge(each.schema)
             shards = self._job.adopt(left)
-            with self._job.publishing() as publication:
+            with self._job.publishing([self._output.name]) as publication:
                 self._output.stage(publication, shards, schema)
         self._job.remove()
 
@@ -94,3 +95,8 @@ class TableWriter(DataSourceArrowWriter):  # type: ignore[misc]
             path = shown(self._output.target.folder)
             problem = f"{path}: {refusal.problem}"
             raise ConfigError(problem, remedy=refusal.remedy, path=path) from None
+        except Conflict as conflict:
+            raise conflict.error(
+                'To keep both, run this job again with mode("append"), or in another folder',
+                ". This job has changed nothing",
+            ) from None
