@@ -121,14 +121,24 @@ def test_a_job_that_fails_leaves_the_old_shards_and_nothing_else(session, tmp_pa
 
 def test_a_bucket_takes_an_append_and_a_job_that_replaces_its_own_input(session, bucket):  # noqa: F811
     place = {"path": f"{bucket.root}/d", "format": "tfrecord_stream"}
-    place["storage_options"] = json.dumps(bucket.options)
-    with tfs.ShardWriter(f"{bucket.root}/d/part", storage_options=bucket.options) as writer:
+    bucket.only_key, options = "mine", {**bucket.options, "key": "mine"}
+    place["storage_options"] = json.dumps(options)
+    with tfs.ShardWriter(f"{bucket.root}/d/part", storage_options=options) as writer:
         writer.write({"id": 1})
     session.range(2, 6, 1, 2).write.save(**place, mode="append")
     session.read.load(**place).selectExpr("id * 10 AS id").write.save(**place, mode="overwrite")
     assert ids(session.read.load(**place)) == [10, 20, 30, 40, 50]
     with pytest.raises(Exception, match='"Append" or "Overwrite"'):
         session.range(1).write.save(**place)
+
+
+def test_the_tasks_of_the_commands_get_the_secrets(session, bucket, tmp_path):  # noqa: F811
+    bucket.only_key, options = "mine", {**bucket.options, "key": "mine"}
+    (source,), out = data.shards(tmp_path, [5]), f"{bucket.root}/d"
+    for command in ("convert", source, out), ("index", out, "--force"), ("verify", out):
+        result = run(*command, "--spark", MASTER, "--storage-options", json.dumps(options))
+        assert result.exit_code == 0, result
+    assert data.ids(tfs.TFRecordStream(out, data.ID, storage_options=options)) == list(range(5))
 
 
 def test_types_and_nulls_come_back_through_spark(session, tmp_path):
