@@ -75,13 +75,6 @@ def test_a_very_thin_image_is_not_enlarged_whole():
     assert (run(ImageDecoder(train=False), [data]) == 40).all()
 
 
-@pytest.mark.parametrize("format", ["PNG", "TIFF", "PPM"])
-def test_16_bit_grey_is_scaled_and_not_clipped(format):
-    grey = picture().convert("L")
-    data = encode(Image.fromarray(np.asarray(grey).astype(np.uint16) * 257), format)
-    assert worst_error(data, 61, 70, image=grey.convert("RGB")) < 0.5
-
-
 @pytest.mark.filterwarnings("error")
 def test_a_palette_with_transparency_decodes_without_a_warning():
     palette = picture().convert("P")

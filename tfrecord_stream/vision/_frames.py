@@ -87,6 +87,6 @@ class Frames:
         return FeatureError(
             f"ImageDecoder expected {self.name!r} to be a list with one bytes value per record, or "
             f"with a list of them, and found a value of type {type(found).__name__}",
-            remedy=f'Read it with features={{{self.name!r}: "byte"}}, and pass the decoder to '
-            "the stream's map()",
+            remedy='Declare it as "byte", without a dtype, and pass the decoder to the '
+            "stream's map()",
         )

@@ -141,6 +141,12 @@ class Images:
             yield
         except _pillow.BrokenImage as error:
             self._broken({frame: str(error)})
+        except _pillow.DeepGrey as error:
+            cause = "is grey with 16 bits, of which the decoder would keep only the upper 8"
+            remedy = f"Keep its values with a map of your own, in which `{error}` decodes the bytes"
+            # Skipping would drop every record of such a dataset.
+            self._faults[frame] = Fault(FeatureError, cause, remedy, skippable=False)
+            self._is_good[frame] = False
         except _pillow.OverPillowLimit as error:
             remedy = "Raise max_pixels and PIL.Image.MAX_IMAGE_PIXELS if the image is genuine"
             self._corrupt(frame, f"declares too many pixels ({error})", remedy)

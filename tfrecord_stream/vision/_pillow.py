@@ -24,6 +24,7 @@ Image.init()
 
 # Pillow knows many more, and hands some of them to other programs.
 _FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "PPM")
+_PNG_DEPTH_AND_COLOUR, _DEEP_GREY_WITH_ALPHA = slice(24, 26), bytes([16, 4])
 INTERPOLATIONS = {
     "bilinear": Image.Resampling.BILINEAR,
     "bicubic": Image.Resampling.BICUBIC,
@@ -37,6 +38,10 @@ class BrokenImage(Exception):
 
 class OverPillowLimit(Exception):
     """The image has more pixels than Pillow's own limit allows."""
+
+
+class DeepGrey(Exception):
+    """Its grey levels have more than 8 bits. The argument is code that keeps them."""
 
 
 def measure(data: bytes) -> tuple[int, int]:
@@ -83,23 +88,25 @@ def _opened(data: bytes) -> Iterator[Image.Image]:
                 raise BrokenImage("it is cut short")
             if image.mode == "F" or (image.format == "TIFF" and image.mode == "I"):
                 raise BrokenImage("its pixels are floats or signed integers, of no known range")
+            if image.mode.startswith("I"):
+                raise DeepGrey("np.array(PIL.Image.open(io.BytesIO(data)))")
+            # With an alpha channel, Pillow itself drops the low byte.
+            if image.format == "PNG" and data[_PNG_DEPTH_AND_COLOUR] == _DEEP_GREY_WITH_ALPHA:
+                raise DeepGrey("cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_UNCHANGED)")
             yield image
     except UnidentifiedImageError:
         cause = f"it is no JPEG, PNG, WebP, GIF, BMP, TIFF or PPM, and starts with {data[:12]!r}"
         raise BrokenImage(cause) from None
     except (Image.DecompressionBombError, Image.DecompressionBombWarning) as error:
         raise OverPillowLimit(str(error).rstrip(".")) from None
-    except (BrokenImage, MemoryError):
+    except (BrokenImage, DeepGrey, MemoryError):
         raise
     except Exception as error:  # Pillow's parsers raise many types on damaged data.
         raise BrokenImage(str(error).rstrip(".") or type(error).__name__) from None
 
 
 def _to_rgb(image: Image.Image) -> Image.Image:
-    if image.mode.startswith("I"):
-        # Pillow would clip 16-bit grey, which leaves nearly all of it white.
-        image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
-    elif image.mode == "P":
+    if image.mode == "P":
         # Straight to RGB, a palette with transparency draws a warning.
         image = image.convert("RGBA")
     return image if image.mode == "RGB" else image.convert("RGB")
