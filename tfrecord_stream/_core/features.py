@@ -11,6 +11,7 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
+from .casts import cast, holds
 from .checks import whole_number
 from .vocabulary import checked_default, checked_vocabulary
 
@@ -39,10 +40,10 @@ class Feature:
             have several.
         default: The value for a record that lacks the feature. A single value fills the shape.
             Without one, such a record is an error, or an empty row if the length may vary.
-        dtype: For numbers, the type to convert them to, such as `"int32"`. For `"byte"`, it says
-            that the bytes are the memory of an array of this type and of `shape`. For `"tensor"`,
-            it is the type that was written. There `"bfloat16"` is read as float32, and strings
-            need none.
+        dtype: For numbers, the type to convert them to, such as `"int32"`. A value that it cannot
+            hold is an error. For `"byte"`, it says that the bytes are the memory of an array of
+            this type and of `shape`. For `"tensor"`, it is the type that was written. There
+            `"bfloat16"` is read as float32, and strings need none.
         key: The name in the records, if you want another name in your batches.
         sequence: Whether this is a feature list of a `SequenceExample`, which has a value for each
             time step.
@@ -83,7 +84,8 @@ class Feature:
         object.__setattr__(self, "dtype", dtype)
         if gives_ids(self):
             self._check_ids()
-        default_values(self)
+        if default_values(self) and not isinstance(self.default, str | bytes):
+            self._check_default()
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Feature) and self._identity() == other._identity()
@@ -106,6 +108,15 @@ class Feature:
         described = self.type, self.shape, str(self.dtype), self.key, bool(self.sequence)
         ids = gives_ids(self) and (self.hash_buckets, self.vocabulary, repr(self.default))
         return *described, default, is_deflated(self), self._nesting, ids
+
+    def _check_default(self) -> None:
+        stored = [np.dtype(np.float32)] * (self.type == "float")
+        for dtype in *stored, array_dtype(self):
+            if dtype is not None and not holds(dtype, self.default):
+                raise ValueError(
+                    f"The default {self.default!r} does not fit {dtype}. Pass one that does, or "
+                    "another dtype."
+                )
 
     def _check_ids(self) -> None:
         if self.type != "byte":
@@ -255,7 +266,7 @@ def default_values(feature: Feature) -> list[Any] | None:
                 raise ValueError("it is not a whole number")
             return list(np.array(list(map(int, values.tolist())), np.int64).tolist())
         if feature.type == "float":
-            return list(_spread(np.asarray(default, np.float32), feature, elements).tolist())
+            return list(_spread(_as_floats(default), feature, elements).tolist())
         if feature.dtype is not None:
             read = np.frombuffer if isinstance(default, bytes) else np.asarray
             return [_spread(read(default, array_dtype(feature)), feature, elements).tobytes()]
@@ -308,6 +319,10 @@ def _tensor_dtype(dtype: Any) -> np.dtype[Any] | str | None:
         return name
     checked = _checked_dtype(name)
     return None if checked is None else checked.newbyteorder("=")
+
+
+def _as_floats(values: Any) -> Any:
+    return cast(np.asarray(values, np.float64), np.dtype(np.float32))
 
 
 def _spread(values: Any, feature: Feature, elements: int) -> Any:

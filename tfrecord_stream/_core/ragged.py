@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import operator
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
@@ -9,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from .arrays import Ints, bounds_of, ints, ranges
+from .casts import array_of, common_dtype, holds
 from .checks import whole_number
 
 
@@ -72,7 +74,7 @@ class Ragged:
         Rows of byte strings give a list of lists.
 
         Args:
-            fill: The value to pad with.
+            fill: The value to pad with. One that the dtype cannot hold is an error.
             length: The length to pad to. The default is that of the longest row. A row that is
                 longer is an error, so call `truncate` first.
         """
@@ -90,14 +92,17 @@ class Ragged:
             for size in _inner_sizes(values):
                 blank = [blank] * size
             rows = Ragged(values, self.offsets)
-            return [row + [blank] * (longest - len(row)) for row in rows]
+            pad: Any = copy.deepcopy if isinstance(blank, list) else lambda each: each
+            return [row + [pad(blank) for _ in range(longest - len(row))] for row in rows]
+        _require_fill(fill, values.dtype)
         shape = (len(self), longest, *values.shape[1:])
         if isinstance(values, np.ndarray):
             padded, columns = np.full(shape, fill, values.dtype), np.arange(longest)
         elif str(values.dtype) in ("torch.uint16", "torch.uint32", "torch.uint64"):
             # torch cannot assign to a part of such a tensor.
             signed = Ragged(values.to(self.offsets.dtype), self.offsets)
-            return signed.to_padded(fill, length).to(values.dtype)
+            bits = np.uint64(fill).astype(np.int64).item()
+            return signed.to_padded(bits, length).to(values.dtype)
         else:
             padded = values.new_full(shape, fill)
             columns = self.offsets.new_ones(longest).cumsum(0) - 1
@@ -219,7 +224,9 @@ def depth_of(value: Any) -> int:
 
 def as_variable(value: Any, depth: int) -> Any:
     """One record's value, marked so that `depth` levels of it are ragged in a batch."""
-    if isinstance(value, list | tuple):
+    if type(value) is VariableArray and value.depth == depth == 1 and value.ndim:
+        return value
+    if isinstance(value, (list, tuple)):
         if depth > 1:
             steps = VariableList(as_variable(each, depth - 1) for each in value)
             steps.blank = getattr(value, "blank", None)
@@ -227,22 +234,23 @@ def as_variable(value: Any, depth: int) -> Any:
         if isinstance(value, VariableList) or _holds_strings(value):
             return VariableList(value)
         value = value or ints([])
-    array = np.asarray(value)
+    array = array_of(value)
     if not array.ndim or array.dtype.kind not in "biufc":
         raise TypeError(f"is {_summary(array, value)}, not a list or array of numbers or bytes")
     marked = array.view(VariableArray)
-    marked.depth = min(depth, array.ndim)
+    if depth > 1:
+        marked.depth = min(depth, array.ndim)
     return marked
 
 
 def join_rows(rows: Sequence[Any], depth: int | None = None) -> Ragged:
-    """Records' marked values as one Ragged of NumPy arrays."""
+    """Records' marked values as one Ragged of NumPy arrays. Raises ValueError."""
     offsets = bounds_of([len(row) for row in rows])
     # An empty row may not know its type.
     filled = [row for row in rows if len(row)] or rows[:1] or [ints([])]
     depth = depth or getattr(filled[0], "depth", 1)
     if depth == 1 and isinstance(filled[0], np.ndarray):
-        return Ragged(np.concatenate([np.asarray(row) for row in filled]), offsets)
+        return Ragged(concatenated(list(map(np.asarray, filled))), offsets)
     inner = [
         each for row in filled for each in (np.asarray(row) if isinstance(row, np.ndarray) else row)
     ]
@@ -255,6 +263,22 @@ def join_rows(rows: Sequence[Any], depth: int | None = None) -> Ragged:
         return Ragged(join_rows(inner, depth - 1), offsets)
     is_nested = bool(inner) and isinstance(inner[0], VariableArray | VariableList)
     return Ragged(join_rows(inner) if is_nested else inner, offsets)
+
+
+def concatenated(arrays: Sequence[Any]) -> Any:
+    """Raises ValueError where NumPy would round whole numbers to give them one dtype."""
+    return np.concatenate(arrays, dtype=common_dtype(arrays), casting="unsafe")
+
+
+def _require_fill(fill: Any, dtype: Any) -> None:
+    name = str(dtype).removeprefix("torch.")
+    # Any dtype holds 0. NumPy has no bfloat16, whose range is that of float32.
+    is_plain = isinstance(fill, (int, float, np.number)) and fill != 0
+    if is_plain and not holds(name if name in np.sctypeDict else np.float32, fill):
+        raise ValueError(
+            f"The values are {name}, which cannot hold the fill {fill}. Pass another, or convert "
+            "them first, as in ragged.to(torch.int64) or ragged.to(torch.float32)."
+        )
 
 
 def _holds_strings(value: Any) -> bool:
