@@ -227,7 +227,7 @@ def test_a_transform_decides_between_ragged_and_dense_whatever_the_data(tmp_path
     assert [batch.sum(1).tolist() for batch in dense] == [[4, 4], [2, 4], [4, 2]]
     assert read(lambda x: x + 1, (2, None))[1].to_padded()[0].tolist() == [[2, 0, 0]] * 2
     assert read(lambda x: x.sum())[0].tolist() == [6, 8]
-    with pytest.raises(ValueError, match=r"different shapes.*batch_transform"):
+    with pytest.raises(ValueError, match=r"shape \(4,\), and \(2,\) in another row.*ragged="):
         read(lambda x: x[:4])
 
 
@@ -280,7 +280,7 @@ def test_cutting_only_some_rows_is_explained_and_take_stays_ragged(tmp_path):
         return list(tfs.TFRecordStream(path, features, batch_size=2, transform=cut))
 
     path = write(tmp_path / "data", [{"x": [1] * size} for size in (2, 6)])
-    with pytest.raises(ValueError, match="different shapes"):
+    with pytest.raises(ValueError, match=r"step 1, transform.*record 1 .*shape \(4,\), and \(2,\)"):
         read(lambda r: r["x"][:4] if len(r["x"]) > 4 else r["x"])
     assert read(lambda r: r["x"].take(np.arange(len(r["x"]))[:4]))[0].lengths.tolist() == [2, 4]
 

@@ -12,7 +12,9 @@ import numpy as np
 
 from .._codec import codec
 from .._core.arrays import Ints, bounds_of
-from .._core.ragged import Ragged, StringList, VariableArray, VariableList, convert
+from .._core.ragged import Ragged, StringList, VariableArray, VariableList, concatenated, convert
+from .copies import with_own_lists
+from .misfit import Path, require_one_shape, require_one_type, require_same_keys, unbatchable
 
 
 def to_numpy(column: Any) -> Any:
@@ -31,14 +33,14 @@ def take(column: Any, rows: Ints) -> Any:
     if isinstance(column, dict):
         return {name: take(each, rows) for name, each in column.items()}
     if isinstance(column, list | tuple):
-        return [column[row] for row in rows.tolist()]
+        return with_own_lists([column[row] for row in rows.tolist()])
     if isinstance(column, Ragged) and _is_flat(column.values):
         values, starts = column.values, column.offsets[rows]
         lengths = column.offsets[rows + 1] - starts
         spans = np.column_stack([0 * starts, starts, lengths]) * (values.nbytes // len(values))
         taken = codec().concatenate([values.reshape(-1).view(np.uint8)], spans)
         return Ragged(taken.view(values.dtype).reshape(-1, *values.shape[1:]), bounds_of(lengths))
-    return column[rows]
+    return with_own_lists(column[rows]) if type(column) is Ragged else column[rows]
 
 
 def _is_flat(values: Any) -> bool:
@@ -77,36 +79,47 @@ def length(column: Any) -> int:
     return length(next(iter(column.values()), ())) if isinstance(column, dict) else len(column)
 
 
-def join(parts: Sequence[Any]) -> Any:
+def join(parts: Sequence[Any], path: Path = (), is_ragged: bool = False) -> Any:
+    """Raises Misfit, whose row is the number of a part."""
     first = parts[0]
     if len(parts) == 1:
         return first
     if isinstance(first, dict):
-        return {name: join([part[name] for part in parts]) for name in first}
+        require_same_keys(parts, path)
+        return {name: join([part[name] for part in parts], (*path, name)) for name in first}
+    if isinstance(first, list | tuple) and all(isinstance(p, list | tuple) for p in parts):
+        return list(chain.from_iterable(parts))
+    if len(set(map(type, parts))) > 1 and not all(isinstance(p, np.ndarray) for p in parts):
+        require_one_type(parts, path)
     if isinstance(first, Ragged):
         lengths = np.concatenate([part.lengths for part in parts])
         # Rows that are all empty may not know their type.
-        values = [part.values for part in parts if len(part.values)] or [first.values]
-        return Ragged(join(values), bounds_of(lengths))
-    if isinstance(first, list | tuple):
-        return list(chain.from_iterable(parts))
+        blank = next((part.values for part in parts if len(part.values)), first.values)[:0]
+        values = [part.values if len(part.values) else blank for part in parts]
+        return Ragged(join(values, path, is_ragged=True), bounds_of(lengths))
+    require_one_shape([tuple(part.shape[1:]) for part in parts], path, is_ragged)
     if isinstance(first, np.ndarray):
-        return np.concatenate(parts)
+        try:
+            return concatenated(parts)
+        except ValueError as error:
+            raise unbatchable(path, error) from None
     joined = first.new_empty((sum(map(len, parts)), *first.shape[1:]))
     for part, start in zip(parts, bounds_of(list(map(len, parts))).tolist(), strict=False):
         joined[start : start + len(part)] = part
     return joined
 
 
-def interleave(parts: Sequence[Any], places: Sequence[Ints]) -> Any:
-    """Puts the rows of each part at its places."""
+def interleave(parts: Sequence[Any], places: Sequence[Ints], path: Path = ()) -> Any:
+    """Puts the rows of each part at its places. Raises Misfit, as `join` does."""
     first = parts[0]
     if isinstance(first, dict):
-        return {name: interleave([part[name] for part in parts], places) for name in first}
+        require_same_keys(parts, path)
+        return {n: interleave([part[n] for part in parts], places, (*path, n)) for n in first}
     if not all(
         _is_flat(p) and (p.dtype, p.shape[1:]) == (first.dtype, first.shape[1:]) for p in parts
     ):
-        return take(join(parts), np.argsort(np.concatenate(places)))
+        joined, order = join(parts, path), np.argsort(np.concatenate(places))
+        return [joined[n] for n in order.tolist()] if type(joined) is list else take(joined, order)
     width = first.nbytes // len(first)
     spans = np.full((sum(map(len, places)), 3), width)
     for number, own in enumerate(places):

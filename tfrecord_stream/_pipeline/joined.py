@@ -9,8 +9,9 @@ import numpy as np
 
 from .._core.arrays import Ints, groups, ints
 from .._core.cached import cached_property
-from .._core.errors import Fault, RowFaults
+from .._core.errors import Fault, Place, RowFaults
 from . import columns
+from .misfit import Blame, Misfit
 from .rows import NUMPY, Columns, Records, Rows, Table, Tensors
 
 
@@ -27,6 +28,19 @@ class Joined(Table):
         for _, rows in groups(self.owners):
             indices[rows] = np.arange(len(rows))
         return indices
+
+    @property
+    def blame(self) -> Blame | None:
+        """It holds no table, whose values would then outlive their batches."""
+        blames, owners = {n: table.blame for n, table in self.tables.items()}, self.owners
+        if not any(blames.values()):
+            return None
+
+        def blame(row: int) -> tuple[str, Place | None]:
+            own = blames[int(owners[row])]
+            return own(int((owners[:row] == owners[row]).sum())) if own else ("a batch", None)
+
+        return blame
 
     def parts(self) -> Iterator[tuple[int, Table, Ints]]:
         """Each owner with its table and its rows."""
@@ -68,32 +82,55 @@ class Joined(Table):
         records: list[Any] = self.in_order([table.records() for _, table, _ in self.parts()])
         return records
 
+    def held(self) -> list[Any]:
+        records: list[Any] = self.in_order([table.held() for _, table, _ in self.parts()])
+        return records
+
     def columns(self, tensors: Tensors = NUMPY) -> Any:
         if self.holds_records():
-            return Records(self.records()).columns(tensors)
+            return columns.to_numpy(self.batch(tensors))
         return self.in_order([table.columns(tensors) for _, table, _ in self.parts()])
 
     def batch(self, tensors: Tensors) -> Any:
-        return tensors.collate(self.records()) if self.holds_records() else super().batch(tensors)
+        if self.holds_records():
+            return Records(self.held(), self.blame).batch(tensors)
+        return super().batch(tensors)
 
     def split(self, bounds: list[int], tensors: Tensors) -> list[Table]:
         """Where the tables follow each other, only a batch that spans two is copied."""
         if self.holds_records() or not self._is_sorted:
             return super().split(bounds, tensors)
         pieces: list[list[Any]] = [[] for _ in bounds[1:]]
+        # The row at which each piece starts.
+        starts: list[list[int]] = [[] for _ in pieces]
         for _, table, rows in self.parts():
             edges = (ints(bounds) - rows[0]).clip(0, len(rows))
             filled = np.flatnonzero(np.diff(edges)).tolist()
             own = columns.cut(table.columns(tensors), [*edges[filled].tolist(), len(rows)])
             for batch, piece in zip(filled, own, strict=True):
                 pieces[batch].append(piece)
-        return [Columns(columns.join(each)) if each else Records([]) for each in pieces]
+                starts[batch].append(max(bounds[batch], rows[0]))
+        tables: list[Table] = []
+        for each, firsts in zip(pieces, starts, strict=True):
+            try:
+                tables.append(Columns(columns.join(each)) if each else Records([]))
+            except Misfit as misfit:
+                raise self._blamed(misfit, firsts) from None
+        return tables
 
     def in_order(self, parts: Sequence[Any]) -> Any:
         """Puts together what each of `parts()` gave."""
-        if self._is_sorted:
-            return columns.join(parts)
-        return columns.interleave(parts, [rows for _, rows in groups(self.owners)])
+        try:
+            if self._is_sorted:
+                return columns.join(parts)
+            return columns.interleave(parts, [rows for _, rows in groups(self.owners)])
+        except Misfit as misfit:
+            raise self._blamed(misfit, [rows[0] for _, rows in groups(self.owners)]) from None
+
+    def _blamed(self, misfit: Misfit, firsts: Sequence[int]) -> Exception:
+        """`firsts` has the first row of each of the parts that were joined."""
+        misfit.row = int(firsts[misfit.row])
+        return misfit.blamed(self.blame)
 
     @cached_property
     def _is_sorted(self) -> bool:

@@ -14,6 +14,8 @@ from numpy.typing import NDArray
 
 from .._core.arrays import Ints
 from . import columns
+from .copies import unshared
+from .misfit import Blame, Misfit, of_rows
 
 # It gives the batch of the rows from a start to a stop.
 Slicer: TypeAlias = Callable[[int, int], Any]
@@ -27,6 +29,7 @@ class Tensors(NamedTuple):
     """How batches become what users get. The default leaves them as NumPy arrays."""
 
     wrap: Callable[[Any], Any] = lambda batch: batch
+    # It raises Misfit.
     collate: Callable[[Sequence[Any]], Any] = list
     # What `wrap` does with each plain array.
     wrap_array: Callable[[Any], Any] = lambda array: array
@@ -45,12 +48,21 @@ class Table(abc.ABC):
 
     __slots__ = ()
 
+    @property
+    def blame(self) -> Blame | None:
+        """Where each row comes from, if a user's function has made it."""
+        return None
+
     @abc.abstractmethod
     def take(self, rows: Ints) -> Table: ...
 
     @abc.abstractmethod
     def records(self) -> list[Any]:
-        """What a function for single rows gets."""
+        """What a function for single rows gets. It may change one without reaching another."""
+
+    def held(self) -> list[Any]:
+        """The same for code that only reads them, which saves copies."""
+        return self.records()
 
     @abc.abstractmethod
     def columns(self, tensors: Tensors = NUMPY) -> Any:
@@ -66,7 +78,7 @@ class Table(abc.ABC):
 
     def copy(self) -> Table:
         """One that a function may change, and that keeps no other row's memory alive."""
-        return Records(copy.deepcopy(self.records()))
+        return Records(copy.deepcopy(self.held()), self.blame)
 
     def compacted(self) -> Table:
         """The same values, where it is cheap to let go of those of other rows."""
@@ -92,8 +104,11 @@ class Table(abc.ABC):
 
     def split(self, bounds: list[int], tensors: Tensors) -> list[Table]:
         if self.holds_records():
-            records = self.records()
-            return [Records(records[start:stop]) for start, stop in pairwise(bounds)]
+            records, blame = self.held(), self.blame
+            return [
+                Records(records[start:stop], of_rows(blame, range(start, stop)))
+                for start, stop in pairwise(bounds)
+            ]
         values = self.columns(tensors)
         if _are_arrays(values):
             slicer = tensors.slicer(values)
@@ -104,25 +119,37 @@ class Table(abc.ABC):
 class Records(Table):
     """One Python object for each row."""
 
-    __slots__ = ("_records",)
+    __slots__ = ("_blame", "_records")
 
-    def __init__(self, records: list[Any]) -> None:
-        self._records = records
+    def __init__(self, records: list[Any], blame: Blame | None = None) -> None:
+        self._records, self._blame = records, blame
+
+    @property
+    def blame(self) -> Blame | None:
+        return self._blame
 
     def take(self, rows: Ints) -> Table:
-        records = columns.take(self._records, rows)
-        if len(set(rows.tolist())) < len(rows):  # A function may change a row that it gets.
+        chosen = rows.tolist()
+        records = [self._records[row] for row in chosen]
+        if len(set(chosen)) < len(chosen):  # A function may change a row that it gets.
             records = list(map(copy.deepcopy, records))
-        return Records(records)
+        return Records(records, of_rows(self._blame, rows))
 
     def records(self) -> list[Any]:
+        held = self._records
+        return [unshared(held, row) for row in range(len(held))] if self._blame else held
+
+    def held(self) -> list[Any]:
         return self._records
 
     def columns(self, tensors: Tensors = NUMPY) -> Any:
         return columns.to_numpy(self.batch(tensors))
 
     def batch(self, tensors: Tensors) -> Any:
-        return tensors.collate(self._records)
+        try:
+            return tensors.collate(self._records)
+        except Misfit as misfit:
+            raise misfit.blamed(self._blame) from None
 
     def size(self) -> int:
         return columns.bytes_in(self._records)
@@ -134,13 +161,17 @@ class Records(Table):
 class Columns(Table):
     """A dict with one column for each feature, or the chosen rows of one."""
 
-    __slots__ = ("chosen", "values")
+    __slots__ = ("_blame", "chosen", "values")
 
-    def __init__(self, values: Any, chosen: Ints | None = None) -> None:
-        self.values, self.chosen = values, chosen
+    def __init__(self, values: Any, chosen: Ints | None = None, blame: Blame | None = None) -> None:
+        self.values, self.chosen, self._blame = values, chosen, blame
+
+    @property
+    def blame(self) -> Blame | None:
+        return of_rows(self._blame, self.chosen)
 
     def take(self, rows: Ints) -> Table:
-        return Columns(self.values, rows if self.chosen is None else self.chosen[rows])
+        return Columns(self.values, rows if self.chosen is None else self.chosen[rows], self._blame)
 
     def records(self) -> list[Any]:
         return columns.split(self.columns())
@@ -149,7 +180,7 @@ class Columns(Table):
         return self.values if self.chosen is None else columns.take(self.values, self.chosen)
 
     def compacted(self) -> Table:
-        return Columns(self.columns())
+        return Columns(self.columns(), blame=self.blame)
 
     def size(self) -> int:
         return columns.bytes_in(self.values) if self.chosen is None else 0

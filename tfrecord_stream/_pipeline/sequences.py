@@ -41,7 +41,7 @@ def sequences_of(table: Table, name: str, step: str) -> Sequences:
         table.changed(collect)
         return Sequences(buffers, *places)
     if table.holds_records():
-        return _of_records(table.records(), name, step)
+        return _of_records(table.held(), name, step)
     table = table if isinstance(table, Columns) else Columns(table.columns())
     if name not in table.values:
         raise RowFaults({0: _absent(table.values, name, step)._replace(skippable=False)})

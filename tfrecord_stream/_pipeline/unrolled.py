@@ -12,6 +12,7 @@ from .._core.arrays import Ints, bounds_of, ints
 from .._core.errors import Fault, RowFaults
 from .._core.ragged import Ragged
 from . import columns
+from .misfit import Blame, Misfit
 from .outline import outline_of_batch
 from .references import References, size_of
 from .rows import NUMPY, Columns, Table, Tensors
@@ -34,12 +35,19 @@ class Unrolled(Table):
     references: References | None
     # The step that each row stands for, counted through all the episodes.
     steps: Ints
+    # For each episode.
+    episode_blame: Blame | None = None
+
+    @property
+    def blame(self) -> Blame | None:
+        blame, bounds, steps = self.episode_blame, self.bounds, self.steps
+        return blame and (lambda row: blame(int(bounds.searchsorted(steps[row], "right")) - 1))
 
     def take(self, rows: Ints) -> Table:
         return replace(self, steps=self.steps[rows])
 
     def parsed(self, tensors: Tensors = NUMPY) -> Table:
-        return Columns(self.columns())
+        return Columns(self.columns(), blame=self.blame)
 
     def row_bytes(self) -> int:
         widths = {path: len(self.offsets[key]) for path, key in self.members.items() if key}
@@ -77,10 +85,17 @@ class Unrolled(Table):
         outline = outline_of_batch(self.values)
         if len(parts) < len(tables) or any(outline_of_batch(p.values) != outline for p in parts):
             return None
+        try:
+            values = columns.join([part.values for part in parts])
+        except Misfit:  # The batch in which they meet will say so.
+            return None
         starts = bounds_of([part.bounds[-1] for part in parts])[:-1]
+        blames = [(part.episode_blame, n) for part in parts for n in range(len(part.bounds) - 1)]
+        known = [(blame, n) for blame, n in blames if blame]
         return replace(
             self,
-            values=columns.join([part.values for part in parts]),
+            values=values,
+            episode_blame=(lambda n: known[n][0](known[n][1])) if known == blames else None,
             bounds=bounds_of(np.concatenate([np.diff(part.bounds) for part in parts])),
             steps=np.concatenate([p.steps + n for p, n in zip(parts, starts, strict=True)]),
         )

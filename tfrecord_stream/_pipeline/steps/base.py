@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import abc
 import dataclasses
+import functools
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -16,6 +17,7 @@ from ..._core.draws import draws
 from ..._core.errors import Place, RowFaults, TFRecordError, problem_of, with_remedy
 from ..._core.features import Feature
 from ..._storage.io.names import shown
+from ..misfit import Blame
 from ..references import References
 from ..rows import Rows, Table, Tensors
 from ..source import Source
@@ -50,6 +52,14 @@ class Context:
     def locate(self, origin: Ints) -> tuple[Source, Place]:
         source, file = self.file_of(origin)
         return source, Place(shown(source.catalog.info(file).path), *origin[1:].tolist())
+
+    def blame(self, origins: Ints) -> Blame:
+        """For the rows that this step has made of these records."""
+        return functools.partial(self._whereabouts, origins)
+
+    def _whereabouts(self, origins: Ints, row: int) -> tuple[str, Place]:
+        place = self.locate(origins[row])[1]
+        return f"{self.name}, on {place}", place
 
 
 class Step(abc.ABC):

@@ -12,7 +12,7 @@ from ..._core.errors import ConfigError
 from .. import columns
 from ..rows import Rows
 from .base import Context
-from .function import FunctionStep
+from .function import FunctionStep, inputs
 
 # Where it keeps fewer than one row in so many, a copy is worth the memory that it frees.
 _SPARSE = 4
@@ -27,7 +27,7 @@ class Filter(FunctionStep):
         if self.batched:
             mask = self._mask(rows, context)
         else:
-            records = enumerate(rows.table.records())
+            records = enumerate(map(inputs(rows), range(len(rows))))
             mask = [self._verdict(record, rows, row, context) for row, record in records]
         kept = rows.take(np.flatnonzero(mask))
         return kept.holding(kept.table.compacted()) if len(kept) * _SPARSE < len(rows) else kept

@@ -6,11 +6,15 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from ..._core.arrays import ints
+from ..copies import Returned
+from ..misfit import Misfit
 from ..rows import Records, Rows
 from . import kinds
 from .base import Context, children_of
-from .function import FunctionStep
+from .function import FunctionStep, inputs
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -21,30 +25,37 @@ class FlatMap(FunctionStep):
     dense: tuple[str, ...] = ()
 
     def apply(self, rows: Rows, context: Context) -> Rows:
-        records, named = rows.table.records(), self.ragged + self.dense
-        depths = kinds.depths_after(records[0], self.ragged, self.dense)
+        record_of, named = inputs(rows), self.ragged + self.dense
+        depths = kinds.depths_after(record_of(0), self.ragged, self.dense)
+        made: list[Any] = []
+        first: list[Returned] = []
 
-        def made_of(record: Any, **rng: Any) -> list[Any] | kinds.Misfit:
+        def add(record: Any, **rng: Any) -> Misfit | None:
             # A generator runs here, so that its exception names the record too.
             try:
-                made = _rows_in(self.function(record, **rng))
-                return [kinds.shape_record(each, depths, named) for each in made]
-            except kinds.Misfit as misfit:
+                for each in _rows_in(self.function(record, **rng)):
+                    made.append(kinds.shape_record(each, depths, named))
+                    if not first:
+                        first.append(Returned(each))
+                if len(ends) in (0, len(rows) - 1) and first:
+                    first[0].require_unchanged()
+            except Misfit as misfit:
                 return misfit
+            return None
 
-        made, counts = [], []
-        for row, record in enumerate(records):
-            own = self.call_on(record, rows, row, context, made_of)
-            if isinstance(own, kinds.Misfit):
-                raise own.error(self.whereabouts(rows, row, context))
-            made += own
-            counts.append(len(own))
-        return children_of(rows, ints(counts), Records(made))
+        ends: list[int] = []
+        for row in range(len(rows)):
+            if misfit := self.call_on(record_of(row), rows, row, context, add):
+                raise misfit.error(*context.blame(rows.origins)(row))
+            ends.append(len(made))
+        counts = np.diff(ints(ends), prepend=0)
+        children = children_of(rows, counts, Records(made))
+        return children.holding(Records(made, context.blame(children.origins)))
 
 
 def _rows_in(result: Any) -> Iterable[Any]:
-    if isinstance(result, Mapping | str | bytes) or not isinstance(result, Iterable):
-        raise kinds.Misfit(
+    if isinstance(result, (Mapping, str, bytes)) or not isinstance(result, Iterable):
+        raise Misfit(
             f"the function returned {'None' if result is None else f'a {type(result).__name__}'}",
             "Return a list of rows, which may be empty, or yield them",
         )

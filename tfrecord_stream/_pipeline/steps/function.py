@@ -15,18 +15,27 @@ from numpy.random import PCG64, Generator
 from ..._core.cached import cached_property
 from ..._core.errors import add_note
 from ..._order.keyed import Use
+from ..copies import unshared
 from ..rows import Rows
 from .base import Context, Step
 from .partial import Partial
 
 _MOST_PLACES_NAMED = 3
+_STOPPED = "A transform raised StopIteration."
+
+
+def inputs(rows: Rows) -> Callable[[int], Any]:
+    """Gives each row's record. Any copies are made one at a time, so that they do not pile up."""
+    held = rows.table.held()
+    is_made = rows.table.holds_records() and rows.table.blame
+    return functools.partial(unshared, held) if is_made else held.__getitem__
 
 
 def call(function: Callable[..., Any], value: Any, **options: Any) -> Any:
     try:
         return function(value, **options)
     except StopIteration as error:  # It would pass for the end of the data.
-        raise RuntimeError("A transform raised StopIteration.") from error
+        raise RuntimeError(_STOPPED) from error
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -82,7 +91,10 @@ class FunctionStep(Step):
             value = Partial(value, context.unread)
         try:
             if not self.takes_rng:
-                return call(function or self.function, value)
+                try:  # As `call` does, which would cost as much as a small function.
+                    return (function or self.function)(value)
+                except StopIteration as error:
+                    raise RuntimeError(_STOPPED) from error
             use = Use.BATCH if self.batched else Use.TRANSFORM
             key = context.key(use, rows.positions[row], *[self.salt] * bool(self.salt))
             rng = Generator(PCG64(key))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import numbers
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -10,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from ..._core.arrays import ints
+from ..._core.casts import array_of, common_dtype
 from ..._core.checks import Names, names_in
-from ..._core.errors import ConfigError, Place
 from ..._core.ragged import (
     Ragged,
     StringList,
@@ -22,21 +21,12 @@ from ..._core.ragged import (
     join_rows,
 )
 from .. import columns
+from ..copies import IMMUTABLE
+from ..misfit import Misfit, Path, require_one_shape, unbatchable
 
 _CONTAINERS = (VariableArray, list, tuple, dict)
 # Most records hold nothing else, which is quick to see.
-_LEAVES = frozenset([np.ndarray, bytes, str, int, float, bool, *np.sctypeDict.values()])
-
-
-class Misfit(Exception):
-    """A result does not fit its kinds. The step adds its own name and the place."""
-
-    def __init__(self, cause: str, remedy: str) -> None:
-        self.cause, self.remedy = cause, remedy
-
-    def error(self, whereabouts: str, place: Place | None = None) -> ConfigError:
-        at: dict[str, Any] = dict(zip(("path", "record", "offset"), place or (), strict=False))
-        return ConfigError(f"In {whereabouts}: {self.cause}", remedy=self.remedy, **at)
+_LEAVES = IMMUTABLE | {np.ndarray}
 
 
 def checked_kinds(ragged: Names, dense: Names) -> dict[str, Any]:
@@ -60,12 +50,12 @@ def shape_record(result: Any, depths: Mapping[str, int], named: Iterable[str]) -
     if named:
         _require(result, named)
     if type(result) is not dict and not isinstance(result, Mapping):
-        return _dense(result)
+        return _dense(result, ())
     record = dict(result)
     if not _LEAVES.issuperset(map(type, record.values())):
         for name, value in record.items():
             if isinstance(value, _CONTAINERS) and name not in depths:
-                record[name] = _dense(value)
+                record[name] = _dense(value, (name,))
     for name, depth in depths.items():
         if name in record:
             record[name] = _ragged_value(name, record[name], depth)
@@ -87,7 +77,11 @@ def batch_column(name: str, column: Any, depth: int) -> Any:
     if isinstance(column, Ragged):
         return column
     if depth and isinstance(column, list | tuple):
-        return join_rows([_ragged_value(name, row, depth) for row in column])
+        rows = [_ragged_value(name, row, depth) for row in column]
+        try:
+            return join_rows(rows)
+        except ValueError as error:
+            raise unbatchable((name,), error) from None
     return dense_column(name, column)
 
 
@@ -97,20 +91,31 @@ def depth_of_column(column: Any) -> int:
 
 def dense_column(name: str, column: Any) -> Any:
     """An array, if the column holds numbers."""
-    if isinstance(column, np.ndarray) and column.dtype.kind not in "biufc":
-        return column.tolist()
     if not isinstance(column, Ragged | list | tuple):
-        return column
+        return _with_numbers_or_lists(column, (name,))
     listed = columns.split(column) if isinstance(column, Ragged) else map(columns.to_numpy, column)
-    rows = list(map(_dense, listed))
+    rows = [_dense(row, (name,)) for row in listed]
     if not rows or not isinstance(rows[0], np.ndarray | numbers.Number | np.bool_):
         return [list(row) if isinstance(row, StringList) else row for row in rows]
-    if len(shapes := set(map(np.shape, rows))) > 1:
-        raise Misfit(
-            f"the rows of {name!r} differ in shape, as in {shapes.pop()} and {shapes.pop()}",
-            f"Give them one shape, or pass ragged={name!r}",
-        )
-    return np.array(rows)
+    require_one_shape(list(map(np.shape, rows)), (name,))
+    arrays = [row for row in rows if hasattr(row, "dtype")]
+    try:
+        literals = [row for row in rows if not hasattr(row, "dtype")]
+        stacked = np.array(rows, common_dtype(arrays, literals)) if arrays else array_of(rows)
+    except (TypeError, ValueError) as error:
+        raise unbatchable((name,), error) from None
+    return _with_numbers_or_lists(stacked, (name,))
+
+
+def _with_numbers_or_lists(column: Any, path: Path) -> Any:
+    """Each array in it can become a tensor."""
+    if isinstance(column, dict):
+        return {name: _with_numbers_or_lists(each, (*path, name)) for name, each in column.items()}
+    if not isinstance(column, np.ndarray):
+        return column
+    if column.dtype.char in "gG":
+        raise unbatchable(path, f"a tensor cannot hold {column.dtype}")
+    return column if column.dtype.kind in "biufc" else column.tolist()
 
 
 def _require(result: Any, names: Iterable[str]) -> None:
@@ -133,13 +138,13 @@ def _ragged_value(name: str, value: Any, depth: int) -> Any:
         ) from None
 
 
-def _dense(value: Any) -> Any:
+def _dense(value: Any, path: Path) -> Any:
     if isinstance(value, VariableArray):
         return np.asarray(value)
     if type(value) is dict:
-        return {name: _dense(each) for name, each in value.items()}
+        return {name: _dense(each, (*path, name)) for name, each in value.items()}
     if type(value) is tuple:
-        return tuple(map(_dense, value))
+        return tuple(_dense(each, path) for each in value)
     if not isinstance(value, list):
         return value
     leaf: Any = value
@@ -151,7 +156,10 @@ def _dense(value: Any) -> Any:
         return StringList() if isinstance(value, VariableList | StringList) else ints([])
     # DataLoader's collation would transpose a list.
     if isinstance(leaf, numbers.Number | np.ndarray | np.bool_):
-        with contextlib.suppress(ValueError):
-            if (array := np.array(value)).dtype.kind in "biufc":
+        try:
+            if (array := array_of(value)).dtype.kind in "biufc":
                 return array
-    return list(map(_dense, value))
+        except ValueError as error:
+            if all(isinstance(each, numbers.Number) for each in value):
+                raise unbatchable(path, error) from None
+    return [_dense(each, path) for each in value]

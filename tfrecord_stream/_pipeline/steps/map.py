@@ -13,13 +13,16 @@ from numpy.typing import NDArray
 from ..._core.draws import draws
 from ..._core.errors import ConfigError
 from ..._core.features import VALID
+from ..._core.ragged import Ragged
 from ..._core.threads import in_parts
 from ..._order.keyed import Use
 from .. import columns
+from ..copies import Returned, unshared, with_unshared_parts
+from ..misfit import Misfit
 from ..rows import Columns, Records, Result, Rows
 from . import kinds
 from .base import Context, Step
-from .function import FunctionStep
+from .function import FunctionStep, inputs
 
 
 @runtime_checkable
@@ -76,33 +79,43 @@ class Map(FunctionStep):
 
     def apply(self, rows: Rows, context: Context) -> Rows:
         if not self.batched:
-            return rows.holding(Records(self._map_records(rows, context)))
+            return rows.holding(
+                Records(self._map_records(rows, context), context.blame(rows.origins))
+            )
         try:
             return self._map_batch(rows, context)
-        except kinds.Misfit as misfit:
+        except Misfit as misfit:
             raise self._unfit(misfit, rows, 0, context) from None
 
     def _map_records(self, rows: Rows, context: Context) -> list[Any]:
-        records = rows.table.records()
-        if self.shorthand:  # There, the types of the arrays decide what is ragged.
-            return [self.call_on(each, rows, row, context) for row, each in enumerate(records)]
-        depths, named = kinds.depths_after(records[0], self.ragged, self.dense), self._named
+        record_of, count, named = inputs(rows), len(rows), self._named
 
         def map_part(part: slice) -> list[Any]:
             results: list[Any] = []
+            own, depths, first = range(count)[part], None, None
             try:
-                for row, record in enumerate(records[part], part.start):
+                for row in own:
+                    record = record_of(row)
+                    # With a shorthand, the types of the arrays decide what is ragged.
+                    if depths is None and not self.shorthand:
+                        depths = kinds.depths_after(record, self.ragged, self.dense)
                     result = self.call_on(record, rows, row, context)
-                    results.append(kinds.shape_record(result, depths, named))
-            except kinds.Misfit as misfit:
+                    if first is None and len(own) > 1:
+                        first = Returned(result)
+                    if depths is not None:
+                        result = kinds.shape_record(result, depths, named)
+                    results.append(result)
+                if first:
+                    first.require_unchanged()
+            except Misfit as misfit:
                 raise self._unfit(misfit, rows, row, context) from None
             return results
 
         if not self.parallel:
             return map_part(slice(0, None))
-        return [result for part in in_parts(map_part, len(records)) for result in part]
+        return [result for part in in_parts(map_part, count) for result in part]
 
-    def _unfit(self, misfit: kinds.Misfit, rows: Rows, row: int, context: Context) -> ConfigError:
+    def _unfit(self, misfit: Misfit, rows: Rows, row: int, context: Context) -> ConfigError:
         place = context.locate(rows.origins[row])[1]
         return misfit.error(self.whereabouts(rows, row, context), place)
 
@@ -123,16 +136,17 @@ class Map(FunctionStep):
             batch.setdefault(VALID, tensors.wrap_array(rows.valid))
         given = batch.items() if isinstance(batch, dict) and not self.is_after_batch else ()
         depths = {name: kinds.depth_of_column(column) for name, column in given}
-        result = self.call_on(batch, rows, 0, context)
+        result, blame = self._call_batched(batch, rows, context), context.blame(rows.origins)
         shaped = kinds.shape_batch(result, self.ragged, self.dense)
         if self.is_after_batch:
             return rows.holding(Result({**result, **tensors.wrap(shaped)} if shaped else result))
         if isinstance(result, list) and isinstance(batch, list):  # Payloads.
             _require_length("a list", result, len(rows))
-            return rows.holding(Records([kinds.shape_record(each, {}, ()) for each in result]))
+            records = [kinds.shape_record(each, {}, ()) for each in result]
+            return rows.holding(Records(records, blame))
         if not isinstance(result, Mapping):
             found = "None" if result is None else f"a {type(result).__name__}"
-            raise kinds.Misfit(
+            raise Misfit(
                 f"the function returned {found}",
                 "Return a dict of columns, or put this step after batch()",
             )
@@ -143,7 +157,29 @@ class Map(FunctionStep):
             for name, column in columns.to_numpy(result).items()
         }
         _require_length("", values, len(rows))
-        return rows.holding(Columns(values))
+        return rows.holding(Columns(values, blame=blame))
+
+    def _call_batched(self, batch: Any, rows: Rows, context: Context) -> Any:
+        """The result shares no memory with another batch, such as that of a constant."""
+        given = _parts_of(batch)
+        kept = set(map(id, given))
+        results = [self.call_on(batch, rows, 0, context)]
+        if results[0] is batch and type(batch) is dict:
+            return with_unshared_parts(batch, kept)
+        if isinstance(results[0], Mapping) and not self.is_after_batch:
+            results = [dict(results.pop())]
+        return unshared(results, 0, kept)
+
+
+def _parts_of(batch: Any) -> list[Any]:
+    """Its columns, and whatever those are made of."""
+    parts = list(batch.values()) if isinstance(batch, dict) else [batch]
+    for part in parts:
+        if type(part) is Ragged:
+            parts += part.values, part.offsets
+        elif type(part) is dict:
+            parts += part.values()
+    return parts
 
 
 def _require_length(name: str, column: Any, rows: int) -> None:
@@ -154,7 +190,7 @@ def _require_length(name: str, column: Any, rows: int) -> None:
     has_rows = hasattr(column, "__len__") and getattr(column, "ndim", 1) > 0
     if not has_rows or isinstance(column, str | bytes) or len(column) != rows:
         found = f"{len(column):,} rows" if has_rows else "a single value"
-        raise kinds.Misfit(
+        raise Misfit(
             f"the function returned {name} with {found}",
             "Return one value for each row; filter() and flat_map() change the number of rows",
         )

@@ -52,7 +52,7 @@ class Merge(Step):
         assert isinstance(mixed, Mixed)
         as_records, parts = mixed.holds_records(), []
         for stream, table, _ in mixed.parts():
-            parts.append(part := table.records() if as_records else table.columns(context.tensors))
+            parts.append(part := table.held() if as_records else table.columns(context.tensors))
             outline = outline_of_record(part[0]) if as_records else outline_of_batch(part)
             own = self.names[stream], outline
             if (first := self._first.setdefault(None, own))[0] != own[0]:
@@ -61,11 +61,14 @@ class Merge(Step):
                 require_agreement(*first, *own)
             self._require_room(outline, part[0] if as_records else part)
         merged, key = mixed.in_order(parts), self.source_key
+        are_made = all(table.blame for table in mixed.tables.values())
+        blame = mixed.blame if are_made else context.blame(rows.origins)
         if not as_records:
-            return rows.holding(Columns(merged | ({key: mixed.owners.copy()} if key else {})))
+            numbers = {key: mixed.owners.copy()} if key else {}
+            return rows.holding(Columns(merged | numbers, blame=blame))
         if key:
             merged = [{**row, key: n} for row, n in zip(merged, mixed.owners, strict=True)]
-        return rows.holding(Records(merged))
+        return rows.holding(Records(merged, blame))
 
     def _require_room(self, outline: Outline, value: Any) -> None:
         if self.source_key and (self.source_key in outline or not isinstance(value, Mapping)):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import numbers
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -13,6 +12,7 @@ from numpy.typing import NDArray
 
 from ..._codec import codec
 from ..._core.arrays import Ints, bounds_of
+from ..._core.casts import array_of, common_dtype, holds
 from ..._core.checks import Names, names_in, one_of, whole_number
 from ..._core.draws import draws
 from ..._core.errors import ConfigError, Fault, FeatureError, RowFaults
@@ -115,7 +115,7 @@ class Pack(Step):
     def _fitting(self, lengths: Ints, room: int, context: Context) -> Ints:
         if self.too_long == "raise" and len(long := np.flatnonzero(lengths > room)):
             cause = f"values do not fit into a row of {context.name}, which has room for {room:,}"
-            remedy = 'Pass too_long="truncate" or split=True, or filter such records out'
+            remedy = 'Pass split=True or a greater length, or too_long="truncate" to lose the rest'
             raise RowFaults(
                 {n: Fault(FeatureError, f"{lengths[n]:,} {cause}", remedy) for n in long.tolist()}
             )
@@ -178,19 +178,29 @@ class _Values(NamedTuple):
     def of(
         cls, name: str, found: Sequences, fill: tuple[float, float], context: Context
     ) -> _Values:
-        arrays = [each if isinstance(each, np.ndarray) else _array(each) for each in found.buffers]
-        filled = [each for each in arrays if len(each)] or arrays[:1]
-        dtypes, shapes = {each.dtype for each in filled}, {each.shape[1:] for each in filled}
-        if len(shapes) > 1 or any(dtype.kind not in "biuf" for dtype in dtypes):
+        try:
+            arrays = [
+                each if isinstance(each, np.ndarray) else _array(each) for each in found.buffers
+            ]
+            filled = [each for each in arrays if len(each)] or arrays[:1]
+            dtype, shapes = common_dtype(filled), {each.shape[1:] for each in filled}
+        except ValueError as error:
+            raise ConfigError(
+                f"{context.name} cannot pack {name!r}: {error}",
+                remedy="Turn it into an array of one dtype in a map before it",
+            ) from None
+        if len(shapes) > 1 or dtype.kind not in "biuf":
             raise ConfigError(
                 f"{context.name} packs numbers of one shape, and {name!r} holds something else",
                 remedy="Turn it into an array of numbers in a map before it",
             )
-        dtype, shape = functools.reduce(np.promote_types, dtypes), shapes.pop()
-        if dtype.kind != "f" and (np.array(fill).astype(dtype) != np.array(fill)).any():
+        shape = shapes.pop()
+        for value in (each for each in fill if not holds(dtype, each)):
+            wider = "int64" if dtype.kind != "f" and holds(np.int64, value) else "float64"
             raise ConfigError(
-                f"In {context.name}, {name!r} is {dtype}, which cannot hold its separator or pad",
-                remedy="Convert it to a wider dtype in a map before it",
+                f"In {context.name}, {name!r} is {dtype}, which cannot hold its separator or pad "
+                f"{value}",
+                remedy=f"Pass another, or convert the feature to {wider} in a map before it",
             )
         buffers = [np.ascontiguousarray(each, dtype).reshape(-1).view(np.uint8) for each in arrays]
         fills = np.stack([np.full(shape, each, dtype) for each in fill])
@@ -207,7 +217,7 @@ class _Values(NamedTuple):
 def _array(values: Any) -> NDArray[Any]:
     values = columns.to_numpy(values)
     is_plain = isinstance(values, list | tuple) and all(isinstance(n, numbers.Real) for n in values)
-    return np.asarray(values if is_plain or isinstance(values, np.ndarray) else [None])
+    return array_of(values if is_plain or isinstance(values, np.ndarray) else [None])
 
 
 @dataclass(frozen=True)

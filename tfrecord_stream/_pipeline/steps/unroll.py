@@ -16,6 +16,7 @@ from ..._core.features import Feature
 from ..._core.ragged import Ragged, as_variable, depth_of, join_rows
 from .. import columns
 from ..joined import join_tables, no_rows
+from ..misfit import Blame, of_rows
 from ..references import can_refer
 from ..rows import Records, Rows, Table
 from ..unrolled import Path, Unrolled, flattened
@@ -66,13 +67,14 @@ class Unroll(Step):
     def apply(self, rows: Rows, context: Context) -> Rows:
         if not rows.table.holds_records():
             values = flattened(rows.table.columns(context.tensors))
-            tables = [self._table(values, self._members(values, len(rows), context), rows, context)]
+            members = self._members(values, len(rows), context)
+            tables = [self._table(values, members, rows, context, rows.table.blame)]
         else:
-            tables, faults = [], {}
-            for row, record in enumerate(rows.table.records()):
+            tables, faults, blame = [], {}, rows.table.blame
+            for row, record in enumerate(rows.table.held()):
                 try:
                     one = Rows(rows.table, rows.origins[row : row + 1], rows.positions[:1])
-                    tables.append(self._of_record(record, one, context))
+                    tables.append(self._of_record(record, one, context, of_rows(blame, [row])))
                 except RowFaults as failure:
                     faults[row] = failure.faults[0]
             if faults:
@@ -85,19 +87,20 @@ class Unroll(Step):
         steps.origins[:, 3] = ranges(0 * counts, counts)
         return steps
 
-    def _of_record(self, record: Any, one: Rows, context: Context) -> Unrolled:
+    def _of_record(self, record: Any, one: Rows, context: Context, blame: Blame | None) -> Unrolled:
         flat = flattened(record) if isinstance(record, Mapping) else {}
         members, values = self._members(flat, 1, context), {}
         for path, value in flat.items():
             if path not in members:
-                values[path] = Records([value]).columns(context.tensors)
+                name = "/".join(map(str, path))
+                values[path] = Records([{name: value}], blame).columns(context.tensors)[name]
                 continue
             try:
                 steps = as_variable(columns.to_numpy(value), max(1, depth_of(value)))
             except (TypeError, ValueError):
                 raise _without_steps(path, 1, context) from None
             values[path] = join_rows([steps])
-        return self._table(values, members, one, context)
+        return self._table(values, members, one, context, blame)
 
     def _members(
         self, values: Mapping[Path, Any], count: int, context: Context
@@ -123,7 +126,12 @@ class Unroll(Step):
         return members
 
     def _table(
-        self, values: dict[Path, Any], members: dict[Path, str | None], rows: Rows, context: Context
+        self,
+        values: dict[Path, Any],
+        members: dict[Path, str | None],
+        rows: Rows,
+        context: Context,
+        blame: Blame | None,
     ) -> Unrolled:
         values, lengths = dict(values), {}
         for path in members:
@@ -134,7 +142,7 @@ class Unroll(Step):
         lists = [values[path] for path in members if isinstance(values[path], list)]
         _refer(lists, bounds, rows, context)
         offsets, steps = dict(self.offsets), np.arange(bounds[-1])
-        return Unrolled(values, members, offsets, bounds, context.references, steps)
+        return Unrolled(values, members, offsets, bounds, context.references, steps, blame)
 
 
 def _checked_offsets(key: Any, given: Any) -> tuple[str, tuple[int, ...]]:
