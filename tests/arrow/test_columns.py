@@ -153,10 +153,12 @@ def test_a_feature_is_text_only_if_all_its_values_were(tmp_path, sets):
 
 def test_bytes_that_a_schema_calls_text_are_refused_with_their_record(tmp_path):
     with tfs.ShardWriter(tmp_path / "train") as writer:
-        writer.write_batch({"x": [["a"], []]})
-    path = write(tmp_path / "train-00001-of-00002", [{"x": b"a"}, {"x": [b"b", b"\xff"]}])
-    with pytest.raises(tfs.FeatureError, match=r"record 1 at .*'x' is not UTF-8"):
+        writer.write_batch({"x": [["a"], []], "n": [1, 2]})
+    path = write(tmp_path / "train-00001-of-00002", [{"x": b"a", "n": 3}, {"x": [b"b", b"\xff"]}])
+    with pytest.raises(tfs.FeatureError, match=r"record 1 at .*'x' is not UTF-8") as raised:
         arrow.read([path], on_error="skip").to_table()
+    found = table_of([path], pasted(raised.value)).to_pydict()
+    assert found == {"x": [[b"a"], [b"b", b"\xff"]], "n": [3, None]}
 
 
 def test_columns_are_inferred_without_a_schema(tmp_path):
@@ -171,22 +173,44 @@ def test_columns_are_inferred_without_a_schema(tmp_path):
 
 @pytest.mark.parametrize("on_error", ["raise", "skip"])
 @pytest.mark.parametrize(
-    ("late", "cause"),
+    ("late", "cause", "row"),
     [
-        ({"id": 1, "late": 1}, "'late' has no column"),
-        ({"id": 1, "blank": 1}, "'blank' has no column"),
-        (example({"id": 1}, {"id": [1]}), "'id' has no column"),
-        ({"id": [1, 2]}, "'id' holds 2 values"),
-        ({"id": 0.5}, 'holds "float" values'),
+        ({"id": 1, "late": 1}, "'late' has no column", {"id": 1, "late": 1}),
+        ({"id": 1, "blank": 1.5}, "'blank' has no column", {"id": 1, "blank": 1.5}),
+        (example({"id": 1}, {"id": [2]}), "'id' has no column", {"id": 1, "id_steps": [2]}),
+        ({"id": [1, 2]}, "'id' holds 2 values", {"id": [1, 2]}),
     ],
 )
-def test_a_record_that_contradicts_the_sample_is_never_lost(tmp_path, late, cause, on_error):
-    path = write(tmp_path / "data", [{"id": 1, "blank": None}] * 200 + [late])
+def test_a_record_that_contradicts_the_sample_is_never_lost(tmp_path, late, cause, row, on_error):
+    records = [{"id": 1, "blank": None}] * 200 + [late]
+    files = [write(tmp_path / "a", records), write(tmp_path / "b", [{}] * 900 + [{"last": b"z"}])]
     with pytest.raises(tfs.FeatureError, match=f"record 200 .*{cause}") as raised:
-        arrow.read(path, on_error=on_error).to_table()
-    pasted = {"tfs": tfs}
-    exec(raised.value.remedy.partition("\n\n")[2], pasted)
-    assert pasted["features"] == {"id": Feature("int")}
+        arrow.read(files, on_error=on_error).to_table()
+    rows = table_of(files, pasted(raised.value)).to_pylist()
+    assert (rows[200], rows[-1]["last"]) == (row | {"last": None}, b"z")
+
+
+def pasted(error):
+    return eval(error.remedy.partition("features=")[2])
+
+
+def test_the_dict_for_more_files_than_an_error_can_read_has_every_known_key(tmp_path):
+    files = [write(tmp_path / f"{n:03}", [{"id": n, "blank": None}]) for n in range(300)]
+    write(files[1], [{"id": 1, "late": 0.5}])
+    with pytest.raises(tfs.FeatureError, match="inspect --all") as raised:
+        arrow.read(files).to_table()
+    assert table_of(files, pasted(raised.value)).to_pylist()[1] == {
+        "blank": None,
+        "id": 1,
+        "late": 0.5,
+    }
+
+
+def test_no_dict_is_offered_for_a_feature_of_two_types(tmp_path):
+    path = write(tmp_path / "data", [{"id": 1, "x": 1}] * 200 + [{"id": 2, "x": 0.5}])
+    with pytest.raises(tfs.FeatureError, match=r"record 200 .*name only the other features"):
+        arrow.read(path, on_error="skip").to_table()
+    assert table_of(path, ["id"])["id"].to_pylist() == [1] * 200 + [2]
 
 
 def test_naming_columns_leaves_the_others_alone(tmp_path):
@@ -201,9 +225,10 @@ def test_naming_columns_leaves_the_others_alone(tmp_path):
 
 
 def test_complex_numbers_are_refused_by_name(tmp_path):
-    path = write(tmp_path / "data", [{"z": bytes(8)}])
-    with pytest.raises(tfs.ConfigError, match="'z' holds complex64"):
-        arrow.read(path, {"z": Feature("byte", dtype="complex64")})
+    path = write(tmp_path / "data", [{"z": bytes(8), "id": 1}])
+    with pytest.raises(tfs.ConfigError, match="'z' holds complex64") as raised:
+        arrow.read(path, {"z": Feature("byte", dtype="complex64"), "id": "int"})
+    assert table_of(path, pasted(raised.value)).to_pydict() == {"z": [bytes(8)], "id": [1]}
 
 
 def test_every_corpus_file_gives_what_a_stream_gives(corpus):

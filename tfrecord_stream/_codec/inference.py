@@ -55,8 +55,11 @@ class Observed:
 
 
 class Survey:
-    def __init__(self, records: Iterable[StoredRecord] = ()) -> None:
-        self.records = 0
+    def __init__(
+        self, records: Iterable[StoredRecord] = (), names: Sequence[str] | None = None
+    ) -> None:
+        """With `names`, it notes only those, and its dict has a line for each."""
+        self.records, self._names = 0, names
         self._observed: dict[tuple[str, bool], Observed] = {}
         for record in records:
             self.add(record)
@@ -64,6 +67,9 @@ class Survey:
     def add(self, record: StoredRecord) -> None:
         self.records += 1
         features, lists = record
+        if self._names is not None:
+            features = {key: features[key] for key in self._names if key in features}
+            lists = {key: lists[key] for key in self._names if key in lists}
         for key, values in features.items():
             self._note(key, False, [values]).present += values is not None
         for key, steps in lists.items():
@@ -74,7 +80,9 @@ class Survey:
 
     def features_block(self) -> str:
         """Python source for a `features` argument that reads every record seen."""
-        return "\n".join(["features={", *map(self._line, self.features()), "}"])
+        seen = {key for key, _ in self._observed}
+        unseen = [Observed(name, False) for name in self._names or () if name not in seen]
+        return "\n".join(["features={", *map(self._line, self.features() + unseen), "}"])
 
     def _note(self, key: str, sequence: bool, cells: list[Values | None]) -> Observed:
         observed = self._observed.setdefault((key, sequence), Observed(key, sequence))
@@ -88,9 +96,16 @@ class Survey:
 
     def _line(self, observed: Observed) -> str:
         name = _literal(observed.key)
-        if len(observed.types) != 1:
-            reason = "has several types" if observed.types else "never has a value"
-            return f"    # {name} {reason}"
+        if len(observed.types) > 1:
+            kinds = " and ".join(sorted(observed.types))
+            return (
+                f"    # {name} is left out. It has several types, {kinds}, which no Feature reads."
+            )
+        if not observed.types:
+            # Any type reads a key without one. A record that has another will raise, and name it.
+            steps = ", sequence=True" * observed.sequence
+            spec = f'tfs.Feature("int", (None,){steps}{self._key_argument(observed)})'
+            return f"    {self._name(observed)}: {spec},  # No value was seen, so check its type."
         arguments = [f'"{next(iter(observed.types))}"']
         is_everywhere = observed.sequence or observed.present == self.records
         if observed.tensor:
@@ -104,15 +119,24 @@ class Survey:
             arguments.append(f"({next(iter(observed.lengths))},)")
         if observed.sequence:
             arguments.append("sequence=True")
-            if (observed.key, False) in self._observed:
-                arguments.append(f"key={name}")
-                name = _literal(f"{observed.key}_steps")
         spec = (
             arguments[0]
             if len(arguments) == 1 and not observed.tensor
-            else f"tfs.Feature({', '.join(arguments)})"
+            else f"tfs.Feature({', '.join(arguments)}{self._key_argument(observed)})"
         )
-        return f"    {name}: {spec},"
+        return f"    {self._name(observed)}: {spec},"
+
+    def _name(self, observed: Observed) -> str:
+        """A feature list gives way to a feature with its key."""
+        name = observed.key
+        if observed.sequence and (name, False) in self._observed:
+            while (name, False) in self._observed or (name, True) in self._observed:
+                name += "_steps"
+        return _literal(name)
+
+    def _key_argument(self, observed: Observed) -> str:
+        key = _literal(observed.key)
+        return "" if self._name(observed) == key else f", key={key}"
 
 
 def _literal(text: str) -> str:

@@ -2,21 +2,25 @@
 
 from __future__ import annotations
 
+import copy
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
+from .._codec.inference import Survey
 from .._core.arrays import Ints
+from .._core.cached import cached_property
 from .._core.errors import ConfigError, Fault, FeatureError, Remedy, RowFaults, Verbatim
 from .._core.features import Feature, is_text
 from .._pipeline.decoding import Parsed, TypedDecoder, make_decoder
 from .._pipeline.rows import NUMPY, Table, Tensors
+from .._pipeline.survey import INCOMPLETE, readable, surveyed
 from .._storage.index.catalog import Catalog
 from .._storage.records.refs import RecordRefs
 from ._arrays import to_arrow
-from ._features import TableFeatures
+from ._features import SEVERAL_TYPES, TableFeatures, as_source, corrected
 
 PAYLOAD = "payload"
 
@@ -45,7 +49,7 @@ class ArrowDecoder:
     """Thread-safe. It is what a `Source` takes as its selection."""
 
     def __init__(self, chosen: TableFeatures, catalog: Catalog) -> None:
-        self._chosen = chosen
+        self._chosen, self._catalog = chosen, catalog
         if chosen.features != "raw":
             _refuse_complex(chosen.features)
             self._typed = TypedDecoder(
@@ -61,8 +65,7 @@ class ArrowDecoder:
         try:
             parsed = self._typed(frames)
         except RowFaults as failure:
-            faults = {row: self._explained(fault) for row, fault in failure.faults.items()}
-            raise RowFaults(faults) from None
+            raise RowFaults(self._explained(failure.faults, frames)) from None
         arrays = {}
         for name, feature in features.items():
             try:
@@ -70,40 +73,66 @@ class ArrowDecoder:
             except pa.ArrowInvalid:
                 if not is_text(feature):
                     raise
-                raise _not_text(name, feature, parsed) from None
+                raise _not_text(name, features, parsed) from None
         return ArrowRows(pa.record_batch(arrays))
 
-    def _explained(self, fault: Fault) -> Fault:
+    def _explained(self, faults: dict[int, Fault], frames: RecordRefs) -> dict[int, Fault]:
         """A record that only contradicts our guess is not bad, so it is never skipped."""
-        features, are_inferred, _ = self._chosen
-        if not are_inferred or fault.error is not FeatureError or fault.remedy is Remedy.READ_RAW:
-            return fault
-        assert features != "raw"
-        lines = "".join(f"    {name!r}: tfs.{each!r},\n" for name, each in features.items())
-        remedy = (
-            "The columns were inferred from the first records. Pass them yourself, with that one "
-            f"put right; the shape (None,) allows any length:\n\nfeatures={{\n{lines}}}"
-        )
-        return fault._replace(remedy=Verbatim(remedy), skippable=False)
+        rows = [row for row, fault in faults.items() if _is_misfit(fault)]
+        if not self._chosen.are_inferred or not rows:
+            return faults
+        survey, is_whole = copy.deepcopy(self._survey)
+        for record in readable(frames, rows):
+            survey.add(record)
+        remedy = SEVERAL_TYPES
+        if features := corrected(self._chosen, survey, is_whole):
+            fits = "all the records" if is_whole else "this record too"
+            caveat = "" if is_whole or not self._chosen.are_exhaustive else f" {INCOMPLETE}."
+            remedy = Verbatim(
+                "The columns were inferred from the first records. Pass this dict, which fits "
+                f"{fits}.{caveat}\n\n{as_source(features)}"
+            )
+        return faults | {row: faults[row]._replace(remedy=remedy, skippable=False) for row in rows}
+
+    @cached_property
+    def _survey(self) -> tuple[Survey, bool]:
+        return surveyed(self._catalog, None)
 
 
-def _not_text(name: str, feature: Feature, parsed: Parsed) -> RowFaults:
+def _is_misfit(fault: Fault) -> bool:
+    return fault.error is FeatureError and fault.remedy is not Remedy.READ_RAW
+
+
+def _not_text(name: str, features: dict[str, Feature], parsed: Parsed) -> RowFaults:
     def is_utf8(value: Any) -> bool:
         if isinstance(value, bytes):
             return value.decode(errors="replace").encode() == value
         return all(map(is_utf8, value))
 
     cause = f"{name!r} is not UTF-8, though the schema file lists it as text"
-    remedy = f"Take it out of that list, or read it as bytes with {{{name!r}: tfs.{feature!r}}}"
+    remedy = f"Take it out of that list, or read all strings as bytes:\n\n{as_source(features)}"
     fault = Fault(FeatureError, cause, Verbatim(remedy), skippable=False)
     cells = enumerate(parsed.columns()[name])
     return RowFaults({row: fault for row, cell in cells if not is_utf8(cell)})
 
 
+def _is_complex(feature: Feature) -> bool:
+    return isinstance(feature.dtype, np.dtype) and feature.dtype.kind == "c"
+
+
+def _as_bytes(feature: Feature) -> Feature:
+    kind = "byte" if feature.type == "tensor" else feature.type
+    shape = () if kind == "byte" else feature.shape
+    return Feature(kind, shape, key=feature.key, sequence=feature.sequence)
+
+
 def _refuse_complex(features: dict[str, Feature]) -> None:
     for name, feature in features.items():
-        if isinstance(feature.dtype, np.dtype) and feature.dtype.kind == "c":
+        if _is_complex(feature):
+            source = as_source(
+                {n: _as_bytes(e) if _is_complex(e) else e for n, e in features.items()}
+            )
             raise ConfigError(
                 f"{name!r} holds {feature.dtype}, and Arrow has no complex numbers",
-                remedy=f'Leave it out of features, or read it as {{{name!r}: "byte"}}',
+                remedy=Verbatim(f"Read it as it is stored:\n\n{source}"),
             )

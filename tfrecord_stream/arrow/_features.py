@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+from collections.abc import Mapping
 from typing import Literal, NamedTuple
 
 from .._codec.inference import Observed, Survey, describe_keys
@@ -14,6 +15,7 @@ from .._storage.io.names import shown
 from .._storage.records.sample import sample_records
 
 _FILES, _RECORDS_PER_FILE = 16, 128
+SEVERAL_TYPES = "Read the files of each type apart, or name only the other features"
 
 
 class TableFeatures(NamedTuple):
@@ -35,14 +37,31 @@ def table_features(features: Features, catalog: Catalog) -> TableFeatures:
     for name in selection or observed:
         if name not in observed:
             cause = f"has a value for {name!r}; they have {describe_keys(list(observed))}"
-            remedy = "Correct the name or, if it is rare, pass a dict with its type"
+            remedy = (
+                "Correct the name or, if it is rare, pass a dict with the types of all the features"
+            )
             raise _unclear(f"None of {survey.records:,} sampled records", cause, remedy, path)
         if len(types := sorted(observed[name].types)) > 1:
             cause = f"disagree on the type of {name!r}: {' and '.join(types)}"
-            remedy = "Read the files of each type apart, or name only the other features"
-            raise _unclear("The records", cause, remedy, path)
+            raise _unclear("The records", cause, SEVERAL_TYPES, path)
     typed = {name: _feature(name, observed[name]) for name in selection or observed}
     return TableFeatures(typed, are_inferred=True, are_exhaustive=selection is None)
+
+
+def corrected(chosen: TableFeatures, survey: Survey, is_whole: bool) -> dict[str, Feature] | None:
+    """The inferred features, after a wider survey. None if a feature has several types."""
+    assert chosen.features != "raw"
+    observed = _named([each for each in survey.features() if each.types or not is_whole])
+    if not chosen.are_exhaustive:
+        observed = {name: observed[name] for name in chosen.features if name in observed}
+    if any(len(each.types) > 1 for each in observed.values()):
+        return None
+    return {name: _feature(name, each) for name, each in observed.items()}
+
+
+def as_source(features: Mapping[str, Feature]) -> str:
+    lines = "".join(f"    {name!r}: tfs.{each!r},\n" for name, each in features.items())
+    return f"features={{\n{lines}}}"
 
 
 def _if_present(feature: Feature) -> Feature:
@@ -69,6 +88,8 @@ def _feature(name: str, observed: Observed) -> Feature:
     if observed.tensor:
         dtype, shape = observed.tensor
         return Feature("tensor", shape, dtype=dtype, key=key, sequence=is_sequence)
+    if not observed.types:  # Only nulls so far. A value of another type will raise, and name it.
+        return Feature("int", (None,), key=key, sequence=is_sequence)
     (kind,), is_single = observed.types, max(observed.lengths) == 1
     return Feature(kind, () if is_single else (None,), key=key, sequence=is_sequence)
 
