@@ -140,12 +140,20 @@ def test_dtype_converts_numbers(column):
     assert column([{"x": 255}], Feature("int", dtype="uint8")).dtype == torch.uint8
     assert plain(column([{"x": 0}, {"x": 1}], Feature("int", dtype=bool))) == [False, True]
     assert plain(column([{"x": 3.0}], Feature("float", dtype=np.int32))) == [3]
-    assert plain(column([{"x": -1}], Feature("int", dtype="uint64"))) == [(1 << 64) - 1]
+    assert plain(column([{"x": (1 << 63) - 1}], Feature("int", dtype="uint64"))) == [(1 << 63) - 1]
 
 
 @pytest.mark.parametrize(
     ("value", "dtype"),
-    [(256, "uint8"), (-1, "uint32"), (2, "bool"), (0.5, "int64"), (1e6, "float16")],
+    [
+        (256, "uint8"),
+        (-1, "uint32"),
+        (-1, "uint64"),
+        (-1.0, "uint64"),
+        (2, "bool"),
+        (0.5, "int64"),
+        (1e6, "float16"),
+    ],
 )
 @pytest.mark.parametrize("shape", [(2,), (None,)])
 def test_a_value_that_the_dtype_cannot_hold_is_an_error(column, value, dtype, shape):
@@ -225,6 +233,16 @@ def test_batches_without_types_give_a_block_to_paste(read):
     )
 
 
+def test_the_block_to_paste_leaves_out_no_key(read):
+    first = example({"s": 1, "s_steps": 2, "null": None}, {"s": [3]})
+    with pytest.raises(tfs.FeatureError) as caught:
+        read([first], batch_size=1)
+    features = eval(str(caught.value).partition("features=")[2])
+    (batch,) = read([first], features, batch_size=1)
+    found = {name: plain(values) for name, values in batch.items()}
+    assert found == {"null": [[]], "s": [1], "s_steps": [2], "s_steps_steps": [[3]]}
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
@@ -235,6 +253,15 @@ def test_batches_without_types_give_a_block_to_paste(read):
         ({"type": "int", "default": 0.5}, "not a whole number"),
         ({"type": "int", "shape": 3, "default": [1, 2]}, "it has 2 values"),
         ({"type": "byte", "default": 0}, "does not fit"),
+        ({"type": "int", "default": -1, "dtype": "uint64"}, "does not fit uint64"),
+        ({"type": "float", "default": 1e300}, "does not fit float32"),
+        ({"type": "float", "default": -1e9, "dtype": "float16"}, "does not fit float16"),
+        ({"type": "byte", "default": np.int64(-1), "dtype": "uint8"}, "does not fit"),
+        ({"type": "byte", "default": 0.5, "dtype": "int16"}, "does not fit int16"),
+        (
+            {"type": "byte", "default": -1, "dtype": "uint8", "hash_buckets": 9},
+            "does not fit uint8",
+        ),
     ],
 )
 def test_an_impossible_feature_is_refused_when_it_is_made(arguments, message):

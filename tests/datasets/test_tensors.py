@@ -123,9 +123,11 @@ def test_a_missing_tensor_is_the_default_or_empty_or_an_error(tmp_path, backend)
 
 GOOD = serialized(counting(2, 3))
 WRONG = {
-    'Feature\\("tensor", \\(3, 2\\), dtype="float32"\\)': serialized(counting(3, 2)),
+    'Feature\\("tensor", \\((3|None), 2\\), dtype="float32"\\)': serialized(counting(3, 2)),
     'Feature\\("tensor", \\(6,\\), dtype="float32"\\)': serialized(counting(6)),
-    'Feature\\("tensor", \\(2, 3\\), dtype="int32"\\)': serialized(np.zeros((2, 3), np.int32)),
+    'Feature\\("tensor", \\((2|None), 3\\), dtype="int32"\\)': serialized(
+        np.zeros((2, 3), np.int32)
+    ),
     "is no serialized tensor": GOOD[:-1],
     "20 bytes do not fit": header("float32", (2, 3)) + field(4, bytes(20)),
     "7 values do not fit": header("float32", (2, 3)) + field(5, bytes(28)),
@@ -168,12 +170,39 @@ def test_a_tensor_read_as_raw_bytes_is_recognised(tmp_path, backend):
         with pytest.raises(tfs.FeatureError, match=advice):
             list(stream(tmp_path, [value], feature))
     for values, shape in [([value], (131,)), ([None, [value, value]], (None,))]:
-        with pytest.warns(UserWarning, match=advice):
-            list(stream(tmp_path, values, tfs.Feature("byte", shape, dtype="float32")))
+        raw = tfs.Feature("byte", shape, dtype="float32")
+        with pytest.raises(tfs.FeatureError, match=r'serialize_tensor.*"tensor".*dtype="float32'):
+            list(stream(tmp_path, values, raw, on_error="skip"))
     with warnings.catch_warnings():
         warnings.simplefilter("error")
         assert list(stream(tmp_path, [value], "byte")) == [{"x": value}]
         list(stream(tmp_path, [value[:8] + bytes(9)], tfs.Feature("byte", (None,), dtype="uint8")))
+
+
+@pytest.mark.parametrize("sequence", [False, True])
+def test_the_advice_for_a_tensor_read_as_raw_bytes_gives_its_values(tmp_path, backend, sequence):
+    arrays = [counting(128), counting(256)]
+    values = [{"x": [serialized(each)]} for each in arrays]
+    path = write(tmp_path / "a", [example({}, v) if sequence else v for v in values])
+    raw = tfs.Feature("byte", (None,), dtype="float32", key="x", sequence=sequence)
+    with pytest.raises(tfs.FeatureError, match=r"record 0 .*serialize_tensor") as raised:
+        list(tfs.TFRecordStream(path, {"y": raw}))
+    advised = eval("tfs." + raised.value.remedy.removeprefix("Read it with "))
+    found = [np.ravel(row["y"]).tolist() for row in tfs.TFRecordStream(path, {"y": advised})]
+    assert found == [each.tolist() for each in arrays]
+
+
+def test_a_tensor_among_raw_arrays_is_found_in_any_record(tmp_path, backend):
+    values = [bytes(524)] * 5 + [serialized(counting(128))]
+    with pytest.raises(tfs.FeatureError, match=r"record 5 .*serialize_tensor"):
+        list(stream(tmp_path, values, tfs.Feature("byte", (131,), dtype="float32"), batch_size=6))
+
+
+def test_an_array_that_was_written_with_a_tensors_bytes_comes_back(tmp_path):
+    array = np.frombuffer(serialized(counting(4)), np.uint8)
+    with tfs.ShardWriter(tmp_path / "a") as writer:
+        writer.write({"x": array})
+    assert next(iter(tfs.TFRecordStream(tmp_path)))["x"].tolist() == array.tolist()
 
 
 def test_inspect_prints_features_that_read_the_tensors(tmp_path):

@@ -90,7 +90,7 @@ def _refuse_unread(payload: bytes, columns: Sequence[Column]) -> None:
 def _cell(column: Column, name: str, parts: list[bytes], features: _Map, lists: _Map) -> Cell:
     stored = _values(parts)
     if stored is not None and type_of(stored) != column.type:
-        _refuse_tensor(name, stored)
+        _refuse_tensor(name, stored, column)
         declared = "tensor" if column.is_tensor else column.type
         raise Unreadable(
             f'{name} is declared as "{declared}" but holds "{type_of(stored)}" values',
@@ -116,7 +116,7 @@ def _cell(column: Column, name: str, parts: list[bytes], features: _Map, lists: 
         )
     if column.is_tensor:
         raise Unreadable(f"{name} holds {len(cell):,} strings, and not one tensor", AS_BYTES)
-    _refuse_tensor(name, stored)
+    _refuse_tensor(name, stored, column)
     unit = "bytes" if column.joined else "values"
     expected = f"a multiple of {column.width:,}" if column.variable else f"{column.width:,}"
     raise Unreadable(
@@ -136,10 +136,10 @@ def _ids_of(ids: Ids, name: str, strings: Values) -> Values:
     return np.array(found, np.int64)
 
 
-def _refuse_tensor(name: str, stored: Values | None) -> None:
+def _refuse_tensor(name: str, stored: Values | None, column: Column) -> None:
     """For a value that does not fit. Any other advice would make its header pass for numbers."""
     if isinstance(stored, list) and stored and (tensor := recognised(stored[0])):
-        remedy = advice(tensor) if len(stored) == 1 else AS_BYTES
+        remedy = advice(tensor, sequence=column.sequence) if len(stored) == 1 else AS_BYTES
         raise Unreadable(f"{name} was written by tf.io.serialize_tensor", remedy)
 
 

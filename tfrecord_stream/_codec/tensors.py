@@ -94,7 +94,10 @@ def recognised(data: bytes) -> Tensor | None:
 
 
 def leading_tensor(data: memoryview) -> Tensor | None:
-    """The tensor of numbers that some strings start with, once they are joined."""
+    """The tensor of numbers that some strings start with, once they are joined.
+
+    It is strict, since among billions of raw arrays some will start like one.
+    """
     if len(data) < 4 or (data[0], data[2]) != (0x08, 0x12) or data[1] not in _DTYPES:
         return None
     try:
@@ -103,7 +106,14 @@ def leading_tensor(data: memoryview) -> Tensor | None:
         return None
     size = math.prod(axis.size for axis in axes) * _DTYPES[data[1]][1]
     # The content's tag, and then its size, seven bits to a byte.
-    return recognised(bytes(data[: 4 + data[3] + 1 + (size.bit_length() + 6) // 7 + size]))
+    end = 4 + data[3] + 1 + (size.bit_length() + 6) // 7 + size
+    head, rest = bytes(data[:end]), bytes(data[end : end + 3])
+    tensor = recognised(head) if not rest or rest[:1] == b"\x18" or rest == head[:3] else None
+    if not tensor or not isinstance(tensor.values, bytes):
+        return None
+    # A single float32 or float64 may be in its list instead.
+    is_content = head[4 + data[3] :][:1] in (b"", b"\x22", b"\x2a", b"\x32")
+    return tensor if is_content and head.endswith(tensor.values) else None
 
 
 def header_of(data: bytes, content: bytes) -> bytes:
@@ -118,8 +128,19 @@ def declaration(dtype: str | None, shape: Sequence[int | None]) -> list[str]:
     return ['"tensor"', *[str(sizes)] * bool(sizes), *[f'dtype="{dtype}"'] * bool(dtype)]
 
 
-def advice(tensor: Tensor) -> str:
-    return f"Read it with Feature({', '.join(declaration(tensor.dtype, tensor.shape))})"
+def advice(
+    tensor: Tensor,
+    declared: Sequence[int | None] = (),
+    sequence: bool = False,
+    key: str | None = None,
+) -> str:
+    """It keeps what was right in the Feature that failed."""
+    shape: Sequence[int | None] = tensor.shape
+    if len(declared) == len(shape):
+        shape = [size and found for size, found in zip(declared, shape, strict=True)]
+    others = [f"key={key!r}"] * (key is not None) + ["sequence=True"] * bool(sequence)
+    hint = ", with None for each size that differs between records" * any(shape)
+    return f"Read it with Feature({', '.join(declaration(tensor.dtype, shape) + others)}){hint}"
 
 
 def widened(bfloat16s: bytes | bytearray) -> NDArray[np.float32]:

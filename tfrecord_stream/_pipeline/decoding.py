@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import copy
 import functools
 from collections.abc import Callable
@@ -17,21 +16,20 @@ from .._codec.frames import explain_payload, explain_span
 from .._codec.inference import describe_keys
 from .._codec.interface import HEADER_SIZE, Absent, FileRanges, ParsedColumn, Parser, StoredRecord
 from .._codec.strings import Strings, with_bytes
-from .._core.arrays import Ints
-from .._core.cached import cached_property
+from .._core.arrays import Ints, bounds_of
 from .._core.errors import Fault, FeatureError, RowFaults, TFRecordError
 from .._core.features import Feature, Selection, as_given, holds_strings, nesting_of
 from .._core.ragged import as_variable
 from .._storage.index.catalog import Catalog
 from .._storage.io.names import shown
-from .._storage.metadata.schema import find_schema
 from .._storage.records.random_read import RandomRead
 from .._storage.records.refs import FILE, OFFSET, RecordRefs
 from . import columns
+from .described import Described, holds_raw_array, how_to_read
 from .nested import Nested, stored_parts
 from .rows import NUMPY, Columns, Records, Table, Tensors
 from .shaping import Flat, Shaped, rows_of
-from .tensors import TensorColumn, warn_if_tensor
+from .tensors import TensorColumn, misread_tensors
 
 Decode: TypeAlias = Callable[[RecordRefs], Table]
 
@@ -163,7 +161,7 @@ class TypedDecoder:
     ) -> None:
         """`column_of` and `Codec.ColumnParser` explain the options."""
         self._features = {name: as_given(feature) for name, feature in features.items()}
-        self._catalog, self._exhaustive = catalog, exhaustive
+        self._declared, self._catalog, self._exhaustive = features, catalog, exhaustive
         self._columns = [
             column_of(name, part, nullable and not nesting_of(feature))
             for name, feature in features.items()
@@ -183,8 +181,10 @@ class TypedDecoder:
         )
         # Tables have dozens of features that need no more than their shape.
         self._plain = {name for name, feature in self._features.items() if _is_plain(feature)}
-        # The columns of raw arrays whose first value has not been seen yet.
-        self._unseen = {n: column.key for n, column in enumerate(self._columns) if column.joined}
+        self._described = Described(catalog)
+        # Each feature's first column, which holds its values.
+        starts = bounds_of(list(map(len, self._parts.values()))).tolist()
+        self._firsts = {name: self._columns[n] for name, n in zip(features, starts, strict=False)}
 
     def __call__(self, frames: RecordRefs) -> Parsed:
         parsed, bad_rows = self._parser.parse(frames.buffers, frames.table)
@@ -201,37 +201,39 @@ class TypedDecoder:
         try:
             return examples.read_cells(payload, self._columns, self._exhaustive)
         except examples.Unreadable as unreadable:
-            if unreadable.misdeclared and (stored := self._raw_arrays.get(unreadable.misdeclared)):
-                remedy = (
-                    f"The schema file says that it holds the bytes of {stored.dtype} numbers. "
-                    f"Read it as tfs.{stored!r}, and convert it in a map"
-                )
+            if remedy := self._described_remedy(unreadable.misdeclared):
                 unreadable.fault = unreadable.fault._replace(remedy=remedy)
             raise
 
-    @cached_property
-    def _raw_arrays(self) -> dict[str, Feature]:
-        """By key, those that the user has declared otherwise. No record tells their dtype."""
-        schema = None
-        with contextlib.suppress(TFRecordError, OSError):
-            schema = find_schema(self._catalog.paths(), self._catalog.filesystem)
-        declared = {
-            (each.key or n, each.type, str(each.dtype)) for n, each in self._features.items()
-        }
-        return {
-            each.key or name: each
-            for name, each in (schema or {}).items()
-            if each.type == "byte" and each.dtype is not None
-            if (each.key or name, "byte", str(each.dtype)) not in declared
-        }
+    def _described_remedy(self, key: str | None) -> str | None:
+        """For a raw array that the user has declared otherwise. No record tells its dtype."""
+        for name, feature in self._declared.items():
+            stored = (
+                self._described.raw_arrays(name, feature) if key == (feature.key or name) else []
+            )
+            if stored and not (holds_raw_array(feature) and feature.dtype == stored[0].dtype):
+                return (
+                    f"The schema file says that it holds the bytes of {stored[0].dtype} numbers. "
+                    + how_to_read(stored, feature)
+                )
+        return None
+
+    def _checked(self, name: str, parsed: ParsedColumn) -> Flat:
+        """What can only be told from a feature's values and its description together."""
+        feature, column, flat = self._declared[name], self._firsts[name], _flat(parsed)
+        if column.joined and (faults := misread_tensors(name, feature, column, flat)):
+            if not self._described.raw_arrays(name, feature):
+                raise RowFaults(faults)
+        elif column.type == "int" and feature.dtype == np.uint64 and (flat[0] < 0).any():
+            # TFDS stores a uint64 as the int64 with the same bits.
+            are_bits = any(each.dtype == np.uint64 for each in self._described.of(name, feature))
+            return (flat[0].view(np.uint64), flat[1], flat[2]) if are_bits else flat
+        return flat
 
     def _shape(self, parsed: list[ParsedColumn]) -> Parsed:
         limit, unused = self._catalog.max_record_bytes, iter(parsed)
         shaped: dict[str, Shaped | Nested] = {}
         batched, absent = {}, {}
-        for index in list(self._unseen):
-            if len(values := parsed[index][0]) and (key := self._unseen.pop(index, None)):
-                warn_if_tensor(key, values)
         for name, feature in self._features.items():
             column = next(unused)
             if column[3]:
@@ -243,7 +245,7 @@ class TypedDecoder:
                 shaped[name] = self._tensors[name].shaped(_flat(column))
             else:
                 first, *others = self._parts[name]
-                parts = [Shaped(name, first, _flat(column), limit)]
+                parts = [Shaped(name, first, self._checked(name, column), limit)]
                 parts += [Shaped(name, part, _flat(next(unused)), limit) for part in others]
                 is_nested = nesting_of(feature)
                 shaped[name] = Nested(name, feature, parts, limit) if is_nested else parts[0]

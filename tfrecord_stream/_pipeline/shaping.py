@@ -12,7 +12,8 @@ import numpy as np
 
 from .._codec.strings import nested_lists, with_bytes
 from .._core.arrays import Ints, bounds_of
-from .._core.errors import Fault, FeatureError, RowFaults
+from .._core.casts import cast, lost
+from .._core.errors import Fault, FeatureError, Remedy, RowFaults
 from .._core.features import Feature, is_deflated
 from .._core.ragged import Ragged, StringList, VariableArray, VariableList
 
@@ -82,31 +83,28 @@ class Shaped:
         stored, dtype = self._values, feature.dtype
         assert isinstance(stored, np.ndarray)
         if feature.type == "byte":
-            # torch takes only the machine's own byte order.
-            self._values = stored.view(dtype).astype(dtype.newbyteorder("="), copy=False)
+            # torch would count a bool whose byte is 255 as 255.
+            self._values = stored != 0 if dtype.kind == "b" else cast(stored.view(dtype), dtype)
             self._cells = None if self._cells is None else self._cells // dtype.itemsize
             return
-        with np.errstate(all="ignore"):
-            self._values = converted = stored.astype(dtype.newbyteorder("="), copy=False)
-        # TFDS stores a uint64 as the int64 with the same bits.
-        if converted is stored or (feature.type == "int" and dtype == np.uint64):
+        self._values = converted = cast(stored, dtype)
+        if converted is stored or not len(places := np.flatnonzero(lost(stored, converted))):
             return
-        is_lost = (
-            np.isinf(converted) > np.isinf(stored) if dtype.kind in "fc" else converted != stored
-        )
-        if not is_lost.any():
-            return
-        lost = np.flatnonzero(is_lost)
-        rows = lost // _size(self._shape) if self._cells is None else _owners(self._cells, lost)
-        rows = rows if self._steps is None else _owners(self._steps, rows)
+        cells = places // _size(self._shape) if self._cells is None else owners(self._cells, places)
+        rows = cells if self._steps is None else owners(self._steps, cells)
         rows, firsts = np.unique(rows, return_index=True)
-        remedy = "Give its Feature a wider dtype, or none"
+        remedy = "Give its Feature a dtype that can, or none"
+        if feature.type == "int" and dtype == np.uint64:
+            remedy = (
+                "Leave out its dtype. If these are the bits of unsigned numbers, "
+                ".view(torch.uint64) on the batch's tensor gives those"
+            )
         raise RowFaults(
             {
                 row: Fault(
                     FeatureError, f"{name!r} holds {value}, which {dtype} cannot hold", remedy
                 )
-                for row, value in zip(rows.tolist(), stored[lost[firsts]].tolist(), strict=True)
+                for row, value in zip(rows.tolist(), stored[places[firsts]].tolist(), strict=True)
             }
         )
 
@@ -133,7 +131,7 @@ def _inflated(name: str, feature: Feature, column: Flat, limit: int) -> Flat:
             if len(cell) % width if is_variable else len(cell) != width:
                 raise zlib.error(f"{len(cell):,} bytes do not fit the shape {feature.shape}")
         except zlib.error as error:
-            remedy = f'Read it with features={{"{name}": tfs.Feature("byte", (None,))}} to see it'
+            remedy = "Check that features.json belongs to these shards", Remedy.SKIP
             faults[row] = Fault(FeatureError, f"{name!r} does not inflate: {error}", remedy)
         cells.append(cell)
     if faults:
@@ -146,7 +144,7 @@ def _size(shape: Sequence[int | None]) -> int:
     return math.prod(size for size in shape if size is not None)
 
 
-def _owners(bounds: Any, indices: Any) -> Any:
+def owners(bounds: Any, indices: Any) -> Any:
     return bounds.searchsorted(indices, side="right") - 1
 
 

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from .._codec.interface import Column
 from .._codec.strings import with_bytes
 from .._codec.tensors import (
     AS_BYTES,
@@ -21,9 +22,8 @@ from .._codec.tensors import (
 from .._core.arrays import bounds_of, ints
 from .._core.errors import Fault, FeatureError, Remedies, Remedy, RowFaults
 from .._core.features import Feature, Nesting, array_dtype, default_values, nested
-from .._core.warn import warn
 from .nested import Nested
-from .shaping import Flat, Shaped
+from .shaping import Flat, Shaped, owners
 
 _Cell = tuple[Any, tuple[int, ...]]
 
@@ -114,7 +114,7 @@ class TensorColumn:
             raise _Misfit(
                 f"is a tensor of {tensor.dtype or 'strings'} and the shape {shape}, but is "
                 f"declared with {self._dtype or 'strings'} and {declared}",
-                f"{advice(tensor)}; a None in the shape allows any size",
+                advice(tensor, declared, self._feature.sequence, self._feature.key),
             )
         if 0 in shape and _offset_bytes(shape) > room:
             raise _Misfit(f"is a tensor whose shape {shape} exceeds max_record_bytes", Remedy.SKIP)
@@ -137,10 +137,22 @@ def _offset_bytes(shape: tuple[int, ...]) -> int:
     return 8 * math.prod(size or 1 for size in shape)
 
 
-def warn_if_tensor(name: str, values: Any) -> None:
-    """For the bytes of raw arrays. A header whose size fits the dtype would pass for values."""
-    if tensor := leading_tensor(values.data):
-        warn(
-            f"{name!r} seems to be written by tf.io.serialize_tensor, so its header is read as "
-            f"values. {advice(tensor)}."
-        )
+def misread_tensors(name: str, feature: Feature, column: Column, flat: Flat) -> dict[int, Fault]:
+    """Among raw arrays, by row. A header whose size fits the dtype would pass for values."""
+    values, cells, steps = flat
+    bounds = np.arange(0, len(values) + 1, column.width) if cells is None else cells
+    if not len(values) or 0x08 not in (firsts := values.take(bounds[:-1], mode="clip").tobytes()):
+        return {}
+    suspects = np.flatnonzero(np.frombuffer(firsts, np.uint8) == 0x08)
+    suspects = suspects[values.take(bounds[suspects] + 2, mode="clip") == 0x12]
+    for cell in suspects.tolist():
+        if tensor := leading_tensor(values[bounds[cell] : bounds[cell + 1]].data):
+            cause = (
+                f"{name!r} was written by tf.io.serialize_tensor, and its header would be read as "
+                "values"
+            )
+            remedy = advice(tensor, feature.shape, feature.sequence, feature.key)
+            row = cell if steps is None else int(owners(steps, cell))
+            # Skipping would drop every record.
+            return {row: Fault(FeatureError, cause, remedy, skippable=False)}
+    return {}
