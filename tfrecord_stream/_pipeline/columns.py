@@ -6,6 +6,7 @@ import contextlib
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import chain, pairwise
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,8 @@ from .misfit import Path, require_one_shape, require_one_type, require_same_keys
 
 def to_numpy(column: Any) -> Any:
     """Views tensors as arrays. One that NumPy cannot view, such as bfloat16, stays a tensor."""
+    if isinstance(column, (np.ndarray, list)):
+        return column
     if isinstance(column, Ragged):
         return convert(column, to_numpy)
     if isinstance(column, Mapping):
@@ -33,7 +36,7 @@ def take(column: Any, rows: Ints) -> Any:
     if isinstance(column, dict):
         return {name: take(each, rows) for name, each in column.items()}
     if isinstance(column, list | tuple):
-        return with_own_lists([column[row] for row in rows.tolist()])
+        return with_own_lists(pick(column, rows.tolist()))
     if isinstance(column, Ragged) and _is_flat(column.values):
         values, starts = column.values, column.offsets[rows]
         lengths = column.offsets[rows + 1] - starts
@@ -41,6 +44,10 @@ def take(column: Any, rows: Ints) -> Any:
         taken = codec().concatenate([values.reshape(-1).view(np.uint8)], spans)
         return Ragged(taken.view(values.dtype).reshape(-1, *values.shape[1:]), bounds_of(lengths))
     return with_own_lists(column[rows]) if type(column) is Ragged else column[rows]
+
+
+def pick(values: Sequence[Any], rows: list[int]) -> list[Any]:
+    return list(itemgetter(*rows)(values)) if len(rows) > 1 else [values[row] for row in rows]
 
 
 def _is_flat(values: Any) -> bool:
@@ -119,7 +126,7 @@ def interleave(parts: Sequence[Any], places: Sequence[Ints], path: Path = ()) ->
         _is_flat(p) and (p.dtype, p.shape[1:]) == (first.dtype, first.shape[1:]) for p in parts
     ):
         joined, order = join(parts, path), np.argsort(np.concatenate(places))
-        return [joined[n] for n in order.tolist()] if type(joined) is list else take(joined, order)
+        return pick(joined, order.tolist()) if type(joined) is list else take(joined, order)
     width = first.nbytes // len(first)
     spans = np.full((sum(map(len, places)), 3), width)
     for number, own in enumerate(places):

@@ -7,7 +7,7 @@ are next handed to a user's code, and not before, since a window of overlapping 
 from __future__ import annotations
 
 import copy
-from collections.abc import Container, Mapping
+from collections.abc import Container
 from sys import getrefcount
 from typing import Any
 
@@ -19,6 +19,8 @@ from .misfit import Misfit
 IMMUTABLE = frozenset([bytes, str, int, float, bool, type(None), *np.sctypeDict.values()])
 # Of a larger array, `Returned` compares only this many values.
 _SAMPLED = 1024
+# A row with more features than this is likely to hold only single values.
+_FEW = 8
 
 
 def _references(holder: Any, key: Any) -> int:
@@ -41,7 +43,7 @@ def unshared(holder: Any, key: Any, kept: Container[int] = ()) -> Any:
     if not is_alone:
         return copied(value)
     if isinstance(value, np.ndarray):
-        return value if _is_plain(value) and _owns_memory(value) else copied(value)
+        return value if _is_own(value) else copied(value)
     if isinstance(value, (dict, list, tuple)):
         return with_unshared_parts(value, kept)
     if type(value) is Ragged:
@@ -53,11 +55,16 @@ def unshared(holder: Any, key: Any, kept: Container[int] = ()) -> Any:
 
 def with_unshared_parts(value: Any, kept: Container[int] = ()) -> Any:
     """For a dict, list or tuple that nothing else will change."""
+    if type(value) is dict and kept:
+        new = [name for name, each in value.items() if id(each) not in kept]
+        return value | {name: unshared(value, name, kept) for name in new}
     if type(value) is dict:
+        if len(value) > _FEW and IMMUTABLE.issuperset(map(type, value.values())):
+            return value
         own = {}
         for name in value:
             is_fixed = type(value[name]) in IMMUTABLE
-            own[name] = value[name] if is_fixed else unshared(value, name, kept)
+            own[name] = value[name] if is_fixed else unshared(value, name)
         return own
     if isinstance(value, dict):
         return _like(value, {name: unshared(value, name, kept) for name in value})
@@ -86,8 +93,14 @@ def with_own_lists(column: Any) -> Any:
     """For a new list, or a Ragged of one, that may hold the same inner list many times."""
     if type(column) is Ragged:
         return Ragged(with_own_lists(column.values), column.offsets)
-    is_flat = not isinstance(column, list) or not column or type(column[0]) in IMMUTABLE
-    return column if is_flat else copied(column)
+    if not isinstance(column, list) or not column or type(first := column[0]) in IMMUTABLE:
+        return column
+    is_shallow = type(first) is list and first and type(first[0]) is bytes
+    return list(map(list, column)) if is_shallow and _are_lists(column) else copied(column)
+
+
+def _are_lists(values: list[Any]) -> bool:
+    return set(map(type, values)) == {list}
 
 
 class Returned:
@@ -114,7 +127,7 @@ def _arrays_in(value: Any, name: Any) -> list[tuple[Any, Any]]:
             return [(name, value.numpy())]
         except (TypeError, RuntimeError):
             return []
-    parts = list(value.items()) if isinstance(value, Mapping) else []
+    parts = list(value.items()) if isinstance(value, dict) else []
     parts += [(name, each) for each in value] if isinstance(value, tuple) else []
     return [found for k, v in parts if type(v) not in IMMUTABLE for found in _arrays_in(v, k)]
 
@@ -124,16 +137,16 @@ def _sample(array: Any) -> bytes:
     return bytes((array.flat[:: step | 1] if step else array).tobytes())
 
 
-def _is_plain(array: Any) -> bool:
-    """Whether torch can view it, and each value has a place of its own."""
-    is_forward = not array.size or min(array.strides, default=1) > 0
-    return bool(is_forward and array.flags.writeable and array.dtype.isnative)
-
-
-def _owns_memory(array: Any) -> bool:
-    while array.base is not None:
-        if getrefcount(array.base) > _ALONE or not isinstance(array.base, np.ndarray):
-            return False
+def _is_own(array: Any) -> bool:
+    """Whether nothing else can reach its memory, and torch can view it as it is."""
+    flags = array.flags
+    if not (flags.writeable and array.dtype.isnative):
+        return False
+    if flags.owndata:
+        return True
+    if array.ndim and min(array.strides) <= 0:
+        return False
+    while getrefcount(array.base) <= _ALONE and isinstance(array.base, np.ndarray):
         # A field of a structured array may have strides that torch refuses.
         if array.base.dtype != array.dtype:
             return False

@@ -130,7 +130,7 @@ class Records(Table):
 
     def take(self, rows: Ints) -> Table:
         chosen = rows.tolist()
-        records = [self._records[row] for row in chosen]
+        records = columns.pick(self._records, chosen)
         if len(set(chosen)) < len(chosen):  # A function may change a row that it gets.
             records = list(map(copy.deepcopy, records))
         return Records(records, of_rows(self._blame, rows))

@@ -29,6 +29,8 @@ class Shaped:
         if is_deflated(feature):
             column = _inflated(name, feature, column, limit)
         self._shape = feature.shape
+        # An array of this shape needs no reshaping.
+        self._is_flat = self._shape == (None,)
         self._values, self._cells, self._steps = column
         if feature.dtype is not None:
             self._convert(name, feature)
@@ -69,6 +71,8 @@ class Shaped:
         return rows
 
     def _variable(self, values: Any) -> Any:
+        if self._is_flat:
+            return _marked(values)
         length = len(values) // _size(self._shape)
         shape = [length if size is None else size for size in self._shape]
         depth = self._shape.index(None) + 1

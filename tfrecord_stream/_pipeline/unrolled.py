@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -12,14 +12,12 @@ from .._core.arrays import Ints, bounds_of, ints
 from .._core.errors import Fault, RowFaults
 from .._core.ragged import Ragged
 from . import columns
-from .misfit import Blame, Misfit
+from .misfit import Blame, Misfit, Path
 from .outline import outline_of_batch
 from .references import References, size_of
 from .rows import NUMPY, Columns, Table, Tensors
 from .shaping import rows_of
 
-# The keys that lead to a feature through nested dicts.
-Path: TypeAlias = tuple[str, ...]
 _SAMPLED = 16
 
 

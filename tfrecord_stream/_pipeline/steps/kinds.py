@@ -24,7 +24,6 @@ from .. import columns
 from ..copies import IMMUTABLE
 from ..misfit import Misfit, Path, require_one_shape, unbatchable
 
-_CONTAINERS = (VariableArray, list, tuple, dict)
 # Most records hold nothing else, which is quick to see.
 _LEAVES = IMMUTABLE | {np.ndarray}
 
@@ -38,9 +37,14 @@ def checked_kinds(ragged: Names, dense: Names) -> dict[str, Any]:
 
 def depths_after(record: Any, ragged: Iterable[str], dense: Iterable[str]) -> dict[str, int]:
     """The ragged levels of each name, in the results of a function that gets such records."""
-    inherited = record.items() if isinstance(record, Mapping) else ()
-    depths = dict.fromkeys(ragged, 1) | {name: d for name, v in inherited if (d := depth_of(v))}
-    return {name: depth for name, depth in depths.items() if name not in dense}
+    depths = dict.fromkeys(ragged, 1)
+    if isinstance(record, (dict, Mapping)) and not _LEAVES.issuperset(map(type, record.values())):
+        for name, value in record.items():
+            if type(value) not in _LEAVES and (depth := depth_of(value)):
+                depths[name] = depth
+    for name in dense:
+        depths.pop(name, None)
+    return depths
 
 
 def shape_record(result: Any, depths: Mapping[str, int], named: Iterable[str]) -> Any:
@@ -54,9 +58,9 @@ def shape_record(result: Any, depths: Mapping[str, int], named: Iterable[str]) -
     record = dict(result)
     if not _LEAVES.issuperset(map(type, record.values())):
         for name, value in record.items():
-            if isinstance(value, _CONTAINERS) and name not in depths:
+            if type(value) not in _LEAVES and name not in depths:
                 record[name] = _dense(value, (name,))
-    for name, depth in depths.items():
+    for name, depth in depths.items() if depths else ():
         if name in record:
             record[name] = _ragged_value(name, record[name], depth)
     return record

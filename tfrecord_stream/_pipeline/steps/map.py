@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Mapping, MutableMapping, Sequence
+from collections.abc import Callable, Mapping, MutableMapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol, runtime_checkable
 
@@ -88,40 +88,40 @@ class Map(FunctionStep):
             raise self._unfit(misfit, rows, 0, context) from None
 
     def _map_records(self, rows: Rows, context: Context) -> list[Any]:
-        record_of, count, named = inputs(rows), len(rows), self._named
-
-        def map_part(part: slice) -> list[Any]:
-            results: list[Any] = []
-            own, depths, first = range(count)[part], None, None
-            try:
-                for row in own:
-                    record = record_of(row)
-                    # With a shorthand, the types of the arrays decide what is ragged.
-                    if depths is None and not self.shorthand:
-                        depths = kinds.depths_after(record, self.ragged, self.dense)
-                    result = self.call_on(record, rows, row, context)
-                    if first is None and len(own) > 1:
-                        first = Returned(result)
-                    if depths is not None:
-                        result = kinds.shape_record(result, depths, named)
-                    results.append(result)
-                if first:
-                    first.require_unchanged()
-            except Misfit as misfit:
-                raise self._unfit(misfit, rows, row, context) from None
-            return results
-
+        record_of, every = inputs(rows), range(len(rows))
         if not self.parallel:
-            return map_part(slice(0, None))
-        return [result for part in in_parts(map_part, count) for result in part]
+            return self._map_part(record_of, every, rows, context)
+        parts = in_parts(
+            lambda own: self._map_part(record_of, every[own], rows, context), len(every)
+        )
+        return [result for part in parts for result in part]
+
+    def _map_part(
+        self, record_of: Callable[[int], Any], own: range, rows: Rows, context: Context
+    ) -> list[Any]:
+        results: list[Any] = []
+        depths, first, named = None, None, self.ragged + self.dense
+        try:
+            for row in own:
+                record = record_of(row)
+                # With a shorthand, the types of the arrays decide what is ragged.
+                if depths is None and not self.shorthand:
+                    depths = kinds.depths_after(record, self.ragged, self.dense)
+                result = self.call_on(record, rows, row, context)
+                if first is None and len(own) > 1:
+                    first = Returned(result)
+                results.append(
+                    result if depths is None else kinds.shape_record(result, depths, named)
+                )
+            if first:
+                first.require_unchanged()
+        except Misfit as misfit:
+            raise self._unfit(misfit, rows, row, context) from None
+        return results
 
     def _unfit(self, misfit: Misfit, rows: Rows, row: int, context: Context) -> ConfigError:
         place = context.locate(rows.origins[row])[1]
         return misfit.error(self.whereabouts(rows, row, context), place)
-
-    @property
-    def _named(self) -> tuple[str, ...]:
-        return self.ragged + self.dense
 
     def _map_batch(self, rows: Rows, context: Context) -> Rows:
         function, tensors = self.function, context.tensors
@@ -174,7 +174,7 @@ class Map(FunctionStep):
 def _parts_of(batch: Any) -> list[Any]:
     """Its columns, and whatever those are made of."""
     parts = list(batch.values()) if isinstance(batch, dict) else [batch]
-    for part in parts:
+    for part in parts if not {Ragged, dict}.isdisjoint(map(type, parts)) else ():
         if type(part) is Ragged:
             parts += part.values, part.offsets
         elif type(part) is dict:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -16,14 +17,16 @@ from ..._core.features import Feature
 from ..._core.ragged import Ragged, as_variable, depth_of, join_rows
 from .. import columns
 from ..joined import join_tables, no_rows
-from ..misfit import Blame, of_rows
+from ..misfit import Blame, Path, of_rows
 from ..references import can_refer
 from ..rows import Records, Rows, Table
-from ..unrolled import Path, Unrolled, flattened
+from ..unrolled import Unrolled, flattened
 from .base import Context, Step, children_of
 
 # For sizing buffers, before any episode has been read.
 _FEW_STEPS = 16
+# The features of the group, each with the key of its offsets.
+_Members = dict[Path, str | None]
 
 
 @dataclass(frozen=True)
@@ -71,10 +74,13 @@ class Unroll(Step):
             tables = [self._table(values, members, rows, context, rows.table.blame)]
         else:
             tables, faults, blame = [], {}, rows.table.blame
+            members = functools.cache(lambda paths: self._members(paths, 1, context))
             for row, record in enumerate(rows.table.held()):
                 try:
                     one = Rows(rows.table, rows.origins[row : row + 1], rows.positions[:1])
-                    tables.append(self._of_record(record, one, context, of_rows(blame, [row])))
+                    flat = flattened(record) if isinstance(record, Mapping) else {}
+                    own = members(tuple(flat)), one, context, of_rows(blame, [row])
+                    tables.append(self._of_record(flat, *own))
                 except RowFaults as failure:
                     faults[row] = failure.faults[0]
             if faults:
@@ -87,9 +93,15 @@ class Unroll(Step):
         steps.origins[:, 3] = ranges(0 * counts, counts)
         return steps
 
-    def _of_record(self, record: Any, one: Rows, context: Context, blame: Blame | None) -> Unrolled:
-        flat = flattened(record) if isinstance(record, Mapping) else {}
-        members, values = self._members(flat, 1, context), {}
+    def _of_record(
+        self,
+        flat: dict[Path, Any],
+        members: _Members,
+        one: Rows,
+        context: Context,
+        blame: Blame | None,
+    ) -> Unrolled:
+        values = {}
         for path, value in flat.items():
             if path not in members:
                 name = "/".join(map(str, path))
@@ -102,11 +114,8 @@ class Unroll(Step):
             values[path] = join_rows([steps])
         return self._table(values, members, one, context, blame)
 
-    def _members(
-        self, values: Mapping[Path, Any], count: int, context: Context
-    ) -> dict[Path, str | None]:
-        """The features of the group, each with the key of its offsets."""
-        names, keys = {path: "/".join(map(str, path)) for path in values}, dict(self.offsets)
+    def _members(self, paths: Iterable[Path], count: int, context: Context) -> _Members:
+        names, keys = {path: "/".join(map(str, path)) for path in paths}, dict(self.offsets)
         members = {p: _closest(n, keys) for p, n in names.items() if _closest(n, self.group)}
         if context.unread and members:  # A dry run needs just one. The real pass checks the rest.
             return members
@@ -128,7 +137,7 @@ class Unroll(Step):
     def _table(
         self,
         values: dict[Path, Any],
-        members: dict[Path, str | None],
+        members: _Members,
         rows: Rows,
         context: Context,
         blame: Blame | None,
