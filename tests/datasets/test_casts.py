@@ -138,6 +138,7 @@ MIXED = {
     "int64 and uint64": [np.array([-(1 << 62) - 1]), np.array([1], np.uint64)],
     "float32 and float64": [np.ones(1, np.float32), np.array([1e300])],
     "int64 and float32": [np.array([(1 << 24) + 1]), np.array([0.5], np.float32)],
+    "NumPy's other uint64": [np.array([LARGEST], np.ulonglong)] * 2,
     "hashes in lists": [[LARGEST, 7], [1, 2]],
 }
 SINGLE = {

@@ -50,8 +50,7 @@ def common_dtype(arrays: Sequence[Any], literals: Sequence[Any] = ()) -> np.dtyp
     """
     typed = {each.dtype for each in arrays}
     if len(typed) == 1 and not literals:
-        only: np.dtype[Any] = typed.pop()
-        return only if only.isnative else only.newbyteorder("=")
+        return _usual(typed.pop())
     everything = [*arrays, *map(np.asarray, literals)]
     found = {each.dtype for each in everything}
     if all(dtype.kind in "biufc" for dtype in found):
@@ -61,9 +60,20 @@ def common_dtype(arrays: Sequence[Any], literals: Sequence[Any] = ()) -> np.dtyp
         choices = [functools.reduce(np.promote_types, each) for each in (preferred, found) if each]
         for dtype in *choices, np.dtype(np.int64), np.dtype(np.uint64):
             if dtype.kind in kinds and all(_keeps(dtype, each) for each in everything):
-                return np.dtype(dtype.newbyteorder("="))
+                return _usual(dtype)
     names = " and ".join(sorted({dtype.name for dtype in found}))
     raise ValueError(f"no one dtype holds these {names} values")
+
+
+def with_usual_dtype(array: NDArray[Any]) -> NDArray[Any]:
+    """NumPy has two names for uint64, and gives large ints the one that torch does not know."""
+    return array.view(np.uint64) if array.dtype.char == "Q" else array
+
+
+def _usual(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    if dtype.char == "Q":
+        return np.dtype(np.uint64)
+    return dtype if dtype.isnative else dtype.newbyteorder("=")
 
 
 def _keeps(dtype: np.dtype[Any], values: Any) -> bool:

@@ -73,7 +73,7 @@ def warn_of_absent(
         key, other = keys[name], (keys[name][0], not keys[name][1])
         lacking = [own for own in sources if not any(key in each.types for each in own)]
         for own in lacking if other not in read and not as_nulls else ():
-            _refuse_other_kind(name, feature, own)
+            _refuse_other_kind(name, feature, own, described)
         if feature.default is not None:
             if samples and len(lacking) == len(sources):
                 _warn_if_misspelt(name, feature, samples, read, described)
@@ -147,9 +147,12 @@ def _sequence_remedy(feature: Feature) -> str:
     return f"{'Leave out' if feature.sequence else 'Give its Feature'} sequence=True"
 
 
-def _refuse_other_kind(name: str, feature: Feature, samples: list[_Sample]) -> None:
+def _refuse_other_kind(
+    name: str, feature: Feature, samples: list[_Sample], described: Described
+) -> None:
     key, is_list = _key(name, feature)
-    for sample in (each for each in samples if (key, not is_list) in each.types):
+    sample = next((each for each in samples if (key, not is_list) in each.types), None)
+    if sample and not described.of(name, feature):
         found = "a feature, and no feature list" if is_list else "a feature list"
         raise FeatureError(
             f"{sample.path}: {key!r} is {found}, so no row of {name!r} would get its values",

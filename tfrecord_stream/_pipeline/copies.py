@@ -7,6 +7,7 @@ are next handed to a user's code, and not before, since a window of overlapping 
 from __future__ import annotations
 
 import copy
+import sys
 from collections.abc import Container
 from sys import getrefcount
 from typing import Any
@@ -48,7 +49,6 @@ def unshared(holder: Any, key: Any, kept: Container[int] = ()) -> Any:
         return with_unshared_parts(value, kept)
     if type(value) is Ragged:
         return Ragged(**with_unshared_parts(vars(value), kept))
-    # torch can resize only the memory that it has allocated itself.
     is_whole = _is_tensor(value) and getattr(value, "_base", value) is None
     return value if is_whole and not _is_borrowed(value) else copied(value)
 
@@ -160,21 +160,28 @@ def _is_tensor(value: Any) -> bool:
 
 
 def _is_borrowed(tensor: Any) -> bool:
+    """torch can resize only the memory that it has allocated itself, unless that is pinned."""
     try:
-        return not tensor.untyped_storage().resizable()
+        if tensor.untyped_storage().resizable():
+            return False
     except RuntimeError:  # A sparse tensor has no single storage.
         return True
+    # Asking may start CUDA, which a forked worker cannot.
+    return not (sys.modules["torch"].cuda.is_initialized() and tensor.is_pinned())
 
 
 def _like(container: Any, parts: Any) -> Any:
     """One of its own type with other contents. The type may tell collation what to do."""
+    if type(container) is tuple:
+        return tuple(parts)
     if isinstance(container, tuple):
-        return getattr(type(container), "_make", tuple)(parts)
+        return container._make(parts) if hasattr(container, "_make") else container
     if type(container) is list:
         return parts
     other = copy.copy(container)
     if isinstance(other, dict):
-        other.update(parts)
+        for name, part in parts.items():  # A Counter's update would add.
+            other[name] = part
     else:
         other[:] = parts
     return other

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeAlias
 
+import numpy as np
+
 from .._core.arrays import Ints
 from .._core.errors import ConfigError, Place
 
@@ -75,6 +77,12 @@ def require_one_shape(shapes: list[tuple[int, ...]], path: Path, is_ragged: bool
     else:
         remedy += ", or return it as a feature of a flat dict, and name that in map(..., ragged=)"
     require_alike(shapes, path, "shape", remedy)
+
+
+def require_unmasked(value: Any, path: Path, row: int = 0) -> None:
+    if isinstance(value, np.ndarray) and hasattr(value, "mask") and value.mask.any():
+        cause = f"{title(path)} has masked values, which a tensor cannot show"
+        raise Misfit(cause, "Call .filled() on it, and return the mask as another feature", row)
 
 
 def unbatchable(path: Path, reason: object, row: int = 0) -> Misfit:

@@ -15,7 +15,7 @@ import torch
 from torch.utils.data import default_collate
 
 from .._codec import codec
-from .._core.casts import common_dtype
+from .._core.casts import common_dtype, with_usual_dtype
 from .._core.ragged import Ragged, StringList, VariableArray, VariableList, convert, join_rows
 from .._pipeline.columns import to_numpy
 from .._pipeline.copies import copied, with_own_lists
@@ -26,6 +26,7 @@ from .._pipeline.misfit import (
     require_one_shape,
     require_one_type,
     require_same_keys,
+    require_unmasked,
     unbatchable,
 )
 from .internals import collation_table, register_collation
@@ -83,7 +84,7 @@ def _of_dicts(rows: Sequence[Any], path: Path, transposes: bool) -> dict[Any, An
     return {
         key: collate(each, (*path, key), transposes=transposes)
         if type(each) is list
-        else torch.from_numpy(each)
+        else torch.from_numpy(with_usual_dtype(each))
         for key, each in columns.items()
     }
 
@@ -91,7 +92,9 @@ def _of_dicts(rows: Sequence[Any], path: Path, transposes: bool) -> dict[Any, An
 def _in_type_of(mapping: Any, batch: dict[Any, Any]) -> Any:
     if not isinstance(mapping, MutableMapping):
         return batch
-    (other := copy.copy(mapping)).update(batch)
+    other = copy.copy(mapping)
+    for key, column in batch.items():
+        other[key] = column
     return other
 
 
@@ -111,9 +114,7 @@ def _stack(rows: Sequence[Any], path: Path) -> torch.Tensor:
     for row, value in enumerate(rows):
         if not isinstance(value, _NUMBERS):
             raise unbatchable(path, f"it is {value!r:.40}, and a number in another row", row)
-        if type(value) is np.ma.MaskedArray and np.ma.is_masked(value):
-            cause = "has masked values, which a tensor cannot show"
-            raise unbatchable(path, f"it {cause}, so call .filled() on it", row)
+        require_unmasked(value, path, row)
     require_one_shape([tuple(getattr(row, "shape", ())) for row in rows], path)
     if all(isinstance(row, torch.Tensor) and row.dtype == rows[0].dtype for row in rows):
         return torch.stack(list(rows))

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ..._core.arrays import ints
-from ..._core.casts import array_of, common_dtype
+from ..._core.casts import array_of, common_dtype, with_usual_dtype
 from ..._core.checks import Names, names_in
 from ..._core.ragged import (
     Ragged,
@@ -22,7 +22,7 @@ from ..._core.ragged import (
 )
 from .. import columns
 from ..copies import IMMUTABLE
-from ..misfit import Misfit, Path, require_one_shape, unbatchable
+from ..misfit import Misfit, Path, require_one_shape, require_unmasked, unbatchable
 
 # Most records hold nothing else, which is quick to see.
 _LEAVES = IMMUTABLE | {np.ndarray}
@@ -79,7 +79,7 @@ def shape_batch(result: Any, ragged: Iterable[str], dense: Iterable[str]) -> dic
 def batch_column(name: str, column: Any, depth: int) -> Any:
     """An array or a Ragged shows its kind. A list of rows has the `depth` that its name had."""
     if isinstance(column, Ragged):
-        return column
+        return _with_numbers_or_lists(column, (name,))
     if depth and isinstance(column, list | tuple):
         rows = [_ragged_value(name, row, depth) for row in column]
         try:
@@ -115,11 +115,14 @@ def _with_numbers_or_lists(column: Any, path: Path) -> Any:
     """Each array in it can become a tensor."""
     if isinstance(column, dict):
         return {name: _with_numbers_or_lists(each, (*path, name)) for name, each in column.items()}
+    if isinstance(column, Ragged):
+        return Ragged(_with_numbers_or_lists(column.values, path), column.offsets)
     if not isinstance(column, np.ndarray):
         return column
+    require_unmasked(column, path)
     if column.dtype.char in "gG":
         raise unbatchable(path, f"a tensor cannot hold {column.dtype}")
-    return column if column.dtype.kind in "biufc" else column.tolist()
+    return with_usual_dtype(column) if column.dtype.kind in "biufc" else column.tolist()
 
 
 def _require(result: Any, names: Iterable[str]) -> None:
