@@ -79,6 +79,27 @@ def test_bytes_that_the_schema_gives_no_dtype_may_have_any(tmp_path):
     assert row["x"].tolist() == [1, 2]
 
 
+def test_bytes_that_do_not_fit_a_shape_put_the_dtype_in_doubt_first(tmp_path, backend):
+    path = write(tmp_path / "a", [{"x": np.array([1.0, 2.0]).tobytes()}])
+    for wrong in Feature("float", (2,)), Feature("byte", (2,), dtype="float32"):
+        with pytest.raises(tfs.FeatureError, match="it was written with") as raised:
+            list(tfs.TFRecordStream(path, {"x": wrong}))
+        assert "None" not in raised.value.remedy
+    (row,) = tfs.TFRecordStream(path, {"x": Feature("byte", (2,), dtype="float64")})
+    assert row["x"].tolist() == [1, 2]
+
+
+def test_the_advice_for_bfloat16_gives_the_values_of_floats_and_of_bytes(tmp_path):
+    with pytest.raises(ValueError, match=r'\.to\(torch.bfloat16\).*"int16".*\.view'):
+        Feature("float", dtype="bfloat16")
+    raw = torch.tensor([3.0], dtype=torch.bfloat16).view(torch.int16).numpy().tobytes()
+    features = {"x": "float", "raw": Feature("byte", dtype="int16")}
+    (batch,) = tfs.TFRecordStream(write(tmp_path / "a", [{"x": 3.0, "raw": raw}]), features).batch(
+        1
+    )
+    assert batch["x"].to(torch.bfloat16) == batch["raw"].view(torch.bfloat16) == 3
+
+
 def test_a_tfds_folder_decides_the_dtype_of_declared_features_too(tmp_path):
     def tensor(dtype, encoding):
         content = {"dtype": dtype, "encoding": encoding}

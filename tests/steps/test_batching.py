@@ -185,6 +185,16 @@ def test_every_failure_names_the_step_the_record_and_the_feature(records, first,
         list(DataLoader(records().map(odd), 4))
 
 
+def test_a_masked_column_is_refused_until_it_is_filled(records):
+    def masked(batch):
+        return {"x": np.ma.masked_equal(batch["id"].numpy(), 1)}
+
+    with pytest.raises(tfs.ConfigError, match=r"step 1, map\(masked\).*'x'.*filled"):
+        list(records().map(masked, batched=True).batch(4))
+    filled = records().map(lambda batch: {"x": masked(batch)["x"].filled(-1)}, batched=True)
+    assert next(iter(filled.batch(4)))["x"].tolist() == [0, -1, 2, 3]
+
+
 def test_ragged_is_advised_only_where_it_works(records):
     def first_axis(row):
         return {"x": np.ones((1 + row["id"], 2))}

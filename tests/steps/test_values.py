@@ -59,6 +59,14 @@ def test_truncating_leaves_room_for_the_separator(tmp_path):
     assert all_rows(packed) == [(1, 2, 3, 7)]
 
 
+def test_the_first_advice_for_a_record_that_is_too_long_loses_nothing(tmp_path):
+    stream = documents(tmp_path, [6])
+    with pytest.raises(tfs.FeatureError, match=r"\. Pass split=True or a greater length, or"):
+        list(stream.pack("tokens", 3, split=False))
+    assert all_rows(stream.pack("tokens", 3)) == [(1, 2, 3), (4, 5, 6)]
+    assert all_rows(stream.pack("tokens", 6, split=False)) == [(1, 2, 3, 4, 5, 6)]
+
+
 def test_several_features_keep_their_types_and_their_own_fills(tmp_path, backend):
     path = write(tmp_path / "a", [{"x": [1, 2], "w": [0.5] * 4}, {"x": [3], "w": [0.25] * 2}])
     features = {

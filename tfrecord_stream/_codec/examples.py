@@ -92,9 +92,12 @@ def _cell(column: Column, name: str, parts: list[bytes], features: _Map, lists: 
     if stored is not None and type_of(stored) != column.type:
         _refuse_tensor(name, stored, column)
         declared = "tensor" if column.is_tensor else column.type
+        hint = "Feature(dtype=...) converts numbers"
+        if isinstance(stored, list):
+            hint = "if it is a raw array, give it the dtype that it was written with"
         raise Unreadable(
             f'{name} is declared as "{declared}" but holds "{type_of(stored)}" values',
-            f'Declare it as "{type_of(stored)}"; Feature(dtype=...) converts numbers',
+            f'Declare it as "{type_of(stored)}"; {hint}',
             column.key,
         )
     if column.ids and stored is not None:
@@ -119,9 +122,12 @@ def _cell(column: Column, name: str, parts: list[bytes], features: _Map, lists: 
     _refuse_tensor(name, stored, column)
     unit = "bytes" if column.joined else "values"
     expected = f"a multiple of {column.width:,}" if column.variable else f"{column.width:,}"
+    remedy = "Correct the shape of its Feature; a None in it allows any length"
+    if column.joined:  # With a None in the shape, a wrong dtype would give wrong numbers.
+        remedy = "Check that its dtype is the one it was written with, and only then its shape"
     raise Unreadable(
         f"{name} holds {len(cell):,} {unit}, but its shape needs {expected}",
-        "Correct the shape of its Feature; a None in it allows any length",
+        remedy,
         column.key,
     )
 

@@ -305,7 +305,8 @@ def _checked_dtype(dtype: Any) -> np.dtype[Any] | None:
         pass
     raise ValueError(
         f'The dtype {dtype!r} is not a NumPy number type, such as "float16" or "uint8". '
-        'For bfloat16, read "int16" and call .view(torch.bfloat16) on the tensor.'
+        "For bfloat16, leave it out and call .to(torch.bfloat16) on the tensor. If bytes hold "
+        'bfloat16, read "int16" and call .view(torch.bfloat16).'
     )
 
 

@@ -74,12 +74,12 @@ class Unroll(Step):
             tables = [self._table(values, members, rows, context, rows.table.blame)]
         else:
             tables, faults, blame = [], {}, rows.table.blame
-            members = functools.cache(lambda paths: self._members(paths, 1, context))
+            members_of = functools.cache(lambda paths: self._members(paths, 1, context))
             for row, record in enumerate(rows.table.held()):
                 try:
                     one = Rows(rows.table, rows.origins[row : row + 1], rows.positions[:1])
                     flat = flattened(record) if isinstance(record, Mapping) else {}
-                    own = members(tuple(flat)), one, context, of_rows(blame, [row])
+                    own = members_of(tuple(flat)), one, context, of_rows(blame, [row])
                     tables.append(self._of_record(flat, *own))
                 except RowFaults as failure:
                     faults[row] = failure.faults[0]
