@@ -195,11 +195,18 @@ def test_without_counts_a_slice_is_refused_with_the_remedy(tmp_path, tune):
         ("[6:5]", "backwards"),
         ("[1shard:-2shard]", "backwards"),
         ("[5:5]", "none of the 10 records"),
+        ("[-1%:]", "none of the 10 records"),
+        ("[:0shard]", "none of the 10 records"),
+        ("[10%:20shard]", "not understood"),
     ],
 )
 def test_a_slice_that_does_not_fit_is_refused(tmp_path, subset, cause):
     with pytest.raises(tfs.ConfigError, match=cause):
         tfs.TFRecordStream(shards(tmp_path, [5, 5]), subset=subset)
+
+
+def test_a_share_that_rounds_to_nothing_leaves_out_nothing(tmp_path):
+    assert ids(tfs.TFRecordStream(shards(tmp_path, [5, 5]), subset="[:-1%]")) == list(range(10))
 
 
 def test_a_subset_is_a_string(tmp_path):

@@ -119,14 +119,16 @@ SLICES = [
     *("train", "all", "test+train", "all+test", "train[:95%]", "train[95%:]", "train[25%:75%]"),
     *("train[:10]", "train[10:]", "train[30:60]", "train[5:6]", "train[:101]", "train[1_0:2_0]"),
     *("train[-10:]", "train[:-10]", "train[-40:-30]", "train[-10%:]", "train[10%:-10%]"),
-    *("train[:33.3%]", "train[.5%:99.5%]", "train[10:50%]", "test[-1%:]", "test[:100%]"),
+    *("train[:33.3%]", "train[.5%:99.5%]", "train[10:50%]", "test[:100%]"),
     # Halves go to the even number.
     *(f"test[{percent}%:]" for percent in (5, 15, 25, 35, 45)),
     *("train[0shard]", "train[3shard]", "train[-1shard]", "train[-2shard]", "train[1shard:3shard]"),
     *("train[:2shard]", "train[2shard:]", "train[:-1shard]", "train[-2shard:]", "train[1:3shard]"),
-    *("train[:0shard]", "train[:99shard]", "train[:10]+test[5%:]", "train[:10] + train[-10:]"),
+    *("train[:99shard]", "train[:10]+test[5%:]", "train[:10] + train[-10:]"),
     *("train[50:]+train[:50]", "train[:20]+train[10:30]", "train[:0]+extra-1[1:]", "test+test"),
 ]
+# The library takes every record for these, although they ask for none.
+EMPTY_SLICES = ["test[-1%:]", "train[:0shard]"]
 BAD_SLICES = [
     *("", "valid", "train+", "train[", "train[]", "train[5]", "train[5%]", "train[1:2:3]"),
     *("train[:101%]", "train[:102]", "train[-102:]", "train[:1.5]", "train[a:]", "train[:5px]"),

@@ -177,7 +177,7 @@ def build_slices(folder):
     builder = Sliced(data_dir=folder)
     builder.download_and_prepare(download_config=config)
     builder, found = tfds.builder_from_directory(builder.data_dir), {}
-    for split in cases.SLICES + cases.BAD_SLICES:
+    for split in cases.SLICES + cases.EMPTY_SLICES + cases.BAD_SLICES:
         try:
             records = builder.as_dataset(split=split or " ", read_config=IN_ORDER)
             found[split] = [int(record["id"]) for record in records]

@@ -174,3 +174,10 @@ def test_a_slice_that_the_library_refuses_is_refused(root, theirs, split):
     with pytest.raises(tfs.ConfigError) as caught:
         tfs.tfds(root / "slices", split)
     assert caught.value.remedy
+
+
+@pytest.mark.parametrize("split", cases.EMPTY_SLICES)
+def test_a_slice_of_nothing_is_refused_where_the_library_takes_everything(root, theirs, split):
+    assert len(theirs["slices"][split]) == cases.SPLITS[split.partition("[")[0]]
+    with pytest.raises(tfs.ConfigError, match="has no record"):
+        tfs.tfds(root / "slices", split)

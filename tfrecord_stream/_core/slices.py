@@ -78,12 +78,12 @@ def _term(text: str) -> tuple[str, Slice]:
     bounds = [_BOUND.fullmatch(each) for each in inside.split(":")]
     if not all(bounds):
         raise ValueError
-    # As in TFDS, the first unit is that of both bounds.
-    unit = next((bound[2] for bound in bounds if bound and bound[2]), "")
+    # As in TFDS, one unit is that of both bounds. Two different ones raise here.
+    (unit,) = {bound[2] for bound in bounds if bound and bound[2]} or {""}
     number = float if unit == "%" else int
     numbers = [number(bound[1]) if bound and bound[1] else None for bound in bounds]
     if unit == "shard" and len(numbers) == 1:
-        numbers.append(int(numbers[0] or 0) + 1)
+        numbers.append(int(numbers[0] or 0) + 1 or None)  # [-1shard] runs to the end.
     start, stop = numbers
     return name, Slice(text, start, stop, unit)
 
@@ -93,8 +93,7 @@ def _resolved(chosen: Slice, bounds: Ints, owner: str) -> tuple[int, int]:
     text, start, stop, unit = chosen
     total = int(bounds[-1])
     if unit == "shard":
-        # TFDS takes a stop of 0 for the end, so that [-1shard] is the last one.
-        files = range(len(bounds) - 1)[int(start or 0) : int(stop or 0) or None]
+        files = range(len(bounds) - 1)[int(start or 0) : None if stop is None else int(stop)]
         first, end = int(bounds[files.start]), int(bounds[files.stop])
     else:
         most = 100 if unit == "%" else total
@@ -104,8 +103,11 @@ def _resolved(chosen: Slice, bounds: Ints, owner: str) -> tuple[int, int]:
                 f"The slice {text} reaches beyond the {total:,} records of {owner}",
                 remedy=f"Keep its bounds between -{most}{unit} and {most}{unit}",
             )
-        rounded = [round(edge * total / 100.0) if unit else int(edge) for edge in edges]
-        first, end = (edge + total * (edge < 0) for edge in rounded)
+        # TFDS looks at the sign after rounding, so that its [-1%:] of ten records takes all ten.
+        first, end = (
+            (round(edge * total / 100.0) if unit else int(edge)) + total * (edge < 0)
+            for edge in edges
+        )
     if end < first:
         raise ConfigError(
             f"The slice {text} would run backwards, from record {first:,} to {end:,} of {owner}",
