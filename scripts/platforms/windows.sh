@@ -24,7 +24,7 @@ echo "Both extensions compile for Windows."
 
 debian_packages wine wine64
 # pip would judge their requirements as this machine's, so those are named too.
-packages=(attrs click colorama crc32c filelock fsspec h5py hypothesis iniconfig isal jinja2
+packages=(attrs bracex click colorama crc32c filelock fsspec h5py hypothesis iniconfig isal jinja2
   markupsafe mpmath networkx numpy packaging pillow platformdirs pluggy protobuf psutil pyarrow
   pygments pytest pytest-timeout sortedcontainers sympy torch torchdata tqdm typing-extensions)
 wanted=$(echo "${packages[@]}" && printf '^%s==\n' "${packages[@]/-/.}" | grep -if - constraints.txt)

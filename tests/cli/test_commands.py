@@ -77,7 +77,7 @@ def test_every_public_file_passes_through_every_command(tmp_path, corpus):
     report = run("verify", tmp_path / "in", "--json").json
     assert len(report["files"]) == len(files) and not any(f["faults"] for f in report["files"])
     # The samples include single shards of larger sets, and a file beside its compressed copy.
-    expected = ["are 2 generations", "only 1 of the 4", "only 1 of the 12", "lies beside"]
+    expected = ["are 2 generations", "lies beside", "only 1 of the 4", "only 1 of the 12"]
     assert all(part in fault for part, fault in zip(expected, report["faults"], strict=True))
     for number, file in enumerate(files):
         path, records = file["path"], file["records"]

@@ -1,5 +1,6 @@
 import json
 import pickle
+import shlex
 import zlib
 
 import numpy as np
@@ -7,6 +8,8 @@ import pytest
 import torch
 
 import tfrecord_stream as tfs
+from tests.cli.running import run
+from tests.cli.test_inspect import pasted
 from tests.data import ids, write
 
 PACKAGE = "tensorflow_datasets.core.features"
@@ -154,6 +157,66 @@ def test_mistakes_are_answered_with_the_choices(tmp_path):
         tfs.tfds(tmp_path, "train")
     with pytest.raises(tfs.TFRecordError, match="array_record files"):
         tfs.tfds(make(other, features, [], fileFormat="array_record"), "train")
+
+
+def make_as_tfds_1(folder):
+    """It has no counts of shards, which Beam fills unevenly, and no features.json."""
+    numbers, splits = iter(range(20)), []
+    for name, counts in {"train": [2, 5, 3], "test": [6, 4]}.items():
+        for n, count in enumerate(counts):
+            records = [{"id": next(numbers)} for _ in range(count)]
+            write(folder / f"toy-{name}.tfrecord-{n:05}-of-{len(counts):05}", records)
+        statistics = {"numExamples": str(sum(counts))}
+        splits.append({"name": name, "numShards": str(len(counts)), "statistics": statistics})
+    (folder / "dataset_info.json").write_text(json.dumps({"name": "toy", "splits": splits}))
+    return folder
+
+
+@pytest.mark.filterwarnings("error::UserWarning")
+@pytest.mark.parametrize(
+    ("split", "subset", "expected"),
+    [
+        ("train", None, range(10)),
+        ("all", None, range(20)),
+        ("test+train", None, [*range(10, 20), *range(10)]),
+        ("test+test", None, [*range(10, 20)] * 2),
+        ("train[30%:]+test[:1]", None, range(3, 11)),
+        ("train[1shard]", None, range(2, 7)),
+        ("all", "[8:12]", range(8, 12)),
+    ],
+)
+def test_a_folder_of_tfds_1_is_read_and_sliced(tmp_path, split, subset, expected):
+    stream = tfs.tfds(make_as_tfds_1(tmp_path), split, features={"id": "int"}, subset=subset)
+    assert (ids(stream), len(stream)) == (list(expected), len(expected))
+
+
+def test_the_errors_for_a_folder_of_tfds_1_lead_to_its_records(tmp_path):
+    folder = make_as_tfds_1(tmp_path / "toy/1.0.0")
+    with pytest.raises(tfs.FeatureError, match=r"features\.json does not exist") as caught:
+        tfs.tfds(tmp_path, "train")
+    command = shlex.split(caught.value.remedy.partition("tfrecord-stream")[2])
+    typed = pasted(run(*command, "--json").json["python"])
+    assert ids(tfs.tfds(tmp_path, "train", **typed)) == list(range(10))
+    assert ids(tfs.tfds(tmp_path, "all", count=False, **typed)) == list(range(20))
+    with pytest.raises(tfs.ConfigError, match=r"needs record counts.*count=True"):
+        tfs.tfds(tmp_path, "train[:3]", count=False, **typed)
+    assert ids(tfs.tfds(tmp_path, "train[:3]", count=True, **typed)) == [0, 1, 2]
+    (folder / "toy-train.tfrecord-00001-of-00003").unlink()
+    with pytest.raises(FileNotFoundError, match="00001-of-00003 does not exist"):
+        tfs.tfds(tmp_path, "train", **typed)
+
+
+def test_stored_counts_say_how_many_shards_there_are(tmp_path):
+    """Late releases of TFDS 1.x choose that number, and still store the one they were given."""
+    write(tmp_path / "toy-train.tfrecord-00000-of-00001", [{"id": 7}])
+    split = {"name": "train", "numShards": "10", "shardLengths": ["1"]}
+    (info := tmp_path / "dataset_info.json").write_text(
+        json.dumps({"name": "toy", "splits": [split]})
+    )
+    assert ids(tfs.tfds(tmp_path, "train", features={"id": "int"})) == [7]
+    info.write_text(json.dumps({"name": "toy", "splits": [{"name": "x", "numShards": 10**12}]}))
+    with pytest.raises(tfs.TFRecordError, match="numShards is out of range"):
+        tfs.tfds(tmp_path, "x")
 
 
 def episodes(**features):

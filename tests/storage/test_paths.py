@@ -1,11 +1,12 @@
 import os
-import warnings
+import traceback
 from pathlib import Path
 
 import pytest
 
 import tfrecord_stream as tfs
-from tests.data import write
+from tests.cli.running import run
+from tests.data import frame, write
 from tests.storage.helpers import describe_as_tfds, raw
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
@@ -146,31 +147,129 @@ def test_a_file_named_twice_is_read_twice_with_a_warning():
     assert caught[0].filename.endswith("helpers.py")
 
 
+def test_a_link_to_a_file_beside_it_is_read_twice_with_a_warning():
+    make("d/a", "d/b")
+    os.symlink("b", "d/latest")
+    with pytest.warns(UserWarning, match="d/b and .*d/latest the same file"):
+        assert read("d") == ["d/a", "d/b", "d/b"]
+    assert read("d/?") == ["d/a", "d/b"]
+
+
 @pytest.mark.parametrize(
-    "names", [("d/train-1", "d/validation-1"), ("d/train/a", "d/val/a"), ("d/x_test", "d/x_train")]
+    ("train", "other"),
+    [
+        ("d/train-1", "d/validation-1"),
+        ("d/train/a", "d/val/b"),
+        ("d/x_train", "d/x_test"),
+        ("d/train2017.tfrecord", "d/val2017.tfrecord"),
+        ("d/train-00000-of-00001.tfrecord", "d/eval.tfrecord.gz"),
+        ("d/train-clean-1", "d/dev-clean-1"),
+        ("d/train_augmented-1", "d/test-1"),
+        ("d/2020/split=training/a", "d/2021/split=evaluation/b"),
+        ("d/trainset", "d/TestSet"),
+    ],
 )
-def test_several_splits_in_one_folder_give_a_warning(names):
+def test_several_splits_are_refused_unless_each_is_named(train, other):
+    make(train, other)
+    for form in ("d", "d/*", ["d"], {"d/**": 1}, "{d,d}"):
+        with pytest.raises(tfs.ConfigError, match=r"holds several splits.*Name one with a glob"):
+            read(form)
+    assert read(f"{train}*") == [train]
+    for form in ([train, other], [f"{train}*", f"{other}*"], f"{{{train},{other}}}*"):
+        assert read(form) == [train, other]
+    assert run("verify", "d").exit_code == run("index", "d").exit_code == 0
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        ("d/test_tube-1", "d/train_station-1"),
+        ("d/bullet_train/a", "d/unit_test/a"),
+        ("d/train-code-1", "d/train-unit_test-1"),
+    ],
+)
+def test_names_that_may_only_look_like_splits_are_read_with_a_warning(names):
     make(*names)
-    for form in ("d", "d/*"):
-        with pytest.warns(UserWarning, match="seems to hold several splits") as caught:
-            assert read(form) == list(names)
-        assert caught[0].filename.endswith("helpers.py")
-    assert read(list(names)) == list(names)
+    with pytest.warns(UserWarning, match="seems to hold several splits") as caught:
+        assert read("d") == list(names)
+    assert caught[0].filename.endswith("helpers.py")
+    assert read([f"{name}*" for name in names]) == list(names)
 
 
 def test_one_split_gives_no_warning():
     names = make("test/contest-1", "test/interval-1", "test/train-1", "test/training-2")
-    with warnings.catch_warnings():
-        warnings.simplefilter("error")
-        assert read("test") == names
+    assert read("test") == names
 
 
-def test_the_splits_of_a_tfds_folder_are_never_silently_read_as_one():
+def test_the_splits_of_a_tfds_folder_are_never_read_as_one():
     extra, train = make(*(f"t/1.0/d-{name}.tfrecord-00000-of-00001" for name in ("extra", "train")))
     describe_as_tfds("t/1.0", train=[1], extra=[1])
-    for form in ("t", "t/1.0"):
-        with pytest.raises(tfs.TFRecordError, match=r"holds the splits train, extra.*tfs\.tfds"):
+    for form in ("t", "t/1.0", "t/1.0/*.tfrecord*"):
+        with pytest.raises(tfs.ConfigError, match="holds the splits train, extra") as caught:
             read(form)
-    with pytest.warns(UserWarning, match=r"several splits \(extra, train\)"):
-        assert read("t/1.0/*.tfrecord*") == [extra, train]
+    assert f"tfs.tfds({caught.value.path!r}, 'train')" in caught.value.remedy
+    assert list(tfs.tfds(caught.value.path, "train", features="raw")) == [train.encode()]
     assert read("t/1.0/d-train*") == [train]
+    assert read(["t/1.0/d-extra*", "t/1.0/d-train*"]) == [extra, train]
+
+
+def test_an_empty_object_does_not_hide_the_prefix_of_its_name(any_bucket):
+    root, options = any_bucket.root, {"storage_options": any_bucket.options}
+    for name in ("d", "d/sub", "empty"):
+        any_bucket.put(name, b"")
+    any_bucket.put("d/a.tfrecord", frame(b"a"))
+    any_bucket.put("d/sub/b.tfrecord", frame(b"b"))
+    for form in ("d", "d/", "d/*", "d*", "{d,empty}"):
+        assert raw(f"{root}/{form}", **options) == [b"a", b"b"], form
+    assert raw(f"{root}/empty", **options) == []
+    with pytest.raises(FileNotFoundError):
+        raw(f"{root}/empty/", **options)
+
+
+def test_a_last_slash_chooses_the_prefix_over_the_object(any_bucket):
+    url, options = any_bucket.put("d", frame(b"object")), {"storage_options": any_bucket.options}
+    any_bucket.put("d/a.tfrecord", frame(b"inside"))
+    assert (raw(url, **options), raw(f"{url}/", **options)) == ([b"object"], [b"inside"])
+
+
+SLIPS = {
+    "a weight in quotes": lambda url: {url: "0.5"},
+    "a weight for a tuple": lambda url: {(url, url): -1},
+    "a weight for a set": lambda url: {frozenset([url]): None},
+    "a weight for bytes": lambda url: {url.encode(): None},
+    "a weight for a stray space": lambda url: {f" {url}": None},
+    "a dict the wrong way round": lambda url: {"web": url},
+    "a dict of lists": lambda url: {"web": [url]},
+    "a nested list": lambda url: [[url]],
+    "a list of pairs": lambda url: [(url, 0.5)],
+    "a list of dicts": lambda url: [{url: 0.5}],
+    "a leading space": lambda url: f" {url}",
+    "quotes": lambda url: f'"{url}"',
+    "a list as text": lambda url: str([url, url]),
+    "a folder before it": lambda url: f"data/{url}",
+    "a space before the colon": lambda url: url.replace("://", " ://"),
+    "no protocol": lambda url: url.partition("://")[2],
+    "no colon": lambda url: url.replace("://", "//"),
+    "too many files": lambda url: url.replace("/t", "/t{0..99999999}"),
+    "too many shards": lambda url: url.replace("/t", "/t@99999999.gz"),
+    "a missing shard": lambda url: url.replace("/t", "/t@2.gz"),
+    "no shard": lambda url: url.replace("/t", "/t@*.gz"),
+    "a missing file": lambda url: url.replace("/t", "/t{0,1}"),
+}
+
+
+@pytest.mark.parametrize("slip", SLIPS)
+def test_an_error_about_a_slip_shows_no_password_or_signature(web, slip):
+    web.put("t0", frame(b""))
+    for url in (f"{web.root}/t?signature=HIDDEN", web.root.replace("//", "//me:HIDDEN@") + "/t"):
+        with pytest.raises((ValueError, TypeError, OSError)) as caught:
+            read(SLIPS[slip](url))
+        whole = "".join(traceback.format_exception(caught.value, limit=0))
+        assert "HIDDEN" not in f"{whole} {vars(caught.value)}"
+
+
+def test_a_url_without_its_protocol_is_read_once_that_is_added(web):
+    url = web.put("t", frame(b"t")) + "?signature=1"
+    with pytest.raises(FileNotFoundError, match=r"looks like a URL.*beginning with its protocol"):
+        read(url.removeprefix("http://"))
+    assert read(url) == ["t"]

@@ -117,14 +117,17 @@ def test_an_exception_leaves_the_old_set_and_nothing_else(any_bucket):
 
 
 def check_after_a_mishap(store, folder):
-    """A whole set, or a warning. And the old records, or all the new ones, are stored."""
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        try:
-            found = ids(read(store, folder))
-        except FileNotFoundError:
-            found = []
-    assert found in ([], OLD, NEW) or any("and lacks" in str(each.message) for each in caught)
+    """A whole set, or an error. And the old records, or all the new ones, are stored."""
+    try:
+        found = ids(read(store, folder))
+    except FileNotFoundError:
+        found = []
+    except tfs.TFRecordError as error:
+        assert "and lacks" in str(error)
+        present = error.remedy.split("'")[1]
+        found = ids(tfs.TFRecordStream(present, ID, storage_options=store.options))
+    else:
+        assert found in ([], OLD, NEW)
     assert set(found) <= set(OLD) or set(found) <= set(NEW)
     if found not in (OLD, NEW):
         (staging,) = (name for name in names(store, folder) if "staging" in name)

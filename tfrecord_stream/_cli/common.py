@@ -19,7 +19,8 @@ from .._core.errors import TFRecordError
 from .._core.system import escape_unprintable_output, printing
 from .._core.threads import map_parallel
 from .._storage.discovery.data_filter import DataFilter, LeftOut, holds_records
-from .._storage.discovery.listing import listed, warn_of
+from .._storage.discovery.listing import listed, refuse, warn_of
+from .._storage.discovery.mistakes import set_mistakes
 from .._storage.discovery.paths import Found, discover, joined, looked_into, normalise
 from .._storage.io.filesystem import FileSystem
 from .._storage.io.info import FileInfo
@@ -130,11 +131,18 @@ def find_files(specs: Sequence[str], filesystem: FileSystem) -> Found:
     """Each file once, in the order given."""
     kept, left_out = data_specs(specs)
     found = joined([Found([], left_out), *(discover(spec, filesystem) for spec in kept)])
-    return found._replace(files=list({info.path: info for info in found.files}.values()))
+    files = list({info.path: info for info in found.files}.values())
+    # Several files may come from the shell's glob. One is taken to be meant.
+    return found._replace(files=files, named=found.named if len(files) > 1 else ())
 
 
-def list_files(specs: Sequence[str], filesystem: FileSystem) -> list[FileInfo]:
-    warn_of(found := find_files(specs, filesystem))
+def list_files(specs: Sequence[str], filesystem: FileSystem, *, is_strict: bool) -> list[FileInfo]:
+    """If it `is_strict`, shards that are missing or there twice are an error, as for a stream."""
+    found = find_files(specs, filesystem)
+    mistakes = set_mistakes(found, filesystem)
+    if is_strict:
+        refuse(mistakes)
+    warn_of(found, mistakes, filesystem)
     return found.files
 
 

@@ -172,13 +172,13 @@ def _needing(extra: str, path: str) -> Iterator[None]:
 
 
 def _files(written: Written) -> str:
-    return f"{written.prefix}@{len(written.paths)}"
+    return f"{shown(written.prefix)}@{len(written.paths)}"
 
 
 def _described(written: Written) -> dict[str, object]:
     return {
         "files": _files(written),
-        "paths": written.paths,
+        "paths": list(map(shown, written.paths)),
         "records": written.records,
         "bytes": written.size,
         "schema": described(written.features),

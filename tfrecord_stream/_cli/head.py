@@ -69,7 +69,7 @@ def head(files: tuple[str, ...], count: int, filesystem: FileSystem, as_json: bo
     Example:
       tfrecord-stream head -n 1 data/train-00000-of-00008
     """
-    records = _read(list_files(files, filesystem), filesystem, count)
+    records = _read(list_files(files, filesystem, is_strict=True), filesystem, count)
     if as_json:
         say_json({"records": list(map(_described, records))})
         return

@@ -59,7 +59,7 @@ def index(
       tfrecord-stream index 's3://bucket/train-*'
     """
     out = normalise(out) if out else None
-    infos = list_files(files, filesystem)
+    infos = list_files(files, filesystem, is_strict=False)
     with cluster_at(master) as cluster:
         outcomes = index_files(infos, filesystem, out, force, cluster)
     failed = [each for each in outcomes if each.error]
@@ -79,7 +79,7 @@ def _described(outcome: Outcome, out: str | None) -> dict[str, object]:
         "status": "failed" if outcome.error else "current" if outcome.was_current else "indexed",
         "records": entry and entry.records,
         "compression": entry and entry.compression,
-        "folder": entry and (out or index_folder(outcome.info.path)),
+        "folder": entry and shown(out or index_folder(outcome.info.path)),
         "error": outcome.error,
     }
 
@@ -92,11 +92,11 @@ def _summarise(outcomes: list[Outcome], out: str | None) -> None:
     parts += [f"{len(outcomes) - len(good):,} failed"] * (len(good) < len(outcomes))
     records = sum(each.entry.records for each in good if each.entry)
     say(f"{', '.join(parts)}: {counted(records, 'record')}.")
-    folders = {out or index_folder(each.info.path) for each in good}
+    folders = {shown(out or index_folder(each.info.path)) for each in good}
     if folders:
         place = folders.pop() if len(folders) == 1 else f"{INDEX_FOLDER}/ beside each file"
         say(f"The indexes are in {place}")
     if out and good:
         needs_upload = not all(is_local(each.info.path) for each in good)
         upload = f", or upload the folder as {INDEX_FOLDER}/ beside the data" * needs_upload
-        say(f"Read with index={out!r}{upload}.")
+        say(f"Read with index={shown(out)!r}{upload}.")

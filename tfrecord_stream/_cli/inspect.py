@@ -16,6 +16,7 @@ from .._core.progress import progress_bar
 from .._core.threads import map_parallel
 from .._pipeline.checked import plain_catalog, read_checked
 from .._storage.discovery.listing import warn_of
+from .._storage.discovery.mistakes import set_mistakes
 from .._storage.index.catalog import Catalog
 from .._storage.index.indexing import NO_LIMIT
 from .._storage.io.filesystem import FileSystem
@@ -64,7 +65,7 @@ def inspect(files: tuple[str, ...], reads_all: bool, filesystem: FileSystem, as_
     """
     found = find_files(files, filesystem)
     left_out = examined(found.left_out, filesystem)
-    warn_of(found._replace(left_out=left_out))
+    warn_of(found._replace(left_out=left_out), set_mistakes(found, filesystem), filesystem)
     report = _report(found.files, filesystem, reads_all)
     report["left_out"] = described_left_out(left_out)
     if as_json:

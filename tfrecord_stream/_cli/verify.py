@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Sequence
 
 import click
 
-from .._storage.discovery.paths import Found, normalise
-from .._storage.discovery.shard_sets import missing_shards, mixed_generations, sets_among
+from .._storage.discovery.mistakes import empty_shards, set_mistakes
+from .._storage.discovery.paths import normalise
 from .._storage.index.published import IndexMetadata
 from .._storage.io.filesystem import FileSystem
-from .._storage.io.names import shown, split
+from .._storage.io.names import shown
 from .common import (
     cluster_at,
     complain,
@@ -60,7 +59,9 @@ def verify(
     left_out = examined(found.left_out, filesystem)
     with cluster_at(master) as cluster:
         verdicts = verify_files(found.files, filesystem, folder, cluster)
-    general = list(dict.fromkeys([*found.problems, *_faults_of_sets(files, found, filesystem)]))
+    for message in empty_shards(found.files, filesystem):
+        complain(f"Warning: {message}")
+    general = [str(each.error) for each in set_mistakes(found, filesystem)]
     general += [
         f"{shown(each.paths[0])} is left out ({each.reason}), but may be data. Name it in full to "
         "check it, or move it away."
@@ -101,19 +102,3 @@ def _summary(verdicts: list[Verdict], general: int) -> str:
     result = ", ".join(results) or "no faults"
     files = counted(len(verdicts), "file")
     return f"Checked {files} ({size}, {indexed:,} with an index or count): {records}, {result}."
-
-
-def _faults_of_sets(specs: Sequence[str], found: Found, filesystem: FileSystem) -> list[str]:
-    """For files that are named one by one, as when the shell expands a glob."""
-    named = set(map(normalise, specs))
-    sets = sets_among(info.path for info in found.files if info.path in named)
-    folders = {split(each.before)[0] for each in sets}
-    present = {f"{folder}/{name}" for folder in folders for name in filesystem.names(folder) or ()}
-    # To name some of the shards that are there asks for a part, which may be all that is wanted.
-    there = {each.pattern: each for each in sets_among(sorted(present))}
-    whole = [s for s in sets if s.pattern in there and s.numbers == there[s.pattern].numbers]
-    whole = whole if len(named) > 1 else []
-    parts = [there[each.pattern] for each in sets if each.pattern in there and each not in whole]
-    for problem in missing_shards(parts):
-        complain(f"Warning: {problem}")
-    return [*mixed_generations(sets), *missing_shards(whole)]

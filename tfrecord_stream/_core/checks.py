@@ -36,7 +36,9 @@ def checked_weights(named: Iterable[tuple[object, Any]], noun: str = "weight") -
     for name, given in named:
         weight = given.item() if hasattr(given, "item") else given
         if not isinstance(weight, numbers.Real) or not 0 <= float(weight) < math.inf:
-            raise ValueError(f"The {noun} of {name} is {given!r}. Use a finite number, 0 or more.")
+            # A URL in the weight's place may hold a password or a signature.
+            text = f"a {type(given).__name__}" if ":/" in repr(given) else repr(given)
+            raise ValueError(f"The {noun} of {name} is {text}. Use a finite number, 0 or more.")
         weights.append(float(weight))
     if not any(weights):
         raise ValueError(f"No source has a {noun} above 0. Give at least one a positive {noun}.")

@@ -22,7 +22,7 @@ from .._pipeline.pipeline import Pipeline, ReaderId
 from .._pipeline.rows import Table
 from .._pipeline.source import Source
 from .._storage.discovery.listing import Path
-from .._storage.discovery.paths import normalise
+from .._storage.discovery.paths import describe_literal, normalise
 from .._storage.framing.sniff import Compression
 from .._storage.index.catalog import Catalog
 from .._storage.io.filesystem import FileSystem
@@ -71,7 +71,7 @@ def describe(path: Path, filesystem: FileSystem) -> FileInfo:
     if not os.fspath(path):
         raise FileNotFoundError("A path is empty. Name a file, or pass None for no index.")
     name = normalise(path)
-    info = filesystem.info(name)
+    info = describe_literal(name, filesystem)
     if info is None:
         raise FileNotFoundError(f"{shown(name)} does not exist. Check the path.")
     if info.is_folder:

@@ -4,31 +4,28 @@ from __future__ import annotations
 
 import itertools
 import os
-import re
-from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 from ..._core.checks import checked_weights
-from ..._core.errors import ConfigError, error_of
+from ..._core.errors import error_of
 from ..._core.threads import map_parallel
 from ..._core.warn import warn
 from ..io.filesystem import FileSystem
 from ..io.info import FileInfo
-from ..io.names import shown, split
-from ..metadata.tfds_info import read_splits
-from .braces import find_braces
+from ..io.names import shown
 from .data_filter import LeftOut
-from .file_names import by_form
-from .globs import has_wildcard
-from .paths import Found, discover, joined, normalise
-from .shard_sets import MOST_SHARDS, mixed_generations, sets_among
+from .mistakes import MOST_NAMED, Mistake, empty_shards, repeated_files, set_mistakes
+from .paths import Found, discover, joined, masked
+from .shard_sets import MOST_SHARDS
+from .splits import require_one_split
 
 Path: TypeAlias = str | os.PathLike[str]
 Files: TypeAlias = Path | Iterable[Path] | Mapping[Any, float]
 
-_MOST_NAMED = 5
-_SPLIT = re.compile(r"(?<![a-z])(train|val|eval|dev|test)(?:ing|id|idation)?(?![a-z])")
+
+class ChosenFiles(tuple[str, ...]):
+    """Paths that are known to be just the right ones, so that a gap among them means nothing."""
 
 
 def list_sources(files: Files, filesystem: FileSystem) -> tuple[list[list[FileInfo]], list[float]]:
@@ -36,42 +33,49 @@ def list_sources(files: Files, filesystem: FileSystem) -> tuple[list[list[FileIn
     weighted = list(files.items()) if isinstance(files, Mapping) else [(files, 1.0)]
     for pair in weighted:
         _refuse_streams(*pair)
-    pairs = zip(weighted, checked_weights(weighted), strict=True)
-    weighted = [(name, weight) for (name, _), weight in pairs if weight]
-    found = [_list_source(name, filesystem) for name, _ in weighted]
-    warn_of(joined(found))
-    sources = [each.files for each in found]
-    path, times = Counter(info.path for infos in sources for info in infos).most_common(1)[0]
-    if times > 1:
-        warn(
-            f"{shown(path)} is named {times} times in files, so its records come {times} times in "
-            "each epoch. If that is not meant, make the patterns distinct.",
-        )
-    return sources, [weight for _, weight in weighted]
+    weights = checked_weights((_described(name), weight) for name, weight in weighted)
+    pairs = zip(weighted, weights, strict=True)
+    sources = [_list_source(name, filesystem) for (name, _), weight in pairs if weight]
+    found = joined(sources)
+    mistakes = set_mistakes(found, filesystem)
+    refuse(mistakes)
+    for search in found.searches:
+        require_one_split(search, filesystem)
+    warn_of(found, mistakes, filesystem)
+    return [each.files for each in sources], list(filter(None, weights))
 
 
-def warn_of(found: Found) -> None:
+def refuse(mistakes: Sequence[Mistake]) -> None:
+    """Raises the first that cannot be meant."""
+    for mistake in mistakes:
+        if not mistake.may_be_meant:
+            raise mistake.error
+
+
+def warn_of(found: Found, mistakes: Sequence[Mistake], filesystem: FileSystem) -> None:
     """Of whatever may lose or repeat records."""
-    for problem in found.problems[:_MOST_NAMED]:
-        warn(problem)
-    if more := len(found.problems[_MOST_NAMED:]):
+    for mistake in mistakes[:MOST_NAMED]:
+        warn(str(mistake.error))
+    if more := len(mistakes[MOST_NAMED:]):
         warn(f"{more:,} more sets of shards have such faults. `tfrecord-stream verify` lists all.")
     if doubtful := [each for each in found.left_out if each.may_be_data]:
         warn(
             f"Left out, but may be data: {listed(doubtful)}. To read one, name it in full. "
             "Otherwise move it away, or use a glob that does not match it."
         )
+    for message in (*empty_shards(found.files, filesystem), *repeated_files(found.files)):
+        warn(message)
 
 
 def listed(left_out: Sequence[LeftOut]) -> str:
     every = (f"{shown(path)} ({each.reason})" for each in left_out for path in each.paths)
-    more = sum(len(each.paths) for each in left_out) - _MOST_NAMED
-    return ", ".join(itertools.islice(every, _MOST_NAMED)) + f" and {more:,} more" * (more > 0)
+    more = sum(len(each.paths) for each in left_out) - MOST_NAMED
+    return ", ".join(itertools.islice(every, MOST_NAMED)) + f" and {more:,} more" * (more > 0)
 
 
 def _refuse_streams(*values: object) -> None:
     """By their classes' module, which needs no torch. A stream's raw records look like paths."""
-    for value in values:
+    for value in (each for each in values if not isinstance(each, ChosenFiles)):
         kinds = (*type(value).__mro__, *type(getattr(value, "dataset", None)).__mro__)
         if any(kind.__module__.partition(".")[0] == "tfrecord_stream" for kind in kinds):
             raise error_of(
@@ -82,15 +86,29 @@ def _refuse_streams(*values: object) -> None:
             )
 
 
+def _described(value: object) -> str:
+    """For a message. A repr could show the password or signature of a URL anywhere inside it."""
+    if isinstance(value, str | bytes | os.PathLike):
+        return masked(os.fsdecode(value))
+    if isinstance(value, list | tuple) and value:
+        first = _described(value[0]) if _is_single(value[0]) else "..."
+        return f"[{first}{', ...' * (len(value) > 1)}]"
+    is_plain = value is None or isinstance(value, int | float)
+    return repr(value) if is_plain else f"<{type(value).__name__}>"
+
+
+def _is_single(source: object) -> bool:
+    return isinstance(source, str | bytes | os.PathLike) or not isinstance(source, Iterable)
+
+
 def _specs(source: Any) -> list[Any]:
     """Checks each as it comes, since an iterable may never end."""
-    is_single = isinstance(source, str | bytes | os.PathLike) or not isinstance(source, Iterable)
     specs = []
-    for spec in [source] if is_single else itertools.islice(source, MOST_SHARDS + 1):
+    for spec in [source] if _is_single(source) else itertools.islice(source, MOST_SHARDS + 1):
         if type(spec) is not str and not isinstance(spec, str | bytes | os.PathLike):
             _refuse_streams(spec)
-            remedy = "Name files, folders, globs or URLs"
-            raise error_of(TypeError, f"{spec!r:.200} is not a path", remedy=remedy, path=None)
+            remedy = "Name files, folders, globs or URLs, in one flat list"
+            raise error_of(TypeError, f"{_described(spec)} is not a path", remedy=remedy, path=None)
         specs.append(spec)
     if not specs:
         remedy = "Check the pattern that made it"
@@ -108,45 +126,7 @@ def _list_source(source: Any, filesystem: FileSystem) -> Found:
     if isinstance(source, set | frozenset):  # Each rank would see another order.
         specs.sort(key=os.fsdecode)
     threads = filesystem.source(os.fsdecode(specs[0])).parallel_lookups
-    parts = map_parallel(lambda spec: discover(spec, filesystem), specs, threads)
-    for spec, part in zip(specs, parts, strict=True):
-        # Braces name their splits on purpose, as a list does.
-        if len(part.files) > 1 and not any(each["words"] for each in find_braces(normalise(spec))):
-            _check_splits(normalise(spec), part.files, filesystem)
-    # A list of files may be a part on purpose. Two generations in it come from the user's own glob.
-    singles = [part.files[0].path for part in parts if len(part.files) == 1]
-    return joined([*parts, Found([], (), list(mixed_generations(sets_among(singles))))])
-
-
-def _check_splits(spec: str, found: list[FileInfo], filesystem: FileSystem) -> None:
-    """Training on a folder's validation split by accident gives no other sign."""
-    paths = [info.path for info in found]
-    folders = list(dict.fromkeys([path.rpartition("/")[0] or "/" for path in paths]))
-    is_folder = paths[0].startswith(spec.rstrip("/") + "/")
-    # name@N or a range cannot take in another split by accident, and may not be allowed to list.
-    searched = folders if is_folder or has_wildcard(spec) else []
-    tfds_splits = {folder: read_splits(folder, filesystem) or {} for folder in searched}
-    for folder, splits in tfds_splits.items():
-        if is_folder and len(splits) > 1:
-            raise ConfigError(
-                f"{shown(folder)} holds the splits {', '.join(splits)}",
-                remedy=f"Choose one: tfs.tfds({shown(folder)!r}, {next(iter(splits))!r})",
-                path=shown(folder),
-            )
-    rows = [folder.rstrip("/").split("/") for folder in folders]
-    shared = next(
-        (n for n, parts in enumerate(zip(*rows, strict=False)) if len(set(parts)) > 1),
-        min(map(len, rows)),
-    )
-    forms = (group[0].split("/", shared)[-1].lower() for group in by_form(paths))
-    names = {"/".join(_SPLIT.findall(form)) for form in forms} - {""}
-    if any(tfds_splits.values()):
-        chosen = {split(path)[1] for path in paths}
-        every = (pair for splits in tfds_splits.values() for pair in splits.items())
-        names = {name for name, shards in every if not chosen.isdisjoint(shards)} or names
-    if len(names) > 1:
-        splits_seen = ", ".join(sorted(names))
-        warn(
-            f"{shown(spec)} seems to hold several splits ({splits_seen}), which are read as one. "
-            "Name one split with a glob, or pass a list of globs if you mean them all.",
-        )
+    found = joined(map_parallel(lambda spec: discover(spec, filesystem), specs, threads))
+    # Only a list can come from the user's own glob.
+    is_exact = _is_single(source) or isinstance(source, ChosenFiles)
+    return found._replace(named=()) if is_exact else found

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import itertools
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from ..io.names import shown
@@ -12,10 +13,11 @@ from .file_names import CODEC_SUFFIX, DATA_SUFFIX, by_form
 
 # More than any dataset has, so a larger number in a name or a pattern means something else.
 MOST_SHARDS = 10_000_000
-_NUMBERED = re.compile(r"(?<![0-9])([0-9]+)[-_]of[-_]([0-9]+)((?:\.[^/]*)?)\Z")
+_NUMBERED = re.compile(r"(?<![0-9])([0-9]+)[-_]of[-_]([0-9]+)((?:\.[^/?]*)?)\Z")
 _ENDING = re.compile(rf"(\.({DATA_SUFFIX}|{CODEC_SUFFIX}))*\Z")
 _PACKED = re.compile(rf"\.({CODEC_SUFFIX})\Z")
-_MOST_NAMED = 5
+# Longer braces would bury the message.
+_LONGEST_BRACES = 200
 
 
 class ShardNames(NamedTuple):
@@ -33,8 +35,42 @@ class ShardNames(NamedTuple):
         return f"{self.before}{number:0{self.width}}{self.after}"
 
     @property
+    def first(self) -> int:
+        """Some sets count from 1."""
+        return int(0 not in self.numbers and self.total in self.numbers)
+
+    @property
+    def is_whole(self) -> bool:
+        return len(self.numbers) - (0 in self.numbers and self.total in self.numbers) == self.total
+
+    @property
+    def kind(self) -> str:
+        """The suffix, apart from what compressing or renaming a shard would change."""
+        return _ENDING.sub("", self.suffix)
+
+    def span(self, first: int, last: int) -> str:
+        ends = [f"{number:0{self.width}}" for number in (first, last)]
+        return ends[0] if first == last else f"{{{ends[0]}..{ends[1]}}}"
+
     def pattern(self) -> str:
-        return f"{self.before}*{self.after}"
+        """Names every shard that it should have."""
+        return f"{self.before}{self.span(self.first, self.first + self.total - 1)}{self.after}"
+
+
+class Gap(NamedTuple):
+    """A set that is not whole."""
+
+    # Several where it is spread over folders, or partly compressed.
+    parts: list[ShardNames]
+    # With the numbers that need not be looked for.
+    names: ShardNames
+
+    def paths(self) -> Iterator[str]:
+        return (part.path(number) for part in self.parts for number in part.numbers)
+
+    def absent(self) -> Iterator[int]:
+        every = range(self.names.first, self.names.first + self.names.total)
+        return itertools.filterfalse(self.names.numbers.__contains__, every)
 
 
 def sets_among(paths: Iterable[str]) -> list[ShardNames]:
@@ -53,55 +89,50 @@ def sets_among(paths: Iterable[str]) -> list[ShardNames]:
     return [each for each in sets.values() if max(each.numbers) <= each.total <= MOST_SHARDS]
 
 
-def missing_shards(
-    sets: list[ShardNames], is_wanted: Callable[[str, str], bool] = lambda *_: True
-) -> Iterator[str]:
-    """`is_wanted(present, absent)` says whether a path would have been found with the other."""
+def gaps(sets: list[ShardNames]) -> Iterator[Gap]:
+    alike: dict[tuple[str, int, str], list[ShardNames]] = {}
+    for each in sets:
+        if not each.is_whole:
+            name = each.before.rpartition("/")[2]
+            alike.setdefault((name, each.total, each.kind), []).append(each)
+    for parts in alike.values():
+        # Parts of one name fill each other's gaps. A number that comes twice shows two datasets.
+        times = Counter(number for each in parts for number in each.numbers)
+        datasets = max(times.values())
+        filled = {number for number in times if times[number] == datasets}
+        for group in [parts] if datasets == 1 else [[each] for each in parts]:
+            names = group[0]._replace(numbers=group[0].numbers | filled)
+            if not names.is_whole:
+                yield Gap(group, names)
+
+
+def remedy_for_missing(present: Sequence[ShardNames]) -> str:
+    how = "pass them in a list"
+    if len(present) == 1:
+        (names,) = present
+        starts = sorted(number for number in names.numbers if number - 1 not in names.numbers)
+        ends = sorted(number for number in names.numbers if number + 1 not in names.numbers)
+        spans = ",".join(map(names.span, starts, ends))
+        if len(spans) <= _LONGEST_BRACES:
+            braces = spans if len(starts) == 1 else f"{{{spans}}}"
+            how = f"name them as {shown(names.before + braces + names.after)!r}"
+    return f"Copy what is missing. To read only the shards that you have, {how}"
+
+
+def generations(sets: list[ShardNames]) -> Iterator[list[ShardNames]]:
+    """Sets of one name, as a job leaves them that is run again with another number of shards."""
     alike: dict[tuple[str, str], list[ShardNames]] = {}
     for each in sets:
-        alike.setdefault((each.before.rpartition("/")[2], each.after), []).append(each)
-    for parts in alike.values():
-        # A set may be spread over several folders.
-        numbers = set().union(*(each.numbers for each in parts))
-        if len(numbers) == sum(len(each.numbers) for each in parts):
-            parts = [parts[0]._replace(numbers=numbers)] if len(parts) > 1 else parts
-        for each in parts:
-            first = int(0 not in each.numbers and each.total in each.numbers)  # Some count from 1.
-            present = each.path(min(each.numbers))
-            absent = (n for n in range(first, first + each.total) if n not in each.numbers)
-            wanted = (path for path in map(each.path, absent) if is_wanted(present, path))
-            if named := list(itertools.islice(wanted, _MOST_NAMED + 1)):
-                folder, _, name = each.before.rpartition("/")
-                listed = ", ".join(path.rpartition("/")[2] for path in named[:_MOST_NAMED])
-                yield (
-                    f"{shown(folder)} has only {len(each.numbers):,} of the {each.total:,} shards "
-                    f"of {name.rstrip('-_.') or each.after[1:]}, and lacks {listed}"
-                    f"{' and more' * (len(named) > _MOST_NAMED)}. Copy them, or name the shards "
-                    "that you mean with a list or a {first..last} range."
-                )
+        alike.setdefault((each.before, each.kind), []).append(each)
+    for group in alike.values():
+        numbers = [number for each in group for number in each.numbers] if len(group) > 1 else []
+        if len({each.total for each in group}) > 1 or len(set(numbers)) < len(numbers):
+            yield group
 
 
-def mixed_generations(sets: list[ShardNames]) -> Iterator[str]:
-    alike: dict[tuple[str, str], list[str]] = {}
-    for each in sets:
-        alike.setdefault((each.before, _ENDING.sub("", each.suffix)), []).append(each.pattern)
-    for patterns in alike.values():
-        if len(patterns) > 1:
-            yield (
-                f"{' and '.join(map(shown, sorted(patterns)))} are {len(patterns)} generations of "
-                "shards with one name, so their records may come twice. Remove the old one, or "
-                "name one of these patterns."
-            )
-
-
-def packed_twins(paths: list[str]) -> Iterator[str]:
-    """Files that lie beside their own compressed copy. Numbered sets count as generations."""
+def packed_twins(paths: Sequence[str]) -> list[str]:
+    """Compressed copies that lie beside their file. Numbered sets count as generations."""
     groups = by_form(paths)
     packed = [each for each in groups if _PACKED.search(each[0]) and not _NUMBERED.search(each[0])]
     every = set(paths) if packed and len(groups) > 1 else set()
-    if twins := [path for each in packed for path in each if path.rpartition(".")[0] in every]:
-        yield (
-            f"{shown(twins[0])} lies beside a file of its name without the last suffix"
-            f"{f', as do {len(twins) - 1:,} more' * (len(twins) > 1)}, so their records may come "
-            "twice. Remove one of the two, or name the other with a glob."
-        )
+    return [path for each in packed for path in each if path.rpartition(".")[0] in every]

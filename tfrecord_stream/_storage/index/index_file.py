@@ -17,8 +17,8 @@ from ..framing.scan import scan
 from ..io.info import FileInfo
 from ..io.names import shown
 from ..io.open_files import OpenFiles
+from ..metadata.manifest import INDEX_FOLDER as INDEX_FOLDER
 
-INDEX_FOLDER = ".tfrecord-index"
 _LINES_AT_ONCE = 1 << 16
 
 

@@ -12,7 +12,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple, TypeAlias
 
 from ..._core.errors import error_of
-from ..discovery.braces import find_braces
+from ..discovery.braces import has_braces
 from ..discovery.data_filter import DataFilter
 from ..discovery.file_names import DATA_SUFFIX, INDEX_SUFFIXES, MARKER
 from ..discovery.globs import glob, has_wildcard
@@ -70,7 +70,7 @@ def find_abridged(
         pattern = pattern.removesuffix(f"/{MANIFEST_NAME}")
         described = describe_literal(pattern, filesystem)
         may_hide = not filesystem.source(pattern).lists_everything
-        is_pattern = has_wildcard(pattern) or find_braces(pattern)
+        is_pattern = has_wildcard(pattern) or has_braces(pattern)
         is_hidden = not described and may_hide and not is_pattern
         if is_hidden or (described and described.is_folder):
             names = [split(info.path)[1] for info in infos]
@@ -147,7 +147,7 @@ class _Finder:
         self._shared = functools.cache(IndexMetadata)
         self._indexed: dict[str, bool] = {}
         self._manifests: dict[str, dict[str, Row]] = {}
-        self._tfds_counts: dict[str, dict[str, int]] = {}
+        self._tfds_counts: dict[str, dict[str, int | None]] = {}
 
     def beside(self, folder: str, names: list[str], infos: list[FileInfo]) -> list[IndexMetadata]:
         ours = self.in_folder(f"{folder}/{INDEX_FOLDER}", names, infos)

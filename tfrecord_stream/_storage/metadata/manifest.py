@@ -14,6 +14,8 @@ from ..io.filesystem import FileSystem
 from ..io.names import is_local, shown
 from . import BAD_DOCUMENT
 
+# Where the manifest and the indexes lie, beside the data.
+INDEX_FOLDER = ".tfrecord-index"
 MANIFEST_NAME = "manifest.json"
 _FORMAT = "tfrecord-stream manifest"
 _VERSION = 1

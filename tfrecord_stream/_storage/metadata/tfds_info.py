@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from typing import Any, TypeAlias
 
 from ..._core.errors import TFRecordError
 from ..io.filesystem import FileSystem
@@ -11,10 +12,14 @@ from . import BAD_DOCUMENT
 
 INFO_NAME = "dataset_info.json"
 _TEMPLATE = "{DATASET}-{SPLIT}.{FILEFORMAT}-{SHARD_X_OF_Y}"
+# TFDS 1.x numbers its shards with five digits.
+_MOST_UNCOUNTED_SHARDS = 100_000
+# For each split, the record count of each shard by name. TFDS 1.x mostly stores no counts.
+Splits: TypeAlias = dict[str, dict[str, int | None]]
 
 
-def read_splits(folder: str, filesystem: FileSystem) -> dict[str, dict[str, int]] | None:
-    """For each split, the record count of each shard by name. None unless TFDS wrote the folder."""
+def read_splits(folder: str, filesystem: FileSystem) -> Splits | None:
+    """None unless TFDS wrote the folder."""
     path = f"{folder}/{INFO_NAME}"
     text = filesystem.read_if_present(path)
     if text is None:
@@ -31,18 +36,13 @@ def read_splits(folder: str, filesystem: FileSystem) -> dict[str, dict[str, int]
                 remedy="Build the dataset with --file_format=tfrecord",
                 path=shown(path),
             )
-        splits = {}
+        splits: Splits = {}
         for split in info["splits"]:
-            template, lengths = (
-                split.get("filepathTemplate") or _TEMPLATE,
-                split.get("shardLengths", []),
-            )
+            template, lengths = split.get("filepathTemplate") or _TEMPLATE, _lengths(split)
             splits[split["name"]] = {
-                _shard(template, info["name"], split["name"], index, len(lengths)): int(length)
+                _shard(template, info["name"], split["name"], index, len(lengths)): length
                 for index, length in enumerate(lengths)
             }
-        if not all(0 <= n < 1 << 48 for shards in splits.values() for n in shards.values()):
-            raise ValueError("a shard's length is out of range")
         return splits
     except BAD_DOCUMENT as error:
         raise TFRecordError(
@@ -50,6 +50,18 @@ def read_splits(folder: str, filesystem: FileSystem) -> dict[str, dict[str, int]
             remedy="Copy it again, or remove it",
             path=shown(path),
         ) from None
+
+
+def _lengths(split: dict[str, Any]) -> list[int | None]:
+    # Where both are there, numShards is only what the dataset's author asked for.
+    if lengths := list(map(int, split.get("shardLengths", []))):
+        if not all(0 <= length < 1 << 48 for length in lengths):
+            raise ValueError("a shard's length is out of range")
+        return [*lengths]
+    # The total does not give them, since Beam fills the shards unevenly.
+    if not 0 <= (shards := int(split.get("numShards", 0))) < _MOST_UNCOUNTED_SHARDS:
+        raise ValueError("numShards is out of range")
+    return [None] * shards
 
 
 def _shard(template: str, dataset: str, split: str, index: int, count: int) -> str:

@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
-from typing import NamedTuple, TypeAlias
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 from ..._core.arrays import bounds_of
 from ..._core.errors import ConfigError
 from ..._core.slices import Slice, parse_split, parse_subset, spans
 from ..io.names import shown
-
-_Splits: TypeAlias = Mapping[str, Mapping[str, int]]
+from .tfds_info import Splits
 
 
 class _Piece(NamedTuple):
@@ -20,14 +19,29 @@ class _Piece(NamedTuple):
 
 
 def choose_shards(
-    splits: _Splits, split: str, subset: str | None, folder: str
+    splits: Splits,
+    split: str,
+    subset: str | None,
+    folder: str,
+    count: Callable[[list[str]], list[int]],
 ) -> tuple[list[str], str | None]:
-    """Their names, and the `subset` of them that gives the records. None if that is all."""
+    """Their names, and the `subset` of them that gives the records. None if that is all.
+
+    `count` gives the records of shards whose counts are not stored.
+    """
     if subset is None and isinstance(split, str) and splits.get(split):
         return list(splits[split]), None
+    terms = list(_terms(splits, split, folder))
+    stored = {shard: n for name, _ in terms for shard, n in splits[name].items()}
+    counts = {shard: n for shard, n in stored.items() if n is not None}
+    if unknown := [shard for shard in stored if shard not in counts]:
+        is_whole = subset is None and not any("[" in chosen.text for _, chosen in terms)
+        if is_whole and len(dict(terms)) == len(terms):
+            return list(stored), None
+        counts.update(zip(unknown, count(unknown), strict=True))
     pieces = []
-    for name, chosen in _terms(splits, split, folder):
-        whole = [_Piece(shard, 0, count) for shard, count in splits[name].items()]
+    for name, chosen in terms:
+        whole = [_Piece(shard, 0, counts[shard]) for shard in splits[name]]
         pieces += _cut(whole, [chosen], f"the split {name!r}")
     if subset is not None:
         pieces = _cut(pieces, parse_subset(subset), f"the split {split!r}")
@@ -38,16 +52,15 @@ def choose_shards(
             remedy="Choose a wider slice",
             path=shown(folder),
         )
-    counts = {shard: count for shards in splits.values() for shard, count in shards.items()}
     needed = {piece.shard: counts[piece.shard] for piece in pieces}
-    if pieces == [(shard, 0, count) for shard, count in needed.items()]:
+    if pieces == [(shard, 0, records) for shard, records in needed.items()]:
         return list(needed), None
     starts = dict(zip(needed, bounds_of(list(needed.values())).tolist(), strict=False))
     places = ((starts[shard] + first, records) for shard, first, records in pieces)
     return list(needed), "+".join(f"[{start}:{start + records}]" for start, records in places)
 
 
-def _terms(splits: _Splits, split: str, folder: str) -> Iterator[tuple[str, Slice]]:
+def _terms(splits: Splits, split: str, folder: str) -> Iterator[tuple[str, Slice]]:
     known = [name for name in splits if splits[name]]
     for name, chosen in parse_split(split):
         if name in known:

@@ -14,6 +14,7 @@ from ..._core.warn import warn
 from ..._pipeline.plain import PICKLE_VERSION, require_version
 from ..._pipeline.steps.function import call
 from ..._storage.discovery.listing import Path
+from ..._storage.io.names import shown
 from ..._torch.distributed import Ranks
 from ..._torch.internals import feeds_default_collate
 from ..._torch.ipc.shared_epoch import SharedEpoch
@@ -81,9 +82,10 @@ class _Dataset(IterableDataset[Any]):
         worker = get_worker_info()
         if worker and worker.num_workers > 1 and not has_index:
             warn(
-                f"The dataset of {name} is created inside a DataLoader worker, and gives it only "
-                f"1/{worker.num_workers} of the records. If each worker has files of its own, read "
-                "them with tfrecord_loader or multi_tfrecord_loader, which do not split.",
+                f"The dataset of {shown(str(name))} is created inside a DataLoader worker, and "
+                f"gives it only 1/{worker.num_workers} of the records. If each worker has files of "
+                "its own, read them with tfrecord_loader or multi_tfrecord_loader, which do not "
+                "split.",
             )
         if ranks is not None and ranks > 1 and not self._is_infinite():
             # Equal steps need counts. Scanning here fills the cache once for all the workers.
