@@ -17,6 +17,7 @@ import tfrecord_stream as tfs
 from tests.cli.running import refusal, run
 from tests.data import frame, write
 from tests.platforms.marks import not_on_windows
+from tests.spark.driving import Scan
 from tests.storage.helpers import describe_as_tfds, index_text, raw
 from tests.storage.test_paths import make, read
 from tfrecord_stream import arrow, vision
@@ -106,6 +107,8 @@ def test_every_way_of_reading_refuses(message):
     for reader in (tfs.TFRecordStream, tfs.IndexedDataset, arrow.read):
         with pytest.raises(tfs.TFRecordError, match=message):
             reader("d", "raw")
+    with pytest.raises(tfs.TFRecordError, match=message):
+        Scan("d", raw=True)
     with pytest.raises(tfs.TFRecordError, match=message):
         vision.imagenet("d", train=True, batch_size=1)
     assert message in refusal("convert", "d", "out") and not os.path.exists("out")

@@ -103,7 +103,7 @@ def _unlisted(gap: Gap, filesystem: FileSystem) -> Iterator[int]:
 def _is_absent(path: str, filesystem: FileSystem) -> bool:
     try:
         return filesystem.info(path) is None
-    except OSError:  # The user did not name it, and may have no right to it.
+    except (OSError, TFRecordError):  # The user did not name it, and may have no right to it.
         return False
 
 
@@ -159,6 +159,8 @@ def _known_to_be_empty(folder: str, filesystem: FileSystem) -> set[str]:
 
 
 def repeated_files(files: Sequence[FileInfo]) -> Iterator[str]:
+    if len({info.stamp for info in files}) == len(files):
+        return
     path, times = Counter(info.path for info in files).most_common(1)[0]
     if times > 1:
         yield (
@@ -168,7 +170,7 @@ def repeated_files(files: Sequence[FileInfo]) -> Iterator[str]:
         return
     # Links share their file's stamp, so only those few are resolved.
     stamps, seen = Counter(info.stamp for info in files), dict[str, str]()
-    for info in files if len(stamps) < len(files) else ():
+    for info in files:
         if info.stamp and stamps[info.stamp] > 1:
             first = seen.setdefault(source_type(info.path).identity(info.path), info.path)
             if first != info.path:
