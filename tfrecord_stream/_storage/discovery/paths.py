@@ -8,7 +8,7 @@ import re
 from collections.abc import Container, Sequence
 from typing import NamedTuple
 
-from ..._core.errors import error_of
+from ..._core.errors import ConfigError, error_of
 from ..._core.system import with_slashes
 from ..._core.threads import map_parallel
 from ..io.filesystem import FileSystem
@@ -82,8 +82,10 @@ def discover(spec: str | os.PathLike[str], filesystem: FileSystem) -> Found:
         )
     try:
         return _discover(text := os.fsdecode(spec), filesystem)
-    except FileNotFoundError:
-        if masked(text) == shown(text):
+    except (FileNotFoundError, ConfigError) as error:
+        # A local path loses double slashes, so only a secret's start is looked for.
+        starts = (each.partition("/")[0] for each in _SECRET.findall(text))
+        if not is_local(text) or not any(each in str(error) for each in starts):
             raise
     problem = (
         f"{masked(text)!r} looks like a URL, but is taken for a local path that does not exist"
