@@ -90,8 +90,9 @@ def test_the_remedy_for_missing_shards_reads_those_that_are_there(form):
     names = shards(range(0, 400, 2), 400)
     with pytest.raises((FileNotFoundError, tfs.TFRecordError), match="pass them in a list"):
         read(form)
-    with pytest.warns(UserWarning, match="lacks t-00003"):
+    with pytest.warns(UserWarning, match=r"lacks t-00003.*name them with braces"):
         assert len(read(glob.glob("d/*"))) == 204
+    assert len(read("d/t-{{00000..00398..2},00001,00007,00009,00399}-of-00400")) == 204
 
 
 MISTAKES = {

@@ -120,7 +120,7 @@ def _lacking(gap: Gap, absent: list[str], is_list: bool) -> TFRecordError:
         f"The list has {share}, and {shown(folder)} lacks {some}"
         if is_list
         else f"{shown(folder)} has {share}, and lacks {some}",
-        remedy=remedy_for_missing(gap.parts),
+        remedy=remedy_for_missing(gap.parts, is_list),
         path=shown(absent[0]),
     )
 

@@ -106,8 +106,8 @@ def gaps(sets: list[ShardNames]) -> Iterator[Gap]:
                 yield Gap(group, names)
 
 
-def remedy_for_missing(present: Sequence[ShardNames]) -> str:
-    how = "pass them in a list"
+def remedy_for_missing(present: Sequence[ShardNames], is_list: bool = False) -> str:
+    how = "name them with braces" if is_list else "pass them in a list"
     if len(present) == 1:
         (names,) = present
         starts = sorted(number for number in names.numbers if number - 1 not in names.numbers)
