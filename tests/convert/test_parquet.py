@@ -163,6 +163,25 @@ def test_a_table_that_keeps_deleted_rows_is_refused(tmp_path, kind, mark, folder
     assert convert(tmp_path / "out", one)[0] == [{"x": 1}]
 
 
+def test_a_folder_that_lacks_a_shard_is_refused_and_the_rest_can_be_named(tmp_path):
+    for n in 0, 2:
+        make(tmp_path / f"in/train-0000{n}-of-00003.parquet", {"x": [n]})
+    message = refusal("convert", tmp_path / "in", tmp_path / "out")
+    assert "lacks train-00001-of-00003.parquet" in message
+    assert convert(tmp_path / "out", message.split("'")[1])[0] == [{"x": 0}, {"x": 2}]
+
+
+def test_splits_are_converted_together_only_if_named_or_partitions(tmp_path):
+    for n, name in enumerate(["test", "train"]):
+        make(tmp_path / f"in/{name}-00000-of-00001.parquet", {"x": [n]})
+        make(tmp_path / f"table/split={name}/0.parquet", {"x": [n]})
+    assert "several splits" in refusal("convert", tmp_path / "in", tmp_path / "a")
+    assert convert(tmp_path / "a", tmp_path / "in/train-*")[0] == [{"x": 1}]
+    assert len(convert(tmp_path / "b", tmp_path / "in/train-*", tmp_path / "in/test-*")[0]) == 2
+    records, _ = convert(tmp_path / "c", tmp_path / "table")
+    assert [each["split"] for each in records] == [b"test", b"train"]
+
+
 def test_a_file_at_a_url_is_read_in_place(tmp_path):
     url = f"memory://{tmp_path.name}/a.parquet"
     with fsspec.open(url, "wb") as file:

@@ -130,14 +130,14 @@ def test_a_kill_at_any_step_gives_no_mixture_and_no_silent_gap(fresh, write):
     new = ids(tfs.TFRecordStream(folder, ID))
     assert len(snapshots) > 8
     for each in snapshots:
-        with warnings.catch_warnings(record=True) as caught:
-            warnings.simplefilter("always")
-            try:
-                got = ids(tfs.TFRecordStream(each, ID))
-            except FileNotFoundError:
-                continue
-        assert set(got) <= {0, 1} or set(got) <= set(new)
-        assert got in ([0, 1], new) or any("lacks" in str(w.message) for w in caught)
+        try:
+            assert ids(tfs.TFRecordStream(each, ID)) in ([0, 1], new)
+        except FileNotFoundError:
+            continue
+        except tfs.TFRecordError as error:
+            assert "and lacks" in str(error)
+            got = ids(tfs.TFRecordStream(error.remedy.split("'")[1], ID))
+            assert set(got) <= {0, 1} or set(got) <= set(new)
 
 
 def test_old_files_that_cannot_be_put_back_are_named(fresh, monkeypatch):

@@ -8,7 +8,7 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from .._core.errors import ConfigError, FeatureError, with_remedy
+from .._core.errors import FeatureError, with_remedy
 from .._core.progress import progress_bar
 from .._core.warn import warn
 from .._pipeline.checked import plain_catalog, read_checked
@@ -29,10 +29,7 @@ _ENDING = re.compile(rf"([-_.]\d+(-of-\d+)?)?(\.({DATA_SUFFIX}|gz|zlib))*\Z")
 
 def convert_records(specs: Sequence[str], destination: Destination) -> list[Written]:
     filesystem = destination.target.filesystem
-    try:
-        (infos,), _ = list_sources(specs, filesystem)
-    except ConfigError as error:  # A TFDS folder of several splits.
-        raise with_remedy(error, "Name the shards of one split with a glob") from None
+    (infos,), _ = list_sources(specs, filesystem)
     try:
         features = find_schema([info.path for info in infos], filesystem)
     except FeatureError as error:

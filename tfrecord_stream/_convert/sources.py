@@ -12,7 +12,10 @@ from .._codec.frames import frame_size
 from .._codec.interface import HEADER_SIZE
 from .._core.errors import ConfigError
 from .._core.warn import warn
-from .._storage.discovery.paths import discover, expand, normalise
+from .._storage.discovery.listing import refuse
+from .._storage.discovery.mistakes import MOST_NAMED, set_mistakes
+from .._storage.discovery.paths import Found, discover, expand, joined, normalise
+from .._storage.discovery.splits import require_one_split
 from .._storage.io.filesystem import FileSystem
 from .._storage.io.info import FileInfo
 from .._storage.io.names import is_local, join, shown, split
@@ -67,7 +70,7 @@ def classify(
 def parquet_files(specs: Sequence[str], filesystem: FileSystem) -> tuple[str, list[FileInfo]]:
     """The folder that holds them all, and each file once."""
     files: dict[str, FileInfo] = {}
-    folders, others = [], []
+    folders, others, parts = [], [], []
     for spec in specs:
         found, path = discover(spec, filesystem), normalise(spec)
         left_out = [(name, each.may_be_data) for each in found.left_out for name in each.paths]
@@ -85,16 +88,28 @@ def parquet_files(specs: Sequence[str], filesystem: FileSystem) -> tuple[str, li
                 path=shown(path),
             )
         files |= own
+        parts.append(found)
         others += [info.path for info in found.files if info.path not in own]
         others += [name for name, may_be_data in left_out if may_be_data]
         others += [name for name, _ in left_out if name.lower().endswith(_PARQUET_SUFFIXES)]
         is_folder = all(name.startswith(f"{path}/") for name in own)
         folders += [path] if is_folder else [split(name)[0] for name in own]
+    _check_choice(joined(parts), filesystem)
     if others := [name for name in dict.fromkeys(others) if not split(name)[1].startswith("._")]:
         warn(f"Left out, as hidden or not Parquet: {abridged(list(map(shown, others)))}")
     # commonpath would spoil a URL's two slashes.
     shared = os.path.commonprefix([f"{each}/" for each in folders])  # noqa: RUF071
     return shared.rpartition("/")[0], list(files.values())
+
+
+def _check_choice(found: Found, filesystem: FileSystem) -> None:
+    refuse(mistakes := set_mistakes(found, filesystem))
+    for mistake in mistakes[:MOST_NAMED]:
+        warn(str(mistake.error))
+    for search in found.searches:
+        # A folder such as split=train becomes a feature, so its rows can still be told apart.
+        if not all("=" in split(split(path)[0])[1] for path in search.paths):
+            require_one_split(search, filesystem)
 
 
 def _refuse_tables(path: str, first: str, left_out: list[str], filesystem: FileSystem) -> None:

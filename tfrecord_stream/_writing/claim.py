@@ -10,8 +10,8 @@ from typing import TypeVar
 
 from .._core.errors import error_of
 from .._core.machine import LAUNCHERS, number_in
-from .._storage.index.index_file import INDEX_FOLDER
 from .._storage.io.names import shown, split
+from .._storage.metadata.manifest import INDEX_FOLDER
 from .pending import already_exists
 from .publication import RANK_SUFFIX
 from .target import AnyPublication, Target

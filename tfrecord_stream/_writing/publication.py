@@ -10,10 +10,15 @@ from typing import TypeAlias
 from .._core.errors import StaleIndexError, error_of
 from .._core.system import locked, remove, replace, temporary_name
 from .._core.warn import warn
-from .._storage.index.index_file import INDEX_FOLDER
 from .._storage.io.filesystem import FileSystem
 from .._storage.io.names import join
-from .._storage.metadata.manifest import MANIFEST_NAME, Entry, encode_manifest, read_manifest
+from .._storage.metadata.manifest import (
+    INDEX_FOLDER,
+    MANIFEST_NAME,
+    Entry,
+    encode_manifest,
+    read_manifest,
+)
 from .pending import PendingFile, cannot_write, filled
 
 # Beside a file's index, this notes which rank wrote the file.

@@ -17,11 +17,16 @@ from .._core.system import usable_name, with_slashes
 from .._core.threads import map_parallel
 from .._core.warn import warn
 from .._storage.framing.sniff import Compression
-from .._storage.index.index_file import INDEX_FOLDER
 from .._storage.io.filesystem import FileSystem
 from .._storage.io.lease import leased
 from .._storage.io.names import join, shown, split
-from .._storage.metadata.manifest import MANIFEST_NAME, Entry, encode_manifest, read_manifest
+from .._storage.metadata.manifest import (
+    INDEX_FOLDER,
+    MANIFEST_NAME,
+    Entry,
+    encode_manifest,
+    read_manifest,
+)
 from .pending import PendingFile
 from .publication import RANK_SUFFIX
 

@@ -10,9 +10,8 @@ import secrets
 from .._core.errors import ConfigError
 from .._core.features import Feature, is_text, shape_if_present
 from .._storage.discovery.paths import expand
-from .._storage.index.index_file import INDEX_FOLDER
 from .._storage.io.names import SHARD_NAME, shard_name, shown
-from .._storage.metadata.manifest import read_manifest
+from .._storage.metadata.manifest import INDEX_FOLDER, read_manifest
 from .._storage.metadata.schema import encode_schema, find_schema, schema_path
 from .._writing.claim import Claim
 from .._writing.encoder import Refusal
