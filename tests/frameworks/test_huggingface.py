@@ -3,8 +3,9 @@
 import json
 import os
 import shutil
+import signal
 import sys
-import warnings
+import time
 from itertools import chain
 from pathlib import Path
 
@@ -146,6 +147,86 @@ def test_every_checkpoint_goes_on_as_the_unbroken_run(tmp_path, options, argumen
         assert torch.equal(resumed.model.lm_head.weight, whole.model.lm_head.weight)
 
 
+class Counting(torch.nn.Module):
+    """Its weights tell how often each record has reached them."""
+
+    def __init__(self):
+        super().__init__()
+        self.counts = torch.nn.Parameter(torch.zeros(DOCUMENTS))
+
+    def forward(self, id):
+        return {"loss": -self.counts[id].sum()}
+
+
+def counting_trainer(folder, callbacks=(), **options):
+    arguments = transformers.TrainingArguments(
+        str(folder / "out"),
+        use_cpu=True,
+        report_to=[],
+        disable_tqdm=True,
+        save_strategy="no",
+        optim="sgd",
+        lr_scheduler_type="constant",
+        learning_rate=1,
+        max_grad_norm=0,
+        **{"per_device_train_batch_size": 5, "gradient_accumulation_steps": 3, **options},
+    )
+    kind = type("Trainer", (StreamTrainerMixin, transformers.Trainer), {})
+    stream = tfs.TFRecordStream(folder / "data", {"id": "int"}, shuffle=True)
+    return kind(Counting(), arguments, train_dataset=stream, callbacks=list(callbacks))
+
+
+def times_trained(trainer):
+    return (trainer.model.counts * 3).round().tolist()
+
+
+@pytest.mark.parametrize(
+    "hook",
+    [
+        *("on_epoch_begin", "on_step_begin", "on_substep_end", "on_pre_optimizer_step"),
+        *("on_optimizer_step", "on_step_end", "on_epoch_end"),
+    ],
+)
+def test_a_checkpoint_has_the_place_of_its_weights_whichever_hook_saves(tmp_path, hook):
+    write_data(tmp_path)
+    saved = []
+
+    def save(*_, **__):
+        whole._save_checkpoint(whole.model, None)
+        latest = tmp_path / f"out/checkpoint-{whole.state.global_step}"
+        saved.append(shutil.move(latest, tmp_path / f"saved-{len(saved)}"))
+
+    saver = type("Saver", (transformers.TrainerCallback,), {hook: save})
+    (whole := counting_trainer(tmp_path, [saver], num_train_epochs=2)).train()
+    assert len(saved) >= 2 and times_trained(whole) == [2] * DOCUMENTS
+    for path in saved[:6]:
+        (resumed := counting_trainer(tmp_path, num_train_epochs=2)).train(str(path))
+        assert times_trained(resumed) == [2] * DOCUMENTS, path
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows has no SIGTERM to handle")
+def test_the_checkpoint_of_a_sigterm_loses_no_record(tmp_path):
+    write_data(tmp_path)
+
+    class Preempting(transformers.TrainerCallback):
+        def on_substep_end(self, args, state, control, **_):
+            if state.global_step == 1 and not manager.is_checkpoint_requested:
+                signal.raise_signal(signal.SIGTERM)
+                while not manager.is_checkpoint_requested:
+                    time.sleep(0.01)
+
+    options = {"num_train_epochs": 1, "enable_jit_checkpoint": True}
+    first = counting_trainer(tmp_path, [Preempting], **options)
+    (manager,) = (
+        c.jit_manager for c in first.callback_handler.callbacks if hasattr(c, "jit_manager")
+    )
+    manager.kill_wait = 0
+    first.train()
+    assert os.listdir(tmp_path / "out") == ["checkpoint-1"]
+    (resumed := counting_trainer(tmp_path, **options)).train(True)
+    assert times_trained(resumed) == [1] * DOCUMENTS
+
+
 def test_a_checkpoint_without_the_streams_state_is_refused_with_the_remedy(tmp_path):
     write_data(tmp_path)
     whole = trained(tmp_path, packed(tmp_path), max_steps=4, save_strategy="steps", save_steps=2)
@@ -223,9 +304,11 @@ def test_mistakes_are_named(tmp_path):
         trained(tmp_path, tfs.TFRecordStream(tmp_path / "data", {"id": "int"}))
     plain = trainer_for(tmp_path, packed(tmp_path), transformers.Trainer, max_steps=1)
     plain.data_collator = transformers.default_data_collator
-    with warnings.catch_warnings(), pytest.raises(UserWarning, match="StreamTrainerMixin"):
-        warnings.filterwarnings("error", ".*batching this stream")
+    with pytest.raises(tfs.ConfigError, match=r"batching this stream.*StreamTrainerMixin"):
         plain.train()
+    options = {"max_steps": 1, "dataloader_num_workers": 2}
+    with pytest.raises(tfs.ConfigError, match=r"last records.*StreamTrainerMixin"):
+        trainer_for(tmp_path, source(tmp_path), transformers.Trainer, **options).train()
 
 
 def test_without_the_trainers_private_names_it_warns_and_still_trains(tmp_path, monkeypatch):

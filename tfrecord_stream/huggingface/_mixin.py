@@ -13,7 +13,7 @@ from .._core.extras import install_command
 from .._torch.dataset import Stream
 from ._batches import loader_for, train_batch_size
 from ._evaluation import EvaluationBatches
-from ._training import TrainingBatches, TrueEpoch
+from ._training import StreamCallback, TrainingBatches
 
 if TYPE_CHECKING:
     _Base: Any
@@ -60,11 +60,11 @@ class StreamTrainerMixin(_Base):  # type: ignore[misc]
         self._stream_checkpoint = (
             get_last_checkpoint(self.args.output_dir) if found is True else found
         )
-        self.add_callback(TrueEpoch)
+        self.callback_handler.callbacks.insert(0, StreamCallback())
         try:
             return super().train(resume_from_checkpoint, *arguments, **options)
         finally:
-            self.remove_callback(TrueEpoch)
+            self.remove_callback(StreamCallback)
             self._stream_checkpoint = self._training_batches = None
 
     def get_train_dataloader(self) -> Any:
@@ -94,6 +94,7 @@ class StreamTrainerMixin(_Base):  # type: ignore[misc]
         batches, items = super().get_batch_samples(*arguments, **options)
         if self._training_batches and not batches:
             self.control.should_epoch_stop = True
+            self._training_batches.note_update()  # Its place has moved on to the next epoch.
         return batches, items
 
     def save_model(self, output_dir: str | None = None, _internal_call: bool = False) -> None:

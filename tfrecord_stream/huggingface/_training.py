@@ -34,8 +34,16 @@ class TrainingBatches:
             self.steps_before = saved.global_step
             if skips_data:
                 loader.load_state_dict(_read_states(Path(checkpoint, STATE_NAME)))
+        self.note_update()
+
+    def note_update(self) -> None:
+        """The weights now hold every batch so far. The Trainer fetches a step's batches ahead."""
+        cursor = cursor_of(self.loader)
+        self._trained = cursor.state = cursor.state.used()
 
     def __iter__(self) -> Iterator[Any]:
+        cursor = cursor_of(self.loader)
+        cursor.state = cursor.state.before_pass()
         epoch, done, left = self._place()
         for step, batch in enumerate(self.loader, done + 1):
             self.epoch = epoch + (step / (done + left) if left else 0)
@@ -61,7 +69,7 @@ class TrainingBatches:
 
     def save(self, folder: str, writes: bool) -> None:
         """Every process must call it."""
-        states = gather_object([self.loader.state_dict()])
+        states = gather_object([cursor_of(self.loader).save(self._trained)])
         if writes:
             Path(folder).mkdir(parents=True, exist_ok=True)
             Path(folder, STATE_NAME).write_text(json.dumps(states))
@@ -76,8 +84,12 @@ class TrainingBatches:
         return state["epoch"], state["step"], cursor_of(self.loader).steps_left()
 
 
-class TrueEpoch(TrainerCallback):  # type: ignore[misc]
-    """Puts the stream's epoch into the Trainer's state, and so into its logs."""
+class StreamCallback(TrainerCallback):  # type: ignore[misc]
+    """Keeps the stream and the Trainer in step. It must come before any callback that saves."""
+
+    def on_optimizer_step(self, args: Any, state: Any, control: Any, **parts: Any) -> None:
+        if isinstance(batches := parts["train_dataloader"], TrainingBatches):
+            batches.note_update()
 
     def on_step_end(self, args: Any, state: Any, control: Any, **parts: Any) -> None:
         if isinstance(batches := parts["train_dataloader"], TrainingBatches):
