@@ -2,6 +2,7 @@ import json
 import multiprocessing
 import random
 import shutil
+import warnings
 from itertools import chain, islice
 
 import pytest
@@ -234,7 +235,7 @@ def test_other_weights_and_damaged_states_are_refused(tmp_path):
     with pytest.raises(ValueError, match="weights"):
         loader(dict.fromkeys(files, 1), 0, state)
     for change, message in [
-        ({"version": 2}, "Upgrade"),
+        ({"version": 4}, "Upgrade"),
         ({"position": -1}, "damaged"),
         ({"position": 84}, "beyond"),
     ]:
@@ -352,6 +353,11 @@ def test_a_late_worker_is_not_drawn_into_a_later_pass(tmp_path):
 
 def test_a_state_that_misses_another_loaders_progress_warns(tmp_path):
     made = loader(mixture(tmp_path))
-    next(iter(DataLoader(made.dataset, batch_size=None, num_workers=1)))
+    other = DataLoader(made.dataset, batch_size=None, num_workers=1)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("error", "Something else")
+        next(iter(other))
+        made.state_dict()
+    list(islice(other, 2))
     with pytest.warns(UserWarning, match="accelerator.prepare"):
         made.state_dict()

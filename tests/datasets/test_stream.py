@@ -4,7 +4,6 @@ import itertools
 import multiprocessing
 import random
 import resource
-import warnings
 from itertools import islice
 
 import numpy as np
@@ -187,26 +186,6 @@ def test_set_epoch_reaches_persistent_workers(tmp_path):
         stream.set_epoch(epoch)
         assert orders[-1] == ids(stock(stream, 2))
     assert orders[0] != orders[1]
-
-
-def show_warnings(worker):
-    warnings.simplefilter("always")
-    warnings.showwarning = lambda message, *_: print(message, flush=True)
-
-
-@pytest.mark.usefixtures("forked")
-@pytest.mark.parametrize(("workers", "persistent"), [(0, False), (2, False), (2, True)])
-def test_passes_without_set_epoch_warn_once(tmp_path, capfd, workers, persistent):
-    stream = tfs.TFRecordStream(mixture(tmp_path), ID, batch_size=4, shuffle=True)
-    loader = stock(stream, workers, persistent_workers=persistent, worker_init_fn=show_warnings)
-    with warnings.catch_warnings():
-        show_warnings(None)
-        next(iter(loader))
-        list(loader)
-        assert "set_epoch" not in capfd.readouterr().out
-        for _ in range(3):
-            list(loader)
-    assert capfd.readouterr().out.count("set_epoch") == 1
 
 
 @pytest.mark.parametrize("count", ["auto", False])

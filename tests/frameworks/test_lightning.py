@@ -103,9 +103,9 @@ def test_two_ranks_resume_from_rank_zeros_state(folder):
     assert sorted(ranks[0]["validated"] + ranks[1]["validated"]) == sorted(list(range(7)) * 3)
 
 
-def test_an_endless_stream_that_lightning_did_not_restore_warns(folder):
+def test_an_endless_stream_that_the_saved_state_does_not_fit_warns(folder):
     def run(epochs, **options):
-        stream = tfs.TFRecordStream(folder / "train", ID, batch_size=4, stop="never")
+        stream = tfs.TFRecordStream(folder / "train", ID, batch_size=4, stop="never", seed=epochs)
         trainer = lightning.Trainer(
             default_root_dir=folder, logger=False, max_epochs=epochs, limit_train_batches=2
         )
@@ -113,7 +113,7 @@ def test_an_endless_stream_that_lightning_did_not_restore_warns(folder):
         return trainer.checkpoint_callback.best_model_path
 
     saved = run(1)
-    with pytest.warns(UserWarning, match="starts afresh in epoch 1.*steps_per_epoch"):
+    with pytest.warns(UserWarning, match="starts afresh in epoch 1.*no state"):
         run(2, ckpt_path=saved)
 
 

@@ -161,9 +161,59 @@ def test_training_and_validation_follow_lengths_that_differ_between_epochs(loade
     assert model.trained == [batch for _, batch in model.validated] == list(chain(*expected))
 
 
-@pytest.mark.parametrize("stream", [{}, STEPS], ids=["finite", "steps_per_epoch"])
+@pytest.mark.parametrize("stream", [{}, STEPS, ENDLESS], ids=["finite", "steps", "endless"])
 def test_epochs_that_are_cut_short_resume_alike(tmp_path, loader, stream):
-    check_every_checkpoint(tmp_path, loader, lambda: loader(**stream), limit_train_batches=2)
+    whole = check_every_checkpoint(
+        tmp_path, loader, lambda: loader(**stream), limit_train_batches=2
+    )
+    assert not stream or whole.trained == batches(islice(loader(**ENDLESS), 6))
+
+
+@pytest.mark.parametrize("stream", [STEPS, ENDLESS, {"records": 8, "batch_size": 8}])
+def test_an_epoch_of_one_batch_is_no_look(loader, stream):
+    trainer_with(limit_train_batches=1).fit(model := Model(), loader(**stream))
+    if "stop" in stream:
+        assert model.trained == batches(islice(loader(**ENDLESS), 3))
+    else:
+        assert model.trained == list(chain(*passes(loader(**stream))))
+
+
+@pytest.mark.parametrize("stream", [{}, {"count": False}, STEPS])
+def test_a_look_before_fitting_changes_nothing(loader, stream):
+    next(iter(made := loader(**stream)))
+    trainer_with().fit(model := Model(), made)
+    assert model.trained == list(chain(*passes(loader(**stream))))
+
+
+class Counting(Model):
+    """Its weights tell how often each record has reached them."""
+
+    def __init__(self):
+        super().__init__()
+        self.weight = torch.nn.Parameter(torch.zeros(14))
+
+    def training_step(self, batch):
+        super().training_step(batch)
+        first = batch[0] if isinstance(batch, list) else batch
+        return -self.weight[first["id"]].sum() * self.trainer.accumulate_grad_batches * 10
+
+
+@pytest.mark.parametrize("way", ["plain", "no counts", "max_size_cycle", "max_size"])
+def test_batches_whose_gradients_a_checkpoint_lacks_come_again(tmp_path, loader, way):
+    def fit(path=None, folder=None):
+        train = loader(14, count=way != "no counts")
+        savers = [Saver(folder)] if folder else []
+        trainer = trainer_with(max_epochs=2, accumulate_grad_batches=3, callbacks=savers)
+        loaders = CombinedLoader([train, loader(4)], way) if "max_size" in way else train
+        trainer.fit(model := Counting(), loaders, ckpt_path=path)
+        assert model.weight.round().tolist() == [2] * 14, path
+        return savers and savers[0].saved
+
+    for path in fit(folder=tmp_path):
+        fit(path)
+    again = fit(tmp_path / "4-on_train_batch_end.ckpt", tmp_path / "again")
+    for path in again[:8]:
+        fit(path)
 
 
 @pytest.mark.parametrize("mode", ["max_size_cycle", "max_size", "min_size"])
@@ -234,6 +284,12 @@ def test_fabric_reshuffles_and_resumes_through_the_original_loader(tmp_path, loa
     fabric.load(tmp_path / "saved", {"loader": second})
     wrapped = fabric.setup_dataloaders(second)
     assert seen + batches([*wrapped, *wrapped]) == [b for each in passes(loader()) for b in each]
+
+
+def test_a_look_through_fabric_changes_nothing(loader):
+    wrapped = lightning.Fabric(accelerator="cpu").setup_dataloaders(loader())
+    next(iter(wrapped))
+    assert passes(wrapped) == passes(loader())
 
 
 @pytest.mark.parametrize("name", ["_combined_loader", "_data_fetcher", "max_batches"])

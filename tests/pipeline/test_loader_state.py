@@ -19,6 +19,7 @@ import tfrecord_stream as tfs
 from tests.data import ID, batches, shards
 
 STEPS = 3
+PLACE = ("step", "has_delivered", "is_loaded", "follows_whole_pass")
 KINDS = {
     "finite": {},
     "steps": {"stop": "never", "steps_per_epoch": STEPS},
@@ -37,22 +38,31 @@ class Machine(RuleBasedStateMachine):
     def go_to(self, epoch, step=0, lag=0, follows_whole_pass=False, is_loaded=False):
         self.epoch, self.step = epoch, step
         self.follows_whole_pass, self.is_loaded = follows_whole_pass, is_loaded
-        self.has_delivered = self.is_next_pass_empty = False
-        self.running = None
+        self.has_delivered = self.is_next_pass_empty = self.follows_look = False
+        self.running = self.before_look = None
+        # Whether the place was reached by reading, so that an endless order carries on from it.
+        self.is_carried_on = is_loaded and epoch * STEPS + step > lag
         # How many steps of broken-off passes an endless order has yet to make up for.
         self.lag = lag
 
-    def move_on(self):
-        self.go_to(self.epoch + 1, lag=self.is_endless * (self.lag + STEPS - self.step))
+    def move_on(self, epochs=1):
+        follows_look, lag = self.follows_look, self.lag + epochs * STEPS - self.step
+        self.go_to(self.epoch + epochs, lag=self.is_endless * lag)
+        self.follows_look, self.is_carried_on = follows_look, True
+
+    def take_back_look(self):
+        if self.before_look:
+            vars(self).update(self.before_look, follows_look=True, running=None, before_look=None)
 
     def choose(self, epoch):
+        self.take_back_look()
         is_behind = self.follows_whole_pass and epoch == self.epoch - 1
         if self.is_loaded and (epoch == self.epoch or is_behind):
-            self.is_next_pass_empty, self.running = is_behind, None
-        elif self.is_endless and epoch == self.epoch + 1 and self.step:
-            self.move_on()
+            self.is_next_pass_empty, self.running, self.follows_look = is_behind, None, False
+        elif self.is_endless and epoch > self.epoch and (self.step or self.is_carried_on):
+            self.move_on(epoch - self.epoch)
         elif epoch == self.epoch and not self.step:
-            self.running = None
+            self.running, self.follows_look = None, False
         else:
             self.go_to(epoch)
 
@@ -63,6 +73,7 @@ class Machine(RuleBasedStateMachine):
             assert list(running) == []
             self.is_next_pass_empty = False
             return
+        self.take_back_look()
         if self.has_delivered:
             self.move_on()
         self.running = running
@@ -73,11 +84,15 @@ class Machine(RuleBasedStateMachine):
         for _ in range(min(count, STEPS - self.step)):
             place = divmod(self.epoch * STEPS + self.step - self.lag, STEPS)
             assert next(self.running)["id"].tolist() == self.batch_at(*place)
+            before = {name: getattr(self, name) for name in PLACE}
+            self.before_look = None if self.has_delivered or self.follows_look else before
+            self.follows_look = not self.has_delivered
             self.step, self.has_delivered, self.is_loaded = self.step + 1, True, False
             self.follows_whole_pass = False
         if self.step == STEPS:
             assert list(self.running) == []
             self.go_to(self.epoch + 1, 0, self.lag, follows_whole_pass=True)
+            self.is_carried_on = True
 
     @rule(change=st.integers(-1, 2), on_stream=st.booleans())
     def set_epoch(self, change, on_stream):

@@ -1,6 +1,7 @@
 """Weights, ends and changes of a mix."""
 
 import itertools
+import warnings
 from collections import Counter
 
 import pytest
@@ -139,6 +140,28 @@ def test_steps_after_the_mix_finish_their_window_under_new_weights(source, tune)
     assert len(tokens) == len(set(tokens)) == 3 * 180
     with pytest.raises(tfs.ConfigError, match=r"without the stream 'b'.*weight 0"):
         Job(maker({"a": 1}), 1, state=state)
+
+
+def is_english(row):
+    return row["id"] == "en"
+
+
+@pytest.mark.parametrize("count", ["auto", False])
+@pytest.mark.parametrize("lanes", [1, 3])
+@pytest.mark.parametrize("is_packed", [False, True])
+def test_a_stream_that_gives_nothing_warns(source, count, lanes, is_packed):
+    def rows(keeps, weight=1):
+        streams = {"a": source("a"), "b": source("b").filter(keeps)}
+        mixed = tfs.mix(streams, {"a": 1000, "b": weight}, count=count, lanes=lanes)
+        return len(list(tfs.StreamLoader(mixed.pack("tokens", 2) if is_packed else mixed)))
+
+    with pytest.warns(UserWarning, match="'b' gives no row.*filter.*weight 0") as caught:
+        assert rows(is_english) == 90
+    assert len(caught) == 1
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        assert rows(is_english, weight=0) == 90
+        assert rows(lambda row: row["id"] == 1089) == 91
 
 
 def test_many_streams_share_one_limit_of_open_files(tmp_path):

@@ -110,8 +110,9 @@ def test_a_stock_loader_gives_every_token_in_len_steps(tmp_path, options):
 
 
 def test_a_pickled_iterator_or_loader_goes_on_at_the_same_row(tmp_path):
-    stream = pipeline(random_documents(tmp_path, [40, 70])[0])
-    whole, iterator, loader = all_rows(stream), iter(stream), tfs.StreamLoader(stream)
+    paths = random_documents(tmp_path, [40, 70])[0]
+    whole, iterator = all_rows(pipeline(paths)), iter(pipeline(paths))
+    loader = tfs.StreamLoader(pipeline(paths))
     for each in iterator, loader:
         head = all_rows(itertools.islice(each, 9))
         copy = pickle.loads(pickle.dumps(each))

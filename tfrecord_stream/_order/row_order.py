@@ -72,6 +72,10 @@ class RowOrder:
         return self.stream.spec.lanes
 
     @property
+    def epoch(self) -> int:
+        return self.stream.spec.epoch
+
+    @property
     def end(self) -> int | None:
         if self.tail:
             return self.tail[0].position + len(self.tail)

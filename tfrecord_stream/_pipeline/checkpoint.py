@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import json
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Generic, NamedTuple, TypeAlias, TypeVar
@@ -12,7 +13,12 @@ from .._order.spec import OrderSpec
 from .source import Source
 
 OrderT = TypeVar("OrderT")
-_VERSIONS = (1, 2)
+# Version 1 has fixed keys, and streams without steps write it. Version 3 is 2 with fixed keys.
+_VERSIONS = (1, 2, 3)
+_PUBLIC = ("epoch", "position", "step")
+# torch.distributed.checkpoint drops "subset" for a stream that has none, and keeps "weights".
+_OF_A_SUBSET = " of a subset"
+AFRESH = 'leave the state out, and start a new order with set_epoch(state["epoch"] + 1)'
 _DIFFERENCES = {
     "files": "the number of files",
     "bytes": "the size of the files in bytes",
@@ -88,9 +94,32 @@ def load_order(state: Mapping[str, Any]) -> OrderSpec:
     )
 
 
+def save_identity(identity: Mapping[str, Any]) -> dict[str, Any]:
+    return {**identity, "weights": identity["weights"] + _OF_A_SUBSET * ("subset" in identity)}
+
+
 def load_identity(state: Mapping[str, Any]) -> dict[str, Any]:
-    dataset = state["dataset"]
-    return {"subset": dataset.get("subset"), **{name: dataset[name] for name in _DIFFERENCES}}
+    identity = {name: state["dataset"][name] for name in _DIFFERENCES}
+    weights, mark, _ = identity["weights"].partition(_OF_A_SUBSET)
+    return {**identity, "weights": weights, "subset": state["dataset"].get("subset", mark or None)}
+
+
+def sealed(plain: Mapping[str, Any]) -> dict[str, Any]:
+    """Version 3. torch.distributed.checkpoint loads only the keys that a fresh state has.
+
+    Versions 1 and 2 have these keys too, so they reach `states_in`, which can explain them.
+    """
+    rest = {name: value for name, value in plain.items() if name not in _PUBLIC}
+    public = {name: plain[name] for name in _PUBLIC}
+    return {"version": 3, **public, "run": json.dumps(rest, separators=(",", ":"))}
+
+
+def unsealed(state: Mapping[str, Any]) -> Mapping[str, Any]:
+    """As version 1 or 2."""
+    if state["version"] != 3:
+        return state
+    with reading_state():
+        return {**state, **json.loads(state["run"]), "version": 2}
 
 
 def number(state: Mapping[str, Any], name: str, least: int) -> int:
@@ -105,21 +134,30 @@ def states_in(given: Any, version: int) -> list[Mapping[str, Any]]:
     states = list(given) if isinstance(given, list | tuple) else [given]
     if not states or not all(isinstance(each, Mapping) and "version" in each for each in states):
         raise ConfigError("This is not a stream's state", remedy="Pass what state_dict() returned")
+    if later := [each["version"] for each in states if each["version"] not in _VERSIONS]:
+        raise ConfigError(
+            f"The state has version {later[0]!r}, and this release reads up to version "
+            f"{_VERSIONS[-1]}",
+            remedy="Upgrade tfrecord-stream",
+        )
+    states = list(map(unsealed, states))
     for state in states:
-        if state["version"] not in _VERSIONS:
-            raise ConfigError(
-                f"The state has version {state['version']!r}, and this release reads up to "
-                f"version {_VERSIONS[-1]}",
-                remedy="Upgrade tfrecord-stream",
-            )
         if state["version"] != version:
             then, now = ("has", "none") if state["version"] > version else ("has no", "some")
+            raise of_another_stream(
+                [
+                    f"the steps (the saved stream {then} steps that change the number of rows, "
+                    f"such as filter, pack or mix, and this one has {now})"
+                ]
+            )
+        if version == 2 and "stream" not in state:
             raise ConfigError(
-                f"The state has version {state['version']}: its stream {then} steps that change "
-                f"the number of rows, such as filter, pack or mix, and this one has {now}",
+                "This is only a part of a state of version 2, which torch.distributed.checkpoint "
+                "cannot load whole",
                 remedy=(
-                    "Create the stream as it was, or start a fresh epoch with set_epoch(). "
-                    "Upgrade tfrecord-stream if a later release saved the state"
+                    "Convert the checkpoint with dcp_to_torch_save(folder, file) from "
+                    "torch.distributed.checkpoint.format_utils, and pass the loader's entry in "
+                    "torch.load(file) to load_state_dict"
                 ),
             )
         if names := [
@@ -161,5 +199,5 @@ def differences(source: Source, order: OrderSpec, identity: Mapping[str, Any]) -
 def of_another_stream(found: list[str]) -> ConfigError:
     return ConfigError(
         f"The state is of another stream. These differ: {'; '.join(found)}",
-        remedy="Create the stream as it was, or start a fresh epoch with set_epoch() instead",
+        remedy=("Create the stream as it was", AFRESH),
     )

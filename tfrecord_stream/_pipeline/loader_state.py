@@ -38,6 +38,11 @@ class LoaderState(NamedTuple):
     follows_whole_pass: bool = False
     # The epoch that was set lies just behind a loaded state, so nothing of it is left.
     is_next_pass_empty: bool = False
+    # Whether `start` was reached by reading, and not just worked out from the epoch.
+    is_carried_on: bool = False
+    # Where the pass began, while it has delivered only one item and may prove to be a look.
+    before_look: LoaderState | None = None
+    follows_look: bool = False
 
     @classmethod
     def initial(cls, options: Options) -> LoaderState:
@@ -54,13 +59,18 @@ class LoaderState(NamedTuple):
         return Checkpoint(start.order, start.epoch, position, start.step + self.steps, False, marks)
 
     def before_pass(self) -> LoaderState:
-        """A pass that delivered anything is left behind when the next one starts."""
-        return self._moved_on() if self.steps else self
+        """A look is taken back when the next pass starts, and any longer pass is left behind."""
+        state = self._without_look()
+        return state._moved_on() if state.steps else state
+
+    def used(self) -> LoaderState:
+        """The pass was no look, however few items it delivered."""
+        return self._replace(before_look=None, follows_look=False)
 
     def left(self) -> LoaderState:
-        """Like `before_pass`, but it also leaves a pass that was loaded in its middle."""
+        """For a trainer's next epoch. It also leaves a pass that was loaded in its middle."""
         if not self.steps and not (self.start and self.start.step):
-            return self
+            return self.used()
         return self._replace(choices=self.choices + 1)._moved_on()
 
     def begun(self, start: Checkpoint[Any], schedule: BatchSchedule) -> tuple[LoaderState, Pass]:
@@ -78,12 +88,19 @@ class LoaderState(NamedTuple):
         state = self._following(running)._replace(steps=step + 1)
         if marks:
             state = state._replace(marks=latest_marks(state.marks or running.start.marks, marks))
-        return state.finished(running) if step + 1 == running.schedule.steps else state
+        if step + 1 == running.schedule.steps:
+            state = state.finished(running)
+        if not self.steps and running.schedule is self.schedule:
+            # A second look in a row is not taken back, so that a loop of looks gets new data.
+            return state._replace(
+                follows_look=True, before_look=None if self.follows_look else self
+            )
+        return state.used() if state.follows_look else state
 
     def finished(self, running: Pass) -> LoaderState:
         if self.is_outdated(running):
             return self
-        return self._following(running)._moved_on()._replace(follows_whole_pass=True)
+        return self._following(running)._moved_on().used()._replace(follows_whole_pass=True)
 
     def loaded(self, place: Checkpoint[Any], stream_choices: int) -> LoaderState:
         return self._at(place.epoch, place)._replace(
@@ -91,22 +108,24 @@ class LoaderState(NamedTuple):
             stream_choices=stream_choices,
             is_loaded=True,
             follows_whole_pass=place.follows_whole_pass,
+            is_carried_on=bool(place.position),
         )
 
     def with_epoch(self, epoch: int) -> LoaderState:
+        if self.before_look:  # The look's iterator no longer counts either.
+            return self._without_look()._replace(choices=self.choices + 1).with_epoch(epoch)
         is_behind = self.follows_whole_pass and epoch == self.epoch - 1
         if self.is_loaded and (epoch == self.epoch or is_behind):
-            return self._replace(is_next_pass_empty=is_behind)
+            return self._replace(is_next_pass_empty=is_behind, follows_look=False)
         chosen = self._replace(choices=self.choices + 1)
-        if self.epochs == "steps" and self.start:
-            # One endless order runs through all the epochs, so it goes on where it can.
-            if epoch == self.epoch + 1 and (self.steps or self.start.step):
-                return chosen._moved_on()
-            if epoch == self.epoch and not self.steps:
-                return self
-        elif epoch == self.epoch and self.start and not self.is_under_way:
-            return self  # The workers that have started on it can go on.
-        return chosen._at(epoch, None)
+        is_unchanged = epoch == self.epoch and not self.steps
+        if self._carries_on_in(epoch):
+            return self if is_unchanged else chosen._moved_on(epoch)
+        if is_unchanged and self.start and (self.epochs == "steps" or not self.start.position):
+            return self._replace(follows_look=False)  # Workers that have started on it can go on.
+        # Epochs of one batch would otherwise stay at the start of an endless order.
+        follows_look = self.follows_look and self.epochs == "endless" and epoch > self.epoch
+        return chosen._at(epoch, None)._replace(follows_look=follows_look)
 
     def following_stream(self, epoch: int, stream_choices: int) -> LoaderState:
         """Honours `stream.set_epoch`, which a loop written for torch's DataLoader calls."""
@@ -122,7 +141,22 @@ class LoaderState(NamedTuple):
 
     @property
     def is_under_way(self) -> bool:
-        return bool(self.steps or (self.start and self.start.position))
+        return bool(self.steps or self.is_carried_on)
+
+    def _carries_on_in(self, epoch: int) -> bool:
+        """One endless order runs through all the epochs that follow the one it began in."""
+        if self.epochs == "finite" or not (self.start and self.is_under_way):
+            return False
+        if self.epochs == "steps":
+            return epoch > self.epoch
+        # A resumed job may count its epochs from 0 again.
+        return self.is_loaded or epoch > self.start.order.epoch
+
+    def _without_look(self) -> LoaderState:
+        if not self.before_look:
+            return self
+        counts = {"choices": self.choices, "stream_choices": self.stream_choices}
+        return self.before_look._replace(follows_look=True, **counts)  # type: ignore[arg-type]
 
     def _following(self, running: Pass) -> LoaderState:
         """Of two passes at once, the state follows the one that delivered last."""
@@ -130,11 +164,12 @@ class LoaderState(NamedTuple):
             return self._at(running.start.epoch, running.start)._replace(schedule=running.schedule)
         return self._replace(is_loaded=False) if self.is_loaded else self
 
-    def _moved_on(self) -> LoaderState:
+    def _moved_on(self, epoch: int | None = None) -> LoaderState:
         if self.epochs == "finite" or (place := self.place()) is None:
-            return self._at(self.epoch + 1, None)
-        epoch = self.epoch + (self.epochs == "steps")
-        return self._at(epoch, replace(place, epoch=epoch, step=0, follows_whole_pass=False))
+            return self._at(self.epoch + 1, None)._replace(follows_look=self.follows_look)
+        epoch = self.epoch + (self.epochs == "steps") if epoch is None else epoch
+        start = replace(place, epoch=epoch, step=0, follows_whole_pass=False)
+        return self._at(epoch, start)._replace(is_carried_on=True, follows_look=self.follows_look)
 
     def _at(self, epoch: int, start: Checkpoint[Any] | None) -> LoaderState:
         counts = {"choices": self.choices, "stream_choices": self.stream_choices}

@@ -11,6 +11,7 @@ from .._core.arrays import Ints
 from .._core.errors import TFRecordError
 from .._core.machine import core_share
 from .._core.tuning import Tuning
+from .._core.warn import warn
 from .._order.schedule import BatchSchedule
 from .checkpoint import Checkpoint, Mark, OrderT
 from .options import Options
@@ -179,6 +180,22 @@ class Pipeline(abc.ABC, Generic[OrderT]):
     def load(
         self, state: Mapping[str, Any] | Sequence[Mapping[str, Any]], ranks: int
     ) -> Checkpoint[OrderT]: ...
+
+
+def warn_of_empty_epoch(pipeline: Pipeline[Any], start: Checkpoint[Any], ranks: int) -> None:
+    """For a pass that has given nothing. The rest of a resumed epoch may well be empty."""
+    if start.position:
+        return
+    checks = ["the files hold records"]
+    if any(step.changes_count for step in pipeline.steps):
+        checks.append("the steps let rows through (byte strings are bytes, and equal no str)")
+    if pipeline.options.last_batch == "drop":
+        needed = (pipeline.batch_size or 1) * ranks
+        checks.append(f'there are the {needed:,} rows of one step, as last_batch="drop" demands')
+    unit = "batch" if pipeline.is_batched else "row"
+    warn(
+        f"Epoch {start.epoch} has ended without a {unit}. Check that {', and that '.join(checks)}."
+    )
 
 
 def threads_of(pipeline: Pipeline[Any], workers: int, ranks: int = 1) -> int:

@@ -28,7 +28,7 @@ PICKLE_VERSION = 1
 _STEPS = {step.kind: step for step in (Map, Filter, FlatMap, Pack, Unroll, Batch, BatchByLength)}
 _LOADER_FIELDS = (
     *("epoch", "steps", "stream_choices"),
-    *("is_loaded", "follows_whole_pass", "is_next_pass_empty"),
+    *("is_loaded", "follows_whole_pass", "is_next_pass_empty", "is_carried_on", "follows_look"),
 )
 
 
@@ -85,6 +85,7 @@ def loader_state_to_plain(state: LoaderState, pipeline: Pipeline[Any]) -> dict[s
         "version": PICKLE_VERSION,
         "start": start and pipeline.place_to_plain(start),
         "ranks": state.schedule and state.schedule.ranks,
+        "before_look": state.before_look and loader_state_to_plain(state.before_look, pipeline),
         **{name: getattr(state, name) for name in _LOADER_FIELDS},
     }
 
@@ -92,8 +93,12 @@ def loader_state_to_plain(state: LoaderState, pipeline: Pipeline[Any]) -> dict[s
 def loader_state_from_plain(plain: Mapping[str, Any], pipeline: Pipeline[Any]) -> LoaderState:
     require_version(plain)
     start = plain["start"] and pipeline.place_from_plain(plain["start"])
+    # Stored pickles may lack these.
+    plain = {"is_carried_on": bool(start and start.position), "follows_look": False, **plain}
+    look = plain.get("before_look")
     return LoaderState.initial(pipeline.options)._replace(
         start=start,
+        before_look=look and loader_state_from_plain(look, pipeline),
         schedule=plain["ranks"] and pipeline.schedule(start, plain["ranks"]),
         **{name: plain[name] for name in _LOADER_FIELDS},
     )

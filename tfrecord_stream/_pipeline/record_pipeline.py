@@ -74,7 +74,7 @@ class RecordPipeline(Pipeline[OrderSpec]):
         return checkpoint.load_place(plain, checkpoint.load_order(plain))
 
     def save(self, place: Checkpoint[OrderSpec]) -> dict[str, Any]:
-        identity = dict(self.source.identity)
+        identity = checkpoint.save_identity(self.source.identity)
         return {"version": _STATE_VERSION, **self.place_to_plain(place), "dataset": identity}
 
     def load(
@@ -87,8 +87,7 @@ class RecordPipeline(Pipeline[OrderSpec]):
             raise checkpoint.of_another_stream(found)
         misfit = self._misfit(place, ranks)
         if misfit and place.position:
-            fresh = "start a fresh epoch with set_epoch() instead"
-            raise ConfigError(misfit[0], remedy=(misfit[1], fresh))
+            raise ConfigError(misfit[0], remedy=(misfit[1], checkpoint.AFRESH))
         has_gained_counts = self.source.order(place.order).records != self.source.records
         if misfit or (has_gained_counts and not place.position):
             # Nothing of this epoch was delivered, so any order will do.

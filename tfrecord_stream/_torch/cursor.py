@@ -48,10 +48,17 @@ class Cursor:
         shared = self._parts.shared
         self.state = self.state.following_stream(shared.epoch, shared.choices)
 
+    def save(self, state: LoaderState) -> dict[str, Any]:
+        return self._parts.pipeline.save(self.place(state))
+
     def load(self, saved: Mapping[str, Any] | Sequence[Mapping[str, Any]]) -> None:
         place = self._parts.pipeline.load(saved, self._parts.ranks.find()[1])
         self.state = self.state.loaded(place, self._parts.shared.choices)
         self.earlier.clear()
+
+    def keep_earlier(self, requests: int) -> None:
+        if requests > (self.earlier.maxlen or 0):
+            self.earlier = deque(self.earlier, requests)
 
     def state_before(self, requests: int) -> LoaderState:
         return [*self.earlier, self.state][max(0, len(self.earlier) - requests)]
@@ -64,6 +71,6 @@ class Cursor:
         before, self.state = self.state, self.state.caught_up(epoch)
         if before.epochs == "endless" and self.state.epoch != before.epoch:
             warn(
-                f"The endless stream starts afresh in epoch {epoch}, as no state was restored. "
-                "Give it steps_per_epoch, so that it goes on where that epoch begins."
+                f"The endless stream starts afresh in epoch {epoch}, as no state that fits it was "
+                "restored. If it should carry on, create it as it was when the state was saved."
             )

@@ -9,6 +9,7 @@ from typing import Any, Literal, TypeVar
 from torch.utils.data import IterableDataset, get_worker_info
 
 from .._core.checks import Names, whole_number
+from .._core.errors import ConfigError
 from .._core.warn import warn
 from .._pipeline.build import build
 from .._pipeline.describe import describe
@@ -23,9 +24,17 @@ from .._pipeline.steps.map import Map
 from .._pipeline.steps.pack import Pack
 from .._pipeline.steps.unroll import Unroll
 from .distributed import Ranks
-from .internals import feeds_default_collate, feeds_default_convert, is_batched_by_trainer
+from .internals import (
+    collation_table,
+    feeds_default_collate,
+    feeds_default_convert,
+    is_batched_by_trainer,
+)
+from .loop import Loop
 from .parts import StreamParts
+from .stackable import stackable
 from .stream_iterator import StreamIterator
+from .whole_batch import WholeBatch
 
 _S = TypeVar("_S", bound="Stream")
 
@@ -169,10 +178,10 @@ class Stream(IterableDataset[Any]):
         return self._parts.shared.skipped
 
     def set_epoch(self, epoch: int) -> None:
-        """Chooses the epoch, and so the shuffled order, of the next iteration.
+        """Chooses the epoch, and so the shuffled order, of the next loop.
 
-        Call it before each epoch if you use PyTorch's own DataLoader. It reaches persistent workers
-        too. A `StreamLoader` advances the epoch by itself.
+        Without it, each loop starts the next epoch, under any loader. It reaches persistent workers
+        too.
 
         Args:
             epoch: The epoch's number, from 0.
@@ -180,10 +189,10 @@ class Stream(IterableDataset[Any]):
         self._parts.shared.set_epoch(whole_number("epoch", epoch, 0))
 
     def __len__(self) -> int:
-        """The number of items that this rank gets in the next pass."""
+        """The number of items that this rank gets in the running pass, or else in the next."""
         parts, ranks = self._parts, self._parts.ranks.find()[1]
         pipeline = parts.pipeline
-        return pipeline.length(lambda: pipeline.start(parts.shared.epoch, ranks, 0), ranks)
+        return pipeline.length(lambda: pipeline.start(parts.shared.current_epoch, ranks, 0), ranks)
 
     def __bool__(self) -> bool:
         return True
@@ -198,36 +207,30 @@ class Stream(IterableDataset[Any]):
             self._parts.ranks.reader(),
         )
         pipeline.require_complete()
-        if (
-            not reader.worker
-            and (pipeline.is_batched or reader.workers > 1)
-            and is_batched_by_trainer()
-        ):
-            warn(
+        options = pipeline.options
+        has_end = options.stop != "never" or bool(options.steps_per_epoch)
+        if (pipeline.is_batched or (reader.workers > 1 and has_end)) and is_batched_by_trainer():
+            raise ConfigError(
                 "Hugging Face's Trainer is batching this stream itself, which stacks batches or "
-                "loses each epoch's last records. Use "
-                "tfrecord_stream.huggingface.StreamTrainerMixin."
+                "loses each epoch's last records",
+                remedy="Add tfrecord_stream.huggingface.StreamTrainerMixin to the Trainer",
             )
-        number, advances = shared.join(), bool(pipeline.options.steps_per_epoch)
-        epoch = shared.epoch_of(number, advances=advances)
-        if (
-            pipeline.options.shuffle
-            and not (advances or reader.worker)
-            and shared.is_first_repeat()
-        ):
+        if not (has_end or options.shuffle or reader.worker) and shared.has_looped:
             warn(
-                f"This epoch repeats the shuffled order of epoch {epoch}. Call "
-                "stream.set_epoch(epoch) before each epoch, or use tfs.StreamLoader, which does."
+                "This endless stream does not shuffle, so this loop starts with the same records "
+                "as the last one. To carry on, use tfs.StreamLoader, or pass steps_per_epoch."
             )
+        loop = Loop(shared)
         # `len` cannot know the workers, so the length must not depend on them.
         workers = 0 if pipeline.length_depends_on_lanes else reader.workers
-        start = pipeline.ready(pipeline.start(epoch, reader.ranks, workers), reader.ranks)
+        start = pipeline.ready(pipeline.start(loop.epoch, reader.ranks, workers), reader.ranks)
         pipeline.schedule(start, reader.ranks)  # Refuses a pass that cannot work.
-        iterator = StreamIterator(self._parts, start, reader, number)
-        iterator.is_collated = not pipeline.is_batched and feeds_default_collate()
+        iterator = StreamIterator(self._parts, start, reader, loop)
+        if is_collated := feeds_default_collate() and collation_table() is not None:
+            iterator.for_collation = WholeBatch if pipeline.is_batched else stackable
         # Another dataset in a worker may run a DataLoader of its own.
         if (worker := get_worker_info()) and worker.dataset is self:
-            iterator.is_only_sent = feeds_default_convert()
+            iterator.is_only_sent = pipeline.is_batched if is_collated else feeds_default_convert()
         return iterator
 
     def _then(self, step: Step) -> Stream:

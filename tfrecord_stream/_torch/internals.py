@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import inspect
 import itertools
 import sys
 import traceback
-from collections.abc import Callable
+import weakref
+from collections.abc import Callable, Iterator
 from types import FrameType
 from typing import Any
 
@@ -17,6 +17,7 @@ from .._core.warn import warn
 
 _COLLATION = "torch.utils.data._utils.collate"
 _FETCHING = "torch.utils.data._utils.fetch"
+_DATASETS = "torch.utils.data.dataset"
 _SPLITTING_WRAPPERS = ("IterableDatasetShard", "DataLoaderDispatcher")
 
 
@@ -79,18 +80,15 @@ def is_split_by_accelerate() -> bool:
     return any(
         frame.f_globals is vars(module)
         and type(frame.f_locals.get("self")).__name__ in _SPLITTING_WRAPPERS
-        for frame, _ in traceback.walk_stack(inspect.currentframe())
+        for frame in _stack()
     )
 
 
 def is_batched_by_trainer() -> bool:
-    """Whether a DataLoader that batches is iterating for Hugging Face's Trainer.
-
-    It only leads to advice, so nothing is lost where the stack no longer shows it.
-    """
+    """Whether a DataLoader that batches is iterating for Hugging Face's Trainer."""
     if "transformers.trainer" not in sys.modules:
         return False
-    frames = [frame for frame, _ in traceback.walk_stack(inspect.currentframe())]
+    frames = list(_stack())
     fetchers = (each.f_locals.get("self") for each in frames if _module(each) == _FETCHING)
     is_batching = any(getattr(each, "auto_collation", False) for each in fetchers)
     return is_batching and "transformers.trainer" in map(_module, frames)
@@ -109,9 +107,67 @@ def feeds_default_convert() -> bool:
     return _fed_function(is_batching=False) is default_convert
 
 
+def prefetch_factor() -> int | None:
+    """Of the DataLoader that is starting a worker, here or where this was forked."""
+    return getattr(_loader_iterator("__init__"), "_prefetch_factor", None)
+
+
+def batch_counter() -> Callable[[], int]:
+    """A count that changes with each batch of the calling DataLoader, or else with each call."""
+    if not hasattr(iterator := _loader_iterator("__next__"), "_num_yielded"):
+        return itertools.count().__next__
+    alive = weakref.ref(iterator)
+    return lambda: getattr(alive(), "_num_yielded", -1)
+
+
+def watch_requests(on_request: Callable[[int], bool], on_next_pass: Callable[[], None]) -> bool:
+    """In a worker: reports the number of each request, until `on_request` returns False.
+
+    That includes the requests that it drops when the loop is left. Says whether it can.
+    """
+    names = next((each.f_locals for each in _stack() if each.f_code.co_name == "_worker_loop"), {})
+    if (queue := names.get("index_queue")) is None:
+        return False
+    if (
+        type(names) is dict
+    ):  # Before Python 3.13 it is a copy, which would keep the last pass alive.
+        names.clear()
+    if not isinstance(queue.get, _WatchedGet):
+        queue.get = _WatchedGet(queue.get)
+    queue.get.watchers[on_request] = on_next_pass
+    return True
+
+
+class _WatchedGet:
+    def __init__(self, get: Callable[..., Any]) -> None:
+        self._get = get
+        self.watchers: dict[Callable[[int], bool], Callable[[], None]] = {}
+
+    def __call__(self, *arguments: Any, **options: Any) -> Any:
+        message, watchers = self._get(*arguments, **options), self.watchers
+        if isinstance(message, tuple):
+            self.watchers = {each: then for each, then in watchers.items() if each(message[0])}
+        elif type(message).__name__ == "_ResumeIteration":
+            self.watchers = {}
+            for on_next_pass in watchers.values():
+                on_next_pass()
+        return message
+
+
+def _loader_iterator(method: str) -> Any:
+    """The innermost one of a DataLoader that is in this method."""
+    owners = (each.f_locals.get("self") for each in _stack() if each.f_code.co_name == method)
+    return next((each for each in owners if type(each).__name__.endswith("DataLoaderIter")), None)
+
+
+def _stack() -> Iterator[FrameType]:
+    return (frame for frame, _ in traceback.walk_stack(sys._getframe(1)))  # noqa: SLF001
+
+
 def _fed_function(*, is_batching: bool) -> Any:
-    frames = traceback.walk_stack(inspect.currentframe())
-    frame, _ = next(itertools.islice(frames, 3, None), (None, 0))
+    # A ChainDataset passes the items on as they are.
+    callers = (each for each in itertools.islice(_stack(), 3, None) if _module(each) != _DATASETS)
+    frame = next(callers, None)
     fetcher = frame.f_locals.get("self") if frame and _module(frame) == _FETCHING else None
     is_alike = getattr(fetcher, "auto_collation", None) == is_batching
     return getattr(fetcher, "collate_fn", None) if is_alike else None

@@ -22,15 +22,18 @@ from .._core.warn import warn
 from .cursor import Cursor
 
 _TRAINER_MODULES = ("lightning.pytorch.trainer.trainer", "pytorch_lightning.trainer.trainer")
+_FABRIC_MODULES = ("lightning.fabric.wrappers", "lightning_fabric.wrappers")
 
 
 @dataclass(frozen=True)
 class EpochHook:
-    """The `set_epoch` of a StreamLoader's sampler. Fabric calls it too."""
+    """The `set_epoch` of a StreamLoader's sampler."""
 
     cursor: Cursor
 
     def __call__(self, epoch: int) -> None:
+        if _is_called_by_fabric():  # Its count takes a look for an epoch.
+            return
         with _guarded():
             if (trainer := _calling_trainer()) and trainer.state.fn == "fit":
                 if not trainer.training:
@@ -41,7 +44,7 @@ class EpochHook:
 
 
 def unused_batches(cursor: Cursor) -> int:
-    """If a Trainer is saving a checkpoint: how many it has fetched, but not counted as done."""
+    """If a Trainer is saving a checkpoint: how many it has fetched that the weights lack."""
     with _guarded():
         trainer = _calling_trainer("save_checkpoint")
         if not trainer or cursor not in _cursors(trainer.fit_loop):
@@ -54,7 +57,13 @@ def unused_batches(cursor: Cursor) -> int:
         progress = trainer.fit_loop.epoch_loop.batch_progress
         is_in_step = progress.current.ready > progress.current.processed
         reads_ahead = trainer.num_training_batches == math.inf
-        return int(is_in_step) + int(reads_ahead and (is_in_step or not progress.is_last_batch))
+        goes_on = is_in_step or not progress.is_last_batch
+        # No checkpoint holds the gradients that are being accumulated.
+        accumulated = progress.current.processed % trainer.accumulate_grad_batches
+        has_run_out = (
+            trainer.fit_loop._combined_loader._mode == "max_size" and not cursor.state.steps
+        )
+        return is_in_step + goes_on * (reads_ahead + accumulated * (not has_run_out))
     return 0
 
 
@@ -78,6 +87,11 @@ def _calling_trainer(method: str | None = None) -> Any:
         if is_trainers and method in (None, frame.f_code.co_name):
             return frame.f_locals.get("self")
     return None
+
+
+def _is_called_by_fabric() -> bool:
+    frames = traceback.walk_stack(inspect.currentframe())
+    return any(frame.f_globals.get("__name__") in _FABRIC_MODULES for frame, _ in frames)
 
 
 def _loaders(loop: Any) -> list[Any]:
@@ -106,6 +120,7 @@ def _begin_epoch(trainer: Any, epoch: int) -> None:
     unread = [cursor.state_before(len(prefetched) + was_dropped) for cursor in cursors]
     for cursor, state in zip(cursors, unread, strict=True):
         cursor.state = state
+        cursor.keep_earlier(trainer.accumulate_grad_batches + 1)
     _restore(loop)
     for cursor in cursors:
         if is_within_epoch:
@@ -121,6 +136,8 @@ def _begin_epoch(trainer: Any, epoch: int) -> None:
             continue
         elif cursor.state.steps or (cursor.is_restored and cursor.state.is_loaded):
             cursor.state = cursor.state.left()
+        else:
+            cursor.state = cursor.state.used()
         cursor.catch_up(epoch)
 
     if loop.restarting and was_complete and not loop.epoch_loop.restarted_on_train_batch_end:
@@ -155,7 +172,7 @@ def _restore(loop: Any) -> None:
     states, loop._combined_loader_states_to_load = loop._combined_loader_states_to_load, []
     stateful = [each for each in _loaders(loop) if hasattr(each, "load_state_dict")]
     for own, state in zip(map(_cursor_of, stateful), states, strict=False):
-        if own and not own.state.is_loaded and own.state.epochs != "endless":
+        if own and not own.state.is_loaded:
             with contextlib.suppress(ConfigError):  # A new epoch may well read other data.
                 own.load(state)
                 own.is_restored = True
@@ -164,26 +181,41 @@ def _restore(loop: Any) -> None:
 def _measure_epoch(trainer: Any) -> None:
     with _guarded():
         loop = trainer.fit_loop
-        length = _epoch_length(trainer, loop.epoch_loop.batch_progress.current.ready)
+        length = _epoch_length(trainer, done := loop.epoch_loop.batch_progress.current.ready)
         _resize(trainer, length)
+        for cursor in _cursors(loop):
+            cursor.keep_earlier(trainer.accumulate_grad_batches + 1)
+            if not done:  # A state that is rewound to here must not seem to have run out.
+                cursor.state = cursor.state._replace(follows_whole_pass=False)
         if loop._data_fetcher and length != math.inf:
             loop._data_fetcher.length = length
 
 
 def _epoch_length(trainer: Any, done: int) -> float:
-    loop, limit = trainer.fit_loop, trainer.limit_train_batches
-    lengths = [_limited(_length(each, done), limit) for each in _loaders(loop)]
-    return min(lengths) if loop._combined_loader._mode == "min_size" else max(lengths)
+    loaders, mode = _loaders(trainer.fit_loop), trainer.fit_loop._combined_loader._mode
+    longest = max(map(_length, loaders))
+    if mode == "max_size_cycle":  # The others start again as often as it takes.
+        loaders = [each for each in loaders if _length(each) == longest]
+    lengths = [
+        _limited(_resumed_length(each, done), trainer.limit_train_batches) for each in loaders
+    ]
+    return min(lengths) if mode == "min_size" else max(lengths)
 
 
-def _length(loader: Any, done: int = 0) -> float:
-    """The rest of a resumed pass takes other steps on other ranks, or with another batch size."""
+def _length(loader: Any) -> float:
     try:
-        length = len(loader)
+        return len(loader)
     except (TypeError, NotImplementedError):
         return math.inf
-    if (cursor := _cursor_of(loader)) and (start := cursor.state.start) and start.step:
-        return min(start.step, done) + (cursor.steps_left() or 0)
+
+
+def _resumed_length(loader: Any, done: int) -> float:
+    """The rest takes other steps on other ranks, with another batch size, or after a rewind."""
+    length, cursor = _length(loader), _cursor_of(loader)
+    if length == math.inf or not cursor or not (start := cursor.state.start):
+        return length
+    if start.step or (done and not cursor.state.follows_whole_pass):
+        return done + (cursor.steps_left() or 0)
     return length
 
 
@@ -209,4 +241,6 @@ def _begin_validation(trainer: Any, cursor: Cursor, epoch: int) -> None:
         if _cursor_of(loader) is cursor and number < len(loop._max_batches):
             if trainer.overfit_batches:
                 cursor.set_epoch(0)
-            loop._max_batches[number] = _limited(_length(loader), trainer.limit_val_batches)
+            loop._max_batches[number] = _limited(
+                _resumed_length(loader, 0), trainer.limit_val_batches
+            )

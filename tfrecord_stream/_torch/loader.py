@@ -19,6 +19,7 @@ from .._core.warn import warn
 from .._order.keyed import Use
 from .._pipeline.checkpoint import Checkpoint
 from .._pipeline.loader_state import LoaderState, Pass
+from .._pipeline.pipeline import warn_of_empty_epoch
 from .._pipeline.plain import loader_state_from_plain, loader_state_to_plain
 from .._pipeline.stats import ITEMS, ROWS, WAITED, report
 from .cursor import Cursor
@@ -46,9 +47,8 @@ _ENDED_BY_ERROR = (
 class StreamLoader(DataLoader[Any]):
     """A DataLoader for streams, which advances the epoch by itself and can be saved and resumed.
 
-    Each loop over it is a new epoch, even if the previous loop was left early. So looking at one
-    batch before training uses up epoch 0, and `set_epoch(0)` goes back to it. An endless stream
-    continues where the previous loop ended.
+    Each loop over it is a new epoch, even if the previous loop was left early, and an endless
+    stream continues where that loop ended. One look at a single batch does not count.
 
     Args:
         stream: The stream to read.
@@ -88,7 +88,7 @@ class StreamLoader(DataLoader[Any]):
 
         Args:
             epoch: The epoch's number, from 0. If a state from within this epoch was just loaded,
-                its position is kept.
+                its position is kept. An endless stream carries on in any later epoch.
         """
         self._cursor.set_epoch(whole_number("epoch", epoch, 0))
 
@@ -98,7 +98,7 @@ class StreamLoader(DataLoader[Any]):
         It is a small dict that can be saved as JSON, and its `"epoch"` is the epoch to continue
         with. The state of any one rank can resume all the ranks.
         """
-        if not self._passes_started and self._parts.shared.started > self._foreign_passes:
+        if not self._passes_started and self._parts.shared.latest_loop > self._foreign_passes:
             warn(
                 "Something else iterates this loader's stream, and the state does not follow that. "
                 "Iterate the StreamLoader itself: leave it out of accelerator.prepare()."
@@ -106,7 +106,7 @@ class StreamLoader(DataLoader[Any]):
         cursor = self._cursor
         if not cursor.state.steps:
             cursor.follow_stream()
-        return self._parts.pipeline.save(cursor.place(cursor.state_before(unused_batches(cursor))))
+        return cursor.save(cursor.state_before(unused_batches(cursor)))
 
     def load_state_dict(self, state_dict: Mapping[str, Any] | Sequence[Mapping[str, Any]]) -> None:
         """Makes the next loop continue from a saved position.
@@ -247,6 +247,7 @@ class _Pass:
         if self._running is None:
             if self._has_failed:
                 warn(_ENDED_BY_ERROR)
+            self._rule_out_look()
             cursor.earlier.append(cursor.state)
             raise StopIteration
         if loader.persistent_workers and self._number != loader._passes_started:
@@ -263,7 +264,12 @@ class _Pass:
             # The pass is over, but not complete: the state stays at the failed step. The workers
             # go too, since Ctrl-C may have cut one of their messages in two.
             self._running, self._has_failed, loader._workers = None, True, None
+            self._rule_out_look()
             raise
+
+    def _rule_out_look(self) -> None:
+        if self._has_delivered and self._number == self._loader._passes_started:
+            self._loader._cursor.state = self._loader._cursor.state.used()
 
     def _deliver(self, running: Pass) -> Any:
         """No local refers to the workers, which a traceback would then keep alive."""
@@ -290,4 +296,6 @@ class _Pass:
             asked = now
         cursor.earlier.append(cursor.state)
         self._running, cursor.state = None, cursor.state.finished(running)
+        if not self._has_delivered:
+            warn_of_empty_epoch(self._loader._parts.pipeline, running.start, running.schedule.ranks)
         raise StopIteration

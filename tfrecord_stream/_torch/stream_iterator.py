@@ -12,15 +12,15 @@ from torch.utils.data import get_worker_info
 
 from .._core.errors import ConfigError, problem_of
 from .._core.warn import warn
-from .._pipeline.checkpoint import Checkpoint, latest_marks
+from .._pipeline.checkpoint import Checkpoint, latest_marks, unsealed
 from .._pipeline.executor import Executor, Item
-from .._pipeline.pipeline import ReaderId
+from .._pipeline.pipeline import ReaderId, warn_of_empty_epoch
 from .._pipeline.plain import PICKLE_VERSION, require_version
 from .._pipeline.stats import Meter
 from .._pipeline.steps.base import too_many_skipped
 from .ipc.transport import Envelope, parcel
+from .loop import Loop
 from .parts import StreamParts
-from .stackable import stackable
 from .tensors import for_sending
 
 
@@ -38,25 +38,29 @@ class StreamIterator:
     __module__ = "tfrecord_stream"
 
     def __init__(
-        self, parts: StreamParts, start: Checkpoint[Any], reader: ReaderId, pass_number: int = 0
+        self, parts: StreamParts, start: Checkpoint[Any], reader: ReaderId, loop: Loop | None = None
     ) -> None:
-        """`pass_number` is from `SharedEpoch.join`; a StreamLoader's passes have none."""
-        self._parts, self._start, self._reader = parts, start, reader
-        self._pass_number = pass_number
+        """A StreamLoader's passes have no `loop`, as it follows them itself."""
+        self._parts, self._start, self._reader, self._loop = parts, start, reader, loop
+        self._has_delivered = False
         self._step, self._fruitless_steps, self._has_ended = reader.worker, 0, False
         self._skipped: set[str] = set()
         self._running: _Running | None = None
         # What a worker's DataLoader does with the items, where no user's code sees them.
-        self.is_collated = self.is_only_sent = False
+        self.for_collation: Callable[[Any], Any] | None = None
+        self.is_only_sent = False
         self._pack: Callable[[Any], Any] | None = None
 
     def __iter__(self) -> StreamIterator:
         return self
 
     def __next__(self) -> Any:
+        if (loop := self._loop) and loop.wants_items:
+            loop.note_item()
         while not (item := self.next_item()).size:
             pass
-        return stackable(item.value) if self.is_collated else item.value
+        self._has_delivered = True
+        return self.for_collation(item.value) if self.for_collation else item.value
 
     def __getstate__(self) -> dict[str, Any]:
         return {
@@ -91,8 +95,8 @@ class StreamIterator:
         except BaseException as error:
             self.close()
             self._has_ended = isinstance(error, Exception)  # After Ctrl-C the pass can go on.
-            if isinstance(error, StopIteration) and self._pass_number and not self._reader.worker:
-                self._parts.shared.note_completed()
+            if isinstance(error, StopIteration) and self._loop:
+                self._end_loop(self._loop)
             raise
         if item.error:
             raise item.error
@@ -121,7 +125,7 @@ class StreamIterator:
                 f"{self._dealt_as()}",
                 remedy="Only tfs.StreamLoader resumes with other numbers",
             )
-        if pipeline.place_to_plain(start).get("stream") != state.get("stream"):
+        if pipeline.place_to_plain(start).get("stream") != unsealed(state).get("stream"):
             raise ConfigError(
                 "The state is of a mix with other streams or weights",
                 remedy="Only tfs.StreamLoader resumes with other ones",
@@ -129,14 +133,24 @@ class StreamIterator:
         self.close()
         self._start, self._has_ended = start, False
         self._step = reader.worker + state["steps_taken"] * reader.workers
-        if pipeline.options.steps_per_epoch:  # The next pass continues from this one.
-            self._parts.shared.set_epoch(start.epoch, self._pass_number)
+        self._has_delivered = bool(state["steps_taken"])
+        if self._loop:
+            self._loop.resume(start.epoch, self._has_delivered)
 
     def close(self) -> None:
         """Ends the threads and closes the files. Dropping the iterator does the same."""
         if self._running:
             self._running.close()
             self._running = None
+
+    def _end_loop(self, loop: Loop) -> None:
+        loop.note_end()
+        pipeline, reader = self._parts.pipeline, self._reader
+        # Where the steps are unknown, another worker may have had some.
+        if not (self._has_delivered or reader.worker) and (
+            reader.workers == 1 or pipeline.schedule(self._start, reader.ranks).steps == 0
+        ):
+            warn_of_empty_epoch(pipeline, self._start, reader.ranks)
 
     def _dealt_as(self) -> str:
         size, reader = self._parts.pipeline.batch_size, self._reader
@@ -146,7 +160,7 @@ class StreamIterator:
         pipeline = self._parts.pipeline
         sending = for_sending(pipeline) if self.is_only_sent else None
         # A StreamLoader's workers pack what they send for themselves.
-        if pipeline.is_batched and self._pass_number and get_worker_info():
+        if pipeline.is_batched and self._loop and get_worker_info():
             self._pack = Envelope if sending else parcel
         executor = Executor(sending or pipeline, self._start, self._reader)
         close = weakref.finalize(self, executor.close)

@@ -11,6 +11,7 @@ from typing import TypeVar
 
 from ..._core.features import Feature
 from ..._core.threads import Pool
+from ..._core.warn import warn
 from ..._order.protocol import Order
 from ..._storage.io.open_files import OpenFiles
 from ..._storage.records.reader import Reader
@@ -60,6 +61,15 @@ class Setting:
                 except NeedsFeatures as needs:
                     self.needed.update(needs.names if tries < _TRIES else lanes.unread)
         raise AssertionError("A step needs a feature, and all were read.")
+
+
+def warn_of_empty_stream(node: Node) -> None:
+    steps = ".".join(map(str, node.chain.window_steps))
+    cause = f"what {steps} lets through (byte strings are bytes, and equal no str)"
+    warn(
+        f"The stream {'/'.join(node.path)!r} gives no row, so the mix goes without it. Check "
+        f"{cause if steps else 'its files'}, or give it the weight 0."
+    )
 
 
 class Lanes:
@@ -116,7 +126,18 @@ class Lanes:
                 gone = dataclasses.replace(node, path=(*node.path, name))
                 known = self._setting.marks.rows(gone.lane_name(lane))
                 streams[name] = RemovedLane(name, order, lane, known)
-        return MixLane(node, lane, streams)
+        return MixLane(node, lane, streams, functools.partial(self._check_empty, node, lane))
+
+    def _check_empty(self, mix: Node, lane: int, name: str) -> None:
+        """The first lane speaks for all. `RowPipeline.fetcher` does where the rows are counted."""
+        node = mix.streams.get(name)
+        if lane or self._is_dry or not node or node.order.lengths is not None:
+            return
+        others = range(1, node.order.spec.lanes)
+        if not self._setting.dry_run(
+            lambda dry: any(dry.open(node, n).reach(0, 1) for n in others)
+        ):
+            warn_of_empty_stream(node)
 
     def _files_of(self, node: Node, source: Source) -> tuple[Order, Reader]:
         if node.path not in self._files:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from ..._core.errors import ConfigError
 from ..._order.keyed import Use
 from ..._order.row_order import Phase, StreamOrder
 from ..._order.sampler import ENDLESS, Sampler
-from ..checkpoint import Marks
+from ..checkpoint import AFRESH, Marks
 from ..joined import Mixed
 from .lane import RowLane, Taken, arranged
 from .node import Node
@@ -21,11 +21,14 @@ _NEAR = 1 << 14
 
 
 class MixLane:
-    def __init__(self, node: Node, lane: int, streams: Mapping[str, RowLane]) -> None:
+    def __init__(
+        self, node: Node, lane: int, streams: Mapping[str, RowLane], on_empty: Callable[[str], None]
+    ) -> None:
+        """`on_empty` is told of a stream that turns out to have no row in this lane."""
         self.streams, self._node = streams, node
         phases, self._indices = node.order.phases, {n: i for i, n in enumerate(node.chain.streams)}
         self._phases = [
-            _PhaseLane(node, lane, streams, phase, following)
+            _PhaseLane(node, lane, streams, phase, following, on_empty)
             for phase, following in zip(phases, [*phases[1:], None], strict=True)
         ]
         self._starts = ints([phase.starts[lane] for phase in phases])
@@ -71,7 +74,9 @@ class _PhaseLane:
         streams: Mapping[str, RowLane],
         phase: Phase,
         following: Phase | None,
+        on_empty: Callable[[str], None],
     ) -> None:
+        self._on_empty = on_empty
         self._streams, self._names, self._start = streams, sorted(phase.periods), phase.starts[lane]
         self._used = {name: rows[lane] for name, rows in phase.used.items()}
         sizes = [
@@ -138,6 +143,8 @@ class _PhaseLane:
                     length - self._used[name]
                 )
                 self._unsized.remove(stream)
+                if not length:
+                    self._on_empty(name)
                 self._anchor = np.zeros_like(self._anchor)
                 ends = (sampler.position_of(*end) for end in self._ends.items())
                 self._length = min(sum(sampler.sizes.tolist()), *ends, ENDLESS)
@@ -172,5 +179,5 @@ class RemovedLane:
 def still_needed(name: str) -> ConfigError:
     return ConfigError(
         f"The state's place cannot be found without the stream {name!r}",
-        remedy="Keep it in the mix with the weight 0, or start a fresh epoch with set_epoch()",
+        remedy=("Keep it in the mix with the weight 0", AFRESH),
     )

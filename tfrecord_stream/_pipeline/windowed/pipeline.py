@@ -27,7 +27,7 @@ from ..steps.batch_by_length import Mask
 from . import counting, remix, state
 from .fetcher import RowFetcher
 from .fresh import fresh_stream, growth
-from .lanes import Setting
+from .lanes import Setting, warn_of_empty_stream
 from .marks import KnownMarks
 from .node import Node
 
@@ -149,6 +149,11 @@ class RowPipeline(Pipeline[RowOrder]):
         sharing = max(1, len(served) * reader.ranks * reader.workers // order.lanes)
         window = order.stream.spec.window * order.stream.span
         most = min(tuning.task_bytes // self.chain.row_bytes, tuning.task_records, window // 2)
+        if not (start.position or reader.rank or reader.worker):
+            for node in setting.root.walk():
+                for name in node.order.phases[-1].periods if node.is_mix else ():
+                    if (lengths := node.order.streams[name].lengths) and not any(lengths):
+                        warn_of_empty_stream(node.streams[name])
         for node in setting.root.walk():
             spec = node.order.spec
             log.debug(
@@ -180,7 +185,7 @@ class RowPipeline(Pipeline[RowOrder]):
         return state.from_plain(plain)
 
     def save(self, place: Checkpoint[RowOrder]) -> dict[str, Any]:
-        return {"version": state.VERSION, **state.to_plain(place, self.chain)}
+        return checkpoint.sealed(state.to_plain(place, self.chain))
 
     def load(
         self, given: Mapping[str, Any] | Sequence[Mapping[str, Any]], ranks: int

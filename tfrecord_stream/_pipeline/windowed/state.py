@@ -1,4 +1,7 @@
-"""Version 2 of the saved state, which streams with a `RowOrder` write."""
+"""Version 2 of the saved state, for streams with a `RowOrder`. `checkpoint.sealed` wraps it.
+
+Its empty dicts may be absent, since torch.distributed.checkpoint does not store those.
+"""
 
 from __future__ import annotations
 
@@ -42,9 +45,8 @@ def from_plain(plain: Mapping[str, Any]) -> Checkpoint[RowOrder]:
 
 
 def marks_in(plain: Mapping[str, Any]) -> Marks:
-    return {
-        name: Mark._make([*_numbers(mark[:3], 3), mark[3]]) for name, mark in plain["marks"].items()
-    }
+    marks = plain.get("marks", {}).items()
+    return {name: Mark._make([*_numbers(mark[:3], 3), (*mark, None)[3]]) for name, mark in marks}
 
 
 def differences(node: Node) -> Iterator[str]:
@@ -72,7 +74,7 @@ def lost_counts(root: Node) -> ConfigError | None:
                 f"In {node.title}the state was saved with record counts; now there are none"
                 if node.path
                 else "The state was saved with record counts; now there are none",
-                remedy=(COUNT_REMEDY, "start a fresh epoch with set_epoch() instead"),
+                remedy=(COUNT_REMEDY, checkpoint.AFRESH),
             )
     return None
 
@@ -108,7 +110,7 @@ def _stream_to_plain(order: StreamOrder, chain: Chain | None) -> dict[str, Any]:
 
 def _stream_from_plain(plain: Mapping[str, Any]) -> StreamOrder:
     spec = checkpoint.load_order(plain)
-    streams = {name: _stream_from_plain(own) for name, own in plain["streams"].items()}
+    streams = {name: _stream_from_plain(own) for name, own in plain.get("streams", {}).items()}
     phases = tuple(
         Phase(
             {name: number(phase["periods"], name, 1) for name in phase["periods"]},

@@ -15,7 +15,7 @@ from ..._core.errors import ConfigError, TFRecordError, problem_of
 from ..._core.threads import Pool
 from ..._core.warn import warn
 from ..._order.sampler import ENDLESS
-from ..checkpoint import Mark, Marks
+from ..checkpoint import AFRESH, Mark, Marks
 from ..steps.base import too_many_skipped
 from .lane import Taken, arranged
 from .marks import KnownMarks
@@ -196,6 +196,6 @@ class WindowLane:
             f"In {self._node.title}{steps}: the steps {found}, so rows would be lost or repeated",
             remedy=(
                 "Make each function depend only on its input, and take random numbers from a "
-                "parameter named rng. If you changed one, start a fresh epoch with set_epoch()"
+                f"parameter named rng. If you changed one since the state was saved, {AFRESH}"
             ),
         )

@@ -8,25 +8,34 @@ from __future__ import annotations
 
 import multiprocessing.context
 import os
+import time
 import weakref
 from collections.abc import Mapping
 from multiprocessing.sharedctypes import RawArray
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from torch.utils.data import get_worker_info
 
 from ..._core.arrays import Ints
 from ..._core.system import at_fork
+from ..internals import prefetch_factor
 
 MOST_WORKERS = 256
 # How many passes can start at the same time, as in zip(loader, loader).
 _ROWS = 8
-# A setting is an epoch, and the number of passes that had started when it was set.
-_SETTING, _EARLIER_SETTING = slice(0, 2), slice(2, 4)
-_CHOICES, _COMPLETED, _WARNED, _SKIPPED = range(4, 8)
+# The epoch that was set, and the number of passes that had started by then.
+_SETTING = slice(0, 2)
+# _LOOKED, _LOOPED and _OPEN hold the number of the latest such pass.
+_CHOICES, _NEXT_EPOCH, _LOOKED, _LOOPED, _OPEN, _OPEN_EPOCH, _EPOCHS = range(2, 9)
+_SKIPPED = _EPOCHS + _ROWS
 _SEATS = _SKIPPED + MOST_WORKERS + 1
+# A seat holds a pass's number, its token, and whether the worker has left it.
 _TOKEN_BITS = 31
+_LEFT = 1 << (_TOKEN_BITS - 1)
+# A persistent worker waits no longer than this for the others to leave a pass.
+_PATIENCE_SECONDS = 20
+_DEFAULT_PREFETCH_FACTOR = 2
 _alive: weakref.WeakSet[SharedEpoch] = weakref.WeakSet()
 
 
@@ -35,19 +44,37 @@ def is_spawning() -> bool:
     return multiprocessing.context.get_spawning_popen() is not None
 
 
+class Turn(NamedTuple):
+    """One reader's part in a pass that no StreamLoader runs."""
+
+    # From 1.
+    number: int
+    epoch: int
+    row: int
+    seat: int
+    # Whether `set_epoch` chose the epoch.
+    is_chosen: bool
+
+
 class SharedEpoch:
     def __init__(self) -> None:
         self._memory, self._owner = RawArray("q", _SEATS + _ROWS * MOST_WORKERS), os.getpid()
         self._joined = 0
+        # A spawned worker is told what only the stack of its parent shows.
+        self._prefetch_factor: int | None = None
         _alive.add(self)
 
     def to_plain(self) -> dict[str, Any]:
         if is_spawning():  # Never stored, so it may hold the shared memory itself.
             self.detach_if_foreign()
-            return {"shared": vars(self)}
-        epoch, passes_before = self._cells[_SETTING].tolist()
-        passes = self.started - passes_before
-        return {"epoch": epoch, "passes": passes, "choices": self.choices, "skipped": self.skipped}
+            return {"shared": {**vars(self), "_prefetch_factor": prefetch_factor()}}
+        return {
+            "epoch": self.epoch,
+            "passes": int(self._cells[_NEXT_EPOCH]) - self.epoch,
+            "follows_look": self._follows_look,
+            "choices": self.choices,
+            "skipped": self.skipped,
+        }
 
     @classmethod
     def from_plain(cls, plain: Mapping[str, Any]) -> SharedEpoch:
@@ -56,18 +83,47 @@ class SharedEpoch:
             vars(copied).update(plain["shared"])
             return copied
         cells = copied._cells
-        cells[_SETTING] = plain["epoch"], -plain["passes"]
+        # Its past stands as the passes -1 and 0.
+        cells[_SETTING], cells[_NEXT_EPOCH] = (plain["epoch"], -1), plain["epoch"] + plain["passes"]
+        cells[_LOOKED] = 0 if plain.get("follows_look") else -1
+        cells[_LOOPED] = 0 if plain["passes"] and not plain.get("follows_look") else -1
         cells[_CHOICES], cells[_SKIPPED] = plain["choices"], plain["skipped"]
         return copied
 
     @property
     def epoch(self) -> int:
+        """The one that was set last."""
         return int(self._cells[_SETTING][0])
+
+    @property
+    def current_epoch(self) -> int:
+        """That of the pass that is running, or else of the next."""
+        cells = self._cells
+        return int(cells[_OPEN_EPOCH if cells[_OPEN] > max(0, cells[_SETTING][1]) else _NEXT_EPOCH])
+
+    @property
+    def latest_loop(self) -> int:
+        """The number of the latest pass that was more than a look."""
+        return int(self._cells[_LOOPED])
+
+    @property
+    def is_inherited(self) -> bool:
+        """In a worker: whether the stream is older than it, so that the others share this."""
+        return self._owner != os.getpid()
+
+    @property
+    def prefetch_factor(self) -> int:
+        """In a worker: that of its DataLoader."""
+        return prefetch_factor() or self._prefetch_factor or _DEFAULT_PREFETCH_FACTOR
 
     @property
     def choices(self) -> int:
         """How often the epoch was set."""
         return int(self._cells[_CHOICES])
+
+    @property
+    def has_looped(self) -> bool:
+        return self.latest_loop > 0
 
     @property
     def started(self) -> int:
@@ -78,53 +134,77 @@ class SharedEpoch:
     def skipped(self) -> int:
         return int(self._cells[_SKIPPED:_SEATS].sum())
 
-    def set_epoch(self, epoch: int, for_pass: int | None = None) -> None:
-        """Sets the epoch of the next pass, or of one that has been joined."""
+    def set_epoch(self, epoch: int) -> None:
         cells = self._cells
-        latest = self.started
-        if latest > cells[_SETTING][1]:
-            cells[_EARLIER_SETTING] = cells[_SETTING]
-        cells[_SETTING] = epoch, latest if for_pass is None else for_pass - 1
-        cells[_COMPLETED] = False
+        cells[_SETTING], cells[_NEXT_EPOCH] = (epoch, self.started), epoch
         cells[_CHOICES] += 1
 
-    def join(self) -> int:
-        """The number of the pass that is starting, from 1: the same in each of its workers.
+    def join(self) -> Turn:
+        """This reader's part in the pass that is starting. All its workers get the same epoch.
 
         Each worker notes the pass and a token in a cell of its own, in one write, so no lock is
         needed. DataLoader gives the workers of a pass one base seed, which makes the token.
         """
-        worker = get_worker_info()
+        worker, cells = get_worker_info(), self._cells
         self._joined += 1
         seat = worker.id if worker else 0
         # Where seeds repeat, a worker that the last pass lacked would seem late for that one.
         base = worker.seed - worker.id + (worker.num_workers << 20) if worker else 0
-        token = (self._joined + base) % (1 << _TOKEN_BITS)
-        seats = self._cells[_SEATS:].reshape(_ROWS, MOST_WORKERS)
-        numbers, tokens = divmod(seats, 1 << _TOKEN_BITS)
+        token = (self._joined + base) % _LEFT
+        # It is read before the seats: a worker that has moved it on is then seen among them.
+        epoch = int(cells[_NEXT_EPOCH])
+        numbers, tokens = divmod(self._seats & ~_LEFT, 1 << _TOKEN_BITS)
         row = token % _ROWS
         number = int(numbers[row][tokens[row] == token].max(initial=0))
-        if not worker or number <= numbers[row, seat]:
-            number = int(numbers.max()) + 1
-        seats[row, seat] = number << _TOKEN_BITS | token
-        return number
+        if worker and number > numbers[row, seat]:
+            epoch = int(cells[_EPOCHS + row])  # The others have started without it.
+        else:
+            number, cells[_EPOCHS + row] = int(numbers.max()) + 1, epoch
+        self._seats[row, seat] = number << _TOKEN_BITS | token
+        if not seat:
+            cells[_OPEN_EPOCH], cells[_OPEN] = epoch, number
+        return Turn(number, epoch, row, seat, is_chosen=self._is_chosen)
 
-    def epoch_of(self, number: int, *, advances: bool) -> int:
-        """A pass's epoch: the one set before it began, plus the passes since if it `advances`."""
-        epoch, passes = self._cells[_SETTING].tolist()
-        if number <= passes:  # This worker is late, and the others have started without it.
-            epoch, passes = self._cells[_EARLIER_SETTING].tolist()
-        return int(epoch + advances * max(0, number - 1 - passes))
+    def epoch_of(self, turn: Turn, *, advances: bool) -> int:
+        self.note_loop(turn)
+        return turn.epoch
 
-    def note_completed(self) -> None:
-        self._cells[_COMPLETED] = True
-
-    def is_first_repeat(self) -> bool:
-        """True once: when a pass starts after a whole one, with no `set_epoch` between."""
+    def note_look(self, turn: Turn) -> None:
+        """The pass has given one batch. Only after another look does that use up its epoch."""
         cells = self._cells
-        is_first = bool(cells[_COMPLETED] and not cells[_WARNED])
-        cells[_WARNED] |= is_first
-        return is_first
+        if turn.number > max(cells[_SETTING][1], cells[_LOOKED], cells[_LOOPED]):
+            if self._follows_look:
+                cells[_NEXT_EPOCH] = turn.epoch + 1
+            cells[_LOOKED] = turn.number
+
+    def note_loop(self, turn: Turn) -> None:
+        """The pass is more than a look."""
+        cells = self._cells
+        if turn.number > max(cells[_SETTING][1], cells[_LOOPED]):
+            cells[_NEXT_EPOCH], cells[_LOOPED] = turn.epoch + 1, max(turn.number, cells[_LOOKED])
+
+    def note_end(self, turn: Turn) -> None:
+        """Workers end before the loop does, so an epoch that was set stays the current one."""
+        cells = self._cells
+        if cells[_OPEN] == turn.number and not (turn.is_chosen and get_worker_info()):
+            cells[_OPEN] = 0
+
+    def resumed(self, turn: Turn, epoch: int, is_under_way: bool) -> Turn:
+        """For a pass that has loaded a state, and that torchdata may drop without reading it."""
+        if not turn.seat:
+            self._cells[_OPEN_EPOCH] = epoch
+            if not turn.is_chosen:
+                self._cells[_NEXT_EPOCH] = epoch + is_under_way
+        return turn._replace(epoch=epoch)
+
+    def leave(self, turn: Turn) -> None:
+        """A persistent worker's last act in a pass. The others may yet find that it was a loop."""
+        seats, deadline = self._seats[turn.row], time.monotonic() + _PATIENCE_SECONDS
+        seats[turn.seat] |= _LEFT
+        while self.latest_loop < turn.number and time.monotonic() < deadline:
+            if (seats[seats >> _TOKEN_BITS == turn.number] & _LEFT).all():
+                break
+            time.sleep(0.001)
 
     def note_skipped(self) -> None:
         worker = get_worker_info()
@@ -134,6 +214,20 @@ class SharedEpoch:
         """Ranks that one parent started must not share epochs, so each takes a copy."""
         if self._owner != os.getpid() and get_worker_info() is None:
             self._memory, self._owner = RawArray("q", self._memory[:]), os.getpid()
+
+    @property
+    def _follows_look(self) -> bool:
+        cells = self._cells
+        return bool(cells[_LOOKED] > max(cells[_SETTING][1], cells[_LOOPED]))
+
+    @property
+    def _is_chosen(self) -> bool:
+        """Whether no loop has come since `set_epoch`."""
+        return bool(self.choices and self.latest_loop <= self._cells[_SETTING][1])
+
+    @property
+    def _seats(self) -> Ints:
+        return self._cells[_SEATS:].reshape(_ROWS, MOST_WORKERS)
 
     @property
     def _cells(self) -> Ints:
