@@ -10,22 +10,12 @@ import torch.distributed as distributed
 from torch.utils.data import get_worker_info
 
 from .._core.errors import ConfigError
-from .._core.machine import number_in
+from .._core.machine import LAUNCHERS, number_in
 from .._core.warn import warn
 from .._pipeline.options import Options
 from .._pipeline.pipeline import ReaderId
 from .internals import is_split_by_accelerate, running_xla
 from .ipc.shared_epoch import MOST_WORKERS, is_spawning
-
-# The rank and size that srun, mpirun and others set. Their processes may be independent tasks.
-_LAUNCHERS = (
-    ("HOROVOD_RANK", "HOROVOD_SIZE"),
-    ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"),
-    ("MV2_COMM_WORLD_RANK", "MV2_COMM_WORLD_SIZE"),
-    ("PMI_RANK", "PMI_SIZE"),
-    # SLURM_NTASKS is set in a batch script too, which is one process.
-    ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS"),
-)
 
 
 @dataclass
@@ -55,7 +45,7 @@ class Ranks:
         if found := self._detect():
             return found
         worker = get_worker_info()
-        launched = [(rank, size) for rank, size in _LAUNCHERS if number_in(size) > 1]
+        launched = [(rank, size) for rank, size in LAUNCHERS if number_in(size) > 1]
         if launched and not (worker and worker.id):
             rank, size = launched[0]
             warn(
