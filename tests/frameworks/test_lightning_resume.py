@@ -186,27 +186,33 @@ def test_a_look_before_fitting_changes_nothing(loader, stream):
 
 
 class Counting(Model):
-    """Its weights tell how often each record has reached them."""
+    """Its weights tell how often each record of each loader has reached them."""
 
     def __init__(self):
         super().__init__()
-        self.weight = torch.nn.Parameter(torch.zeros(14))
+        self.weight = torch.nn.Parameter(torch.zeros(2, 14))
 
     def training_step(self, batch):
         super().training_step(batch)
-        first = batch[0] if isinstance(batch, list) else batch
-        return -self.weight[first["id"]].sum() * self.trainer.accumulate_grad_batches * 10
+        parts = enumerate(batch if isinstance(batch, list) else [batch])
+        total = sum(self.weight[number, part["id"]].sum() for number, part in parts if part)
+        return -total * self.trainer.accumulate_grad_batches * 10
 
 
-@pytest.mark.parametrize("way", ["plain", "no counts", "max_size_cycle", "max_size"])
-def test_batches_whose_gradients_a_checkpoint_lacks_come_again(tmp_path, loader, way):
+@pytest.mark.parametrize(
+    ("way", "other"),
+    [("plain", 0), ("no counts", 0), ("max_size_cycle", 4), ("max_size", 2), ("max_size", 8)],
+)
+def test_batches_whose_gradients_a_checkpoint_lacks_come_again(tmp_path, loader, way, other):
     def fit(path=None, folder=None):
         train = loader(14, count=way != "no counts")
         savers = [Saver(folder)] if folder else []
         trainer = trainer_with(max_epochs=2, accumulate_grad_batches=3, callbacks=savers)
-        loaders = CombinedLoader([train, loader(4)], way) if "max_size" in way else train
+        loaders = CombinedLoader([train, loader(other)], way) if other else train
         trainer.fit(model := Counting(), loaders, ckpt_path=path)
-        assert model.weight.round().tolist() == [2] * 14, path
+        first, second = model.weight.round().tolist()
+        assert first == [2] * 14, path
+        assert way == "max_size_cycle" or second[:other] == [2] * other, path
         return savers and savers[0].saved
 
     for path in fit(folder=tmp_path):

@@ -60,10 +60,7 @@ def unused_batches(cursor: Cursor) -> int:
         goes_on = is_in_step or not progress.is_last_batch
         # No checkpoint holds the gradients that are being accumulated.
         accumulated = progress.current.processed % trainer.accumulate_grad_batches
-        has_run_out = (
-            trainer.fit_loop._combined_loader._mode == "max_size" and not cursor.state.steps
-        )
-        return is_in_step + goes_on * (reads_ahead + accumulated * (not has_run_out))
+        return is_in_step + goes_on * (reads_ahead + accumulated)
     return 0
 
 
