@@ -53,7 +53,7 @@ class _Sample:
             self.types[key] = self.types.get(key) if values is None else type_of(values)
 
 
-def warn_of_absent(
+def check_declared(
     selection: Selection, catalog: Catalog, groups: Sources, as_nulls: bool = False
 ) -> None:
     """It mostly takes one record from each of a few files. What is surely wrong raises."""

@@ -39,7 +39,7 @@ from .._storage.records.sample import (
     spread,
     typical_frame_size,
 )
-from .absent import warn_of_absent
+from .absent import check_declared
 from .decoding import Decode, locate, make_decoder
 from .options import Options
 from .rows import Table
@@ -90,7 +90,7 @@ class Source:
     def reading(self, features: Features) -> Source:
         selection = resolve_features(features, self.catalog)
         if isinstance(features, Mapping):  # A schema's names are not misspelt.
-            warn_of_absent(selection, self.catalog, self.groups)
+            check_declared(selection, self.catalog, self.groups)
         return dataclasses.replace(self, selection=selection)
 
     @property

@@ -13,7 +13,7 @@ from torch.utils.data import Dataset
 from .._core.arrays import Ints, ints
 from .._core.errors import WITHOUT_SKIPPING, RowFaults, reworded
 from .._core.features import Features, Selection
-from .._pipeline.absent import warn_of_absent
+from .._pipeline.absent import check_declared
 from .._pipeline.decoding import Decode, locate, make_decoder
 from .._pipeline.describe import describe_files
 from .._pipeline.plain import PICKLE_VERSION, require_version
@@ -77,7 +77,7 @@ class IndexedDataset(Dataset[Any]):
             subset=subset,
         )
         self._selection = _typed(resolve_features(features, self._catalog), self._catalog)
-        warn_of_absent(self._selection, self._catalog, groups)
+        check_declared(self._selection, self._catalog, groups)
         self._transform = transform
         self._is_stackable = transform is None and is_stackable(self._selection)
         self._opened: tuple[int, OpenFiles, Decode] | None = None

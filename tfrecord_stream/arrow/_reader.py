@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from .._core.checks import whole_number
 from .._core.features import Features
-from .._pipeline.absent import warn_of_absent
+from .._pipeline.absent import check_declared
 from .._pipeline.build import build
 from .._pipeline.executor import run
 from .._pipeline.source import Source
@@ -78,7 +78,7 @@ def read(
     source = Source.open(files, *reading, count=subset is not None or index is not None, **options)
     chosen = table_features(features, source.catalog)
     if isinstance(features, Mapping):
-        warn_of_absent(chosen.features, source.catalog, source.groups, as_nulls=True)
+        check_declared(chosen.features, source.catalog, source.groups, as_nulls=True)
     return Reader(source, chosen, size)
 
 

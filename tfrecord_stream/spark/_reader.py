@@ -23,7 +23,7 @@ from .._core.errors import (
     with_remedy,
 )
 from .._order.spec import Sources
-from .._pipeline.absent import warn_of_absent
+from .._pipeline.absent import check_declared
 from .._pipeline.options import Options as StreamOptions
 from .._pipeline.source import Source, open_catalog
 from .._storage.framing.cursor import MAX_RECORD_BYTES
@@ -110,7 +110,7 @@ class Files:
         stored = table_features(None, catalog).features if has_file else {}
         assert stored != "raw"
         features = {field.name: feature_for(field, stored.get(field.name)) for field in schema}
-        warn_of_absent(features, catalog, self._groups, as_nulls=True)
+        check_declared(features, catalog, self._groups, as_nulls=True)
         return TableFeatures(features)
 
 
