@@ -8,6 +8,7 @@ import resource
 import threading
 import warnings
 from collections import Counter
+from itertools import chain, islice
 
 import numpy as np
 import pytest
@@ -90,6 +91,31 @@ def test_set_epoch_chooses_the_order(make_file):
     passes = [data.ids(dataset) for _ in range(3)]
     dataset.set_epoch(1)
     assert [data.ids(dataset), data.ids(dataset)] == passes[1:]
+
+
+@pytest.mark.parametrize("options", [{"workers": 0}, {"workers": 2, "persistent_workers": True}])
+def test_a_look_uses_up_no_epoch_but_a_short_loop_does(make_file, options):
+    files = make_file(80)
+
+    def loops(*steps):
+        batches = loader(TFRecordDataset(*files, shuffle_queue_size=16, seed=5), **options)
+        return [data.ids(islice(batches, each)) for each in steps]
+
+    first, second, third = loops(None, None, None)
+    assert loops(1, 2, None) == [first[:4], first[:8], second]
+    assert loops(1, 1, 1, 1) == [first[:4], first[:4], second[:4], third[:4]]
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+def test_a_look_on_one_rank_costs_no_record(make_file, workers):
+    files = make_file(80)
+    loaders = [
+        loader(TFRecordDataset(*files, shuffle_queue_size=16, rank=rank, world_size=2), workers)
+        for rank in range(2)
+    ]
+    for _ in range(3):
+        next(iter(loaders[0]))
+        assert sorted(data.ids(chain(*loaders))) == list(range(80))
 
 
 def test_global_generators_are_neither_read_nor_changed(make_splits):

@@ -24,6 +24,7 @@ from tests.storage.servers import Reply
 from tests.storage.test_protocols import ftp  # noqa: F401
 from tfrecord_stream import arrow
 from tfrecord_stream._storage.index import catalog
+from tfrecord_stream.compat.torch import MultiTFRecordDataset, TFRecordDataset
 
 SECRET, ALL = "MADEUP", list(range(8))
 PAYLOADS = [example({"id": n}) for n in ALL]
@@ -188,6 +189,38 @@ def test_an_older_pickle_that_holds_its_secrets_works_and_does_not_pass_them_on(
     gc.collect()
     assert SECRET.encode() in data and ids(stream := pickle.loads(data)) == ALL
     assert SECRET.encode() not in pickle.dumps(stream)
+
+
+def compatible(kind, url, index):
+    if kind == "file":
+        return TFRecordDataset(url, index)
+    if kind == "pattern":
+        patterns = url.replace("/a", "/{}"), index
+        return MultiTFRecordDataset(*patterns, {"a": 1}, infinite=False)
+    start = "" if kind == "whole key" or "?" not in url else url.rpartition("/")[0] + "/"
+    return MultiTFRecordDataset(start + "{}", None, {url.removeprefix(start): 1}, infinite=False)
+
+
+@pytest.mark.parametrize("private", WAYS[:2], indirect=True)
+@pytest.mark.parametrize("kind", ["file", "pattern", "key", "whole key"])
+def test_a_pickle_of_compat_holds_no_secret_until_the_urls_are_assigned(private, kind):
+    dataset = compatible(kind, private["files"], *private["index"])
+    assert SECRET.encode() not in pickle.dumps(dataset)
+    for duplicate in copy.copy, copy.deepcopy:
+        assert sorted(ids(duplicate(dataset))) == ALL
+    bare = pickle.loads(pickle.dumps(pickle.loads(pickle.dumps(dataset))))
+    with pytest.raises(PermissionError, match=r"from a pickle.*Assign the whole URLs"):
+        ids(bare)
+    for name in "data_path", "index_path", "data_pattern", "index_pattern", "splits":
+        setattr(bare, name, getattr(dataset, name, None))
+    assert sorted(ids(bare)) == ALL
+
+
+@pytest.mark.parametrize("private", ["signature"], indirect=True)
+def test_spawned_workers_of_compat_get_the_secrets(private):
+    dataset = compatible("pattern", private["files"], *private["index"])
+    loader = torch.utils.data.DataLoader(dataset, 2, num_workers=1, multiprocessing_context="spawn")
+    assert sorted(ids(loader)) == ALL
 
 
 def test_a_pickle_keeps_what_is_no_secret(any_bucket, web):

@@ -18,14 +18,14 @@ class Loop:
     so that all ranks come to the same result.
     """
 
-    def __init__(self, shared: SharedEpoch, *, allows_look: bool = True) -> None:
+    def __init__(self, shared: SharedEpoch) -> None:
         self._shared, self._turn = shared, shared.join()
         self._count_batches: Callable[[], int] | None = None
         self._first_count = self._latest_request = self._fetched_ahead = 0
         # Whether `note_item` has anything left to find out.
         self.wants_items = True
         worker = get_worker_info()
-        if not allows_look or (worker and not shared.is_inherited):  # Workers could not agree.
+        if worker and not shared.is_inherited:  # Workers could not agree.
             self._note_loop()
         elif worker and watch_requests(self._note_request, self._leave):
             self._fetched_ahead = worker.num_workers * shared.prefetch_factor

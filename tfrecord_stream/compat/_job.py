@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 from .._core.arrays import bounds_of
 from .._core.checks import checked_weights, one_of, whole_number
+from .._core.errors import error_of
 from .._order.keyed import Use
 from .._order.spec import OrderSpec, Sources
 from .._pipeline.build import build
@@ -25,6 +26,7 @@ from .._storage.discovery.listing import Path
 from .._storage.discovery.paths import describe_literal, normalise
 from .._storage.framing.sniff import Compression
 from .._storage.index.catalog import Catalog
+from .._storage.io.credentials import WITHHELD
 from .._storage.io.filesystem import FileSystem
 from .._storage.io.info import FileInfo
 from .._storage.io.names import shown
@@ -71,6 +73,15 @@ def describe(path: Path, filesystem: FileSystem) -> FileInfo:
     if not os.fspath(path):
         raise FileNotFoundError("A path is empty. Name a file, or pass None for no index.")
     name = normalise(path)
+    if WITHHELD in name:
+        url = shown(name.replace(WITHHELD, ""))
+        raise error_of(
+            PermissionError,
+            f"{url} cannot be read. This dataset comes from a pickle, which keeps no secrets, and "
+            "lacks the password or query of its URLs",
+            remedy=("Assign the whole URLs to its attributes", "create it again, with them"),
+            path=url,
+        )
     info = describe_literal(name, filesystem)
     if info is None:
         raise FileNotFoundError(f"{shown(name)} does not exist. Check the path.")

@@ -29,7 +29,7 @@ ForkingPickler.register(Secrets, lambda secrets: (dict, (dict(secrets),)))
 def guarded(access: dict[str, Any]) -> dict[str, Any]:
     """Moves what is secret in "paths", "index_paths" and "storage_options" into `Secrets`."""
     options, secret = public_options(access["storage_options"])
-    urls = {key: list(map(_stored, access[key])) for key in ("paths", "index_paths")}
+    urls = {key: list(map(storable, access[key])) for key in ("paths", "index_paths")}
     withheld = [f"{name!r} in storage_options" for name in secret]
     if any(urls[key] != access[key] for key in urls):
         withheld.append("the password or query of its URLs")
@@ -49,6 +49,6 @@ def restored(plain: Mapping[str, Any], others: Iterable[dict[str, Any]]) -> Mapp
     return plain
 
 
-def _stored(path: str) -> str:
+def storable(path: str) -> str:
     may_be_secret = ("?" in path or "@" in path) and not is_local(path)
     return without_secrets(path, WITHHELD) if may_be_secret else path

@@ -165,10 +165,6 @@ class SharedEpoch:
             cells[_OPEN_EPOCH], cells[_OPEN] = epoch, number
         return Turn(number, epoch, row, seat, is_chosen=self._is_chosen)
 
-    def epoch_of(self, turn: Turn, *, advances: bool) -> int:
-        self.note_loop(turn)
-        return turn.epoch
-
     def note_look(self, turn: Turn) -> None:
         """The pass has given one batch. Only after another look does that use up its epoch."""
         cells = self._cells

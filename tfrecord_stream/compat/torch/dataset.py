@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import copy
+import os
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from typing import Any
@@ -14,10 +16,13 @@ from ..._core.warn import warn
 from ..._pipeline.plain import PICKLE_VERSION, require_version
 from ..._pipeline.steps.function import call
 from ..._storage.discovery.listing import Path
-from ..._storage.io.names import shown
+from ..._storage.io.credentials import WITHHELD, without_secrets
+from ..._storage.io.names import is_local, shown
+from ..._storage.io.pickling import Secrets, storable
 from ..._torch.distributed import Ranks
 from ..._torch.internals import feeds_default_collate
 from ..._torch.ipc.shared_epoch import SharedEpoch
+from ..._torch.loop import Loop
 from ..._torch.stackable import stackable
 from .. import iterator_utils, reader
 from .._decoding import ExampleDecoder
@@ -44,8 +49,8 @@ class _Dataset(IterableDataset[Any]):
         self._passes.set_epoch(whole_number("epoch", epoch, 0))
 
     def __iter__(self) -> Iterator[Any]:
-        reader, passes = self._ranks.reader(), self._passes
-        records = self._job().records(reader, passes.epoch_of(passes.join(), advances=True))
+        reader, loop = self._ranks.reader(), Loop(self._passes)
+        records = _followed(self._job().records(reader, loop.epoch), loop)
         if self.transform is not None:
             records = map(partial(call, self.transform), records)
         return map(stackable, records) if feeds_default_collate() else records
@@ -54,16 +59,24 @@ class _Dataset(IterableDataset[Any]):
         plain = {
             name: getattr(self, name).to_plain() for name in ("_ranks", "_own_rank", "_passes")
         }
-        return {**self.__dict__, **plain, "_pickle": {"version": PICKLE_VERSION}}
+        state = {**self.__dict__, **plain, "_pickle": {"version": PICKLE_VERSION}}
+        public = {name: each for name, each in self._storable().items() if each != state[name]}
+        return {**state, **public, "_secrets": Secrets({name: state[name] for name in public})}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.__dict__.update(state)
+        for name, whole in self.__dict__.pop("_secrets", {}).items():
+            setattr(self, name, copy.copy(whole))
         if stamp := self.__dict__.pop("_pickle", None):
             require_version(stamp)
             self._ranks, self._own_rank = Ranks(**state["_ranks"]), Ranks(**state["_own_rank"])
             self._passes = SharedEpoch.from_plain(state["_passes"])
 
     def _splits(self) -> list[Split]:
+        raise NotImplementedError
+
+    def _storable(self) -> dict[str, Any]:
+        """The attributes that may hold secrets, without those."""
         raise NotImplementedError
 
     def _is_infinite(self) -> bool:
@@ -148,6 +161,9 @@ class TFRecordDataset(_Dataset):
     def _splits(self) -> list[Split]:
         return [Split(self.data_path, self.index_path)]
 
+    def _storable(self) -> dict[str, Any]:
+        return {"data_path": _marked(self.data_path), "index_path": _marked(self.index_path)}
+
 
 class MultiTFRecordDataset(_Dataset):
     """A weighted mix of files, divided among the DataLoader's workers.
@@ -189,5 +205,32 @@ class MultiTFRecordDataset(_Dataset):
     def _splits(self) -> list[Split]:
         return splits_of(self.data_pattern, self.index_pattern, self.splits)
 
+    def _storable(self) -> dict[str, Any]:
+        def stored(key: Any) -> Any:  # It may be a whole URL, or the end of one with its query.
+            is_in_url = isinstance(key, str) and not is_local(pattern.format(key))
+            return _marked(key, partial(without_secrets, mark=WITHHELD)) if is_in_url else key
+
+        pattern = os.fspath(self.data_pattern)
+        return {
+            "data_pattern": _marked(self.data_pattern),
+            "index_pattern": _marked(self.index_pattern),
+            "splits": {stored(key): ratio for key, ratio in self.splits.items()},
+        }
+
     def _is_infinite(self) -> bool:
         return bool(self.infinite)
+
+
+def _followed(records: Iterator[Any], loop: Loop) -> Iterator[Any]:
+    for record in records:
+        if loop.wants_items:
+            loop.note_item()
+        yield record
+    loop.note_end()
+
+
+def _marked(path: Path | None, strip: Callable[[str], str] = storable) -> Path | None:
+    """A URL that loses a secret is refused later. No version was kept to show it is that file."""
+    if path is None or (public := strip(os.fsdecode(path))) == os.fsdecode(path):
+        return path
+    return public.removesuffix(WITHHELD) + WITHHELD
