@@ -109,8 +109,13 @@ def test_ragged_survives_workers_and_any_collation(variable_file, workers, batch
 
 
 def test_batching_ragged_batches_again_says_what_to_pass(variable_file):
-    with pytest.raises(ValueError, match="batch_size=None"):
-        list(DataLoader(tfs.TFRecordStream(variable_file, VARIABLE, batch_size=2)))
+    class Wrapped(torch.utils.data.IterableDataset):
+        def __iter__(self):
+            yield from tfs.TFRecordStream(variable_file, VARIABLE, batch_size=2)
+
+    with pytest.raises(tfs.ConfigError, match="batch_size=None"):
+        list(DataLoader(Wrapped()))
+    assert list(DataLoader(Wrapped(), batch_size=None))
 
 
 def test_dataloader_pins_every_tensor_of_a_ragged(variable_file, monkeypatch):

@@ -5,10 +5,11 @@ import collections
 import numpy as np
 import pytest
 import torch
-from torch.utils.data import DataLoader
+from torch.utils.data import DataLoader, Subset
 
 import tfrecord_stream as tfs
 from tests.data import ID, shards
+from tfrecord_stream.compat.torch import TFRecordDataset
 
 pytestmark = pytest.mark.usefixtures("forked")
 Pair = collections.namedtuple("Pair", ["x", "n"])
@@ -55,10 +56,20 @@ def test_a_key_that_only_some_rows_get_is_never_dropped(records, way, lacking, k
     assert weights == [1 if n == lacking else 2 for n in batch["id"].tolist()]
 
 
+DATASETS = {
+    "stream": lambda path, fn: tfs.TFRecordStream(path, ID, transform=fn),
+    "indexed": lambda path, fn: tfs.IndexedDataset(path, ID, transform=fn),
+    "subset": lambda path, fn: Subset(tfs.IndexedDataset(path, ID, transform=fn), range(4)),
+    "compat": lambda path, fn: TFRecordDataset(path, None, ID, transform=fn),
+}
+
+
 @pytest.mark.parametrize("workers", [0, 1])
 @pytest.mark.parametrize("wrap", [dict, collections.OrderedDict, lambda row: (row, 1)])
-def test_a_stock_loader_drops_no_key_either(records, backend, workers, wrap):
-    rows = records(transform=lambda row: wrap({**row, "weight": 2.0} if row["id"] else row))
+@pytest.mark.parametrize("kind", DATASETS)
+def test_a_stock_loader_drops_no_key_either(tmp_path, backend, workers, wrap, kind):
+    (path,) = shards(tmp_path, [4])
+    rows = DATASETS[kind](path, lambda row: wrap({**row, "weight": 2.0} if row["id"] else row))
     with pytest.raises(tfs.ConfigError, match=r"row 0 of a DataLoader's batch: '(0/)?weight'"):
         list(DataLoader(rows, batch_size=4, num_workers=workers))
 
@@ -174,15 +185,19 @@ def test_any_view_can_be_packed_unrolled_or_part_of_a_tuple(records, name):
         (tfs.Ragged.from_rows([[1]]), None, "it is a Ragged"),
     ],
 )
-def test_every_failure_names_the_step_the_record_and_the_feature(records, first, other, message):
+def test_every_failure_names_the_step_the_record_and_the_feature(
+    tmp_path, records, first, other, message
+):
     def odd(row):
         return {"x": other if row["id"] else first}
 
     with pytest.raises(tfs.ConfigError, match=rf"step 1, map\(odd\).*'x'.*{message}") as raised:
         list(records().map(odd).batch(4))
     assert raised.value.path.endswith("part-00000") and raised.value.record in (0, 1)
-    with pytest.raises(tfs.ConfigError, match=rf"DataLoader.*'x'.*{message}"):
-        list(DataLoader(records().map(odd), 4))
+    (path,) = shards(tmp_path / "own", [4])
+    for make in DATASETS.values():
+        with pytest.raises(tfs.ConfigError, match=rf"DataLoader.*'x'.*{message}"):
+            list(DataLoader(make(path, odd), 4))
 
 
 def test_a_masked_column_is_refused_until_it_is_filled(records):

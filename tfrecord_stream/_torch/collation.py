@@ -16,6 +16,7 @@ from torch.utils.data import default_collate
 
 from .._codec import codec
 from .._core.casts import common_dtype, with_usual_dtype
+from .._core.errors import ConfigError
 from .._core.ragged import Ragged, StringList, VariableArray, VariableList, convert, join_rows
 from .._pipeline.columns import to_numpy
 from .._pipeline.copies import copied, with_own_lists
@@ -159,9 +160,9 @@ def _for_torch(rows: Sequence[Any], *, collate_fn_map: Any = None) -> Any:
 
 
 def _refuse_batches(rows: Sequence[Any], *, collate_fn_map: Any = None) -> Any:
-    raise ValueError(
-        "The stream already makes batches, and DataLoader is batching them again. "
-        "Pass DataLoader(stream, batch_size=None), or use tfs.StreamLoader(stream)."
+    raise ConfigError(
+        "The stream already makes batches, and DataLoader is batching them again",
+        remedy=("Pass DataLoader(stream, batch_size=None)", "use tfs.StreamLoader(stream)"),
     )
 
 

@@ -27,7 +27,9 @@ from .._storage.io.filesystem import CacheSpec, FileSystem
 from .._storage.io.open_files import OpenFiles
 from .._storage.metadata.tfds_features import find_features
 from .._storage.records.random_read import RandomRead
+from .internals import feeds_default_collate
 from .lazy_records import LazyRecords, is_stackable
+from .stackable import stackable
 
 
 class IndexedDataset(Dataset[Any]):
@@ -105,11 +107,13 @@ class IndexedDataset(Dataset[Any]):
     def __getitems__(self, indices: Sequence[int]) -> Sequence[Any]:
         """The records at these indices, read and parsed in one native call."""
         if type(self).__getitem__ is not IndexedDataset.__getitem__:
-            return [self[index] for index in indices]  # A subclass's own work must not be skipped.
-        wanted = np.fromiter(map(operator.index, indices), np.int64)
-        if len(wanted) and self._is_stackable:
-            return LazyRecords.of(self._rows(wanted))
-        return self._records(wanted)
+            records = [self[n] for n in indices]  # A subclass's own work must not be skipped.
+        else:
+            wanted = np.fromiter(map(operator.index, indices), np.int64)
+            if len(wanted) and self._is_stackable:
+                return LazyRecords.of(self._rows(wanted))
+            records = self._records(wanted)
+        return list(map(stackable, records)) if feeds_default_collate() else records
 
     def _records(self, indices: Ints) -> list[Any]:
         if not len(indices):
