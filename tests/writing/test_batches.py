@@ -462,11 +462,16 @@ def test_only_arrows_tables_need_pyarrow_and_none_needs_torch(tmp_path, missing,
     assert output in (result.stdout + result.stderr).splitlines()[-1]
 
 
-@pytest.mark.parametrize("declared", ["float", tfs.Feature("byte", dtype="float32")])
-def test_a_float64_column_that_is_declared_otherwise_gets_the_right_remedy(tmp_path, declared):
+@pytest.mark.parametrize(
+    ("declared", "cause"),
+    [("float", "bytes of float64"), (tfs.Feature("byte", dtype="float32"), "written as float64")],
+)
+def test_a_float64_column_that_is_declared_otherwise_gets_the_right_remedy(
+    tmp_path, declared, cause
+):
     with tfs.ShardWriter(tmp_path / "train") as writer:
         writer.write_batch(pd.DataFrame({"price": [0.1]}))
-    with pytest.raises(tfs.FeatureError, match="bytes of float64") as raised:
+    with pytest.raises(tfs.FeatureError, match=cause) as raised:
         list(tfs.TFRecordStream(tmp_path, {"price": declared}))
     advised = eval(raised.value.remedy.partition("Read it as ")[2].partition(", and")[0])
     assert list(tfs.TFRecordStream(tmp_path, {"price": advised})) == [{"price": 0.1}]
