@@ -1,4 +1,4 @@
-"""Builds the manual's site from README.md and docs/, with the settings in zensical.toml.
+"""Builds the manual's site from README.md, CHANGELOG.md and docs/, as zensical.toml says.
 
 Zensical reads one folder, while the pages link all over the repository. So they are copied to a
 folder with the repository's layout, in which each source file that they link to becomes a page.
@@ -64,7 +64,7 @@ def build(root: Path) -> int:
     shutil.rmtree(root / SITE, ignore_errors=True)
     staged = root / SITE / "pages"
     shutil.copytree(root / "docs", staged / "docs")
-    for page in [root / "README.md", *(root / "docs").glob("*.md")]:
+    for page in [*root.glob("*.md"), *(root / "docs").glob("*.md")]:
         stage_page(root, page, staged)
     shutil.copy(root / "zensical.toml", root / SITE)  # Its cache then lies under build/ too.
     command = [sys.executable, "-m", "zensical", "build", "--strict"]

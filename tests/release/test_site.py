@@ -28,8 +28,8 @@ def site():
 def test_the_navigation_lists_every_page_once():
     groups = tomllib.loads((ROOT / "zensical.toml").read_text())["project"]["nav"]
     listed = re.findall(r"[\w/.-]+\.md", str(groups))
-    pages = ["README.md", *(f"docs/{page.name}" for page in (ROOT / "docs").glob("*.md"))]
-    assert sorted(listed) == sorted(pages)
+    pages = [f"docs/{page.name}" for page in (ROOT / "docs").glob("*.md")]
+    assert sorted(listed) == sorted(["README.md", "CHANGELOG.md", *pages])
 
 
 def test_nothing_is_loaded_from_another_host(site):
