@@ -216,6 +216,33 @@ def test_a_slow_writer_keeps_its_lock(bucket, tune, monkeypatch):  # noqa: F811
     assert closing.result() is None and read(bucket) == own(0)
 
 
+def test_indexing_drops_no_entry_of_a_writer_that_closes_meanwhile(bucket, monkeypatch):  # noqa: F811
+    opened(tfs.ShardWriter, bucket, own(0), "old").close()
+    writer = opened(tfs.ShardWriter, bucket, own(1), "new")
+    answer, is_indexing, has_closed = bucket.answer, threading.Event(), threading.Event()
+
+    def answer_late(handler):
+        is_manifest = handler.command == "PUT" and handler.path.endswith("manifest.json")
+        if is_manifest and not is_indexing.is_set():
+            is_indexing.set()
+            has_closed.wait(1)
+        return answer(handler)
+
+    def close():
+        is_indexing.wait(60)
+        writer.close()
+        has_closed.set()
+
+    monkeypatch.setattr(bucket, "answer", answer_late)
+    options = "--storage-options", json.dumps(bucket.options), "--json"
+    with ThreadPoolExecutor(1) as pool:
+        closing = pool.submit(close)
+        assert run("index", f"{bucket.root}/old-*", "--force", *options).exit_code == 0
+    assert closing.result() is None
+    found = run("index", bucket.root, *options).json["files"]
+    assert [each["status"] for each in found] == ["current"] * 3
+
+
 def test_writers_that_may_not_delete_leave_no_lock(bucket, tune):  # noqa: F811
     tune(lease_seconds=1000)
     bucket.fault = lambda got: 403 if got.method == "DELETE" else None

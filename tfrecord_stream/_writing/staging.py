@@ -22,10 +22,10 @@ from .._storage.io.lease import leased
 from .._storage.io.names import join, shown, split
 from .._storage.metadata.manifest import (
     INDEX_FOLDER,
-    MANIFEST_NAME,
+    LOCK_FOLDER,
     Entry,
-    encode_manifest,
     read_manifest,
+    update_manifest,
 )
 from .pending import PendingFile
 from .publication import RANK_SUFFIX
@@ -103,10 +103,7 @@ class RemotePublication:
                 self._each(self._source.remove, paths)
             self._each(self._publish_side_file, list(self._side_files))
             if any(known.get(name) != entry for name, entry in self._entries.items()):
-                # Writers of other names share it. No name holds a slash.
-                with _turn_at(f"/{MANIFEST_NAME}", self._folder, self._filesystem):
-                    manifest = encode_manifest({**self._known(), **self._entries})
-                    self._source.write(f"{self.indexes}/{MANIFEST_NAME}", manifest)
+                update_manifest(self.indexes, self._entries, self._filesystem)
             files = self._data_files
             self._each(lambda path: files[path].publish(path, overwrite=True), list(files))
         except BaseException as error:
@@ -146,14 +143,9 @@ def publishing_remotely(
     folder: str, names: Iterable[str], filesystem: FileSystem
 ) -> Iterator[RemotePublication]:
     """Other writers of these names wait meanwhile. Copies are slow, so the rest do not."""
+    source, locks = filesystem.source(folder), f"{folder}/{INDEX_FOLDER}/{LOCK_FOLDER}"
     with contextlib.ExitStack() as stack:
         for name in sorted(set(names)):
-            stack.enter_context(_turn_at(name, folder, filesystem))
+            stack.enter_context(leased(source, locks, name))
         yield (publication := RemotePublication(folder, filesystem))
         publication.commit()
-
-
-def _turn_at(
-    name: str, folder: str, filesystem: FileSystem
-) -> contextlib.AbstractContextManager[None]:
-    return leased(filesystem.source(folder), f"{folder}/{INDEX_FOLDER}/locks", name)

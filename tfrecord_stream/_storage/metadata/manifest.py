@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import json
 from collections.abc import Mapping
 from typing import Any, NamedTuple, TypeAlias
@@ -11,12 +10,15 @@ from ..._core.errors import StaleIndexError, TFRecordError
 from ..._core.system import locked
 from ..framing.sniff import Compression
 from ..io.filesystem import FileSystem
+from ..io.lease import leased
 from ..io.names import is_local, shown
 from . import BAD_DOCUMENT
 
 # Where the manifest and the indexes lie, beside the data.
 INDEX_FOLDER = ".tfrecord-index"
 MANIFEST_NAME = "manifest.json"
+# Inside that, for a bucket's locks.
+LOCK_FOLDER = "locks"
 _FORMAT = "tfrecord-stream manifest"
 _VERSION = 1
 _COMPRESSIONS: dict[str, Compression] = {"none": "none", "gzip": "gzip", "zlib": "zlib"}
@@ -74,14 +76,16 @@ def update_manifest(
     folder: str, entries: Mapping[str, Entry | None], filesystem: FileSystem
 ) -> None:
     """Adds entries, or removes them where they are None."""
+    path, source = f"{folder}/{MANIFEST_NAME}", filesystem.source(folder)
+    # Writers take turns at their own names in this folder too, and none of those holds a slash.
+    turn = leased(source, f"{folder}/{LOCK_FOLDER}", f"/{MANIFEST_NAME}")
     # Some network file systems cannot lock. An entry that another writer drops only costs a scan.
-    with locked(folder) if is_local(folder) else contextlib.nullcontext():
+    with locked(folder) if is_local(folder) else turn:
         try:
             known = read_manifest(folder, filesystem)
         except StaleIndexError:
             known = {}
-        path = f"{folder}/{MANIFEST_NAME}"
-        filesystem.source(path).write(path, encode_manifest({**known, **entries}))
+        source.write(path, encode_manifest({**known, **entries}))
 
 
 def encode_manifest(entries: Mapping[str, Entry | None]) -> bytes:
