@@ -94,6 +94,7 @@ def test_the_launchers_environment_is_read_late_and_can_be_overridden(tmp_path, 
 def test_ranks_forked_from_one_parent_keep_their_own_epochs(tmp_path):
     stream = tfs.TFRecordStream(shards(tmp_path, [30]), ID, shuffle=True)
     before = ids(islice(stream, 29))
+    stream.set_epoch(0)
     child = multiprocessing.get_context("fork").Process(target=stream.set_epoch, args=[5])
     child.start()
     child.join()

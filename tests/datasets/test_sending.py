@@ -40,6 +40,7 @@ def assert_arrives_unchanged(load, stream):
     """All batches are kept until the end, so none may lie in memory that was used again."""
     expected = list(map(exactly, stream))
     assert expected
+    stream.set_epoch(0)
     assert list(map(exactly, list(load(stream, num_workers=1)))) == expected
 
 

@@ -302,7 +302,8 @@ def test_a_stock_loader_collates_mapped_records_by_their_kinds(stream):
 @pytest.mark.filterwarnings("ignore:This epoch repeats")
 def test_a_pickled_iterator_keeps_its_steps(stream):
     mapped = stream(shuffle=True).map(draw, parallel=True).batch(4).map(draw, batched=True)
-    running = iter(mapped)
-    next(running)
+    whole = plain(list(mapped))
+    mapped.set_epoch(0)
+    next(running := iter(mapped))
     twin = pickle.loads(pickle.dumps(running))
-    assert plain(list(twin)) == plain(list(running)) == plain(list(mapped))[1:]
+    assert plain(list(twin)) == plain(list(running)) == whole[1:]

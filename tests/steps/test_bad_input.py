@@ -1,6 +1,7 @@
 """Each mistake gets an error with its place and remedy, and no row is lost in silence."""
 
 import itertools
+import json
 
 import pytest
 import torch
@@ -219,16 +220,17 @@ def test_a_state_of_other_steps_is_refused(stream):
         (stream().pack("tokens", 5), "length=4.*length=5"),
         (stream().filter(len).pack("tokens", 4), "steps that decide"),
         (stream(seed=1).pack("tokens", 4), "seed"),
-        (stream(), "version 2"),
+        (stream(), "saved stream has steps .* this one has none"),
         (tfs.mix({"a": stream().pack("tokens", 4)}, {"a": 1}), "the source"),
     ]:
         with pytest.raises(tfs.ConfigError, match=message):
             tfs.StreamLoader(other).load_state_dict(packed)
     loader = tfs.StreamLoader(stream().pack("tokens", 4))
     for given, message in [
-        (state(stream()), "version 1"),
+        (state(stream()), "saved stream has no steps .* this one has some"),
         ([packed, loader.state_dict()], "differ in"),
-        ({**packed, "used": []}, "damaged"),
+        ({**packed, "run": packed["run"][:-1]}, "damaged"),
+        ({**packed, "run": json.dumps({**json.loads(packed["run"]), "used": []})}, "damaged"),
     ]:
         with pytest.raises(tfs.ConfigError, match=message):
             loader.load_state_dict(given)

@@ -225,6 +225,7 @@ def test_a_pickled_iterator_reads_its_frames_anew(tmp_path):
         "steps", OFFSETS
     )
     head = list(itertools.islice(iterator := iter(stream), 7))
+    stream.set_epoch(0)
     assert plain(head + list(pickle.loads(pickle.dumps(iterator)))) == plain(list(stream))
 
 

@@ -221,7 +221,8 @@ def test_an_empty_object_does_not_hide_the_prefix_of_its_name(any_bucket):
     any_bucket.put("d/sub/b.tfrecord", frame(b"b"))
     for form in ("d", "d/", "d/*", "d*", "{d,empty}"):
         assert raw(f"{root}/{form}", **options) == [b"a", b"b"], form
-    assert raw(f"{root}/empty", **options) == []
+    with pytest.warns(UserWarning, match="ended without a row"):
+        assert raw(f"{root}/empty", **options) == []
     with pytest.raises(FileNotFoundError):
         raw(f"{root}/empty/", **options)
 
