@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from ._writing.shards import ShardWriter
     from ._writing.writer import TFRecordWriter
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "VALID",
     "ConfigError",

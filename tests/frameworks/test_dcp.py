@@ -210,8 +210,17 @@ def test_a_checkpoint_of_version_1_with_a_subset_loads_directly(tmp_path):
 
 @pytest.mark.filterwarnings("ignore:This epoch repeats")
 @pytest.mark.parametrize("name", stored_steps.PIPELINES)
+def test_a_checkpoint_of_version_3_loads_directly(tmp_path, name):
+    saved = json.loads(stored_steps.PATHS[3].read_text())[name]
+    loader = tfs.StreamLoader(stored_steps.PIPELINES[name](rank=1, world_size=2))
+    state = through_dcp(saved["state"], loader, tmp_path).state_dict()
+    assert stored_steps.following(name, state) == saved["following"]
+
+
+@pytest.mark.filterwarnings("ignore:This epoch repeats")
+@pytest.mark.parametrize("name", stored_steps.PIPELINES)
 def test_a_checkpoint_of_version_2_names_a_migration_that_works(tmp_path, name):
-    saved = json.loads(stored_steps.PATH.read_text())[name]
+    saved = json.loads(stored_steps.PATHS[2].read_text())[name]
     loader = tfs.StreamLoader(stored_steps.PIPELINES[name](rank=1, world_size=2))
     with pytest.raises(tfs.ConfigError, match=r"part of a state of version 2.*dcp_to_torch_save"):
         through_dcp(saved["state"], loader, tmp_path / "saved")

@@ -1,6 +1,6 @@
-"""Pipelines whose states have version 2. version-2/states.json must never change.
+"""Pipelines whose states have version 2 or 3. An entry in their states.json must never change.
 
-`python -m tests.release.stored_steps` adds the states of new entries to it.
+`python -m tests.release.stored_steps` adds the states of new entries to that of today's version.
 """
 
 import json
@@ -11,6 +11,7 @@ import tfrecord_stream as tfs
 from .stored import STORED
 
 PATH = STORED.with_name("version-2") / "states.json"
+PATHS = {2: PATH, 3: STORED.with_name("version-3") / "states.json"}
 FEATURES = {"id": "int", "tags": tfs.Feature("int", (None,))}
 
 
@@ -69,8 +70,9 @@ def saved_state(name):
 
 
 if __name__ == "__main__":
-    known = json.loads(PATH.read_text()) if PATH.exists() else {}
+    path = PATHS[max(PATHS)]
+    known = json.loads(path.read_text()) if path.exists() else {}
     for name in PIPELINES.keys() - known.keys():
         known[name] = {"state": (state := saved_state(name)), "following": following(name, state)}
-    PATH.parent.mkdir(exist_ok=True)
-    PATH.write_text(json.dumps(dict(sorted(known.items()))) + "\n")
+    path.parent.mkdir(exist_ok=True)
+    path.write_text(json.dumps(dict(sorted(known.items()))) + "\n")

@@ -28,9 +28,10 @@ def test_the_recorded_records_follow_a_saved_state(name, workers):
 @pytest.mark.usefixtures("forked")
 @pytest.mark.parametrize("workers", [0, 2])
 @pytest.mark.parametrize("name", stored_steps.PIPELINES)
-def test_the_recorded_rows_follow_a_state_of_version_2(name, workers):
-    saved = json.loads(stored_steps.PATH.read_text())[name]
-    assert saved["state"]["version"] == 2 and len(saved["following"]) >= 3
+@pytest.mark.parametrize("version", stored_steps.PATHS)
+def test_the_recorded_rows_follow_a_state_with_steps(version, name, workers):
+    saved = json.loads(stored_steps.PATHS[version].read_text())[name]
+    assert saved["state"]["version"] == version and len(saved["following"]) >= 3
     assert stored_steps.following(name, saved["state"], workers) == saved["following"]
 
 
