@@ -1,6 +1,7 @@
 """torch.distributed.checkpoint, which loads only the keys that a fresh state has."""
 
 import json
+import re
 import sys
 from itertools import chain, islice
 from pathlib import Path
@@ -9,12 +10,11 @@ import pytest
 import torch
 import torch.distributed as dist
 import torch.distributed.checkpoint as dcp
-from torch.distributed.checkpoint.format_utils import dcp_to_torch_save
 from torchdata.stateful_dataloader import StatefulDataLoader
 
 import tfrecord_stream as tfs
 from tests.data import ID, batches, ids, shards
-from tests.processes import torchrun
+from tests.processes import ROOT, torchrun
 from tests.release import stored, stored_steps
 from tests.start_methods import preload
 
@@ -217,16 +217,25 @@ def test_a_checkpoint_of_version_3_loads_directly(tmp_path, name):
     assert stored_steps.following(name, state) == saved["following"]
 
 
+def migration_in(remedy):
+    """The function in the section of the manual that the remedy names."""
+    title, page = re.search(r'"(.*)" in .* (docs/\w+\.md)', remedy).groups()
+    section = (ROOT / page).read_text("utf-8").split(f"\n## {title}\n")[1]
+    exec(section.split("```python\n")[1].partition("```")[0], names := {})
+    return names["state_of_version_2"]
+
+
 @pytest.mark.filterwarnings("ignore:This epoch repeats")
 @pytest.mark.parametrize("name", stored_steps.PIPELINES)
 def test_a_checkpoint_of_version_2_names_a_migration_that_works(tmp_path, name):
     saved = json.loads(stored_steps.PATHS[2].read_text())[name]
     loader = tfs.StreamLoader(stored_steps.PIPELINES[name](rank=1, world_size=2))
-    with pytest.raises(tfs.ConfigError, match=r"part of a state of version 2.*dcp_to_torch_save"):
+    with pytest.raises(tfs.ConfigError, match="part of a state of version 2") as raised:
         through_dcp(saved["state"], loader, tmp_path / "saved")
-    dcp_to_torch_save(tmp_path / "saved", tmp_path / "whole.pt")
-    state = torch.load(tmp_path / "whole.pt")["loader"]
-    assert stored_steps.following(name, state) == saved["following"]
+    migrate = migration_in(raised.value.remedy)
+    dcp.save({"app": {"data": saved["state"], "w": torch.ones(2)}}, checkpoint_id=tmp_path / "app")
+    for state in migrate(tmp_path / "saved"), migrate(tmp_path / "app", "app.data"):
+        assert stored_steps.following(name, state) == saved["following"]
 
 
 if __name__ == "__main__":

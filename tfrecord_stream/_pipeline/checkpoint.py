@@ -155,9 +155,9 @@ def states_in(given: Any, version: int) -> list[Mapping[str, Any]]:
                 "This is only a part of a state of version 2, which torch.distributed.checkpoint "
                 "cannot load whole",
                 remedy=(
-                    "Convert the checkpoint with dcp_to_torch_save(folder, file) from "
-                    "torch.distributed.checkpoint.format_utils, and pass the loader's entry in "
-                    "torch.load(file) to load_state_dict"
+                    'Read it with the function under "States of version 2 in a distributed '
+                    "checkpoint\" in the manual's docs/checkpoints.md, and pass the result to "
+                    "load_state_dict"
                 ),
             )
         if names := [
