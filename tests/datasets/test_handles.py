@@ -83,10 +83,14 @@ def test_every_start_method_gives_the_order_of_fork(tmp_path, method, workers):
     loaders = [
         DataLoader(AllOf(streams), multiprocessing_context=m, **options) for m in (method, "fork")
     ]
-    for epoch in range(2):
+
+    def read(loader, epoch):
         for stream in streams:
             stream.set_epoch(epoch)
-        found, forked = ([(n, batch["id"].tolist()) for n, batch in loader] for loader in loaders)
+        return [(n, batch["id"].tolist()) for n, batch in loader]
+
+    for epoch in range(2):
+        found, forked = (read(loader, epoch) for loader in loaders)
         assert found == forked
         pairs = sorted((n, each) for n, batch in found for each in batch)
         assert pairs == [(n, each) for n in range(4) for each in range(83)]

@@ -60,7 +60,7 @@ def unused_batches(cursor: Cursor) -> int:
         goes_on = is_in_step or not progress.is_last_batch
         # No checkpoint holds the gradients that are being accumulated.
         accumulated = progress.current.processed % trainer.accumulate_grad_batches
-        return is_in_step + goes_on * (reads_ahead + accumulated)
+        return int(is_in_step + goes_on * (reads_ahead + accumulated))
     return 0
 
 

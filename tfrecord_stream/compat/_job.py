@@ -79,7 +79,7 @@ def describe(path: Path, filesystem: FileSystem) -> FileInfo:
             PermissionError,
             f"{url} cannot be read. This dataset comes from a pickle, which keeps no secrets, and "
             "lacks the password or query of its URLs",
-            remedy=("Assign the whole URLs to its attributes", "create it again, with them"),
+            remedy="Assign the whole URLs to its attributes, or create it again with them",
             path=url,
         )
     info = describe_literal(name, filesystem)
