@@ -15,14 +15,13 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-import torch
 import torch.distributed.checkpoint as dcp
-from torch.distributed.checkpoint.format_utils import dcp_to_torch_save
 from torch.utils.data import DataLoader
 
 import tfrecord_stream as tfs
 from tests.cli.running import run
 from tests.datasets.test_tensors import serialized
+from tests.frameworks.test_dcp import migration_in
 from tests.processes import ROOT, python
 from tests.storage.servers import WebServer
 
@@ -363,10 +362,10 @@ def part_of_version_2():
 
 
 @remedy_for(part_of_version_2)
-def convert_the_checkpoint(_):
+def read_it_by_its_own_keys(message):
     name, saved = stored_version_2()
-    dcp_to_torch_save("old", "old.pt")
-    assert stored_steps.following(name, torch.load("old.pt")["loader"]) == saved["following"]
+    warnings.filterwarnings("ignore", "torch.distributed is")
+    assert stored_steps.following(name, migration_in(message.remedy)("old")) == saved["following"]
 
 
 def not_compiled():
