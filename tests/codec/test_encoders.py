@@ -173,14 +173,6 @@ def test_a_key_or_value_that_does_not_fit_raises(twin, features):
             twin.encode_record(*record)
 
 
-@BOTH
-def test_an_index_has_a_line_for_each_frame(twin):
-    assert twin.index_lines(ints([0])) == b""
-    assert twin.index_lines(ints([0, 16, 2**63 - 1])) == b"0 16\n16 9223372036854775791\n"
-    lines = twin.index_lines(np.arange(140_001)[::2] * 10).splitlines()
-    assert lines == [b"%d 20" % (20 * n) for n in range(70_000)]
-
-
 def test_threads_share_an_encoder_that_alone_keeps_its_arrays_alive():
     rng = np.random.default_rng(0)
     columns = [random_column(rng, key_of(rng, n), 400) for n in range(12)]

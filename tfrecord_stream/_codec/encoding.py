@@ -65,9 +65,6 @@ class Encoder(Protocol):
     def ColumnEncoder(self, columns: Sequence[Column]) -> ColumnEncoder:
         """If any is a feature list, all records are SequenceExamples."""
 
-    def index_lines(self, offsets: Ints) -> bytes:
-        """A line of `<offset> <size>` for each frame between these rising bounds."""
-
 
 def encoder() -> Encoder:
     return _load(backend())

@@ -13,8 +13,6 @@ from . import example_pb2, wire_pb2
 from .encoding import Column, Frames, Value
 from .frames import frame
 
-_LINES_AT_ONCE = 1 << 16
-
 
 def encode_record(features: dict[str, Value], lists: dict[str, list[Value]] | None) -> bytes:
     # A map is serialised in an order of protobuf's choosing, so each entry gets a map of its own.
@@ -35,14 +33,6 @@ def encode_record(features: dict[str, Value], lists: dict[str, list[Value]] | No
             entries.append(single_list.SerializeToString())
         payload += wire_pb2.Entry(value=[b"".join(entries)]).SerializeToString()
     return frame(payload)
-
-
-def index_lines(offsets: Ints) -> bytes:
-    pairs = np.stack([offsets[:-1], np.diff(offsets)], axis=1)
-    return b"".join(
-        (b"%d %d\n" * len(part)) % tuple(part.ravel().tolist())
-        for part in np.split(pairs, range(_LINES_AT_ONCE, len(pairs), _LINES_AT_ONCE))
-    )
 
 
 class ColumnEncoder:

@@ -1,6 +1,5 @@
 #include "encoder.h"
 
-#include <charconv>
 #include <stdexcept>
 
 #include "crc32c.h"
@@ -308,23 +307,6 @@ EncodedFrames ColumnEncoder::encode(size_t start, size_t stop) const {
     }
   }
   return {std::move(out), std::move(bounds)};
-}
-
-Values index_lines(Integers offsets) {
-  constexpr size_t kLongestNumber = 20;
-  Values text;
-  const auto put = [&](uint64_t number, char after) {
-    char* const start = text.room<char>(kLongestNumber + 1);
-    char* const end = std::to_chars(start, start + kLongestNumber, number).ptr;
-    *end = after;
-    text.grow(static_cast<size_t>(end + 1 - start));
-  };
-  for (size_t index = 0; index + 1 < offsets.size; ++index) {
-    const auto start = static_cast<uint64_t>(offsets.data[index]);
-    put(start, ' ');
-    put(static_cast<uint64_t>(offsets.data[index + 1]) - start, '\n');
-  }
-  return text;
 }
 
 }  // namespace tfs

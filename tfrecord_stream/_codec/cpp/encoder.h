@@ -106,7 +106,4 @@ class ColumnEncoder {
   std::vector<Single> singles_;  // For each of `features_`.
 };
 
-// The text of an index file, for the rising bounds of frames. Safe to call from any thread.
-Values index_lines(Integers offsets);
-
 }  // namespace tfs

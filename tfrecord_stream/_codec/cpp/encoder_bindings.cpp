@@ -166,13 +166,6 @@ class BoundEncoder {
 
 void bind_encoder(py::module_& module) {
   module.def("encode_record", encode_record);
-  module.def("index_lines", [](const Table& offsets) {
-    const Values text = [&] {
-      const WithoutGil released(static_cast<size_t>(offsets.nbytes()) >= kWorthReleasing);
-      return index_lines({offsets.data(), static_cast<size_t>(offsets.size())});
-    }();
-    return py::bytes(reinterpret_cast<const char*>(text.data()), text.size());
-  });
   py::class_<BoundEncoder>(module, "ColumnEncoder")
       .def(py::init<const py::iterable&>())
       .def("encode", &BoundEncoder::encode);
