@@ -34,8 +34,9 @@ if [ ! -e "$python/has-packages" ]; then
   # pip would judge torch's requirements as this machine's, and fetch CUDA. Later releases of torch
   # need CUDA on ARM too.
   "${install[@]}" --no-deps torch==2.9.1
-  "${install[@]}" -c constraints.txt bracex click crc32c filelock fsspec isal jinja2 networkx numpy \
-    pillow platformdirs protobuf psutil pyarrow pytest pytest-timeout sympy tqdm typing-extensions
+  "${install[@]}" -c constraints.txt bracex click crc32c filelock fsspec isal jinja2 msgspec \
+    networkx numpy pillow platformdirs protobuf psutil pyarrow pytest pytest-timeout sympy tqdm \
+    typing-extensions
   touch "$python/has-packages"
 fi
 # Python takes this for its own path, so the processes that it starts are emulated too.

@@ -25,8 +25,9 @@ echo "Both extensions compile for Windows."
 debian_packages wine wine64
 # pip would judge their requirements as this machine's, so those are named too.
 packages=(attrs bracex click colorama crc32c filelock fsspec h5py hypothesis iniconfig isal jinja2
-  markupsafe mpmath networkx numpy packaging pillow platformdirs pluggy protobuf psutil pyarrow
-  pygments pytest pytest-timeout sortedcontainers sympy torch torchdata tqdm typing-extensions)
+  markupsafe mpmath msgspec networkx numpy packaging pillow platformdirs pluggy protobuf psutil
+  pyarrow pygments pytest pytest-timeout sortedcontainers sympy torch torchdata tqdm
+  typing-extensions)
 wanted=$(echo "${packages[@]}" && printf '^%s==\n' "${packages[@]/-/.}" | grep -if - constraints.txt)
 if [ "$(cat "$python/has-packages" 2>/dev/null)" != "$wanted" ]; then
   "$out/tools/bin/pip" install -q --upgrade --no-compile --target "$python/Lib/site-packages" \

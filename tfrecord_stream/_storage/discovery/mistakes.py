@@ -16,7 +16,7 @@ from ..._core.errors import TFRecordError
 from ..io.filesystem import FileSystem
 from ..io.info import FileInfo
 from ..io.names import shown, source_type, split
-from ..metadata.manifest import INDEX_FOLDER, read_rows
+from ..metadata.manifest import INDEX_FOLDER, read_manifest
 from ..metadata.tfds_info import read_splits
 from .file_names import has_data_suffix
 from .globs import matcher
@@ -150,11 +150,11 @@ def empty_shards(files: Sequence[FileInfo], filesystem: FileSystem) -> Iterator[
 
 def _known_to_be_empty(folder: str, filesystem: FileSystem) -> set[str]:
     try:
-        rows = read_rows(f"{folder}/{INDEX_FOLDER}", filesystem)
+        entries = read_manifest(f"{folder}/{INDEX_FOLDER}", filesystem)
         splits = read_splits(folder, filesystem) or {}
     except (TFRecordError, PermissionError):  # Whatever needs them says what is wrong.
         return set()
-    names = {name for name, (size, *_) in rows.items() if not size}
+    names = {name for name, entry in entries.items() if not entry.bytes}
     return names | {name for each in splits.values() for name, count in each.items() if count == 0}
 
 

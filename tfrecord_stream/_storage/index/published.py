@@ -23,7 +23,7 @@ from ..io.filesystem import FileSystem
 from ..io.info import FileInfo
 from ..io.names import shown, split
 from ..io.open_files import OpenFiles
-from ..metadata.manifest import MANIFEST_NAME, Row, read_rows
+from ..metadata.manifest import MANIFEST_NAME, Entry, read_manifest
 from ..metadata.tfds_info import INFO_NAME, read_splits
 from .index_file import INDEX_FOLDER, stale
 
@@ -146,7 +146,7 @@ class _Finder:
         self._listings: dict[str, set[str] | None] = {}
         self._shared = functools.cache(IndexMetadata)
         self._indexed: dict[str, bool] = {}
-        self._manifests: dict[str, dict[str, Row]] = {}
+        self._manifests: dict[str, dict[str, Entry]] = {}
         self._tfds_counts: dict[str, dict[str, int | None]] = {}
 
     def beside(self, folder: str, names: list[str], infos: list[FileInfo]) -> list[IndexMetadata]:
@@ -171,7 +171,7 @@ class _Finder:
     ) -> list[IndexMetadata]:
         if folder not in self._manifests:
             is_there = self._may_hold(folder, MANIFEST_NAME)
-            self._manifests[folder] = read_rows(folder, self._filesystem) if is_there else {}
+            self._manifests[folder] = read_manifest(folder, self._filesystem) if is_there else {}
         manifest, listing = self._manifests[folder], self._names(folder)
         if listing is not None and not listing:
             return [_NOTHING] * len(names)
@@ -181,11 +181,13 @@ class _Finder:
                 path = self._first(folder, _index_names(name), is_expected=bool(manifest))
                 found.append(IndexMetadata(index_path=path) if path else _NOTHING)
                 continue
-            size, records, compression, _ = entry
-            if size != info.size:
-                raise self._resized(folder, info, size)
-            has_index = compression == "none" and (listing is None or f"{name}.idx" in listing)
-            found.append(self._shared(records, compression, inside if has_index else ""))
+            if entry.bytes != info.size:
+                raise self._resized(folder, info, entry.bytes)
+            is_plain = entry.compression == "none"
+            has_index = is_plain and (listing is None or f"{name}.idx" in listing)
+            found.append(
+                self._shared(entry.records, entry.compression, inside if has_index else "")
+            )
         return found
 
     def _resized(self, folder: str, info: FileInfo, size: int) -> Exception:

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 from collections.abc import Mapping
-from typing import Any, NamedTuple, TypeAlias
+
+import msgspec
 
 from ..._core.errors import StaleIndexError, TFRecordError
 from ..._core.system import locked
@@ -12,7 +14,7 @@ from ..framing.sniff import Compression
 from ..io.filesystem import FileSystem
 from ..io.lease import leased
 from ..io.names import is_local, shown
-from . import BAD_DOCUMENT
+from . import BAD_DOCUMENT, convert_entries, require_version
 
 # Where the manifest and the indexes lie, beside the data.
 INDEX_FOLDER = ".tfrecord-index"
@@ -21,49 +23,46 @@ MANIFEST_NAME = "manifest.json"
 LOCK_FOLDER = "locks"
 _FORMAT = "tfrecord-stream manifest"
 _VERSION = 1
-_COMPRESSIONS: dict[str, Compression] = {"none": "none", "gzip": "gzip", "zlib": "zlib"}
 
 
-class Entry(NamedTuple):
+# A folder may have a million, which the garbage collector need not track.
+class Entry(msgspec.Struct, frozen=True, gc=False):
     bytes: int
     records: int
     compression: Compression
     # Only `index` reads this, to skip unchanged files. Copying data changes it, and harms nothing.
-    stamp: int
+    stamp: int = 0
+
+    def __post_init__(self) -> None:
+        # No compression fits more records into a byte, and a wild count must not become an array.
+        if not 0 <= self.records <= 128 * self.bytes:
+            raise ValueError(f"{self.bytes:,} bytes cannot hold {self.records:,} records")
 
 
-# An Entry as a plain tuple, which the garbage collector need not track.
-Row: TypeAlias = tuple[int, int, Compression, int]
+class _Manifest(msgspec.Struct):
+    format: str
+    version: int
+    files: dict[str, Entry]
 
 
 def read_manifest(folder: str, filesystem: FileSystem) -> dict[str, Entry]:
     """The entries by file name; none if the folder has no manifest."""
-    return {name: Entry(*row) for name, row in read_rows(folder, filesystem).items()}
-
-
-def read_rows(folder: str, filesystem: FileSystem) -> dict[str, Row]:
     path = f"{folder}/{MANIFEST_NAME}"
     content = filesystem.read_if_present(path)
     if content is None:
         return {}
+    with contextlib.suppress(*BAD_DOCUMENT):
+        manifest = msgspec.json.decode(content, type=_Manifest)
+        if (manifest.format, manifest.version) == (_FORMAT, _VERSION):
+            return manifest.files
+    # The slow way finds the cause. It also reads what msgspec refuses: a byte order mark, and the
+    # name of a file that is not in UTF-8.
     try:
-        text = content.decode(json.detect_encoding(content))
-        del content
-        document = json.loads(text, object_hook=_row_if_valid)
+        document = json.loads(content)
         if document["format"] != _FORMAT:
             raise ValueError("another format")
-        if document["version"] != _VERSION:
-            raise TFRecordError(
-                f"{shown(path)} has version {document['version']}, and this release reads version "
-                f"{_VERSION}",
-                remedy="Upgrade tfrecord-stream",
-                path=shown(path),
-            )
-        rows: dict[str, Row] = document["files"]
-        for name, row in rows.items():
-            if type(row) is not tuple:
-                raise ValueError(f"the entry of {name} is {row}")
-        return rows
+        require_version(document["version"], _VERSION, path, TFRecordError)
+        return convert_entries(document["files"], Entry)
     except BAD_DOCUMENT as error:
         raise StaleIndexError(
             f"{shown(path)} is not a valid manifest ({type(error).__name__}: {error})",
@@ -90,21 +89,8 @@ def update_manifest(
 
 def encode_manifest(entries: Mapping[str, Entry | None]) -> bytes:
     lines = ",\n".join(
-        f"  {json.dumps(name)}: {json.dumps(entry._asdict())}"
+        f"  {json.dumps(name)}: {json.dumps(msgspec.structs.asdict(entry))}"
         for name, entry in sorted(entries.items())
         if entry
     )
     return f'{{"format": "{_FORMAT}", "version": {_VERSION}, "files": {{\n{lines}\n}}}}\n'.encode()
-
-
-def _row_if_valid(fields: dict[str, Any]) -> Row | dict[str, Any]:
-    """Converts each entry as it is parsed, so that its dict need not be kept."""
-    try:
-        size, records = fields["bytes"], fields["records"]
-        compression = _COMPRESSIONS[fields["compression"]]
-    except (KeyError, TypeError):
-        return fields
-    # No compression fits more records into a byte, and a wild count must not become an array.
-    if type(size) is int and type(records) is int and 0 <= records <= 128 * size:
-        return size, records, compression, fields.get("stamp", 0)
-    return fields

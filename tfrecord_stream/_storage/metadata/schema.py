@@ -4,15 +4,40 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterable, Mapping
+from typing import Any
+
+import msgspec
 
 from ..._core.errors import FeatureError
 from ..._core.features import Feature, as_text, is_text, shape_if_present, sometimes_absent
 from ..io.filesystem import FileSystem
 from ..io.names import SHARD_NAME, shown, split
-from . import BAD_DOCUMENT
+from . import BAD_DOCUMENT, convert_entries, require_version
 
 _FORMAT = "tfrecord-stream schema"
 _VERSION = 1
+
+
+class _Described(msgspec.Struct, forbid_unknown_fields=True):
+    """The arguments of a Feature, which checks their values."""
+
+    type: str
+    shape: tuple[int | None, ...] | int | None = ()
+    dtype: str | None = None
+    key: str | None = None
+    sequence: bool = False
+    # No writer sets these, but a user may add them.
+    default: Any = msgspec.UNSET
+    hash_buckets: Any = msgspec.UNSET
+    vocabulary: Any = msgspec.UNSET
+
+
+class _Schema(msgspec.Struct):
+    features: dict[str, Any]
+    # For a feature that varies only because some records lack it, the shape in the others.
+    optional: dict[str, tuple[int | None, ...] | None] = {}
+    # The features that were written from `str`.
+    text: frozenset[str] = frozenset()
 
 
 def schema_path(data_path: str) -> str:
@@ -24,14 +49,12 @@ def schema_path(data_path: str) -> str:
 
 def encode_schema(features: Mapping[str, Feature]) -> bytes:
     described = {
-        name: {
-            "type": feature.type,
-            "shape": list(feature.shape),
-            "dtype": None if feature.dtype is None else str(feature.dtype),
-            "key": feature.key,
-            "sequence": feature.sequence,
-        }
-        for name, feature in features.items()
+        name: msgspec.to_builtins(
+            _Described(
+                f.type, tuple(f.shape), None if f.dtype is None else str(f.dtype), f.key, f.sequence
+            )
+        )
+        for name, f in features.items()
     }
     lines = ",\n".join(f"  {json.dumps(name)}: {json.dumps(d)}" for name, d in described.items())
     shapes = {n: s for n, f in features.items() if (s := shape_if_present(f)) is not None}
@@ -79,18 +102,13 @@ def _read(path: str, filesystem: FileSystem) -> dict[str, Feature] | None:
         document = json.loads(text)
         if not isinstance(document, dict) or document.get("format") != _FORMAT:
             return None  # Another tool's file.
-        if document["version"] != _VERSION:
-            raise FeatureError(
-                f"{shown(path)} has version {document['version']}, and this release reads version "
-                f"{_VERSION}",
-                remedy="Upgrade tfrecord-stream",
-                path=shown(path),
-            )
-        features = {name: Feature(**fields) for name, fields in document["features"].items()}
-        for name, shape in document.get("optional", {}).items():
-            if name in features:
-                features[name] = sometimes_absent(features[name], shape)
-        for name in features.keys() & document.get("text", ()):
+        require_version(document["version"], _VERSION, path, FeatureError)
+        schema = msgspec.convert(document, _Schema)
+        described = convert_entries(schema.features, _Described)
+        features = {name: Feature(**msgspec.to_builtins(each)) for name, each in described.items()}
+        for name in features.keys() & schema.optional:
+            features[name] = sometimes_absent(features[name], schema.optional[name])
+        for name in features.keys() & schema.text:
             features[name] = as_text(features[name])
         return features or None
     except BAD_DOCUMENT as error:
