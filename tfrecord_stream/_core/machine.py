@@ -1,4 +1,7 @@
-"""What the machine offers this process, and how many ranks it is shared with."""
+"""What the machine offers this process, and how many ranks it is shared with.
+
+loky misses the quota of a nested cgroup, such as a Slurm job's. psutil knows none, and needs /proc.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,7 @@
-"""Deflates on several threads, into one ordinary gzip or zlib stream."""
+"""Deflates on several threads, into one ordinary gzip or zlib stream.
+
+`isal.igzip_threaded` writes no zlib, and hangs if the thread that opened the file has ended.
+"""
 
 from __future__ import annotations
 
