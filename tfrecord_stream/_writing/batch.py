@@ -73,7 +73,7 @@ class Batch:
         if not (rows := next(iter(chunk.values())).rows):
             return  # The types of an empty table are often made up.
         columns, row_bytes = [], 0
-        forms: dict[tuple[str, bool], list[Form | None]] = {}
+        forms: dict[tuple[str, bool], Form] = {}
         for key, nested in chunk.items():
             if nested.values is None:
                 continue
@@ -81,8 +81,10 @@ class Batch:
                 column, form = stored_column(key, nested, has_schema)
             except Unwritable as error:
                 raise Refusal.of(key, error) from None
-            has_nulls = nested.places is not None and nested.places.min() < 0
-            forms[key, nested.is_sequence] = [form, *[None] * int(has_nulls > nested.is_sequence)]
+            has_nulls = nested.places is not None and int(nested.places.min()) < 0
+            if has_nulls and not nested.is_sequence:
+                form = form._replace(is_ever_absent=True)
+            forms[key, nested.is_sequence] = form
             columns.append(column)
             row_bytes += len(key) + 10 + column.values.nbytes // max(1, nested.count)
         if has_schema:

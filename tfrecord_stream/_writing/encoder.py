@@ -11,7 +11,7 @@ import numpy as np
 from .._codec.encoding import Value, encoder
 from .._codec.interface import HEADER_SIZE
 from .._core.errors import ConfigError, error_of
-from .values import BOOL, FLOAT32, INT64, LISTS, Form, Unwritable, as_array, stored
+from .values import ABSENT, BOOL, FLOAT32, INT64, LISTS, Form, Unwritable, as_array, stored
 
 _INT, _FLOAT, _STRING = Form("int", INT64, ()), Form("float", FLOAT32, ()), Form("byte", None, ())
 # The encoder takes these as they are. They are most of a tabular record.
@@ -28,10 +28,9 @@ _SINGLE: dict[type, Form] = {
 
 class Encoded(NamedTuple):
     frame: bytes
-    # None stands for an empty list, which has no type.
-    forms: dict[str, Form | None]
+    forms: dict[str, Form]
     # The distinct forms among the steps of each feature list.
-    step_forms: dict[str, list[Form | None]]
+    step_forms: dict[str, list[Form]]
 
     @property
     def payload(self) -> bytes:
@@ -70,7 +69,7 @@ def encode_example(
     forms, others = _single_forms(tuple(values), tuple(map(type, values.values())))
     forms = forms.copy() if others else forms
     lists: dict[str, list[Value]] = {}
-    step_forms: dict[str, list[Form | None]] = {}
+    step_forms: dict[str, list[Form]] = {}
     try:
         for key in others:
             if values[key] is None:
@@ -96,10 +95,10 @@ def encode_example(
 @functools.lru_cache(64)
 def _single_forms(
     keys: tuple[str, ...], types: tuple[type, ...]
-) -> tuple[dict[str, Form | None], list[str]]:
+) -> tuple[dict[str, Form], list[str]]:
     """The forms of the single values, and the keys of the others. Both are shared."""
-    forms = dict(zip(keys, map(_SINGLE.get, types), strict=True))
-    return forms, [key for key, form in forms.items() if not form]
+    forms = {key: _SINGLE.get(each, ABSENT) for key, each in zip(keys, types, strict=True)}
+    return forms, [key for key, form in forms.items() if form is ABSENT]
 
 
 def check_key(key: object) -> None:
@@ -138,7 +137,7 @@ def as_payload(record: object, sequences: object) -> bytes | None:
     return bytes(record)
 
 
-def _stored_steps(steps: Any, has_schema: bool) -> tuple[list[Value], list[Form | None]]:
+def _stored_steps(steps: Any, has_schema: bool) -> tuple[list[Value], list[Form]]:
     if not isinstance(steps, LISTS):
         if not hasattr(steps, "__array__") or not (steps := as_array(steps)).ndim:
             raise Unwritable(

@@ -4,23 +4,12 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Mapping
-from typing import NamedTuple
 
 import numpy as np
 
-from .._core.features import Feature, ValueType, as_text, sometimes_absent
+from .._core.features import Feature, as_text, sometimes_absent
 from .encoder import Encoded, Refusal
-from .values import FLOAT32, INT64, UNSEEN, Form
-
-
-class _Known(NamedTuple):
-    """One key in the records so far. It has no type while they held only empty lists."""
-
-    type: ValueType | None = None
-    dtype: str | None = None
-    shape: tuple[int | None, ...] = ()
-    is_ever_absent: bool = False
-    is_text: bool = False
+from .values import ABSENT, FLOAT32, INT64, UNSEEN, Form
 
 
 class ShapeRefusal(Refusal):
@@ -41,18 +30,17 @@ class SchemaBuilder:
 
     def __init__(self) -> None:
         # By key, and by whether it names a feature list.
-        self.known: dict[tuple[str, bool], _Known] = {}
+        self.known: dict[tuple[str, bool], Form] = {}
         self.has_records = False
         # The forms of the last record, if it was added by itself.
         self._last: Encoded | None = None
 
     @classmethod
-    def of(cls, forms: Mapping[tuple[str, bool], list[Form | None]]) -> SchemaBuilder:
-        """For records whose keys have these forms among them. Raises Refusal."""
+    def of(cls, forms: Mapping[tuple[str, bool], Form]) -> SchemaBuilder:
+        """For records whose keys have these forms. Raises Refusal."""
         built = cls()
+        built.known = {place: _merge(place[0], Form(), form) for place, form in forms.items()}
         built.has_records = True
-        for (key, is_sequence), own in forms.items():
-            built.known[key, is_sequence] = _merge_all(key, _Known(), own)
         return built
 
     def add(self, record: Encoded) -> None:
@@ -63,13 +51,14 @@ class SchemaBuilder:
         previous = last.forms if last else {key: None for key, is_list in known if not is_list}
         changes = {}
         for key, form in record.forms.items():
-            if form is None or form != previous.get(key):
-                before = known.get((key, False)) or _Known(is_ever_absent=self.has_records)
+            if form != previous.get(key):
+                before = known.get((key, False)) or Form(is_ever_absent=self.has_records)
                 changes[key, False] = _merge(key, before, form)
         for key in previous.keys() - record.forms.keys():
-            changes[key, False] = _merge(key, known[key, False], None)
+            changes[key, False] = _merge(key, known[key, False], ABSENT)
         for key, forms in record.step_forms.items():
-            changes[key, True] = _merge_all(key, known.get((key, True), _Known()), forms)
+            before = known.get((key, True), Form())
+            changes[key, True] = functools.reduce(functools.partial(_merge, key), forms, before)
         known.update(changes)
         self._last, self.has_records = record._replace(frame=b""), True
 
@@ -80,14 +69,10 @@ class SchemaBuilder:
         merged = {}
         for key, is_sequence in {**self.known, **other.known}:
             # A record without a feature list has no steps, so none of them is absent.
-            ours = _Known(is_ever_absent=self.has_records and not is_sequence)
+            ours = Form(is_ever_absent=self.has_records and not is_sequence)
             ours = self.known.get((key, is_sequence), ours)
-            theirs = other.known.get((key, is_sequence), _Known(is_ever_absent=not is_sequence))
-            if theirs.type is not None and theirs != ours:
-                ours = _merge(
-                    key, ours, Form(theirs.type, theirs.dtype, theirs.shape, theirs.is_text)
-                )
-            merged[key, is_sequence] = _merge(key, ours, None) if theirs.is_ever_absent else ours
+            theirs = other.known.get((key, is_sequence), Form(is_ever_absent=not is_sequence))
+            merged[key, is_sequence] = ours if theirs == ours else _merge(key, ours, theirs)
         self.known, self._last, self.has_records = merged, None, True
 
     def features(self) -> dict[str, Feature]:
@@ -104,17 +89,12 @@ class SchemaBuilder:
         return features
 
 
-def _merge_all(key: str, known: _Known, forms: list[Form | None]) -> _Known:
-    for form in forms:
-        known = _merge(key, known, form)
-    return known
-
-
 # Batch after batch brings the same forms.
 @functools.lru_cache(1 << 12)
-def _merge(key: str, known: _Known, form: Form | None) -> _Known:
-    if form is None:
-        return known._replace(is_ever_absent=True)
+def _merge(key: str, known: Form, form: Form) -> Form:
+    is_ever_absent = known.is_ever_absent or form.is_ever_absent
+    if form.type is None:
+        return known._replace(is_ever_absent=is_ever_absent)
     # Only a variable axis can have the size 0.
     shape, dtype = tuple(size or None for size in form.shape), form.dtype
     if known.type is not None:
@@ -136,7 +116,7 @@ def _merge(key: str, known: _Known, form: Form | None) -> _Known:
             key, f"has the shape {_shown(form)}{earlier}, and only one axis may vary or be empty"
         )
     is_text = form.is_text and (known.is_text or known.type is None)
-    merged = _Known(form.type, dtype, shape, known.is_ever_absent, is_text)
+    merged = Form(form.type, dtype, shape, is_text, is_ever_absent)
     if known.type is None or UNSEEN in known.shape:
         try:
             _feature(merged, None, False)
@@ -152,11 +132,11 @@ def _merge_sizes(one: int | None, other: int | None) -> int | None:
     return one if other in (one, UNSEEN) else other if one == UNSEEN else None
 
 
-def _shown(form: Form | _Known) -> tuple[int | None, ...]:
+def _shown(form: Form) -> tuple[int | None, ...]:
     return tuple(None if size == UNSEEN else size for size in form.shape)
 
 
-def _feature(known: _Known, key: str | None, is_sequence: bool) -> Feature:
+def _feature(known: Form, key: str | None, is_sequence: bool) -> Feature:
     assert known.type is not None
     shape = known.shape
     while UNSEEN in shape:  # No value contradicts any size.

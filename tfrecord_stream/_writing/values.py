@@ -17,15 +17,20 @@ UNSEEN = -1
 
 
 class Form(NamedTuple):
-    """What an Example does not record of a value."""
+    """What an Example does not record of a value, or of all the values under one key."""
 
-    type: ValueType
+    # None while there have been only empty lists, or no values at all.
+    type: ValueType | None = None
     # Such as "<f4", or None for byte strings. A NumPy float64 would compare equal to None.
-    dtype: str | None
-    # In a batch, an axis may also vary (None) or be UNSEEN.
-    shape: tuple[int | None, ...]
+    dtype: str | None = None
+    # Among several values, an axis may also vary (None) or be UNSEEN.
+    shape: tuple[int | None, ...] = ()
     # Whether its strings were all `str`.
     is_text: bool = False
+    is_ever_absent: bool = False
+
+
+ABSENT = Form(is_ever_absent=True)
 
 
 class EncodedText(list[bytes]):
@@ -49,10 +54,10 @@ STRINGS = (bytes, str, bytearray, memoryview)
 LISTS = (list, tuple, range)
 
 
-def stored(value: Any, has_schema: bool) -> tuple[Value, Form | None]:
-    """What the encoder takes. None and an empty list have no kind, and no form."""
+def stored(value: Any, has_schema: bool) -> tuple[Value, Form]:
+    """What the encoder takes. None and an empty list have no kind."""
     if (found := flattened(value)) is None:
-        return None, None
+        return None, ABSENT
     flat, shape = found
     if isinstance(flat, list):
         return flat, Form("byte", None, shape, isinstance(flat, EncodedText))

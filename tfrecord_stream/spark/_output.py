@@ -136,15 +136,14 @@ def _paths(sets: dict[str, list[str]]) -> list[str]:
 
 def _builder_of(features: dict[str, Feature]) -> SchemaBuilder:
     """The reverse of its `features`."""
-    forms: dict[tuple[str, bool], list[Form | None]] = {}
+    forms: dict[tuple[str, bool], Form] = {}
     for name, feature in features.items():
         if feature.type == "tensor":
             raise Refusal(f"{name!r} is a serialised tensor in the old shards", "Write elsewhere")
         implied = {"int": INT64, "float": FLOAT32, "byte": None}[feature.type]
         dtype = implied if feature.dtype is None else feature.dtype.str
-        shape = shape_if_present(feature)
-        form = Form(
-            feature.type, dtype, tuple(feature.shape) if shape is None else shape, is_text(feature)
-        )
-        forms[feature.key or name, feature.sequence] = [form] if shape is None else [form, None]
+        present = shape_if_present(feature)
+        shape = tuple(feature.shape) if present is None else present
+        form = Form(feature.type, dtype, shape, is_text(feature), present is not None)
+        forms[feature.key or name, feature.sequence] = form
     return SchemaBuilder.of(forms)
