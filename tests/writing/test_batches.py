@@ -19,8 +19,8 @@ import tfrecord_stream as tfs
 from tests import data
 from tests.cli.running import run
 from tests.writing.test_shards import DTYPES, noise, tree
+from tfrecord_stream._core.errors import Refusal
 from tfrecord_stream._writing.batch import Batch
-from tfrecord_stream._writing.encoder import Refusal
 from tfrecord_stream._writing.forms import SchemaBuilder
 
 WRITERS = pytest.mark.parametrize("kind", [tfs.TFRecordWriter, tfs.ShardWriter])

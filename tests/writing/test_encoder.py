@@ -8,7 +8,8 @@ import torch
 
 from tests import data
 from tfrecord_stream._codec import example_pb2
-from tfrecord_stream._writing.encoder import Refusal, encode_example
+from tfrecord_stream._core.errors import Refusal
+from tfrecord_stream._writing.encoder import encode_example
 
 EDGES = [0, -1, -(2**63), 2**63 - 1, *(2**bits + step for bits in range(63) for step in (-1, 0))]
 

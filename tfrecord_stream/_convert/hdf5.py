@@ -10,9 +10,8 @@ from typing import Any
 import h5py
 import numpy as np
 
-from .._core.errors import ConfigError
+from .._core.errors import ConfigError, Refusal
 from .._core.warn import warn
-from .._writing.forms import ShapeRefusal
 from .hdf5_choice import find_tables
 from .hdf5_layouts import Reader, Table
 from .hdf5_values import member, place_of
@@ -86,11 +85,9 @@ def _write(
         try:
             written = write_parts(list(map(part, names, tables)), destination)
             break
-        except ShapeRefusal as refusal:
-            if refusal.key in flat:
-                raise ConfigError(
-                    f"{refusal.place}: {refusal.problem}", remedy=refusal.remedy, path=path
-                ) from None
+        except Refusal as refusal:
+            if refusal.key is None or refusal.key in flat:
+                raise refusal.error(path) from None
             flat.add(refusal.key)
     for key in sorted(flat):
         warn(

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
 
 from .._core.cluster import Cluster
-from .._core.errors import ConfigError, error_of
+from .._core.errors import ConfigError, Refusal, error_of, worded
 from .._core.features import Feature
 from .._core.progress import progress_bar
 from .._core.system import usable_name
@@ -17,8 +17,8 @@ from .._storage.framing.sniff import Compression
 from .._storage.io.names import shown, split
 from .._writing.batch import Batch
 from .._writing.claim import Claim, Conflict
-from .._writing.encoder import Refusal, encode_example
-from .._writing.forms import SchemaBuilder, ShapeRefusal
+from .._writing.encoder import encode_example
+from .._writing.forms import SchemaBuilder
 from .._writing.shard_set import Shard, ShardCutter, existing_files, stage_set
 from .._writing.target import Target
 from .spread import Spread
@@ -134,7 +134,10 @@ class Destination:
 def write_parts(
     parts: Sequence[Part], destination: Destination, side_files: Mapping[str, bytes] | None = None
 ) -> list[Written]:
-    """Publishes all parts and side files, or none. A ShapeRefusal is left for the caller."""
+    """Publishes all parts and side files, or none.
+
+    The Refusal of a feature that could be stored flat is left for the caller.
+    """
     claims = [(part, destination.claim(part.name)) for part in parts]
     if destination.cluster:
         with Spread(destination.cluster, destination.target) as spread:
@@ -204,10 +207,12 @@ def _add(item: Record | Rows, shards: ShardCutter, schema: SchemaBuilder) -> int
 
 
 def _placed(refusal: Refusal, place: str, path: str, remedy: str) -> Exception:
-    if isinstance(refusal, ShapeRefusal):
-        refusal.place = place
-        return refusal
-    return ConfigError(f"{place}: {refusal.problem}", remedy=(refusal.remedy, remedy), path=path)
+    refusal = refusal.after(f"{place}:")
+    return refusal if refusal.key is not None else with_alternative(refusal, remedy, path)
+
+
+def with_alternative(refusal: Refusal, remedy: str, path: str) -> ConfigError:
+    return ConfigError(refusal.cause, remedy=(worded(refusal.remedy), remedy), path=path)
 
 
 def abridged(names: Sequence[str], most: int = 5) -> str:

@@ -15,14 +15,13 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from .._core.arrays import bounds_of
-from .._core.errors import ConfigError
+from .._core.errors import ConfigError, Refusal
 from .._core.warn import warn
 from .._storage.io.filesystem import FileSystem
 from .._storage.io.info import FileInfo
 from .._storage.io.names import shown, split
 from .._storage.io.open_files import OpenFiles
-from .._writing.forms import ShapeRefusal
-from .job import Destination, Part, Piece, Rows, Written, abridged, write_parts
+from .job import Destination, Part, Piece, Rows, Written, abridged, with_alternative, write_parts
 from .sources import parquet_files
 
 _BATCH_BYTES, _BATCH_ROWS, _READ_BYTES = 16 << 20, 1 << 16, 1 << 20
@@ -59,12 +58,8 @@ def convert_parquet(
     )
     try:
         return write_parts([part], destination)
-    except ShapeRefusal as refusal:
-        raise ConfigError(
-            f"{refusal.place}: {refusal.problem}",
-            remedy=(refusal.remedy, part.remedy),
-            path=part.path,
-        ) from None
+    except Refusal as refusal:
+        raise with_alternative(refusal, part.remedy, part.path) from None
 
 
 def _described(

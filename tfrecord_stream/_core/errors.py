@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import enum
 import sys
 from collections.abc import Mapping
@@ -101,11 +102,12 @@ class ConfigError(TFRecordError, ValueError):
 
 
 def error_of(
-    kind: type[_E], problem: str, *, remedy: str, path: str | None, record: int | None = None
+    kind: type[_E], problem: str, *, remedy: Remedies, path: str | None, record: int | None = None
 ) -> _E:
     """An error of any type, such as FileNotFoundError, with the attributes of TFRecordError."""
     if issubclass(kind, TFRecordError):
         return kind(problem, remedy=remedy, path=path, record=record)
+    remedy = worded(remedy)
     error = kind(f"{problem}. {remedy}.")
     vars(error)["_problem"] = problem
     return placed(error, remedy=remedy, path=path, record=record)
@@ -189,6 +191,49 @@ class Fault(NamedTuple):
     def at(self, path: str, record: int, offset: int, step: int = -1) -> TFRecordError:
         problem = f"{Place(path, record, offset, step)}: {self.cause}"
         return self.error(problem, remedy=self.remedy, path=path, record=record, offset=offset)
+
+
+class Refusal(Exception):
+    """Internal: a cause and its remedy, raised by code that does not know the place.
+
+    A caller that does know makes it a Fault, or an error of the type `kind`. It pickles.
+    """
+
+    def __init__(
+        self,
+        cause: str,
+        remedy: Remedies = (),
+        kind: type[Exception] = ConfigError,
+        *,
+        key: str | None = None,
+        row: int = 0,
+        skippable: bool = True,
+    ) -> None:
+        """`key` is a feature that another form would suit. `row` is the culprit in a batch."""
+        super().__init__(cause)
+        self.cause, self.remedy, self.kind = cause, remedy, kind
+        self.key, self.row, self.skippable = key, row, skippable
+
+    def __str__(self) -> str:
+        return f"{self.cause}. {worded(self.remedy)}"
+
+    def after(self, words: str) -> Refusal:
+        """The same, with a subject or a place in front of its cause."""
+        told = copy.copy(self)
+        told.cause = f"{words} {self.cause}"
+        return told
+
+    def fault(self) -> Fault:
+        assert issubclass(self.kind, TFRecordError)
+        return Fault(self.kind, self.cause, self.remedy, self.skippable)
+
+    def error(self, path: str | None = None, record: int | None = None) -> Exception:
+        return error_of(self.kind, self.cause, remedy=self.remedy, path=path, record=record)
+
+    def at(self, path: str, record: int, *, is_batch: bool = False) -> Exception:
+        """For a record that was to be written, and so has no offset."""
+        place = f"{path}, {'the batch from ' * is_batch}record {record}:"
+        return self.after(place).error(path, record)
 
 
 class RowFaults(Exception):

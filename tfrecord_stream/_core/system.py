@@ -262,7 +262,7 @@ else:
         """Keeps out others who lock the folder, if its file system can. It leaves no file.
 
         It locks a file inside, since on NFS the lock of a folder holds only on one machine.
-        filelock would leave that file among the data, where it locks out other users for good.
+        filelock would leave that file among the data, where other users could not lock it.
         """
         path = f"{folder}/{_LOCK_NAME}"
         while True:

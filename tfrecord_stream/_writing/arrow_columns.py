@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 
 from .._codec.strings import Strings
 from .._core.arrays import ints
+from .._core.errors import Refusal
 from .columns import Axis, Nested, Text, places_of
-from .values import Unwritable
 
 # Smaller chunks are joined, since each costs some work in Python for every column.
 _LEAST_ROWS, _LEAST_BYTES = 1 << 13, 1 << 24
@@ -66,7 +66,7 @@ def _combined(column: Any) -> Any:
     except (pa.ArrowInvalid, pa.ArrowCapacityError, pa.ArrowNotImplementedError) as error:
         if pa.types.is_dictionary(column.type):  # Its indices may be too narrow for them all.
             return _combined(pa.chunked_array(list(map(_decoded, chunks))))
-        raise Unwritable(
+        raise Refusal(
             f"has chunks that cannot be joined ({error})", "Write its batches one by one"
         ) from None
 
@@ -79,7 +79,7 @@ def _nested(array: Any, axes: list[Axis] | None) -> Iterator[tuple[str, Nested]]
     elif isinstance(kind, pa.FixedShapeTensorType):
         for suffix, nested in _nested(array.storage, axes):
             if kind.permutation and kind.permutation != sorted(kind.permutation):
-                raise Unwritable("holds tensors with permuted axes", "Pass a NumPy array")
+                raise Refusal("holds tensors with permuted axes", "Pass a NumPy array")
             nested.axes[-1:] = kind.shape
             yield suffix, nested
     elif isinstance(kind, pa.BaseExtensionType):
@@ -97,15 +97,13 @@ def _nested(array: Any, axes: list[Axis] | None) -> Iterator[tuple[str, Nested]]
             try:
                 for suffix, nested in _nested(child, axes):
                     yield f"/{field.name}{suffix}", nested
-            except Unwritable as error:
-                raise Unwritable(
-                    f"has a field {field.name!r} that {error.problem}", error.remedy
-                ) from None
+            except Refusal as refusal:
+                raise refusal.after(f"has a field {field.name!r} that") from None
     elif pa.types.is_map(kind):
         entries = pa.struct([kind.key_field, kind.item_field])
         yield from _nested(array.cast(pa.list_(entries)), axes)
     elif array.null_count and axes is not None:
-        raise Unwritable(
+        raise Refusal(
             "has a null inside a list",
             "Fill such nulls, or leave them out. Only a whole row's value can be absent",
         )
@@ -134,7 +132,7 @@ def _values(array: Any) -> NDArray[Any] | Strings:
     if pa.types.is_boolean(kind):
         return np.asarray(array.fill_null(False).to_numpy(zero_copy_only=False))
     if not _holds_strings(kind):
-        raise Unwritable(
+        raise Refusal(
             f"has the type {kind}, which no tensor can hold",
             "Cast it to numbers or strings, or leave it out",
         )

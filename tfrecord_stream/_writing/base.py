@@ -9,10 +9,9 @@ import weakref
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from .._core.arrays import Ints
-from .._core.errors import error_of
+from .._core.errors import Refusal, error_of
 from .._core.warn import warn
 from .batch import Batch
-from .encoder import Refusal
 
 if TYPE_CHECKING:
     from typing_extensions import Self

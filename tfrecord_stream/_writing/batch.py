@@ -13,13 +13,13 @@ import numpy as np
 from .._codec.encoding import Frames, encoder
 from .._codec.frames import frame
 from .._core.arrays import Ints, bounds_of
+from .._core.errors import Refusal
 from .._core.threads import Pool
 from .columns import Nested, stored_column
 from .deflate import writing_threads
-from .encoder import Refusal
 from .forms import SchemaBuilder
 from .tables import chunks_of
-from .values import Form, Unwritable
+from .values import Form
 
 _PIECE_BYTES = 1 << 20
 # One thread writes the file, and cannot keep up with more.
@@ -79,8 +79,8 @@ class Batch:
                 continue
             try:
                 column, form = stored_column(key, nested, has_schema)
-            except Unwritable as error:
-                raise Refusal.of(key, error) from None
+            except Refusal as refusal:
+                raise refusal.after(repr(key)) from None
             has_nulls = nested.places is not None and int(nested.places.min()) < 0
             if has_nulls and not nested.is_sequence:
                 form = form._replace(is_ever_absent=True)

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from .._codec.encoding import Column
 from .._codec.strings import Strings
 from .._core.arrays import Ints, bounds_of, ints
+from .._core.errors import Refusal
 from .._core.ragged import Ragged
 from .values import (
     FLOAT32,
@@ -22,7 +23,6 @@ from .values import (
     EncodedText,
     Flat,
     Form,
-    Unwritable,
     as_array,
     flattened,
     flattened_array,
@@ -80,7 +80,7 @@ def from_python(column: Any) -> Nested:
         return from_python(column.data[is_present]).take(places_of(is_present))
     is_array = hasattr(column, "__array__") and not isinstance(column, STRINGS)
     if not is_array or not (array := as_array(column)).ndim:
-        raise Unwritable(
+        raise Refusal(
             f"is a single {type(column).__name__}, and no column",
             "Pass a list or an array with one item for each row. For one record, call write",
         )
@@ -128,7 +128,7 @@ def _cells(axes: list[Axis], count: int, is_ragged: bool) -> tuple[tuple[int | N
             shape.append(None)
             varying = lengths[:, 0]
         else:
-            raise Unwritable(
+            raise Refusal(
                 "has lists of different lengths within a row, or varies in several axes",
                 "Store it flattened, with its lengths as another column. Lists of lists can "
                 "also be passed as a Ragged of a Ragged, or as an Arrow array",
@@ -146,13 +146,13 @@ def _from_ragged(ragged: Ragged) -> Nested:
     offsets = np.asarray(offsets) if isinstance(offsets, LISTS) else as_array(offsets)
     is_valid = offsets.ndim == 1 and len(offsets) and offsets.dtype.kind in "iu"
     if not is_valid or (np.diff(ints(offsets), prepend=0, append=len(values)) < 0).any():
-        raise Unwritable(
+        raise Refusal(
             f"is a Ragged whose offsets do not rise from 0 to at most its {len(values):,} values",
             "Build it with Ragged.from_rows",
         )
     inner = from_python(values[int(offsets[0]) : int(offsets[-1])])
     if inner.places is not None:
-        raise Unwritable("has a null inside a list", "Fill such nulls, or leave them out")
+        raise Refusal("has a null inside a list", "Fill such nulls, or leave them out")
     axes = [np.diff(ints(offsets)), *inner.axes]
     is_sequence = isinstance(values, Ragged)
     if isinstance(values, list):  # Only a Ragged in it can vary, so its other axes are fixed.
@@ -194,7 +194,7 @@ def _from_arrays(rows: list[Any]) -> Nested:
         return _from_rows(typed).take(places_of(is_present))
     flats, shapes = zip(*filter(None, found), strict=True)
     if len(set(map(len, shapes))) > 1:
-        raise Unwritable("has rows with different numbers of axes", "Reshape them alike")
+        raise Refusal("has rows with different numbers of axes", "Reshape them alike")
     filled = [flat for flat in flats if len(flat)] or flats[:1]
     require_one_dtype({getattr(flat, "dtype", "strings") for flat in filled})
     if isinstance(filled[0], np.ndarray):

@@ -10,8 +10,8 @@ import numpy as np
 
 from .._codec.encoding import Value, encoder
 from .._codec.interface import HEADER_SIZE
-from .._core.errors import ConfigError, error_of
-from .values import ABSENT, BOOL, FLOAT32, INT64, LISTS, Form, Unwritable, as_array, stored
+from .._core.errors import Refusal
+from .values import ABSENT, BOOL, FLOAT32, INT64, LISTS, Form, as_array, stored
 
 _INT, _FLOAT, _STRING = Form("int", INT64, ()), Form("float", FLOAT32, ()), Form("byte", None, ())
 # The encoder takes these as they are. They are most of a tabular record.
@@ -35,27 +35,6 @@ class Encoded(NamedTuple):
     @property
     def payload(self) -> bytes:
         return self.frame[HEADER_SIZE:-4]
-
-
-class Refusal(Exception):
-    """A record or a batch cannot be stored. The writer adds the file and the record's number."""
-
-    def __init__(self, problem: str, remedy: str, kind: type[Exception] = ConfigError) -> None:
-        super().__init__(f"{problem}. {remedy}")
-        self.problem, self.remedy, self.kind = problem, remedy, kind
-
-    def __reduce__(self) -> tuple[object, ...]:
-        return Refusal, (self.problem, self.remedy, self.kind)
-
-    @classmethod
-    def of(cls, key: object, error: Unwritable) -> Refusal:
-        return cls(f"{key!r} {error.problem}", error.remedy)
-
-    def at(self, path: str | None, record: int | None, *, is_batch: bool = False) -> Exception:
-        place = f"{path}, {'the batch from ' * is_batch}record {record}: " if path else ""
-        return error_of(
-            self.kind, place + self.problem, remedy=self.remedy, path=path, record=record
-        )
 
 
 def encode_example(
@@ -87,8 +66,8 @@ def encode_example(
                 check_key(key)
                 stored(values.get(key), has_schema)
             raise
-    except Unwritable as error:
-        raise Refusal.of(key, error) from None
+    except Refusal as refusal:
+        raise refusal.after(repr(key)) from None
     return Encoded(frame, forms, step_forms)
 
 
@@ -103,13 +82,11 @@ def _single_forms(
 
 def check_key(key: object) -> None:
     if not isinstance(key, str):
-        raise Unwritable("cannot name a feature", "Use a str")
+        raise Refusal("cannot name a feature", "Use a str")
     try:
         key.encode()
     except UnicodeEncodeError:
-        raise Unwritable(
-            "cannot name a feature, since UTF-8 cannot encode it", "Rename it"
-        ) from None
+        raise Refusal("cannot name a feature, since UTF-8 cannot encode it", "Rename it") from None
 
 
 def as_payload(record: object, sequences: object) -> bytes | None:
@@ -140,9 +117,7 @@ def as_payload(record: object, sequences: object) -> bytes | None:
 def _stored_steps(steps: Any, has_schema: bool) -> tuple[list[Value], list[Form]]:
     if not isinstance(steps, LISTS):
         if not hasattr(steps, "__array__") or not (steps := as_array(steps)).ndim:
-            raise Unwritable(
-                "is no sequence", "Pass a list or an array, with one item for each step"
-            )
+            raise Refusal("is no sequence", "Pass a list or an array, with one item for each step")
         if not len(steps) and steps.dtype.kind != "O":
             return [], [stored(np.zeros(steps.shape[1:], steps.dtype), has_schema)[1]]
     pairs = [stored(step, has_schema) for step in steps]

@@ -7,22 +7,12 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from .._core.errors import Refusal
 from .._core.features import Feature, as_text, sometimes_absent
-from .encoder import Encoded, Refusal
+from .encoder import Encoded
 from .values import ABSENT, FLOAT32, INT64, UNSEEN, Form
 
-
-class ShapeRefusal(Refusal):
-    """The feature `key` could be stored if it were flat."""
-
-    def __init__(self, key: str, problem: str) -> None:
-        super().__init__(
-            f"{key!r} {problem}", "Store it flattened, with its shape as another feature"
-        )
-        self.key, self.place = key, ""
-
-    def __reduce__(self) -> tuple[object, ...]:
-        return ShapeRefusal, (self.key, self.problem.removeprefix(f"{self.key!r} ")), vars(self)
+_FLATTEN = "Store it flattened, with its shape as another feature"
 
 
 class SchemaBuilder:
@@ -106,15 +96,13 @@ def _merge(key: str, known: Form, form: Form) -> Form:
                 "Convert it to one type in all records",
             )
         if len(known.shape) != len(shape):
-            raise ShapeRefusal(
-                key, f"has the shape {_shown(form)}, but it had {_shown(known)} before"
-            )
+            cause = f"{key!r} has the shape {_shown(form)}, but it had {_shown(known)} before"
+            raise Refusal(cause, _FLATTEN, key=key)
         shape = tuple(map(_merge_sizes, known.shape, shape))
     if shape.count(None) > 1:
         earlier = f", after {_shown(known)}" if known.type else ""
-        raise ShapeRefusal(
-            key, f"has the shape {_shown(form)}{earlier}, and only one axis may vary or be empty"
-        )
+        cause = f"has the shape {_shown(form)}{earlier}, and only one axis may vary or be empty"
+        raise Refusal(f"{key!r} {cause}", _FLATTEN, key=key)
     is_text = form.is_text and (known.is_text or known.type is None)
     merged = Form(form.type, dtype, shape, is_text, is_ever_absent)
     if known.type is None or UNSEEN in known.shape:

@@ -9,13 +9,13 @@ from typing import Any
 from .._codec.frames import frame
 from .._core.arrays import Ints
 from .._core.checks import whole_number
-from .._core.errors import error_of
+from .._core.errors import Refusal, error_of
 from .._storage.io.filesystem import FileSystem
 from .._storage.io.names import shown, split
 from .arguments import checked_compression
 from .base import Writer
 from .batch import Batch
-from .encoder import Refusal, as_payload, encode_example
+from .encoder import as_payload, encode_example
 from .forms import SchemaBuilder
 from .shard_set import DEFAULT_SHARD_BYTES, ShardSet
 from .target import Target, writable_path

@@ -10,11 +10,12 @@ from typing import Any
 import numpy as np
 
 from .._core.arrays import ints
+from .._core.errors import Refusal
 from .._core.extras import install_command
 from .._core.features import VALID
 from .columns import Nested, from_python, places_of
-from .encoder import Refusal, check_key
-from .values import Unwritable, as_array
+from .encoder import check_key
+from .values import as_array
 
 _ARROW = ("__arrow_c_stream__", "__arrow_c_array__")
 
@@ -54,12 +55,14 @@ def _converted(named: Iterable[tuple[Any, Any]]) -> dict[str, Nested]:
                 mask = as_array(np.array(column) if isinstance(column, list) else column)
                 kept, lengths[name] = ints(np.flatnonzero(mask)), mask.size
                 continue
-            for suffix, nested in _nested(column):
-                if (key := name + suffix) in columns:
-                    raise Refusal(f"two columns are called {key!r}", "Rename one")
-                columns[key], lengths[key] = nested, nested.rows
-        except Unwritable as error:
-            raise Refusal.of(name, error) from None
+            parts = list(_nested(column))
+        except Refusal as refusal:
+            # That pyarrow is missing is no fault of the column's.
+            raise (refusal if refusal.kind is ImportError else refusal.after(repr(name))) from None
+        for suffix, nested in parts:
+            if (key := name + suffix) in columns:
+                raise Refusal(f"two columns are called {key!r}", "Rename one")
+            columns[key], lengths[key] = nested, nested.rows
     if not columns:
         raise Refusal("it has no columns", "Pass at least one")
     if len(set(counts := list(lengths.values()))) > 1:
@@ -103,7 +106,7 @@ def _from_pandas(array: Any) -> Iterator[tuple[str, Nested]]:
         for suffix, nested in _nested(array.categories):
             yield suffix, nested.take(ints(array.codes))
     elif dtype.kind in "mM":
-        raise Unwritable(
+        raise Refusal(
             f"has the dtype {dtype}, which no tensor can hold",
             'Convert it with .astype("int64").astype("Int64").mask(column.isna()), or leave it out',
         )

@@ -1,4 +1,7 @@
-"""Chooses how one value is stored, and refuses one that would not come back as it went in."""
+"""Chooses how one value is stored, and refuses one that would not come back as it went in.
+
+The cause of a Refusal from here completes a sentence whose subject is the feature.
+"""
 
 from __future__ import annotations
 
@@ -9,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._codec.encoding import Value
+from .._core.errors import Refusal
 from .._core.features import ValueType
 from .._core.ragged import Ragged
 
@@ -35,14 +39,6 @@ ABSENT = Form(is_ever_absent=True)
 
 class EncodedText(list[bytes]):
     """Strings that were all `str`."""
-
-
-class Unwritable(Exception):
-    """The problem completes a sentence whose subject is the feature."""
-
-    def __init__(self, problem: str, remedy: str) -> None:
-        super().__init__(problem, remedy)
-        self.problem, self.remedy = problem, remedy
 
 
 # Numbers in one axis, contiguous and in the machine's byte order; or byte strings.
@@ -77,7 +73,7 @@ def stored_type(dtype: np.dtype[Any], has_axes: bool, has_schema: bool) -> Value
         return "byte"
     if has_no_list:
         narrower = {"f": "np.float32", "u": "np.int64"}.get(dtype.kind)
-        raise Unwritable(
+        raise Refusal(
             f"has the dtype {dtype}, which an Example cannot hold",
             (f"Convert it with .astype({narrower}), or keep" if narrower else "Keep")
             + " every bit with .tobytes() or with ShardWriter",
@@ -104,18 +100,18 @@ def as_array(value: Any) -> NDArray[Any]:
         try:
             return np.asarray(value.numpy(force=True))
         except (TypeError, RuntimeError):
-            raise Unwritable(
+            raise Refusal(
                 f"is a tensor that NumPy cannot hold ({value.type()})",
                 "Make it dense, and convert it with .float() or .view(torch.int16)",
             ) from None
     if isinstance(value, Ragged):
-        raise Unwritable("is a Ragged", "Pass a batch to write_batch, with the Ragged as a column")
+        raise Refusal("is a Ragged", "Pass a batch to write_batch, with the Ragged as a column")
     if not hasattr(value, "__array__"):
-        raise Unwritable(
+        raise Refusal(
             f"is a {type(value).__name__}", "Pass a number, str, bytes, list, array or tensor"
         )
     if hasattr(value, "filled") and np.ma.is_masked(value):
-        raise Unwritable("has masked values", "Call .filled(), or store the mask as a feature")
+        raise Refusal("has masked values", "Call .filled(), or store the mask as a feature")
     return np.asarray(value)
 
 
@@ -126,7 +122,7 @@ def flattened_array(array: NDArray[Any]) -> Shaped:
     if kind in "OT":
         return flattened_items(array.ravel().tolist(), array.shape)
     if kind not in "biufc" or dtype.char in "gG":
-        raise Unwritable(
+        raise Refusal(
             f"has the dtype {dtype}, which no tensor can hold",
             "Convert it to numbers, with one feature for each field if it has fields",
         )
@@ -149,14 +145,14 @@ def flattened_items(items: list[Any], shape: tuple[int, ...]) -> Shaped:
         try:
             return np.array(items if types == {int} else list(map(int, items)), np.int64), shape
         except OverflowError:
-            raise Unwritable(
+            raise Refusal(
                 "holds an integer outside int64", "Store it as a str or as bytes"
             ) from None
     if all(issubclass(each, int | float | np.number) for each in types) and not are_numpy:
         return _as_floats(items, types), shape
     if not all(hasattr(each, "__array__") and not issubclass(each, STRINGS) for each in types):
         names = " and ".join(sorted(each.__name__ for each in types))
-        raise Unwritable(f"is a list of {names}", "Pass only numbers, only strings or only arrays")
+        raise Refusal(f"is a list of {names}", "Pass only numbers, only strings or only arrays")
     if len(types) == 1 and isinstance(items[0], np.number | np.bool_):
         return flattened_array(np.array(items).reshape(shape))
     arrays = [as_array(item) for item in items]
@@ -169,7 +165,7 @@ def flattened_items(items: list[Any], shape: tuple[int, ...]) -> Shaped:
 def require_one_dtype(dtypes: set[Any]) -> None:
     if len(dtypes) > 1:
         names = " and ".join(sorted(map(str, dtypes)))
-        raise Unwritable(f"mixes {names}", "Convert it to one dtype")
+        raise Refusal(f"mixes {names}", "Convert it to one dtype")
 
 
 def _flattened_list(values: Any) -> Shaped | None:
@@ -185,11 +181,11 @@ def _flattened_list(values: Any) -> Shaped | None:
 
 def _as_floats(items: list[Any], types: set[type]) -> NDArray[np.float32]:
     if any(issubclass(each, np.complexfloating) for each in types):
-        raise Unwritable("mixes real and complex numbers", "Pass an array")
+        raise Refusal("mixes real and complex numbers", "Pass an array")
     try:
         packed = struct.pack(f"<{len(items)}f", *items)
     except (OverflowError, struct.error):
-        raise Unwritable(
+        raise Refusal(
             "holds a number too large for float32",
             "Pass it to ShardWriter as a np.float64, or scale it",
         ) from None
@@ -197,7 +193,7 @@ def _as_floats(items: list[Any], types: set[type]) -> NDArray[np.float32]:
     if types != {float}:
         for item, rounded in zip(items, floats.tolist(), strict=True):
             if isinstance(item, int | np.integer) and int(item) != rounded:
-                raise Unwritable(
+                raise Refusal(
                     f"mixes floats with {item}, which float32 would round",
                     f"Pass float({item}) to accept that, or store it in a feature of its own",
                 )
@@ -210,13 +206,11 @@ def _as_bytes(strings: list[Any]) -> list[bytes]:
             return EncodedText(map(str.encode, strings))
         return [each.encode() if isinstance(each, str) else bytes(each) for each in strings]
     except UnicodeEncodeError as error:
-        raise Unwritable(
-            f"is a str that UTF-8 cannot encode ({error.reason})", "Pass bytes"
-        ) from None
+        raise Refusal(f"is a str that UTF-8 cannot encode ({error.reason})", "Pass bytes") from None
 
 
-def _ragged() -> Unwritable:
-    return Unwritable(
+def _ragged() -> Refusal:
+    return Refusal(
         "has rows of different lengths",
         "Pass it in `sequences`, or store the values and the lengths as two features",
     )

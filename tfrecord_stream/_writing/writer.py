@@ -8,7 +8,7 @@ from typing import Any
 
 from .._codec.frames import frame
 from .._core.arrays import Ints
-from .._core.errors import error_of
+from .._core.errors import Refusal, error_of
 from .._core.system import with_slashes
 from .._storage.io.filesystem import FileSystem
 from .._storage.io.names import shown, split
@@ -16,7 +16,7 @@ from .arguments import checked_compression
 from .base import Writer
 from .batch import Batch
 from .claim import Claim, claim_for_writer, publish_or_set_aside
-from .encoder import Refusal, as_payload, encode_example
+from .encoder import as_payload, encode_example
 from .target import AnyPublication, Target, writable_path
 
 _OWN_NAME = "Give each rank or process a file of its own, as by putting its rank into the name"

@@ -9,8 +9,8 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from .._core.errors import problem_of
-from .._writing.encoder import Refusal, encode_example
+from .._core.errors import Refusal, problem_of
+from .._writing.encoder import encode_example
 from ._description import unknown_type
 
 Datum: TypeAlias = Mapping[str, tuple[Any, str]]

@@ -5,12 +5,12 @@ from __future__ import annotations
 from typing import Any
 
 from .._codec import codec
-from .._core.errors import Fault, RowFaults
+from .._core.errors import Fault, Refusal, RowFaults
 from .._pipeline.decoding import make_decoder
 from .._pipeline.rows import Records, Table
 from .._storage.index.catalog import Catalog
 from .._storage.records.refs import RecordRefs
-from ._description import Absent, BytesAs, Described, Description, Mismatch
+from ._description import BytesAs, Described, Description
 
 
 class ExampleDecoder:
@@ -30,21 +30,26 @@ class ExampleDecoder:
     def __call__(self, catalog: Catalog, frames: RecordRefs) -> Table:
         stored = make_decoder(self._names, catalog, as_stored=True)(frames).records()
         records: list[Any] = []
-        faults: dict[int, Fault] = {}
-        for row, (features, lists) in enumerate(stored):
-            try:
-                record = self._features.features(features)
-                records.append(
-                    (record, self._lists.feature_lists(lists)) if self._lists else record
-                )
-            except Mismatch as mismatch:
-                faults[row] = mismatch.fault
-            except Absent as absent:
-                whole, _ = codec().records(frames.buffers, frames.table[row : row + 1], None)
-                faults[row] = absent.fault(whole[0][1 if absent.is_list else 0] if whole else ())
-            if faults:  # The first one ends the pass.
-                raise RowFaults(faults)
+        try:
+            for record in stored:
+                records.append(self._described(*record))
+        except Refusal as refusal:  # The first one ends the pass.
+            row = len(records)
+            raise RowFaults({row: self._whole_fault(frames, row) or refusal.fault()}) from None
         return Records(records)
+
+    def _described(self, features: Any, lists: Any) -> Any:
+        record = self._features.features(features)
+        return (record, self._lists.feature_lists(lists)) if self._lists else record
+
+    def _whole_fault(self, frames: RecordRefs, row: int) -> Fault | None:
+        """Only the whole record shows which keys it has in place of a missing one."""
+        try:
+            for record in codec().records(frames.buffers, frames.table[row : row + 1], None)[0]:
+                self._described(*record)
+        except Refusal as refusal:
+            return refusal.fault()
+        return None
 
 
 def decode_payloads(catalog: Catalog, frames: RecordRefs) -> Table:

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from .._codec.inference import describe_keys, type_of
 from .._codec.interface import Values
 from .._core.checks import one_of
-from .._core.errors import Fault, TFRecordError
+from .._core.errors import Refusal
 from ._errors import FeatureKeyError, FeatureTypeError, NoKindError
 
 Described: TypeAlias = Iterable[str] | Mapping[str, str | None] | None
@@ -19,29 +19,6 @@ BytesAs: TypeAlias = Literal["bytes", "array"]
 
 _DTYPES: dict[str, np.dtype[Any]] = {"int": np.dtype(np.int64), "float": np.dtype(np.float32)}
 _TYPES = ("byte", "float", "int")
-
-
-class Mismatch(Exception):
-    """A record does not fit. The caller adds its place, if it has one."""
-
-    def __init__(self, error: type[TFRecordError], cause: str, remedy: str) -> None:
-        self.fault = Fault(error, cause, remedy)
-
-
-class Absent(Exception):
-    """A record lacks a key. Only the caller knows all the keys that it has."""
-
-    def __init__(self, key: object, is_list: bool) -> None:
-        self.key, self.is_list = key, is_list
-
-    def fault(self, present: Iterable[str]) -> Fault:
-        kind = "feature list" if self.is_list else "feature"
-        return Fault(
-            FeatureKeyError,
-            f"the {kind} {self.key!r} is missing; among its {kind}s, the record has "
-            f"{describe_keys(list(present))}",
-            "Correct the name, or pass an empty description to get what each record holds",
-        )
 
 
 def types_of(described: Described) -> dict[str, Any]:
@@ -79,7 +56,7 @@ class Description:
         picked = {}
         for key, name, dtype in self._expected:
             if key not in stored:
-                raise Absent(key, is_list=False)
+                raise _missing("feature", key, stored)
             values = stored[key]
             fits = type(values) is np.ndarray and (values.dtype is dtype or name is None)
             picked[key] = values if fits else self.value(key, name, values)
@@ -89,24 +66,24 @@ class Description:
         picked = {}
         for key, name in (self.types or dict.fromkeys(stored)).items():
             if key not in stored:
-                raise Absent(key, is_list=True)
+                raise _missing("feature list", key, stored)
             picked[key] = [self.value(key, name, step) for step in stored[key]]
         return picked
 
     def value(self, key: str, name: str | None, values: Values | None) -> Any:
         if values is None:
             if name is None:
-                raise Mismatch(
-                    NoKindError,
+                raise Refusal(
                     f"{key!r} holds no values and has no type",
                     "Give its type in the description, and it comes as an empty array",
+                    NoKindError,
                 )
             values = [] if name == "byte" else np.empty(0, _DTYPES[name])
         elif name is not None and (found := type_of(values)) != name:
-            raise Mismatch(
-                FeatureTypeError,
+            raise Refusal(
                 f'{key!r} is described as "{name}" but holds "{found}" values',
                 f'Describe it as "{found}"',
+                FeatureTypeError,
             )
         if not isinstance(values, list):
             return values
@@ -114,6 +91,15 @@ class Description:
             arrays = [np.frombuffer(bytearray(each), np.uint8) for each in values or [b""]]
             return arrays[0] if len(arrays) == 1 else arrays
         return values[0] if len(values) == 1 else _strings(values)
+
+
+def _missing(kind: str, key: object, present: Iterable[str]) -> Refusal:
+    return Refusal(
+        f"the {kind} {key!r} is missing; among its {kind}s, the record has "
+        f"{describe_keys(list(present))}",
+        "Correct the name, or pass an empty description to get what each record holds",
+        FeatureKeyError,
+    )
 
 
 def _strings(values: list[bytes]) -> NDArray[Any]:

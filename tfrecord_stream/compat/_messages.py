@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from .._codec.interface import Values
-from .._core.errors import Fault, TFRecordError
-from ._description import Absent, Described, Description, Mismatch, types_of, unknown_type
+from .._core.errors import Refusal
+from ._description import Described, Description, types_of, unknown_type
 
 _TYPE_OF_FIELD = {"bytes_list": "byte", "float_list": "float", "int64_list": "int"}
 _ANYTHING = Description(None)
@@ -28,8 +28,8 @@ def process_feature(
     """
     try:
         return _ANYTHING.value(key, _type(key, typename, typename_mapping), _stored(feature))
-    except Mismatch as mismatch:
-        raise _error(mismatch.fault) from None
+    except Refusal as refusal:
+        raise _error(refusal) from None
 
 
 def extract_feature_dict(
@@ -44,16 +44,16 @@ def extract_feature_dict(
         )
     types = {key: _type(key, name, typename_mapping) for key, name in types_of(description).items()}
     entries = features.feature if kind == "Features" else features.feature_list
+    # The others are there only to be named in an error.
+    others: dict[str, Any] = dict.fromkeys(entries)
     wanted = [(key, entries[key]) for key in entries if not types or key in types]
     try:
         if kind == "Features":
-            return Description(types).features({key: _stored(each) for key, each in wanted})
+            return Description(types).features(others | {k: _stored(each) for k, each in wanted})
         lists = {key: [_stored(step) for step in steps.feature] for key, steps in wanted}
-        return Description(types).feature_lists(lists)
-    except Mismatch as mismatch:
-        raise _error(mismatch.fault) from None
-    except Absent as absent:
-        raise _error(absent.fault(entries)) from None
+        return Description(types).feature_lists(others | lists)
+    except Refusal as refusal:
+        raise _error(refusal) from None
 
 
 def _type(key: str, name: str | None, mapping: Mapping[str, str]) -> str | None:
@@ -75,5 +75,6 @@ def _stored(feature: Any) -> Values | None:
     return None
 
 
-def _error(fault: Fault) -> TFRecordError:
-    return fault.error(fault.cause[0].upper() + fault.cause[1:], remedy=fault.remedy)
+def _error(refusal: Refusal) -> Exception:
+    refusal.cause = refusal.cause[0].upper() + refusal.cause[1:]
+    return refusal.error()

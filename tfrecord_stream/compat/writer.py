@@ -8,11 +8,11 @@ import weakref
 from typing import TYPE_CHECKING
 
 from .._codec import codec
+from .._core.errors import Refusal
 from .._storage.discovery.listing import Path
 from .._storage.io.filesystem import FileSystem
 from .._storage.io.names import is_local, shown
 from .._writing import writer
-from .._writing.encoder import Refusal
 from .._writing.target import writable_path
 from . import example_pb2
 from ._datum import Datum, serialize
@@ -82,7 +82,7 @@ def _serialize(datum: Datum, sequence_datum: Datum | None) -> bytes:
     try:
         return serialize(datum, sequence_datum)
     except Refusal as refusal:
-        raise refusal.at(None, None) from None
+        raise refusal.error() from None
 
 
 def _last_crash() -> object:

@@ -17,9 +17,8 @@ from pyspark.accumulators import AddingAccumulatorParam
 from pyspark.errors import PySparkException
 from pyspark.sql import SparkSession
 
-from .._core.errors import ConfigError, TFRecordError
+from .._core.errors import ConfigError, Refusal, TFRecordError
 from .._core.warn import warn
-from .._writing.encoder import Refusal
 from ._tasks import packed, task_bytes
 
 _T = TypeVar("_T")

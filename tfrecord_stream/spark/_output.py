@@ -7,14 +7,13 @@ import datetime
 import re
 import secrets
 
-from .._core.errors import ConfigError
+from .._core.errors import ConfigError, Refusal
 from .._core.features import Feature, is_text, shape_if_present
 from .._storage.discovery.paths import expand
 from .._storage.io.names import SHARD_NAME, shard_name, shown
 from .._storage.metadata.manifest import INDEX_FOLDER, read_manifest
 from .._storage.metadata.schema import encode_schema, find_schema, schema_path
 from .._writing.claim import Claim
-from .._writing.encoder import Refusal
 from .._writing.forms import SchemaBuilder
 from .._writing.shard_set import SET_NAME, Shard, shards_among, stage_removal, stage_set
 from .._writing.target import AnyPublication, Target

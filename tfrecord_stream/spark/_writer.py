@@ -11,12 +11,11 @@ import pyarrow as pa
 from pyspark.sql.datasource import DataSourceArrowWriter, WriterCommitMessage
 from pyspark.sql.pandas.types import to_arrow_schema
 
-from .._core.errors import ConfigError
+from .._core.errors import Refusal
 from .._storage.io.names import shown
 from .._writing.arguments import checked_compression
 from .._writing.batch import Batch
 from .._writing.claim import Conflict
-from .._writing.encoder import Refusal
 from .._writing.forms import SchemaBuilder
 from .._writing.job_folder import JobFolder, LeftShard
 from .._writing.shard_set import DEFAULT_SHARD_BYTES, ShardCutter
@@ -93,8 +92,7 @@ class TableWriter(DataSourceArrowWriter):  # type: ignore[misc]
             yield
         except Refusal as refusal:
             path = shown(self._output.target.folder)
-            problem = f"{path}: {refusal.problem}"
-            raise ConfigError(problem, remedy=refusal.remedy, path=path) from None
+            raise refusal.after(f"{path}:").error(path) from None
         except Conflict as conflict:
             raise conflict.error(
                 'To keep both, run this job again with mode("append"), or in another folder',

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from .._codec import codec
 from .._core.arrays import Ints
-from .._core.errors import CorruptRecordError, Fault, FeatureError, Remedy
+from .._core.errors import Fault, FeatureError, Refusal
 from .._core.threads import in_parts
 from . import _backend, _pillow
 from ._crops import Crops
@@ -36,7 +36,7 @@ class Images:
         if not allows_missing:
             remedy = 'If that marks a missing camera, give the decoder missing="zeros"'
             for frame in np.flatnonzero(~self._is_good).tolist():
-                self._corrupt(frame, "cannot be decoded: it is empty", remedy)
+                self._refuse(frame, _pillow.corrupt("cannot be decoded: it is empty", remedy))
         self._measure(max_pixels)
 
     def firsts(self) -> tuple[Ints, Ints]:
@@ -104,7 +104,7 @@ class Images:
                 self.sizes[frame] = _pillow.measure(data)
         for frame in np.flatnonzero(self.sizes.prod(axis=1) > max_pixels).tolist():
             cause = f"declares {self._shown_size(frame)} pixels, and max_pixels is {max_pixels:,}"
-            self._corrupt(frame, cause, "Raise max_pixels if the image is genuine")
+            self._refuse(frame, _pillow.corrupt(cause, "Raise max_pixels if the image is genuine"))
             self.sizes[frame] = 1
 
     def _shared_out(self) -> tuple[list[bytes | None], dict[int, bytes]]:
@@ -139,29 +139,17 @@ class Images:
     def _catching(self, frame: int) -> Iterator[None]:
         try:
             yield
-        except _pillow.BrokenImage as error:
-            self._broken({frame: str(error)})
-        except _pillow.DeepGrey as error:
-            cause = "is grey with 16 bits, of which the decoder would keep only the upper 8"
-            remedy = f"Keep its values with a map of your own, in which `{error}` decodes the bytes"
-            # Skipping would drop every record of such a dataset.
-            self._faults[frame] = Fault(FeatureError, cause, remedy, skippable=False)
-            self._is_good[frame] = False
-        except _pillow.OverPillowLimit as error:
-            remedy = "Raise max_pixels and PIL.Image.MAX_IMAGE_PIXELS if the image is genuine"
-            self._corrupt(frame, f"declares too many pixels ({error})", remedy)
+        except Refusal as refusal:
+            self._refuse(frame, refusal)
 
     def _broken(self, causes: dict[int, str]) -> None:
         for frame, cause in causes.items():
-            # The record's checksums held, so copying the file again would not help.
-            self._corrupt(frame, f"cannot be decoded: {cause}", "Write the file again without it")
+            self._refuse(frame, _pillow.broken(cause))
 
-    def _corrupt(self, frame: int, cause: str, remedy: str) -> None:
-        self._faults[frame] = Fault(CorruptRecordError, cause, (remedy, Remedy.SKIP))
-        self._is_good[frame] = False
+    def _refuse(self, frame: int, refusal: Refusal) -> None:
+        self._faults[frame], self._is_good[frame] = refusal.fault(), False
 
     def _misfit(self, frame: int, cause: str) -> None:
         # Which rows a skip lost would depend on what they are batched with.
         remedy = "Give the decoder a size in place of size=None"
-        self._faults[frame] = Fault(FeatureError, cause, remedy, skippable=False)
-        self._is_good[frame] = False
+        self._refuse(frame, Refusal(cause, remedy, FeatureError, skippable=False))

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._core.arrays import Ints
+from .._core.errors import CorruptRecordError, FeatureError, Refusal, Remedy
 from .._core.extras import install_command
 
 try:
@@ -32,16 +33,14 @@ INTERPOLATIONS = {
 }
 
 
-class BrokenImage(Exception):
-    """The data is at fault. The argument says how."""
+def corrupt(cause: str, remedy: str) -> Refusal:
+    """Like every Refusal from here, its cause completes a sentence about the image."""
+    return Refusal(cause, (remedy, Remedy.SKIP), CorruptRecordError)
 
 
-class OverPillowLimit(Exception):
-    """The image has more pixels than Pillow's own limit allows."""
-
-
-class DeepGrey(Exception):
-    """Its grey levels have more than 8 bits. The argument is code that keeps them."""
+def broken(how: str) -> Refusal:
+    # The record's checksums held, so copying the file again would not help.
+    return corrupt(f"cannot be decoded: {how}", "Write the file again without it")
 
 
 def measure(data: bytes) -> tuple[int, int]:
@@ -85,24 +84,32 @@ def _opened(data: bytes) -> Iterator[Image.Image]:
         with Image.open(file, formats=_FORMATS) as image:
             # Pillow can be set, for the whole process, to fill a truncated image with grey.
             if image.format == "JPEG" and data.rfind(b"\xff\xd9", file.tell()) < 0:
-                raise BrokenImage("it is cut short")
+                raise broken("it is cut short")
             if image.mode == "F" or (image.format == "TIFF" and image.mode == "I"):
-                raise BrokenImage("its pixels are floats or signed integers, of no known range")
+                raise broken("its pixels are floats or signed integers, of no known range")
             if image.mode.startswith("I"):
-                raise DeepGrey("np.array(PIL.Image.open(io.BytesIO(data)))")
+                raise _grey("np.array(PIL.Image.open(io.BytesIO(data)))")
             # With an alpha channel, Pillow itself drops the low byte.
             if image.format == "PNG" and data[_PNG_DEPTH_AND_COLOUR] == _DEEP_GREY_WITH_ALPHA:
-                raise DeepGrey("cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_UNCHANGED)")
+                raise _grey("cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_UNCHANGED)")
             yield image
     except UnidentifiedImageError:
         cause = f"it is no JPEG, PNG, WebP, GIF, BMP, TIFF or PPM, and starts with {data[:12]!r}"
-        raise BrokenImage(cause) from None
+        raise broken(cause) from None
     except (Image.DecompressionBombError, Image.DecompressionBombWarning) as error:
-        raise OverPillowLimit(str(error).rstrip(".")) from None
-    except (BrokenImage, DeepGrey, MemoryError):
+        remedy = "Raise max_pixels and PIL.Image.MAX_IMAGE_PIXELS if the image is genuine"
+        raise corrupt(f"declares too many pixels ({str(error).rstrip('.')})", remedy) from None
+    except (Refusal, MemoryError):
         raise
     except Exception as error:  # Pillow's parsers raise many types on damaged data.
-        raise BrokenImage(str(error).rstrip(".") or type(error).__name__) from None
+        raise broken(str(error).rstrip(".") or type(error).__name__) from None
+
+
+def _grey(code: str) -> Refusal:
+    cause = "is grey with 16 bits, of which the decoder would keep only the upper 8"
+    remedy = f"Keep its values with a map of your own, in which `{code}` decodes the bytes"
+    # Skipping would drop every record of such a dataset.
+    return Refusal(cause, remedy, FeatureError, skippable=False)
 
 
 def _to_rgb(image: Image.Image) -> Image.Image:

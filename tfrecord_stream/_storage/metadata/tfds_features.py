@@ -6,13 +6,13 @@ import json
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from ..._core.errors import FeatureError
+from ..._core.errors import FeatureError, Refusal
 from ..._core.features import Feature
 from ..io.filesystem import FileSystem
 from ..io.names import shown, split
 from . import BAD_DOCUMENT
 from .tfds_info import read_splits
-from .tfds_tensors import Leaf, Shape, Undecodable
+from .tfds_tensors import Leaf, Shape
 
 FEATURES_NAME = "features.json"
 # The classes of the older form, and the fields that stand for them in the newer.
@@ -50,8 +50,8 @@ class TfdsFeatures:
             try:
                 self.decodable[leaf.key] = leaf.feature()
                 parts = dict(leaf.parts())
-            except Undecodable as error:
-                self.refused[leaf.key], parts = str(error), {}
+            except Refusal as refusal:
+                self.refused[leaf.key], parts = refusal.cause, {}
             self.parts |= parts
             # Every feature of an episode has one row for each step, which a piece has not.
             self._listed += [leaf.key, *([] if leaf.is_in_episode else parts)]

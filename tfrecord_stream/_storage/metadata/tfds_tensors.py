@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from ..._core.errors import Refusal
 from ..._core.features import Feature, Nesting, ValueType, deflated, nested
 
 Shape: TypeAlias = tuple[int | None, ...]
@@ -18,10 +19,6 @@ _TYPES: dict[str, ValueType] = {
     "bool": "int",
 }
 _ONLY_AS_BYTES = ("complex64", "complex128")
-
-
-class Undecodable(Exception):
-    """The message goes on from the feature's name."""
 
 
 class Leaf(NamedTuple):
@@ -45,9 +42,9 @@ class Leaf(NamedTuple):
         return self._replace(lengths=(*self.lengths, length))
 
     def feature(self) -> Feature:
-        """What gives the value that tensorflow-datasets gives."""
+        """What gives the value that tensorflow-datasets gives. Raises Refusal."""
         if obstacle := self._obstacle():
-            raise Undecodable(obstacle)
+            raise Refusal(obstacle)
         # A Feature has no size of 0, but a variable dimension may be empty.
         shape = tuple(size or None for size in (*self.lengths, *self.shape))
         is_encoded, is_bfloat16 = self.encoding != "none", self.dtype == "bfloat16"
