@@ -10,7 +10,7 @@ import pytest
 
 from tests import data
 from tfrecord_stream._codec import _native, encoding_portable, example_pb2
-from tfrecord_stream._codec.encoding import Column, encoder
+from tfrecord_stream._codec.encoding import StoredColumn, encoder
 from tfrecord_stream._core.arrays import bounds_of, ints
 
 BOTH = pytest.mark.parametrize("twin", [_native, encoding_portable], ids=["native", "python"])
@@ -43,8 +43,8 @@ def random_column(rng, key, rows):
     count = cells * count if isinstance(cells, int) else int(cells[-1])
     if rng.random() < 0.3:
         strings = bounds_of(sizes(rng, count))
-        return Column(key, numbers(rng, "u1", strings[-1]), strings, cells, steps, places)
-    return Column(key, numbers(rng, rng.choice(DTYPES), count), None, cells, steps, places)
+        return StoredColumn(key, numbers(rng, "u1", strings[-1]), strings, cells, steps, places)
+    return StoredColumn(key, numbers(rng, rng.choice(DTYPES), count), None, cells, steps, places)
 
 
 def random_value(rng):
@@ -100,7 +100,7 @@ def test_the_twins_agree_on_random_records(seed):
 def test_integers_of_every_width_are_what_protobuf_makes_of_them(twin):
     singles = [data.frame(data.example({"x": number})) for number in EDGES]
     assert [twin.encode_record({"x": number}, None) for number in EDGES] == singles
-    assert encoded(twin, [Column("x", ints(EDGES))], 0, len(EDGES))[0] == b"".join(singles)
+    assert encoded(twin, [StoredColumn("x", ints(EDGES))], 0, len(EDGES))[0] == b"".join(singles)
     many = np.resize(ints(EDGES), 10_000)
     assert twin.encode_record({"x": many}, None) == data.frame(data.example({"x": many.tolist()}))
 
@@ -110,7 +110,9 @@ def test_a_length_may_need_more_or_fewer_bytes_than_the_one_before(is_list):
     near = [edge + step for edge in (128, 16384) for step in range(-24, 2)]
     lengths = [each for length in [*near, 1 << 21] for each in (length, 0)]
     strings, steps = bounds_of(lengths), np.arange(len(lengths) + 1) if is_list else None
-    columns = [Column("", numbers(np.random.default_rng(0), "u1", strings[-1]), strings, 1, steps)]
+    columns = [
+        StoredColumn("", numbers(np.random.default_rng(0), "u1", strings[-1]), strings, 1, steps)
+    ]
     frames, bounds = encoded(_native, columns, 0, len(lengths))
     assert (frames, bounds) == encoded(encoding_portable, columns, 0, len(lengths))
     last = example_pb2.SequenceExample.FromString(frames[bounds[-3] + 12 : bounds[-2] - 4])
@@ -143,7 +145,7 @@ def test_a_length_may_need_more_or_fewer_bytes_than_the_one_before(is_list):
     ids=str,
 )
 def test_a_bound_outside_its_array_raises(twin, fields):
-    column = Column("x", np.zeros(3, np.uint8))._replace(**fields)
+    column = StoredColumn("x", np.zeros(3, np.uint8))._replace(**fields)
     with pytest.raises(IndexError):
         encoded(twin, [column], 0, 2)
 
@@ -188,7 +190,7 @@ def test_threads_share_an_encoder_that_alone_keeps_its_arrays_alive():
 
 def test_other_threads_run_while_it_encodes():
     """With such an interval, the GIL changes hands only where it is released."""
-    shared, has_run = _native.ColumnEncoder([Column("x", np.arange(100_000))]), []
+    shared, has_run = _native.ColumnEncoder([StoredColumn("x", np.arange(100_000))]), []
     go, interval, deadline = threading.Event(), sys.getswitchinterval(), time.monotonic() + 30
     other = threading.Thread(target=lambda: has_run.append(go.wait()))
     sys.setswitchinterval(1000)

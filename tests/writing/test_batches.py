@@ -20,7 +20,7 @@ from tests import data
 from tests.cli.running import run
 from tests.writing.test_shards import DTYPES, noise, tree
 from tfrecord_stream._core.errors import Refusal
-from tfrecord_stream._writing.batch import Batch
+from tfrecord_stream._writing.batch import CheckedBatch
 from tfrecord_stream._writing.forms import SchemaBuilder
 
 WRITERS = pytest.mark.parametrize("kind", [tfs.TFRecordWriter, tfs.ShardWriter])
@@ -305,11 +305,11 @@ def test_batches_and_records_share_one_schema(tmp_path):
 def test_schemas_and_refusals_cross_processes():
     merged = SchemaBuilder()
     for columns in ({"a": [1], "b": [[1.0]]}, {"a": []}, {"a": [2], "b": [[1.0, 2.0]]}):
-        merged.merge(pickle.loads(pickle.dumps(Batch(columns, has_schema=True).schema)))
+        merged.merge(pickle.loads(pickle.dumps(CheckedBatch(columns, has_schema=True).schema)))
     assert merged.features() == {"a": tfs.Feature("int"), "b": tfs.Feature("float", (None,))}
     for columns in ({"a": ["x"]}, {"a": [[1]]}):
         with pytest.raises(Refusal) as caught:
-            merged.merge(Batch(columns, has_schema=True).schema)
+            merged.merge(CheckedBatch(columns, has_schema=True).schema)
         copied = pickle.loads(pickle.dumps(caught.value))
         assert (type(copied), str(copied)) == (type(caught.value), str(caught.value))
 

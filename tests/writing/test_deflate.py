@@ -11,7 +11,7 @@ import tfrecord_stream as tfs
 from tests import data
 from tfrecord_stream._storage.framing.sniff import WINDOW_BITS
 from tfrecord_stream._writing import deflate
-from tfrecord_stream._writing.batch import Batch
+from tfrecord_stream._writing.batch import CheckedBatch
 
 BLOCK = deflate._BLOCK_BYTES
 # It repeats at a distance, so it is small only if each block knows the one before.
@@ -41,7 +41,7 @@ def test_any_threads_and_writes_give_one_and_the_same_stream(monkeypatch, compre
 @pytest.mark.parametrize("compression", ["none", "gzip"])
 def test_a_large_batch_uses_threads_and_leaves_none(tmp_path, monkeypatch, compression):
     started, start, before = [], threading.Thread.start, threading.enumerate()
-    add, pieces, barrier = Batch._add, itertools.count(), threading.Barrier(3, timeout=20)
+    add, pieces, barrier = CheckedBatch._add, itertools.count(), threading.Barrier(3, timeout=20)
 
     def meeting(encode):
         def piece(*rows):
@@ -52,7 +52,9 @@ def test_a_large_batch_uses_threads_and_leaves_none(tmp_path, monkeypatch, compr
 
         return piece
 
-    monkeypatch.setattr(Batch, "_add", lambda self, work, *sizes: add(self, meeting(work), *sizes))
+    monkeypatch.setattr(
+        CheckedBatch, "_add", lambda self, work, *sizes: add(self, meeting(work), *sizes)
+    )
     monkeypatch.setattr(deflate, "core_share", lambda: 3)
     monkeypatch.setattr(threading.Thread, "start", lambda self: started.append(self) or start(self))
     with tfs.ShardWriter(tmp_path / "a", compression=compression) as writer:

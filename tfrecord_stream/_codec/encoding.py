@@ -21,7 +21,7 @@ from . import backend
 Value: TypeAlias = int | float | bytes | str | np.generic | NDArray[Any] | list[bytes] | None
 
 
-class Column(NamedTuple):
+class StoredColumn(NamedTuple):
     """One key in many records. All arrays are flat, contiguous and in the machine's byte order.
 
     From the inside out: bytes make strings, values make cells (one Feature each), cells make steps,
@@ -62,7 +62,7 @@ class Encoder(Protocol):
         Raises TypeError, ValueError or OverflowError for a key or a value that does not fit.
         """
 
-    def ColumnEncoder(self, columns: Sequence[Column]) -> ColumnEncoder:
+    def ColumnEncoder(self, columns: Sequence[StoredColumn]) -> ColumnEncoder:
         """If any is a feature list, all records are SequenceExamples."""
 
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from .._core.arrays import Ints, bounds_of
 from . import example_pb2, wire_pb2
-from .encoding import Column, Frames, Value
+from .encoding import Frames, StoredColumn, Value
 from .frames import frame
 
 
@@ -36,7 +36,7 @@ def encode_record(features: dict[str, Value], lists: dict[str, list[Value]] | No
 
 
 class ColumnEncoder:
-    def __init__(self, columns: Sequence[Column]) -> None:
+    def __init__(self, columns: Sequence[StoredColumn]) -> None:
         self._columns = columns
         self._has_lists = any(column.steps is not None for column in columns)
 
@@ -59,7 +59,7 @@ class ColumnEncoder:
         return encode_record(features, lists if self._has_lists else None)
 
 
-def _cell(column: Column, index: int) -> Value:
+def _cell(column: StoredColumn, index: int) -> Value:
     values, strings = column.values, column.strings
     chosen = _between(column.cells, index, len(values) if strings is None else len(strings) - 1)
     if strings is None:

@@ -13,7 +13,7 @@ import numpy as np
 from .._core.errors import ConfigError, Refusal
 from .._core.warn import warn
 from .hdf5_choice import find_tables
-from .hdf5_layouts import Reader, Table
+from .hdf5_layouts import ReadValues, RecordSet
 from .hdf5_values import member, place_of
 from .job import Destination, Part, Piece, Record, Written, write_parts
 
@@ -55,7 +55,7 @@ def _write(
     path: str,
     group: str | None,
     root: Any,
-    tables: list[Table],
+    tables: list[RecordSet],
     names: list[str],
     destination: Destination,
 ) -> list[Written]:
@@ -64,7 +64,7 @@ def _write(
     flat: set[str] = set()
     record_bytes = 1 + os.path.getsize(path) // max(1, sum(table.size for table in tables))
 
-    def pieces(table: Table) -> list[Piece]:
+    def pieces(table: RecordSet) -> list[Piece]:
         step = max(1, _PIECE_BYTES // record_bytes)
         return [
             Piece(
@@ -77,7 +77,7 @@ def _write(
             for start in range(0, table.size, step)
         ]
 
-    def part(name: str, table: Table) -> Part:
+    def part(name: str, table: RecordSet) -> Part:
         read = functools.partial(_records, path, root, table.reader(slice(None)), flat)
         return Part(name, path, table.size, read, functools.partial(pieces, table))
 
@@ -97,12 +97,12 @@ def _write(
     return written
 
 
-def _reopened(path: str, group: str | None, reader: Reader, flat: set[str]) -> Iterator[Record]:
+def _reopened(path: str, group: str | None, reader: ReadValues, flat: set[str]) -> Iterator[Record]:
     with h5py.File(path, "r") as file:
         yield from _records(path, member(file, group or "/"), reader, flat)
 
 
-def _records(path: str, root: Any, reader: Reader, flat: set[str]) -> Iterator[Record]:
+def _records(path: str, root: Any, reader: ReadValues, flat: set[str]) -> Iterator[Record]:
     for place, values in reader(root):
         features: dict[str, Any] = {}
         sequences: dict[str, Any] = {}

@@ -12,14 +12,14 @@ from .._core.errors import ConfigError, Verbatim
 from .._core.system import shell_word
 from .._storage.discovery.paths import natural_key
 from .hdf5_groups import is_group, names_in
-from .hdf5_layouts import Table, by_group, by_row, by_split, chosen_datasets, is_fuel
+from .hdf5_layouts import RecordSet, by_group, by_row, by_split, chosen_datasets, is_fuel
 from .hdf5_values import datasets_in, member, place_of
 from .job import abridged
 
 _MOST_LISTED = 20
 
 
-def find_tables(root: Any, layout: str | None, wanted: Sequence[str]) -> list[Table]:
+def find_tables(root: Any, layout: str | None, wanted: Sequence[str]) -> list[RecordSet]:
     if not len(root):
         raise ConfigError(
             f"{place_of(root)} is empty", remedy="Check the file", path=root.file.filename

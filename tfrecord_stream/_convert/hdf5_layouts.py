@@ -22,14 +22,14 @@ _FUEL_FIELDS = {"split", "source", "start", "stop", "available"}
 # Each record's place in the file, and its values.
 Values: TypeAlias = Iterator[tuple[str, Iterable[tuple[str, Any]]]]
 # Reads some records, given the open root. It pickles.
-Reader: TypeAlias = Callable[[Any], Values]
+ReadValues: TypeAlias = Callable[[Any], Values]
 
 
-class Table(NamedTuple):
+class RecordSet(NamedTuple):
     # Fuel's name for it.
     split: str | None
     size: int
-    reader: Callable[[slice], Reader]
+    reader: Callable[[slice], ReadValues]
 
 
 def is_fuel(root: Any) -> bool:
@@ -38,7 +38,7 @@ def is_fuel(root: Any) -> bool:
     )
 
 
-def by_group(root: Any, wanted: Sequence[str]) -> list[Table]:
+def by_group(root: Any, wanted: Sequence[str]) -> list[RecordSet]:
     names = sorted(names_in(root), key=natural_key)
     if groups := [name for name in names if is_group(root, name)]:
         numbered = [name for name in groups if any(map(str.isdigit, name))]
@@ -52,21 +52,21 @@ def by_group(root: Any, wanted: Sequence[str]) -> list[Table]:
     )
     _require_somewhere(root, names, wanted)
 
-    def reader(part: slice) -> Reader:
+    def reader(part: slice) -> ReadValues:
         return functools.partial(_groups, names[part], wanted, keeps_names)
 
-    return [Table(None, len(names), reader)]
+    return [RecordSet(None, len(names), reader)]
 
 
-def by_row(root: Any, wanted: Sequence[str]) -> list[Table]:
+def by_row(root: Any, wanted: Sequence[str]) -> list[RecordSet]:
     """For datasets that are known to have one length."""
     datasets = chosen_datasets(root, wanted)
     _warn_of_attributes([root, *datasets.values()])
     rows = range(len(next(iter(datasets.values()))))
-    return [Table(None, len(rows), lambda part: functools.partial(_rows, wanted, rows[part]))]
+    return [RecordSet(None, len(rows), lambda part: functools.partial(_rows, wanted, rows[part]))]
 
 
-def by_split(root: Any, wanted: Sequence[str]) -> list[Table]:
+def by_split(root: Any, wanted: Sequence[str]) -> list[RecordSet]:
     splits: dict[str, dict[str, range | Ints]] = {}
     entries = root.attrs["split"]
     sources = {_text(entry["source"]) for entry in entries}
@@ -97,7 +97,7 @@ def by_split(root: Any, wanted: Sequence[str]) -> list[Table]:
                 path=root.file.filename,
             )
         reader = functools.partial(_split_reader, split, selections)
-        tables.append(Table(split, max(sizes.values()), reader))
+        tables.append(RecordSet(split, max(sizes.values()), reader))
     if not tables:
         raise ConfigError(
             f"{place_of(root)}: no split has these sources",
@@ -147,7 +147,7 @@ def _rows(wanted: Sequence[str], rows: range, root: Any) -> Values:
     return _zipped(root.file.filename, rows.start, columns)
 
 
-def _split_reader(split: str, selections: dict[str, range | Ints], part: slice) -> Reader:
+def _split_reader(split: str, selections: dict[str, range | Ints], part: slice) -> ReadValues:
     chosen = {source: rows[part] for source, rows in selections.items()}
     return functools.partial(_split_rows, split, part.start or 0, chosen)
 

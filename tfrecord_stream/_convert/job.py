@@ -15,7 +15,7 @@ from .._core.progress import progress_bar
 from .._core.system import usable_name
 from .._storage.framing.sniff import Compression
 from .._storage.io.names import shown, split
-from .._writing.batch import Batch
+from .._writing.batch import CheckedBatch
 from .._writing.claim import Claim, Conflict
 from .._writing.encoder import encode_example
 from .._writing.forms import SchemaBuilder
@@ -196,7 +196,7 @@ def _fill(
 def _add(item: Record | Rows, shards: ShardCutter, schema: SchemaBuilder) -> int:
     """Returns the number of records."""
     if isinstance(item, Rows):
-        batch = Batch(item.columns, has_schema=True)
+        batch = CheckedBatch(item.columns, has_schema=True)
         schema.merge(batch.schema)
         batch.encode(shards.add_many)
         return batch.records

@@ -188,7 +188,7 @@ def _opened(info: FileInfo, filesystem: FileSystem) -> Iterator[Any]:
     with contextlib.closing(OpenFiles(filesystem)) as open_files:
         try:
             yield pq.ParquetFile(
-                _Reader(info, open_files),
+                _ArrowFile(info, open_files),
                 buffer_size=_READ_BYTES,
                 pre_buffer=False,
                 page_checksum_verification=True,
@@ -203,7 +203,7 @@ def _opened(info: FileInfo, filesystem: FileSystem) -> Iterator[Any]:
             ) from None
 
 
-class _Reader(io.RawIOBase):
+class _ArrowFile(io.RawIOBase):
     """A file for pyarrow, so that URLs have the same options and retries as everywhere."""
 
     def __init__(self, info: FileInfo, open_files: OpenFiles) -> None:

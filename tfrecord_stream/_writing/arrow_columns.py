@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from .._codec.strings import Strings
 from .._core.arrays import ints
 from .._core.errors import Refusal
-from .columns import Axis, Nested, Text, places_of
+from .columns import Axis, NestedLists, Text, places_of
 
 # Smaller chunks are joined, since each costs some work in Python for every column.
 _LEAST_ROWS, _LEAST_BYTES = 1 << 13, 1 << 24
@@ -49,7 +49,7 @@ def chunks_of(table: Any) -> Iterator[list[tuple[str, Any]]]:
             waiting, rows, size = [], 0, 0
 
 
-def from_arrow(column: Any) -> Iterator[tuple[str, Nested]]:
+def from_arrow(column: Any) -> Iterator[tuple[str, NestedLists]]:
     """With what it adds to the column's name: nothing, or "/field" for each field of a struct."""
     if not isinstance(column, pa.Array | pa.ChunkedArray):
         is_stream = hasattr(column, "__arrow_c_stream__")
@@ -71,11 +71,11 @@ def _combined(column: Any) -> Any:
         ) from None
 
 
-def _nested(array: Any, axes: list[Axis] | None) -> Iterator[tuple[str, Nested]]:
+def _nested(array: Any, axes: list[Axis] | None) -> Iterator[tuple[str, NestedLists]]:
     """`axes` are those that lead to the array. They are None if each item is a whole row."""
     kind, outer = array.type, axes or []
     if kind.id in _NUMBERS and not array.null_count:  # Most columns, so they come first.
-        yield "", Nested(len(array), _values(array), list(outer))
+        yield "", NestedLists(len(array), _values(array), list(outer))
     elif isinstance(kind, pa.FixedShapeTensorType):
         for suffix, nested in _nested(array.storage, axes):
             if kind.permutation and kind.permutation != sorted(kind.permutation):
@@ -108,7 +108,7 @@ def _nested(array: Any, axes: list[Axis] | None) -> Iterator[tuple[str, Nested]]
             "Fill such nulls, or leave them out. Only a whole row's value can be absent",
         )
     elif pa.types.is_null(kind):
-        yield "", Nested(len(array), None)
+        yield "", NestedLists(len(array), None)
     elif isinstance(kind, (*_LISTS, pa.FixedSizeListType)):
         # Both the lengths and the values leave null lists out.
         count, is_fixed = len(array) - array.null_count, isinstance(kind, pa.FixedSizeListType)
@@ -118,7 +118,7 @@ def _nested(array: Any, axes: list[Axis] | None) -> Iterator[tuple[str, Nested]]
             nested.is_sequence |= bool(outer) and not is_fixed
             yield suffix, nested.take(places_of(_is_valid(array))) if array.null_count else nested
     else:
-        nested = Nested(len(array), _values(array), list(outer))
+        nested = NestedLists(len(array), _values(array), list(outer))
         if array.null_count:
             nested.places = np.where(_is_valid(array), np.arange(len(array), dtype=np.int64), -1)
         yield "", nested

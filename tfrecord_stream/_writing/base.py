@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 from .._core.arrays import Ints
 from .._core.errors import Refusal, error_of
 from .._core.warn import warn
-from .batch import Batch
+from .batch import CheckedBatch
 
 if TYPE_CHECKING:
     from typing_extensions import Self
@@ -37,7 +37,7 @@ class Writer(abc.ABC):
         """
         self._require_open()
         try:
-            batch = Batch(columns, has_schema=self._has_schema)
+            batch = CheckedBatch(columns, has_schema=self._has_schema)
             with self._lock:
                 self._require_open()
                 if batch.records:
@@ -91,7 +91,7 @@ class Writer(abc.ABC):
                 path=self._path,
             )
 
-    def _add_batch(self, batch: Batch) -> None:
+    def _add_batch(self, batch: CheckedBatch) -> None:
         try:
             batch.encode(self._add_frames)
         except BaseException:
@@ -105,7 +105,7 @@ class Writer(abc.ABC):
         self._discard()
 
     @abc.abstractmethod
-    def _accept(self, batch: Batch) -> None:
+    def _accept(self, batch: CheckedBatch) -> None:
         """Raises Refusal, and changes nothing, if it does not go with the records so far."""
 
     @abc.abstractmethod

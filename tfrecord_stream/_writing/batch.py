@@ -15,7 +15,7 @@ from .._codec.frames import frame
 from .._core.arrays import Ints, bounds_of
 from .._core.errors import Refusal
 from .._core.threads import Pool
-from .columns import Nested, stored_column
+from .columns import NestedLists, stored_column
 from .deflate import writing_threads
 from .forms import SchemaBuilder
 from .tables import chunks_of
@@ -26,7 +26,7 @@ _PIECE_BYTES = 1 << 20
 _MOST_THREADS = 4
 
 
-class Batch:
+class CheckedBatch:
     """What `write_batch` takes. Creating it raises Refusal, and nothing is refused after that.
 
     It refers to the table's memory, which must not change until the frames have been taken.
@@ -69,7 +69,7 @@ class Batch:
 
         self._add(framed, len(payloads), sum(map(len, payloads)) // max(1, len(payloads)))
 
-    def _add_columns(self, chunk: dict[str, Nested], has_schema: bool) -> None:
+    def _add_columns(self, chunk: dict[str, NestedLists], has_schema: bool) -> None:
         if not (rows := next(iter(chunk.values())).rows):
             return  # The types of an empty table are often made up.
         columns, row_bytes = [], 0

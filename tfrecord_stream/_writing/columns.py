@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from .._codec.encoding import Column
+from .._codec.encoding import StoredColumn
 from .._codec.strings import Strings
 from .._core.arrays import Ints, bounds_of, ints
 from .._core.errors import Refusal
@@ -40,7 +40,7 @@ class Text(Strings):
 
 
 @dataclass
-class Nested:
+class NestedLists:
     """`count` items, each of which is a value, or lists of values nested along `axes`."""
 
     count: int
@@ -58,7 +58,7 @@ class Nested:
     def rows(self) -> int:
         return self.count if self.places is None else len(self.places)
 
-    def take(self, rows: Ints) -> Nested:
+    def take(self, rows: Ints) -> NestedLists:
         """Changes it to those rows, where -1 stands for a null."""
         self.places = rows if self.places is None else np.append(self.places, -1)[rows]
         return self
@@ -69,7 +69,7 @@ def places_of(is_present: NDArray[np.bool_]) -> Ints:
     return np.where(is_present, np.cumsum(is_present, dtype=np.int64) - 1, -1)
 
 
-def from_python(column: Any) -> Nested:
+def from_python(column: Any) -> NestedLists:
     """From an array, a tensor, a Ragged or a list, with one item for each row."""
     if isinstance(column, Ragged):
         return _from_ragged(column)
@@ -87,10 +87,10 @@ def from_python(column: Any) -> Nested:
     if array.ndim == 1 and array.dtype.kind in "OT":
         return _from_rows(array.tolist())
     flat, shape = flattened_array(array)
-    return Nested(shape[0], _joined(flat), list(shape[1:]))
+    return NestedLists(shape[0], _joined(flat), list(shape[1:]))
 
 
-def stored_column(key: str, nested: Nested, has_schema: bool) -> tuple[Column, Form]:
+def stored_column(key: str, nested: NestedLists, has_schema: bool) -> tuple[StoredColumn, Form]:
     """For a column that has values. The form is that of a row, or of a step."""
     values, axes, count, steps = nested.values, nested.axes, nested.count, None
     assert values is not None
@@ -109,7 +109,7 @@ def stored_column(key: str, nested: Nested, has_schema: bool) -> tuple[Column, F
             strings, cells, values = ints(bounds) * values.itemsize, 1, values.view(np.uint8)
         elif form.type == "float":
             values = values.astype(FLOAT32, copy=False)
-    return Column(key, values, strings, cells, steps, nested.places), form
+    return StoredColumn(key, values, strings, cells, steps, nested.places), form
 
 
 def _cells(axes: list[Axis], count: int, is_ragged: bool) -> tuple[tuple[int | None, ...], Axis]:
@@ -141,7 +141,7 @@ def _cells(axes: list[Axis], count: int, is_ragged: bool) -> tuple[tuple[int | N
     return tuple(shape), width
 
 
-def _from_ragged(ragged: Ragged) -> Nested:
+def _from_ragged(ragged: Ragged) -> NestedLists:
     values, offsets = ragged.values, ragged.offsets
     offsets = np.asarray(offsets) if isinstance(offsets, LISTS) else as_array(offsets)
     is_valid = offsets.ndim == 1 and len(offsets) and offsets.dtype.kind in "iu"
@@ -157,14 +157,16 @@ def _from_ragged(ragged: Ragged) -> Nested:
     is_sequence = isinstance(values, Ragged)
     if isinstance(values, list):  # Only a Ragged in it can vary, so its other axes are fixed.
         axes[1:] = map(_fixed_if_equal, inner.axes)
-    return Nested(len(offsets) - 1, inner.values, axes, is_sequence=is_sequence, is_ragged=True)
+    return NestedLists(
+        len(offsets) - 1, inner.values, axes, is_sequence=is_sequence, is_ragged=True
+    )
 
 
 def _fixed_if_equal(axis: Axis) -> Axis:
     return int(axis[0]) if not isinstance(axis, int) and axis.min() == axis.max() else axis
 
 
-def _from_rows(rows: list[Any]) -> Nested:
+def _from_rows(rows: list[Any]) -> NestedLists:
     """Each row is read as `write` reads a value, but one type is chosen for them all."""
     types = set(map(type, rows))
     if type(None) in types:
@@ -177,14 +179,14 @@ def _from_rows(rows: list[Any]) -> Nested:
         items = list(chain.from_iterable(items))
         types = set(map(type, items))
     if not items:
-        return Nested(count, None)
+        return NestedLists(count, None)
     if not axes and not all(issubclass(each, (*STRINGS, int, float, np.generic)) for each in types):
         return _from_arrays(rows)
     flat, shape = flattened_items(items, (len(items),))
-    return Nested(count, _joined(flat), [*axes, *shape[1:]])
+    return NestedLists(count, _joined(flat), [*axes, *shape[1:]])
 
 
-def _from_arrays(rows: list[Any]) -> Nested:
+def _from_arrays(rows: list[Any]) -> NestedLists:
     """Rows of which some are arrays or tensors."""
     # pandas holds an empty list as an array of objects, which would pass for one of strings.
     found = [None if _is_untyped(row) else flattened(row) for row in rows]
@@ -207,7 +209,7 @@ def _from_arrays(rows: list[Any]) -> Nested:
         int(own[0]) if (own == own[0]).all() else np.repeat(own, sizes[:, :axis].prod(axis=1))
         for axis, own in enumerate(sizes.T)
     ]
-    return Nested(len(rows), values, axes)
+    return NestedLists(len(rows), values, axes)
 
 
 def _is_untyped(row: Any) -> bool:

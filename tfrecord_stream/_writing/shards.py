@@ -14,7 +14,7 @@ from .._storage.io.filesystem import FileSystem
 from .._storage.io.names import shown, split
 from .arguments import checked_compression
 from .base import Writer
-from .batch import Batch
+from .batch import CheckedBatch
 from .encoder import as_payload, encode_example
 from .forms import SchemaBuilder
 from .shard_set import DEFAULT_SHARD_BYTES, ShardSet
@@ -110,7 +110,7 @@ class ShardWriter(Writer):
                 raise
             self._records, self._is_raw = self._records + 1, is_raw
 
-    def _accept(self, batch: Batch) -> None:
+    def _accept(self, batch: CheckedBatch) -> None:
         self._require_kind(batch.is_raw)
         self._schema.merge(batch.schema)
         self._is_raw = batch.is_raw

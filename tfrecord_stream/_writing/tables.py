@@ -13,14 +13,14 @@ from .._core.arrays import ints
 from .._core.errors import Refusal
 from .._core.extras import install_command
 from .._core.features import VALID
-from .columns import Nested, from_python, places_of
+from .columns import NestedLists, from_python, places_of
 from .encoder import check_key
 from .values import as_array
 
 _ARROW = ("__arrow_c_stream__", "__arrow_c_array__")
 
 
-def chunks_of(table: Any) -> Iterator[dict[str, Nested]]:
+def chunks_of(table: Any) -> Iterator[dict[str, NestedLists]]:
     """The columns of consecutive rows. Those of one chunk have one length. Raises Refusal."""
     return map(_converted, _named_columns(table))
 
@@ -45,8 +45,8 @@ def _named_columns(table: Any) -> Iterator[Iterable[tuple[Any, Any]]]:
         )
 
 
-def _converted(named: Iterable[tuple[Any, Any]]) -> dict[str, Nested]:
-    columns: dict[str, Nested] = {}
+def _converted(named: Iterable[tuple[Any, Any]]) -> dict[str, NestedLists]:
+    columns: dict[str, NestedLists] = {}
     kept, lengths = None, {}
     for name, column in named:
         try:
@@ -79,7 +79,7 @@ def _converted(named: Iterable[tuple[Any, Any]]) -> dict[str, Nested]:
     return columns
 
 
-def _nested(column: Any) -> Iterator[tuple[str, Nested]]:
+def _nested(column: Any) -> Iterator[tuple[str, NestedLists]]:
     """With what it adds to the column's name, for a column that has fields."""
     if type(column) is np.ndarray:
         yield "", from_python(column)
@@ -97,7 +97,7 @@ def _nested(column: Any) -> Iterator[tuple[str, Nested]]:
         yield "", from_python(column)
 
 
-def _from_pandas(array: Any) -> Iterator[tuple[str, Nested]]:
+def _from_pandas(array: Any) -> Iterator[tuple[str, NestedLists]]:
     """pandas does not need pyarrow, unless it keeps the column in Arrow's memory."""
     dtype = array.dtype
     if getattr(dtype, "storage", "") == "pyarrow":

@@ -14,7 +14,7 @@ from .._storage.io.filesystem import FileSystem
 from .._storage.io.names import shown, split
 from .arguments import checked_compression
 from .base import Writer
-from .batch import Batch
+from .batch import CheckedBatch
 from .claim import Claim, claim_for_writer, publish_or_set_aside
 from .encoder import as_payload, encode_example
 from .target import AnyPublication, Target, writable_path
@@ -100,7 +100,7 @@ class TFRecordWriter(Writer):
                 raise
             self._records += 1
 
-    def _accept(self, batch: Batch) -> None:
+    def _accept(self, batch: CheckedBatch) -> None:
         """Without a schema, the records need not agree."""
 
     def _add_frames(self, frames: Any, bounds: Ints) -> None:

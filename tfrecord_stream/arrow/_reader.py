@@ -41,7 +41,7 @@ def read(
     cache: str | os.PathLike[str] | None = None,
     cache_bytes: int | None = None,
     max_record_bytes: int = MAX_RECORD_BYTES,
-) -> Reader:
+) -> ArrowStream:
     """Presents TFRecord files as a table, with a row for each record and a column for each feature.
 
     Pass the result to pyarrow, Polars, DuckDB or anything else that takes an Arrow stream. The rows
@@ -79,10 +79,10 @@ def read(
     chosen = table_features(features, source.catalog)
     if isinstance(features, Mapping):
         check_declared(chosen.features, source.catalog, source.groups, as_nulls=True)
-    return Reader(source, chosen, size)
+    return ArrowStream(source, chosen, size)
 
 
-class Reader:
+class ArrowStream:
     """Pass it to anything that takes an Arrow stream, or iterate over its record batches.
 
     Attributes:

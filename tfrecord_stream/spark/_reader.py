@@ -32,7 +32,7 @@ from .._storage.io.names import shown
 from .._storage.metadata.schema import find_schema
 from ..arrow._decoding import PAYLOAD, ArrowDecoder
 from ..arrow._features import TableFeatures, table_features
-from ..arrow._reader import Reader
+from ..arrow._reader import ArrowStream
 from ._options import Options
 from ._partitions import partitions
 from ._tasks import task_bytes
@@ -132,7 +132,7 @@ class TableReader(DataSourceReader):  # type: ignore[misc]
         for catalog in map(Catalog.from_plain, partition.value):
             try:
                 source = Source.of(catalog, Sources([1], ints([0, len(catalog)])), self.options)
-                for batch in Reader(source, self.chosen, None):
+                for batch in ArrowStream(source, self.chosen, None):
                     columns = [_cast(batch[each.name], each, catalog) for each in self.schema]
                     yield pa.record_batch(columns, schema=self.schema)
             except TFRecordError as error:

@@ -14,7 +14,7 @@ from pyspark.sql.pandas.types import to_arrow_schema
 from .._core.errors import Refusal
 from .._storage.io.names import shown
 from .._writing.arguments import checked_compression
-from .._writing.batch import Batch
+from .._writing.batch import CheckedBatch
 from .._writing.claim import Conflict
 from .._writing.forms import SchemaBuilder
 from .._writing.job_folder import JobFolder, LeftShard
@@ -47,7 +47,7 @@ class TableWriter(DataSourceArrowWriter):  # type: ignore[misc]
         with self._explaining():
             # The types of the columns, and no more.
             nulls = [pa.nulls(1, column.type) for column in to_arrow_schema(schema)]
-            self._types = Batch(pa.table(nulls, names=schema.names), has_schema=True).schema
+            self._types = CheckedBatch(pa.table(nulls, names=schema.names), has_schema=True).schema
             self._output.check(self._types)
         self._job = JobFolder(target)
         self._job.create()
@@ -57,7 +57,7 @@ class TableWriter(DataSourceArrowWriter):  # type: ignore[misc]
 
         def fill(cutter: ShardCutter) -> None:
             for table in iterator:
-                batch = Batch(table, has_schema=True)
+                batch = CheckedBatch(table, has_schema=True)
                 schema.merge(batch.schema)
                 batch.encode(cutter.add_many)
 
