@@ -9,7 +9,7 @@ import pytest
 from tests.data import checksum, example, frame
 from tfrecord_stream._codec import _native, portable
 from tfrecord_stream._codec.ids import Ids
-from tfrecord_stream._codec.interface import Column, LaneSpec
+from tfrecord_stream._codec.interface import Column
 from tfrecord_stream._core.system import handle_of
 
 from .wire import RandomExamples, comparable, entry, field, framed, mutate, packed, tag, varint
@@ -406,14 +406,6 @@ def test_permutations_agree(size):
         whole = _native.permutation(key, size)
         assert whole.tolist() == portable.permutation(key, size).tolist()
         assert sorted(whole.tolist()) == list(range(size))
-
-
-@pytest.mark.parametrize(("lane", "place"), [(0, -1), (0, 6), (1, 4), (1, 99), (-1, 0), (2, 0)])
-def test_a_place_outside_the_lanes_is_refused(lane, place):
-    spec = LaneSpec([1 << 20], [10], [1], 2, 3, 4, False, 0, 0)
-    assert len(_native.locate_records(spec, np.array([0, 1]), np.array([5, 3]))) == 2
-    with pytest.raises(IndexError):
-        _native.locate_records(spec, np.array([0, lane]), np.array([0, place]))
 
 
 @pytest.mark.parametrize("twin", [_native, portable])

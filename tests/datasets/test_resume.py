@@ -10,7 +10,7 @@ from torch.utils.data import DataLoader
 
 import tfrecord_stream as tfs
 from tests.data import ID, batches, flip, ids, mixture, shards
-from tfrecord_stream._pipeline import read_paths
+from tfrecord_stream._pipeline import fetching
 from tfrecord_stream._storage.records.reader import Reader
 
 SHUFFLED = {"batch_size": 4, "shuffle": True, "shuffle_buffer": 10}
@@ -257,7 +257,7 @@ def test_too_many_inherited_lanes_keep_offsets_or_say_what_they_need(tmp_path, m
     plain, packed = (mixture(tmp_path / kind, kind) for kind in ("none", "gzip"))
     whole = ids(loader(plain, lanes=8))
     tune(windows_bytes=100)
-    monkeypatch.setattr(read_paths, "physical_memory", lambda: 100)
+    monkeypatch.setattr(fetching, "physical_memory", lambda: 100)
     assert ids(loader(plain, lanes=8)) == whole
     with pytest.raises(tfs.TFRecordError, match=r"8 of the 8 lanes. That needs .* GiB"):
         ids(loader(packed, lanes=8))

@@ -10,8 +10,7 @@ import tfrecord_stream as tfs
 
 from .stored import STORED
 
-PATH = STORED.with_name("version-2") / "states.json"
-PATHS = {2: PATH, 3: STORED.with_name("version-3") / "states.json"}
+PATHS = {version: STORED.with_name(f"version-{version}") / "states.json" for version in (2, 3)}
 FEATURES = {"id": "int", "tags": tfs.Feature("int", (None,))}
 
 
@@ -55,11 +54,27 @@ PIPELINES = {
 }
 
 
-def following(name, state, workers=0):
-    """The next items of rank 1 of 2."""
-    loader = tfs.StreamLoader(PIPELINES[name](rank=1, world_size=2), num_workers=workers)
+def items_after(name, state, rank, workers=0):
+    """Of one of 2 ranks."""
+    loader = tfs.StreamLoader(PIPELINES[name](rank=rank, world_size=2), num_workers=workers)
     loader.load_state_dict(state)
     return [[row.tolist() for row in item["id"]] for item in islice(loader, 20)]
+
+
+def by_step(*ranks):
+    """Which rank gets which of a step's items is not promised."""
+    return [sorted(step) for step in zip(*ranks, strict=True)]
+
+
+def following(name, state, workers=0):
+    return by_step(*(items_after(name, state, rank, workers) for rank in range(2)))
+
+
+def stored(version, name):
+    """A state, and the steps that followed it. states.json has the items of rank 1."""
+    saved = json.loads(PATHS[version].read_text())[name]
+    first = json.loads(PATHS[version].with_name("rank-0.json").read_text())[name]
+    return saved["state"], by_step(first, saved["following"])
 
 
 def saved_state(name):
@@ -71,8 +86,12 @@ def saved_state(name):
 
 if __name__ == "__main__":
     path = PATHS[max(PATHS)]
-    known = json.loads(path.read_text()) if path.exists() else {}
+    files = path, path.with_name("rank-0.json")
+    known, first = (json.loads(file.read_text()) if file.exists() else {} for file in files)
     for name in PIPELINES.keys() - known.keys():
-        known[name] = {"state": (state := saved_state(name)), "following": following(name, state)}
+        state = saved_state(name)
+        known[name] = {"state": state, "following": items_after(name, state, 1)}
+        first[name] = items_after(name, state, 0)
     path.parent.mkdir(exist_ok=True)
-    path.write_text(json.dumps(dict(sorted(known.items()))) + "\n")
+    for file, entries in zip(files, (known, first), strict=True):
+        file.write_text(json.dumps(dict(sorted(entries.items()))) + "\n")

@@ -30,9 +30,9 @@ def test_the_recorded_records_follow_a_saved_state(name, workers):
 @pytest.mark.parametrize("name", stored_steps.PIPELINES)
 @pytest.mark.parametrize("version", stored_steps.PATHS)
 def test_the_recorded_rows_follow_a_state_with_steps(version, name, workers):
-    saved = json.loads(stored_steps.PATHS[version].read_text())[name]
-    assert saved["state"]["version"] == version and len(saved["following"]) >= 3
-    assert stored_steps.following(name, saved["state"], workers) == saved["following"]
+    state, following = stored_steps.stored(version, name)
+    assert state["version"] == version and len(following) >= 3
+    assert stored_steps.following(name, state, workers) == following
 
 
 def test_the_schema_restores_shapes_and_dtypes():

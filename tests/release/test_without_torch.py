@@ -8,8 +8,9 @@ import numpy as np
 import pytest
 
 import tfrecord_stream as tfs
+from tfrecord_stream._pipeline import epochs, states
 from tfrecord_stream._pipeline.build import build
-from tfrecord_stream._pipeline.executor import run
+from tfrecord_stream._pipeline.passes import Pass
 from tfrecord_stream._pipeline.source import Source
 from tfrecord_stream._pipeline.steps.batch import Batch
 
@@ -19,7 +20,8 @@ from .stored import STATES, STORED, arguments
 def read(files, state=None, *, batch_size, **options):
     """Batches of NumPy values, from the pipeline alone."""
     pipeline = build(Source.open(files, **options).reading(None), [Batch(batch_size)])
-    return list(run(pipeline, pipeline.load(state, 1) if state else pipeline.start(0, 1, 0)))
+    start = states.load(pipeline, state, 1) if state else epochs.start(pipeline, 0, 1, 0)
+    return list(Pass(pipeline, start))
 
 
 @pytest.mark.parametrize("name", STATES)

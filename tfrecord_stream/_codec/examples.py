@@ -12,7 +12,7 @@ import numpy as np
 from google.protobuf.message import DecodeError, Message
 from google.protobuf.unknown_fields import UnknownFieldSet
 
-from .._core.errors import Fault, FeatureError, Remedies, Remedy
+from .._core.errors import FeatureError, Refusal, Remedies, Remedy
 from . import wire_pb2
 from .ids import Ids
 from .inference import describe_keys, type_of
@@ -29,10 +29,9 @@ class Cell(NamedTuple):
     is_absent: bool
 
 
-class Unreadable(Exception):
-    def __init__(self, cause: str, remedy: Remedies, misdeclared: str | None = None) -> None:
-        """`misdeclared` is the key of a value that is there, but not as its column says."""
-        self.fault, self.misdeclared = Fault(FeatureError, cause, remedy), misdeclared
+def _unreadable(cause: str, remedy: Remedies, misdeclared: str | None = None) -> Refusal:
+    """`misdeclared` is the key of a value that is there, but not as its column says."""
+    return Refusal(cause, remedy, FeatureError, key=misdeclared)
 
 
 def read_record(payload: bytes, names: Sequence[str] | None) -> StoredRecord:
@@ -84,7 +83,7 @@ def _refuse_unread(payload: bytes, columns: Sequence[Column]) -> None:
     for is_list, entries in enumerate([record.features.entry, record.feature_lists.entry]):
         for entry in entries:
             if any(entry.value) and (entry.key, is_list) not in read:
-                raise Unreadable(f"the feature {entry.key!r} has no column", "Add it to features")
+                raise _unreadable(f"the feature {entry.key!r} has no column", "Add it to features")
 
 
 def _cell(column: Column, name: str, parts: list[bytes], features: _Map, lists: _Map) -> Cell:
@@ -95,7 +94,7 @@ def _cell(column: Column, name: str, parts: list[bytes], features: _Map, lists: 
         hint = "Feature(dtype=...) converts numbers"
         if isinstance(stored, list):
             hint = "if it is a raw array, give it the dtype that it was written with"
-        raise Unreadable(
+        raise _unreadable(
             f'{name} is declared as "{declared}" but holds "{type_of(stored)}" values',
             f'Declare it as "{type_of(stored)}"; {hint}',
             column.key,
@@ -109,23 +108,23 @@ def _cell(column: Column, name: str, parts: list[bytes], features: _Map, lists: 
     if len(cell) % column.width == 0 if column.variable else len(cell) == column.width:
         return Cell(cell, is_absent)
     if stored is None and column.key in lists and not column.sequence:
-        raise Unreadable(f"{column.key!r} is a feature list", "Pass Feature(..., sequence=True)")
+        raise _unreadable(f"{column.key!r} is a feature list", "Pass Feature(..., sequence=True)")
     if not len(cell):
         state = "is missing" if stored is None else "is empty"
         present = describe_keys([*features, *lists])
-        raise Unreadable(
+        raise _unreadable(
             f"{name} {state}; the record has {present}",
             "Correct the name, give its Feature a default, or give it the shape (None,)",
         )
     if column.is_tensor:
-        raise Unreadable(f"{name} holds {len(cell):,} strings, and not one tensor", AS_BYTES)
+        raise _unreadable(f"{name} holds {len(cell):,} strings, and not one tensor", AS_BYTES)
     _refuse_tensor(name, stored, column)
     unit = "bytes" if column.joined else "values"
     expected = f"a multiple of {column.width:,}" if column.variable else f"{column.width:,}"
     remedy = "Correct the shape of its Feature; a None in it allows any length"
     if column.joined:  # With a None in the shape, a wrong dtype would give wrong numbers.
         remedy = "Check that its dtype is the one it was written with, and only then its shape"
-    raise Unreadable(
+    raise _unreadable(
         f"{name} holds {len(cell):,} {unit}, but its shape needs {expected}",
         remedy,
         column.key,
@@ -135,7 +134,7 @@ def _cell(column: Column, name: str, parts: list[bytes], features: _Map, lists: 
 def _ids_of(ids: Ids, name: str, strings: Values) -> Values:
     found = list(map(ids.find, strings))
     if None in found:
-        raise Unreadable(
+        raise _unreadable(
             f"{name} holds {strings[found.index(None)][:80]!r}, which is not in its vocabulary",
             "Add it, or give the Feature a default or hash_buckets for such strings",
         )
@@ -146,7 +145,7 @@ def _refuse_tensor(name: str, stored: Values | None, column: Column) -> None:
     """For a value that does not fit. Any other advice would make its header pass for numbers."""
     if isinstance(stored, list) and stored and (tensor := recognised(stored[0])):
         remedy = advice(tensor, sequence=column.sequence) if len(stored) == 1 else AS_BYTES
-        raise Unreadable(f"{name} was written by tf.io.serialize_tensor", remedy)
+        raise _unreadable(f"{name} was written by tf.io.serialize_tensor", remedy)
 
 
 def _as_cell(column: Column, stored: Values | None) -> Values:
@@ -190,8 +189,8 @@ def _merge(kind: type[_M], parts: Iterable[bytes]) -> _M:
     return message
 
 
-def not_an_example() -> Unreadable:
-    return Unreadable(
+def not_an_example() -> Refusal:
+    return _unreadable(
         "the payload is no Example or SequenceExample, though its checksum is right",
         Remedy.READ_RAW,
     )

@@ -82,21 +82,6 @@ class Parser(Protocol):
         """
 
 
-class LaneSpec(NamedTuple):
-    """The numbers behind the lanes of an order with offsets. The lists are by source."""
-
-    periods: list[int]
-    sizes: list[int]
-    tracks: list[int]
-    lanes: int
-    run: int
-    window: int
-    is_endless: bool
-    # Keys are derived from these: with a lane's number, and for a shuffle also with the window's.
-    sampler_key: int
-    window_key: int | None
-
-
 class Codec(Protocol):
     def masked_crc(self, data: Buffer, /) -> int:
         """The checksum as TFRecord stores it."""
@@ -118,13 +103,6 @@ class Codec(Protocol):
         """range(size) in the order of its `draws`.
 
         Each number takes the place of its draw's lowest `size.bit_length()` bits, so none tie.
-        """
-
-    def locate_records(self, spec: LaneSpec, lanes: Ints, places: Ints, /) -> Ints | None:
-        """For the record at each place of a lane: its source, its cycle and its place in that line.
-
-        `_order/counted.py` defines the order. It is quickest where each lane's places come together
-        and ascend. None if there is no shortcut.
         """
 
     def find_header(self, data: Buffer, start: int, /) -> int:

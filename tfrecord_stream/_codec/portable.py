@@ -18,13 +18,13 @@ from .._core import system
 from .._core.arrays import Ints, bounds_of, ints
 from .._core.arrays import ranges as ranges_of
 from .._core.draws import draws
+from .._core.errors import Refusal
 from . import examples
 from .interface import (
     FRAME_OVERHEAD,
     HEADER_SIZE,
     Buffer,
     Column,
-    LaneSpec,
     ParsedColumn,
     StoredRecord,
 )
@@ -72,10 +72,6 @@ def permutation(key: int, size: int) -> Ints:
     numbers, low = np.arange(size, dtype=np.int64), np.uint64((1 << size.bit_length()) - 1)
     entries = np.sort(draws(key, numbers) & ~low | numbers.view(np.uint64))
     return ints((entries & low).view(np.int64))
-
-
-def locate_records(spec: LaneSpec, lanes: Ints, places: Ints) -> None:
-    """Without compiled code, whole windows are quicker."""
 
 
 def find_header(data: Buffer, start: int) -> int:
@@ -320,6 +316,6 @@ def _parse_each(
             continue
         try:
             rows.append(parse(bytes(payload)))
-        except examples.Unreadable:
+        except Refusal:
             bad_rows.append(row)
     return [] if bad_rows else rows, bad_rows

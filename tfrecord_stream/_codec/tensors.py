@@ -10,6 +10,7 @@ import numpy as np
 from google.protobuf.message import DecodeError
 from numpy.typing import NDArray
 
+from .._core.errors import FeatureError, Refusal, Remedy
 from . import wire_pb2
 
 # By TensorFlow's number: the name, the bytes of a value, its list, and what an entry there fills.
@@ -34,11 +35,9 @@ _STRING = 7
 AS_BYTES = 'Read it with Feature("byte", (None,)) to get its strings'
 
 
-class NoTensor(Exception):
+def _no_tensor(cause: str) -> Refusal:
     """The cause completes a sentence whose subject is the feature."""
-
-    def __init__(self, cause: str) -> None:
-        self.cause = cause
+    return Refusal(cause, (AS_BYTES, Remedy.SKIP), FeatureError)
 
 
 class Tensor(NamedTuple):
@@ -63,14 +62,14 @@ def read_tensor(data: bytes, limit: int) -> Tensor:
         message = wire_pb2.Tensor()
     shape = tuple([axis.size for axis in message.shape.axes])
     if not message.dtype or message.shape.is_unknown or min(shape, default=0) < 0:
-        raise NoTensor("is no serialized tensor")
+        raise _no_tensor("is no serialized tensor")
     count, content = math.prod(shape), message.content
     if message.dtype == _STRING and not content:
         strings = list(message.strings)
         filling = _missing(len(strings), shape, 8 + len(strings[-1] if strings else b""), limit)
         return Tensor(None, shape, strings + (strings[-1:] or [b""]) * filling)
     if message.dtype not in _DTYPES:
-        raise NoTensor(f"is a tensor of TensorFlow's type {message.dtype} in a form unknown here")
+        raise _no_tensor(f"is a tensor of TensorFlow's type {message.dtype} in a form unknown here")
     name, width, field, entry = _DTYPES[message.dtype]
     if not content:
         # TensorFlow repeats the last value of a short list.
@@ -79,7 +78,7 @@ def read_tensor(data: bytes, limit: int) -> Tensor:
         filling = _missing(len(content) // width, shape, width, limit)
         content += (content[-width:] or bytes(width)) * filling
     if len(content) != count * width:
-        raise NoTensor(f"is a tensor whose {len(content):,} bytes do not fit its shape {shape}")
+        raise _no_tensor(f"is a tensor whose {len(content):,} bytes do not fit its shape {shape}")
     return Tensor(name, shape, content)
 
 
@@ -89,7 +88,7 @@ def recognised(data: bytes) -> Tensor | None:
         return None
     try:
         return read_tensor(data, len(data))
-    except NoTensor:
+    except Refusal:
         return None
 
 
@@ -151,7 +150,7 @@ def widened(bfloat16s: bytes | bytearray) -> NDArray[np.float32]:
 def _missing(listed: int, shape: tuple[int, ...], width: int, limit: int) -> int:
     missing = math.prod(shape) - listed
     if missing < 0:
-        raise NoTensor(f"is a tensor whose {listed:,} values do not fit its shape {shape}")
+        raise _no_tensor(f"is a tensor whose {listed:,} values do not fit its shape {shape}")
     if missing * width > limit:
-        raise NoTensor(f"is a tensor whose shape {shape} exceeds max_record_bytes")
+        raise _no_tensor(f"is a tensor whose shape {shape} exceeds max_record_bytes")
     return missing

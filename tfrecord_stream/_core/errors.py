@@ -31,6 +31,8 @@ Remedies: TypeAlias = str | Remedy | tuple[str | Remedy, ...]
 Wording: TypeAlias = Mapping[Remedy, str | None]
 # For a front end that has no error policy.
 WITHOUT_SKIPPING: Wording = {Remedy.SKIP: None}
+# For a state that cannot go on.
+AFRESH = 'leave the state out, and start a new order with set_epoch(state["epoch"] + 1)'
 
 
 class TFRecordError(Exception):

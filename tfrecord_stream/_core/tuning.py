@@ -89,7 +89,7 @@ class Tuning:
     dry_run_bytes: int = 1 * GiB
     slow_factor: int = 8
 
-    # The executor.
+    # A pass.
     # A task holds several batches, up to these limits, so that threads seldom need the GIL.
     # The bytes are those of its records or of its parsed rows, whichever are more.
     task_bytes: int = 16 * MiB
@@ -102,12 +102,8 @@ class Tuning:
     windows_bytes: int = 512 * MiB
     # The most local windows that are read at once.
     windows_at_once: int = 4
-    # How many records' ids a process keeps for the lanes that it reads by offset.
-    kept_ids: int = 1 << 23
-    # The most records that a reader reads at once for its coming batches, out of many windows.
-    stretch_records: int = 1 << 19
-    # What its threads together read of those at a time, with the gaps between the records.
-    scattered_bytes: int = 32 * MiB
+    # What a process keeps of the shuffles of the lanes that it reads by offset.
+    kept_order_bytes: int = 64 * MiB
     remote_threads: int = 64
 
 

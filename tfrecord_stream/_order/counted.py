@@ -12,10 +12,7 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from .._codec import codec
-from .._codec.interface import LaneSpec
-from .._core.arrays import Ints, bounds_of, equal_runs, groups, ints, ranges, stable_order
-from .._core.cached import cached_property
+from .._core.arrays import Ints, bounds_of, groups, ints, ranges
 from .._core.draws import draws
 from .keyed import Use, permutation, permute
 from .protocol import Files, Run
@@ -26,6 +23,8 @@ from .spec import OrderSpec, Sources, Stop
 _IdRun: TypeAlias = tuple[int, int, int]
 # Where a window's part of a track begins and ends in its line, and where the track ends.
 _Span: TypeAlias = tuple[int, int, int]
+# For fewer than one in so many of a window's ids, a search beats listing them all.
+_FEW = 8
 
 
 class Window(NamedTuple):
@@ -37,8 +36,13 @@ class Window(NamedTuple):
     # For each run, how many of the next records of its file the lane will read in later windows.
     following: Ints
 
-    def ids(self) -> Ints:
-        return ranges(self.firsts, self.counts)[self.order]
+    def ids(self, places: Ints | slice = slice(None)) -> Ints:
+        indices = self.order[places]
+        if len(indices) * _FEW > len(self.order):
+            return ranges(self.firsts, self.counts)[indices]
+        starts = bounds_of(self.counts)
+        runs = starts.searchsorted(indices, side="right") - 1
+        return ints(self.firsts[runs] + indices - starts[runs])
 
 
 def records_in_pass(sources: Sources, record_bounds: Ints, stop: Stop) -> list[int]:
@@ -63,45 +67,8 @@ class CountedOrder:
         self.has_offsets = has_offsets
         self._lines: dict[tuple[int, int], _Line] = {}
 
-    def lane(self, lane: int) -> CountedLane:
-        return CountedLane(self, lane)
-
-    def lane_length(self, lane: int) -> int:
-        return min(sum(self.shares(lane)[1]), ENDLESS)
-
-    def ids_at(self, positions: Ints) -> Ints:
-        """For positions that are spread thinly over many windows."""
-        spec, (lanes, places) = self.spec, self.spec.locate(positions)
-        ids, rows, found = np.empty_like(positions), stable_order(lanes), None
-        lanes, places = lanes[rows], places[rows]
-        if spec.mode == "offsets" and spec.shuffle != "global":
-            found = codec().locate_records(self._lane_spec, lanes, places)
-        if found is None:
-            for number, run in equal_runs(lanes):
-                lane, (windows, within) = self.lane(number), np.divmod(places[run], spec.window)
-                for window, part in equal_runs(windows):
-                    ids[rows[run][part]] = lane.window(window).ids()[within[part]]
-            return ids
-        sources, cycles, at = found.T
-        for line, own in groups(cycles * len(self.sizes) + sources):
-            cycle, source = divmod(line, len(self.sizes))
-            ids[rows[own]] = self.line(source, cycle).ids(at[own])
-        return ids
-
-    @cached_property
-    def _lane_spec(self) -> LaneSpec:
-        spec, sources = self.spec, self.sources
-        return LaneSpec(
-            periods=sources.periods,
-            sizes=self.sizes,
-            tracks=[sources.tracks(source, spec) for source in range(len(sources))],
-            lanes=spec.lanes,
-            run=spec.run,
-            window=spec.window,
-            is_endless=spec.stop == "never",
-            sampler_key=spec.key(Use.SAMPLER),
-            window_key=spec.key(Use.WINDOW) if spec.shuffle else None,
-        )
+    def lane(self, lane: int) -> CountedWindows:
+        return CountedWindows(self, lane)
 
     def runs(self, window: Window) -> list[Run]:
         files = self.record_bounds.searchsorted(window.firsts, side="right") - 1
@@ -143,13 +110,11 @@ class CountedOrder:
         return np.diff(before).tolist(), np.diff(own).tolist()
 
 
-class CountedLane:
-    """One logical stream. Not thread-safe."""
-
+class CountedWindows:
     def __init__(self, order: CountedOrder, lane: int) -> None:
         self._order, self._spec, self._lane = order, order.spec, lane
         self._starts, self._sizes = order.shares(lane)
-        self.length = min(sum(self._sizes), ENDLESS)
+        self.length: int | None = min(sum(self._sizes), ENDLESS)
         key = order.spec.key(Use.SAMPLER, lane)
         self._sampler = Sampler(order.sources.periods, self._sizes, key)
         # For a source with one track, the lane's records from `low` to `high` are known to have
@@ -191,7 +156,7 @@ class CountedLane:
 
     def window(self, number: int) -> Window:
         spec, sampler = self._spec, self._sampler
-        sampler.seek(min(number * spec.window, self.length))
+        sampler.seek(min(number * spec.window, self.length or 0))
         before = sampler.taken.copy()
         sources = sampler.draw(spec.window)
         if spec.shuffle == "global":
@@ -310,8 +275,3 @@ class _Line:
                 count = min(end - begin, reach)
                 yield firsts[file] + at - bounds[file], count, reach - count
                 begin += count
-
-    def ids(self, places: Ints) -> Ints:
-        at = (places + self._rotation) % self._size
-        files = self._bounds.searchsorted(at, "right") - 1
-        return ints(self._firsts[files] + at - self._bounds[files])

@@ -57,8 +57,11 @@ class Files(Protocol):
     def report_empty(self, source: int) -> None: ...
 
 
-class Lane(Protocol):
-    """One logical stream of records. Not thread-safe."""
+class Windows(Protocol):
+    """The order of one lane's records. Not thread-safe."""
+
+    # None if only reading tells.
+    length: int | None
 
     def read_window(self, number: int, files: Files) -> Ints:
         """The order of a window's records, as indices among those that it had `files` read."""
@@ -80,6 +83,4 @@ class Order(Protocol):
     # Whether any record can be read by itself. Then the order is a `CountedOrder`.
     has_offsets: bool
 
-    def lane(self, lane: int) -> Lane: ...
-
-    def lane_length(self, lane: int) -> int | None: ...
+    def lane(self, lane: int) -> Windows: ...

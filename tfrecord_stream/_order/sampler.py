@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -58,15 +58,15 @@ class Sampler:
         self.taken = ints(np.minimum(low // periods, sizes))
         self.draw(position - int(self.taken.sum()))
 
-    def position_of(self, source: int, record: int) -> int:
-        """How many records are drawn before that record of the source, if it has so many."""
+    def position_of_first(self, records: Mapping[int, int]) -> int:
+        """How many records are drawn before the first of these, given by their sources."""
         periods, sizes = self._periods.tolist(), self.sizes.tolist()
 
         def key_of(owner: int, number: int) -> tuple[int, int]:
             jitter = int(draws(self._keys[owner], ints([number]))[0]) % periods[owner]
             return number * periods[owner] + jitter, owner
 
-        key = key_of(source, record)
+        key = min(key_of(*each) for each in records.items())
         whole = (min(key[0] // period, ENDLESS) for period in periods)
         return sum(min(n + (key_of(other, n) < key), sizes[other]) for other, n in enumerate(whole))
 

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from fractions import Fraction
-from typing import Literal, TypeAlias
+from typing import Annotated, Any, Literal, TypeAlias
 
-import numpy as np
+from msgspec import Meta, Struct
 
-from .._core.arrays import Ints, bounds_of
+from .._core.arrays import Ints
 from .._core.cached import cached_property
 from .._core.draws import derive
 from .keyed import Use
@@ -19,45 +18,66 @@ Stop: TypeAlias = Literal["all", "first", "never"]
 LastBatch: TypeAlias = Literal["smaller", "drop", "pad"]
 # What is known of the files: where each record starts, how many there are, or neither.
 CountMode: TypeAlias = Literal["offsets", "counts", "none"]
+Whole: TypeAlias = Annotated[int, Meta(ge=0, lt=1 << 62)]
+Positive: TypeAlias = Annotated[int, Meta(ge=1, lt=1 << 62)]
 
 _SHORTEST_PERIOD = 1 << 20
 _LONGEST_PERIOD = 1 << 50
 
 
-@dataclass(frozen=True)
-class OrderSpec:
+class Phase(Struct, frozen=True):
+    """A part of a mix with one set of weights. Lists hold one number for each lane."""
+
+    # By name, for the streams with a weight above 0. See `periods_of`.
+    periods: dict[str, Positive]
+    # The row of the mix at which it starts.
+    starts: list[Whole]
+    # The rows that each stream has given by then.
+    used: dict[str, list[Whole]]
+    # Under stop="first", the stream that ends every lane. None is whichever ends first in it.
+    ends_with: str | None = None
+
+
+class OrderSpec(Struct, frozen=True, rename={"epoch": "order_epoch", "mode": "count_mode"}):
+    """Of one stream, up to its last step that changes the number of rows. States store it."""
+
     seed: int
-    epoch: int
+    epoch: Whole
     shuffle: Shuffle
     stop: Stop
     mode: CountMode
-    lanes: int
-    # Consecutive positions that come from one lane.
-    run: int
-    # Records that a lane shuffles together.
-    window: int
+    lanes: Positive
+    # A finite lane has as many records as it is dealt in runs of this length.
+    run: Positive
+    # Records that a lane shuffles together or, in a mix, rows that later steps get together.
+    window: Positive
     # Places from which a lane reads at once.
-    tracks: int
+    tracks: Positive
+    # How many of those windows make one window of rows.
+    span: Positive = 1
+    # The rows in each lane, once a dry run has counted them.
+    lengths: list[Whole] | None = None
+    # What a stored state knows the stream's steps and files by.
+    identity: dict[str, Any] | None = None
+    # A mix's streams. One that has been removed stays, so that it can come back.
+    streams: dict[str, OrderSpec] = {}
+    phases: tuple[Phase, ...] = ()
+
+    def __post_init__(self) -> None:
+        lists = [] if self.lengths is None else [self.lengths]
+        for phase in self.phases:
+            lists += phase.starts, *phase.used.values()
+            if not phase.periods.keys() <= phase.used.keys() <= self.streams.keys():
+                raise ValueError("a phase names other streams than its mix")
+        if any(len(each) != self.lanes for each in lists):
+            raise ValueError(f"a list is not of {self.lanes} lanes")
+
+    @property
+    def is_endless(self) -> bool:
+        return self.stop == "never"
 
     def key(self, use: Use, *parts: int) -> int:
         return derive(self.seed, self.epoch, use, *parts)
-
-    def locate(self, positions: Ints) -> tuple[Ints, Ints]:
-        """The lane of each position, and its place in that lane."""
-        if self.lanes == 1:
-            return np.zeros_like(positions), positions
-        runs = positions // self.run  # NumPy's divmod is several times slower.
-        rounds = runs // self.lanes
-        return runs - rounds * self.lanes, positions + (rounds - runs) * self.run
-
-    def span_of(self, firsts: Ints, sizes: Ints) -> tuple[int, range] | None:
-        """The lane and the places of these batches, if they follow each other in one lane."""
-        lanes, places = self.locate(np.concatenate([firsts, firsts + sizes - 1]))
-        bounds = bounds_of(sizes) + places[0]
-        follow = (places == np.concatenate([bounds[:-1], bounds[1:] - 1])) & (lanes == lanes[0])
-        if not (follow.all() and sizes.all()):
-            return None
-        return int(lanes[0]), range(bounds[0], bounds[-1])
 
 
 def periods_of(weights: Sequence[float | Fraction]) -> list[int]:

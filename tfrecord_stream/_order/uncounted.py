@@ -24,11 +24,8 @@ class UncountedOrder:
         self.spec, self.sources, self._file_sizes = spec, sources, file_sizes
         self._splits: dict[int, _Split] = {}
 
-    def lane(self, lane: int) -> UncountedLane:
-        return UncountedLane(self, lane)
-
-    def lane_length(self, lane: int) -> None:
-        return None
+    def lane(self, lane: int) -> UncountedWindows:
+        return UncountedWindows(self, lane)
 
     def share(self, source: int, share: int) -> list[Piece]:
         if source not in self._splits:
@@ -37,8 +34,10 @@ class UncountedOrder:
         return self._splits[source].share(share)
 
 
-class UncountedLane:
-    """One logical stream, whose windows come only in sequence. Not thread-safe."""
+class UncountedWindows:
+    """They come only in sequence."""
+
+    length: int | None = None
 
     def __init__(self, order: UncountedOrder, lane: int) -> None:
         self._order, self._spec, self._lane = order, order.spec, lane

@@ -7,20 +7,16 @@ from typing import Any
 
 from .._core.checks import whole_number
 from .._core.errors import ConfigError
-from .chain import Mix
+from .mix import Mix
 from .pipeline import Pipeline
-from .record_pipeline import RecordPipeline
 from .rows import NUMPY, Tensors
 from .source import Source
 from .steps.base import Step
 from .steps.batch import Batch
 from .steps.map import Map, RowWise
-from .windowed.pipeline import RowPipeline
 
 
-def build(
-    source: Source | Mix, steps: Iterable[Step] = (), tensors: Tensors = NUMPY
-) -> Pipeline[Any]:
+def build(source: Source | Mix, steps: Iterable[Step] = (), tensors: Tensors = NUMPY) -> Pipeline:
     fitted: list[Step] = []
     for step in steps:
         if not isinstance(step, Map) and any(each.makes_batches for each in fitted):
@@ -38,9 +34,7 @@ def build(
             'last_batch="pad" puts its mask into a dict, but raw batches are lists. '
             "Pass a transform that returns a dict, or another last_batch."
         )
-    if isinstance(source, Mix) or any(step.changes_count for step in fitted):
-        return RowPipeline(source, tuple(fitted), tensors)
-    return RecordPipeline(source, tuple(fitted), tensors)
+    return Pipeline(source, tuple(fitted), tensors)
 
 
 def shorthand_steps(

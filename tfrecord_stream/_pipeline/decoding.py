@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NoReturn, TypeAlias
 
 import numpy as np
@@ -17,12 +17,12 @@ from .._codec.inference import describe_keys
 from .._codec.interface import HEADER_SIZE, Absent, FileRanges, ParsedColumn, Parser, StoredRecord
 from .._codec.strings import Strings, with_bytes
 from .._core.arrays import Ints, bounds_of
-from .._core.errors import Fault, FeatureError, RowFaults, TFRecordError
+from .._core.errors import Fault, FeatureError, Refusal, RowFaults, TFRecordError
 from .._core.features import Feature, Selection, as_given, holds_strings, nesting_of
 from .._core.ragged import as_variable
 from .._storage.index.catalog import Catalog
 from .._storage.io.names import shown
-from .._storage.records.random_read import RandomRead
+from .._storage.records.gather import Gather
 from .._storage.records.refs import FILE, OFFSET, RecordRefs
 from . import columns
 from .described import Described, holds_raw_array, how_to_read
@@ -37,13 +37,13 @@ Decode: TypeAlias = Callable[[RecordRefs], Table]
 class Unparsed(Table):
     """Records that have been found, and that `decode` has yet to check and parse."""
 
-    def __init__(self, found: RecordRefs | RandomRead, decode: Decode, is_large: bool) -> None:
+    def __init__(self, found: RecordRefs | Gather, decode: Decode, is_large: bool) -> None:
         """A large record is best read while it is parsed, which saves a copy."""
         self._found, self._decode, self._is_large = found, decode, is_large
 
     def parsed(self, tensors: Tensors = NUMPY) -> Table:
         found, decode = self._found, self._decode
-        if self._is_large and isinstance(found, RandomRead) and isinstance(decode, TypedDecoder):
+        if self._is_large and isinstance(found, Gather) and isinstance(decode, TypedDecoder):
             take_room = tensors.room if decode.has_single_strings else None
             room = take_room(len(found), found.size()) if take_room else None
             if table := found.lend(functools.partial(decode.from_files, room)):
@@ -51,10 +51,22 @@ class Unparsed(Table):
         return decode(self._refs())
 
     def take(self, rows: Ints) -> Table:
-        return Unparsed(self._refs().take(rows), self._decode, self._is_large)
+        return Unparsed(self._found.take(rows), self._decode, self._is_large)
 
     def copy(self) -> Table:
         return Unparsed(self._refs().compacted(), self._decode, self._is_large)
+
+    def merged(self, tables: Sequence[Table]) -> Table | None:
+        """The records of several lanes or windows are then parsed in one call."""
+        kind = type(self._found)
+        parts: list[Any] = [each._found for each in tables if isinstance(each, Unparsed)]
+        if list(map(type, parts)) != [kind] * len(tables):
+            return None
+        return Unparsed(kind.join(parts), self._decode, self._is_large)
+
+    def sizes(self) -> Ints:
+        """About the bytes of each record."""
+        return self._found.sizes()
 
     def records(self) -> list[Any]:
         return self.parsed().records()
@@ -200,9 +212,9 @@ class TypedDecoder:
     def _read_cells(self, payload: bytes) -> object:
         try:
             return examples.read_cells(payload, self._columns, self._exhaustive)
-        except examples.Unreadable as unreadable:
-            if remedy := self._described_remedy(unreadable.misdeclared):
-                unreadable.fault = unreadable.fault._replace(remedy=remedy)
+        except Refusal as refusal:
+            if remedy := self._described_remedy(refusal.key):
+                refusal.remedy = remedy
             raise
 
     def _described_remedy(self, key: str | None) -> str | None:
@@ -323,8 +335,8 @@ def _explain(
         if fault is None:
             try:
                 parse(frames.bytes_of(row)[HEADER_SIZE:-4])
-            except examples.Unreadable as unreadable:
-                fault = unreadable.fault
+            except Refusal as refusal:
+                fault = refusal.fault()
         # Releases of protobuf differ in what malformed bytes they let through.
-        faults[row] = fault or examples.not_an_example().fault
+        faults[row] = fault or examples.not_an_example().fault()
     raise RowFaults(faults)

@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import dataclasses
-from typing import Any
 
 from .._storage.index.catalog import Catalog
 from .._storage.io.names import shown
-from .chain import Chain, Mix
+from .mix import Mix
 from .options import Options
 from .pipeline import Pipeline
 from .source import Source
@@ -15,7 +14,7 @@ from .source import Source
 _MOST_FEATURES = 6
 
 
-def describe(pipeline: Pipeline[Any] | Chain) -> str:
+def describe(pipeline: Pipeline) -> str:
     source = pipeline.source
     head = _describe_mix(source) if isinstance(source, Mix) else _describe_source(source)
     return ".".join([head, *map(str, pipeline.steps)])

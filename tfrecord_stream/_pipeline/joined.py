@@ -153,7 +153,7 @@ class Mixed(Joined):
 
 
 def no_rows() -> Rows:
-    return Rows(Records([]), np.empty((0, 4), dtype=np.int64), ints([]))
+    return Rows(Records([]), np.empty((0, 3), dtype=np.int64), ints([]))
 
 
 def concat_rows(parts: Sequence[Rows]) -> Rows:
@@ -161,9 +161,12 @@ def concat_rows(parts: Sequence[Rows]) -> Rows:
     parts = [part for part in parts if len(part)]
     if len(parts) < 2:
         return parts[0] if parts else no_rows()
+    origins = [part.origins for part in parts]
+    if len({each.shape[1] for each in origins}) > 1:  # Only some have been unrolled.
+        origins = [np.column_stack([each, np.full(len(each), -1)])[:, :4] for each in origins]
     return Rows(
         join_tables([part.table for part in parts], list(map(len, parts))),
-        np.concatenate([part.origins for part in parts]),
+        np.concatenate(origins),
         np.concatenate([part.positions for part in parts]),
     )
 

@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
-from .._order.schedule import BatchSchedule
-from .checkpoint import Checkpoint, Marks, latest_marks
+from msgspec.structs import replace
+
+from .._order.deal import Deal
+from .._order.state import Marks, State, latest_marks
 from .options import Options
 
 
-class Pass(NamedTuple):
+class Started(NamedTuple):
     """A pass that has been started."""
 
-    start: Checkpoint[Any]
-    schedule: BatchSchedule
+    start: State
+    deal: Deal
     # The state's `choices` at that time.
     choices: int
 
@@ -24,9 +25,9 @@ class LoaderState(NamedTuple):
     epochs: Literal["finite", "steps", "endless"]
     epoch: int = 0
     # None is a fresh start of `epoch`, whose ranks and workers may be unknown yet.
-    start: Checkpoint[Any] | None = None
+    start: State | None = None
     # The pass that went on from `start`, and what it has delivered.
-    schedule: BatchSchedule | None = None
+    deal: Deal | None = None
     steps: int = 0
     marks: Marks | None = None
     # How often a place was chosen. A pass that is older than the last choice no longer counts.
@@ -50,13 +51,19 @@ class LoaderState(NamedTuple):
             return cls("finite")
         return cls("steps" if options.steps_per_epoch else "endless")
 
-    def place(self) -> Checkpoint[Any] | None:
+    def place(self) -> State | None:
         """After the last delivered item."""
         start = self.start
-        if start is None or self.schedule is None or not self.steps:
+        if start is None or self.deal is None or not self.steps:
             return start and replace(start, follows_whole_pass=self.follows_whole_pass)
-        position, marks = self.schedule.position(self.steps), self.marks or start.marks
-        return Checkpoint(start.order, start.epoch, position, start.step + self.steps, False, marks)
+        position, marks = self.deal.position(self.steps), self.marks or start.marks
+        return replace(
+            start,
+            position=position,
+            step=start.step + self.steps,
+            follows_whole_pass=False,
+            marks=marks,
+        )
 
     def before_pass(self) -> LoaderState:
         """A look is taken back when the next pass starts, and any longer pass is left behind."""
@@ -73,36 +80,36 @@ class LoaderState(NamedTuple):
             return self.used()
         return self._replace(choices=self.choices + 1)._moved_on()
 
-    def begun(self, start: Checkpoint[Any], schedule: BatchSchedule) -> tuple[LoaderState, Pass]:
-        return self._replace(start=start, schedule=schedule), Pass(start, schedule, self.choices)
+    def begun(self, start: State, deal: Deal) -> tuple[LoaderState, Started]:
+        return self._replace(start=start, deal=deal), Started(start, deal, self.choices)
 
     def after_empty_pass(self) -> LoaderState:
         return self._replace(is_next_pass_empty=False)
 
-    def is_outdated(self, running: Pass) -> bool:
+    def is_outdated(self, running: Started) -> bool:
         return running.choices != self.choices
 
-    def delivered(self, running: Pass, step: int, marks: Marks | None = None) -> LoaderState:
+    def delivered(self, running: Started, step: int, marks: Marks | None = None) -> LoaderState:
         if self.is_outdated(running):
             return self
         state = self._following(running)._replace(steps=step + 1)
         if marks:
             state = state._replace(marks=latest_marks(state.marks or running.start.marks, marks))
-        if step + 1 == running.schedule.steps:
+        if step + 1 == running.deal.steps:
             state = state.finished(running)
-        if not self.steps and running.schedule is self.schedule:
+        if not self.steps and running.deal is self.deal:
             # A second look in a row is not taken back, so that a loop of looks gets new data.
             return state._replace(
                 follows_look=True, before_look=None if self.follows_look else self
             )
         return state.used() if state.follows_look else state
 
-    def finished(self, running: Pass) -> LoaderState:
+    def finished(self, running: Started) -> LoaderState:
         if self.is_outdated(running):
             return self
         return self._following(running)._moved_on().used()._replace(follows_whole_pass=True)
 
-    def loaded(self, place: Checkpoint[Any], stream_choices: int) -> LoaderState:
+    def loaded(self, place: State, stream_choices: int) -> LoaderState:
         return self._at(place.epoch, place)._replace(
             choices=self.choices + 1,
             stream_choices=stream_choices,
@@ -158,10 +165,10 @@ class LoaderState(NamedTuple):
         counts = {"choices": self.choices, "stream_choices": self.stream_choices}
         return self.before_look._replace(follows_look=True, **counts)  # type: ignore[arg-type]
 
-    def _following(self, running: Pass) -> LoaderState:
+    def _following(self, running: Started) -> LoaderState:
         """Of two passes at once, the state follows the one that delivered last."""
-        if running.schedule is not self.schedule:
-            return self._at(running.start.epoch, running.start)._replace(schedule=running.schedule)
+        if running.deal is not self.deal:
+            return self._at(running.start.epoch, running.start)._replace(deal=running.deal)
         return self._replace(is_loaded=False) if self.is_loaded else self
 
     def _moved_on(self, epoch: int | None = None) -> LoaderState:
@@ -171,6 +178,6 @@ class LoaderState(NamedTuple):
         start = replace(place, epoch=epoch, step=0, follows_whole_pass=False)
         return self._at(epoch, start)._replace(is_carried_on=True, follows_look=self.follows_look)
 
-    def _at(self, epoch: int, start: Checkpoint[Any] | None) -> LoaderState:
+    def _at(self, epoch: int, start: State | None) -> LoaderState:
         counts = {"choices": self.choices, "stream_choices": self.stream_choices}
         return LoaderState(self.epochs, epoch, start, **counts)  # type: ignore[arg-type]

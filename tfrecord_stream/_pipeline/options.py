@@ -3,10 +3,20 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from .._core.checks import one_of, whole_number
+from .._core.machine import core_share
 from .._order.spec import LastBatch, Shuffle, Stop
+
+
+class ReaderId(NamedTuple):
+    """Which reader this is. A process without DataLoader workers is worker 0 of 1."""
+
+    rank: int = 0
+    ranks: int = 1
+    worker: int = 0
+    workers: int = 1
 
 
 @dataclass(frozen=True)
@@ -55,3 +65,6 @@ class Options:
             raise ValueError("shuffle_buffer applies only to shuffle=True. Pass that, or drop it.")
         if self.steps_per_epoch and self.stop != "never":
             raise ValueError('steps_per_epoch needs an endless stream. Pass stop="never" too.')
+
+    def threads_for(self, reader: ReaderId) -> int:
+        return core_share(reader.ranks, reader.workers) if self.threads is None else self.threads

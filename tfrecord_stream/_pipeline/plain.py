@@ -6,12 +6,15 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
+from msgspec.structs import replace
+
 from .._core.errors import ConfigError
 from .._order.spec import Sources
 from .._storage.index.catalog import Catalog
+from . import epochs, states
 from .build import build
-from .chain import Chain, Mix
 from .loader_state import LoaderState
+from .mix import Mix, placed
 from .options import Options
 from .pipeline import Pipeline
 from .rows import Tensors
@@ -41,7 +44,7 @@ def require_version(plain: Mapping[str, Any]) -> None:
         )
 
 
-def to_plain(pipeline: Pipeline[Any] | Chain) -> dict[str, Any]:
+def to_plain(pipeline: Pipeline) -> dict[str, Any]:
     source = pipeline.source
     steps = [{"kind": step.kind, **_fields(step)} for step in pipeline.steps]
     common = {"options": _fields(source.options), "steps": steps}
@@ -59,14 +62,13 @@ def to_plain(pipeline: Pipeline[Any] | Chain) -> dict[str, Any]:
     }
 
 
-def from_plain(plain: Mapping[str, Any], tensors: Tensors) -> Pipeline[Any]:
+def from_plain(plain: Mapping[str, Any], tensors: Tensors) -> Pipeline:
     """It touches no file."""
     options = Options(**plain["options"])
     source: Source | Mix
     if "streams" in plain:
-        built = {name: from_plain(each, tensors) for name, each in plain["streams"].items()}
-        streams = {name: Chain(each.source, each.steps) for name, each in built.items()}
-        source = Mix(streams, plain["weights"], plain["source_key"], options)
+        streams = {name: from_plain(each, tensors) for name, each in plain["streams"].items()}
+        source = Mix(placed(streams), plain["weights"], plain["source_key"], options)
     else:
         source = Source(
             Catalog.from_plain(plain["files"]),
@@ -79,27 +81,27 @@ def from_plain(plain: Mapping[str, Any], tensors: Tensors) -> Pipeline[Any]:
     return build(source, [_STEPS[each.pop("kind")](**each) for each in described], tensors)
 
 
-def loader_state_to_plain(state: LoaderState, pipeline: Pipeline[Any]) -> dict[str, Any]:
-    start = state.start and dataclasses.replace(state.start, marks=state.marks or state.start.marks)
+def loader_state_to_plain(state: LoaderState, pipeline: Pipeline) -> dict[str, Any]:
+    start = state.start and replace(state.start, marks=state.marks or state.start.marks)
     return {
         "version": PICKLE_VERSION,
-        "start": start and pipeline.place_to_plain(start),
-        "ranks": state.schedule and state.schedule.ranks,
+        "start": start and states.to_plain(pipeline, start),
+        "ranks": state.deal and state.deal.ranks,
         "before_look": state.before_look and loader_state_to_plain(state.before_look, pipeline),
         **{name: getattr(state, name) for name in _LOADER_FIELDS},
     }
 
 
-def loader_state_from_plain(plain: Mapping[str, Any], pipeline: Pipeline[Any]) -> LoaderState:
+def loader_state_from_plain(plain: Mapping[str, Any], pipeline: Pipeline) -> LoaderState:
     require_version(plain)
-    start = plain["start"] and pipeline.place_from_plain(plain["start"])
+    start = plain["start"] and states.from_plain(pipeline, plain["start"])
     # Stored pickles may lack these.
     plain = {"is_carried_on": bool(start and start.position), "follows_look": False, **plain}
     look = plain.get("before_look")
     return LoaderState.initial(pipeline.options)._replace(
         start=start,
         before_look=look and loader_state_from_plain(look, pipeline),
-        schedule=plain["ranks"] and pipeline.schedule(start, plain["ranks"]),
+        deal=plain["ranks"] and epochs.deal(pipeline, start, plain["ranks"]),
         **{name: plain[name] for name in _LOADER_FIELDS},
     )
 

@@ -5,20 +5,25 @@ from __future__ import annotations
 import abc
 import copy
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
-from .._core.arrays import Ints
+from .._core.arrays import Ints, ints
+from .._core.errors import TFRecordError
+from .._order.state import Mark
 from . import columns
 from .copies import unshared
 from .misfit import Blame, Misfit, of_rows
 
 # It gives the batch of the rows from a start to a stop.
 Slicer: TypeAlias = Callable[[int, int], Any]
+# The number of a record's file, as in `Rows.origins`, and why the record was left out.
+Skipped: TypeAlias = tuple[int, TFRecordError]
+_NO_POSITIONS = ints([])
 
 
 def _slicer(arrays: dict[str, NDArray[Any]]) -> Slicer:
@@ -252,16 +257,20 @@ class Result(Table):
 @dataclass(slots=True)
 class Rows:
     table: Table
-    # The file, number and offset of each row's record. A fourth column holds its step, or -1.
+    # The file, number and offset of each row's record, which is -1 if it has not been looked up.
+    # After `unroll`, a fourth column holds its step.
     origins: Ints
     # Each row's place in the order, on which its random numbers are keyed.
     positions: Ints
     # Under last_batch="pad", which rows are real.
     valid: NDArray[np.bool_] | None = None
-    # Where their batch starts in the order, even if the row there has been skipped.
-    first_position: int = 0
+    # What was asked for: each one's place in a lane of steps, and later all the positions of their
+    # batch, even of rows that have been skipped since.
+    dealt: Ints = field(default_factory=lambda: _NO_POSITIONS)
     # Whether they only stand in for a batch without rows.
     is_filler: bool = False
+    # What a lane met on the way, each with the row that it comes before. `take` leaves it behind.
+    met: Sequence[tuple[int, Skipped | tuple[str, Mark]]] = ()
 
     def __len__(self) -> int:
         return len(self.origins)
@@ -269,9 +278,8 @@ class Rows:
     def take(self, rows: Ints) -> Rows:
         valid = None if self.valid is None else self.valid[rows]
         chosen = self.table.take(rows), self.origins[rows], self.positions[rows]
-        return Rows(*chosen, valid, self.first_position, self.is_filler)
+        return Rows(*chosen, valid, self.dealt, self.is_filler)
 
     def holding(self, table: Table) -> Rows:
         """The same rows with other values."""
-        places = self.origins, self.positions
-        return Rows(table, *places, self.valid, self.first_position, self.is_filler)
+        return Rows(table, self.origins, self.positions, self.valid, self.dealt, self.is_filler)

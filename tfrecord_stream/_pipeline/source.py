@@ -148,7 +148,7 @@ class Source:
         catalog = self.catalog
         return make_order(spec, self.groups, catalog.sizes, catalog.record_bounds, self.has_offsets)
 
-    def fresh_order(self, epoch: int, lanes: int, run: int, budget: int | None = None) -> OrderSpec:
+    def fresh_order(self, epoch: int, lanes: int, budget: int) -> OrderSpec:
         """`budget` is the most bytes of records that a default window may hold."""
         options, tuning = self.options, self.tuning
         tracks = tuning.tracks_with_offsets if self.has_offsets else tuning.tracks_without_offsets
@@ -159,9 +159,8 @@ class Source:
             stop=options.stop,
             mode=self.count_mode,
             lanes=lanes,
-            run=run,
-            window=options.shuffle_buffer
-            or self._default_window(lanes, budget or tuning.window_bytes),
+            run=1,
+            window=options.shuffle_buffer or self._default_window(lanes, budget),
             tracks=tracks if options.shuffle is True else 1,
         )
 

@@ -23,7 +23,8 @@ class Meter:
         self._amounts: deque[tuple[str, float]] = deque()
 
     def add(self, name: str, amount: float) -> None:
-        self._amounts.append((name, amount))
+        if name:  # A step without one only runs others.
+            self._amounts.append((name, amount))
 
     @contextlib.contextmanager
     def timing(self, name: str) -> Iterator[None]:

@@ -12,7 +12,6 @@ from .._codec.interface import Column
 from .._codec.strings import with_bytes
 from .._codec.tensors import (
     AS_BYTES,
-    NoTensor,
     advice,
     header_of,
     leading_tensor,
@@ -20,17 +19,12 @@ from .._codec.tensors import (
     widened,
 )
 from .._core.arrays import bounds_of, ints
-from .._core.errors import Fault, FeatureError, Remedies, Remedy, RowFaults
+from .._core.errors import Fault, FeatureError, Refusal, Remedy, RowFaults
 from .._core.features import Feature, Nesting, array_dtype, default_values, nested
 from .nested import Nested
 from .shaping import Flat, Shaped, owners
 
 _Cell = tuple[Any, tuple[int, ...]]
-
-
-class _Misfit(Exception):
-    def __init__(self, cause: str, remedy: Remedies) -> None:
-        self.cause, self.remedy = cause, remedy
 
 
 class TensorColumn:
@@ -85,9 +79,9 @@ class TensorColumn:
                     continue
                 try:
                     content, found = self._read(strings[start : start + count], room)
-                except _Misfit as misfit:
+                except Refusal as refusal:
                     place = f"step {cell - first} of " * (steps is not None) + repr(self._name)
-                    faults[row] = Fault(FeatureError, f"{place} {misfit.cause}", misfit.remedy)
+                    faults[row] = Fault(FeatureError, f"{place} {refusal.cause}", refusal.remedy)
                     break
                 cells.append((content, found))
                 room -= len(content) * (8 if self._dtype is None else 1) or _offset_bytes(found)
@@ -101,23 +95,20 @@ class TensorColumn:
         if not strings:
             return self._absent
         if len(strings) > 1:
-            raise _Misfit(f"holds {len(strings):,} strings, and not one tensor", AS_BYTES)
-        try:
-            tensor = read_tensor(strings[0], room)
-        except NoTensor as error:
-            raise _Misfit(error.cause, (AS_BYTES, Remedy.SKIP)) from None
+            raise Refusal(f"holds {len(strings):,} strings, and not one tensor", AS_BYTES)
+        tensor = read_tensor(strings[0], room)
         declared, shape = self._feature.shape, tensor.shape
         fits = len(declared) == len(shape) and all(
             size in (None, found) for size, found in zip(declared, shape, strict=True)
         )
         if tensor.dtype != self._dtype or not fits:
-            raise _Misfit(
+            raise Refusal(
                 f"is a tensor of {tensor.dtype or 'strings'} and the shape {shape}, but is "
                 f"declared with {self._dtype or 'strings'} and {declared}",
                 advice(tensor, declared, self._feature.sequence, self._feature.key),
             )
         if 0 in shape and _offset_bytes(shape) > room:
-            raise _Misfit(f"is a tensor whose shape {shape} exceeds max_record_bytes", Remedy.SKIP)
+            raise Refusal(f"is a tensor whose shape {shape} exceeds max_record_bytes", Remedy.SKIP)
         if isinstance(tensor.values, bytes) and tensor.dtype == "bfloat16":
             return widened(tensor.values).tobytes(), shape
         return tensor.values, shape

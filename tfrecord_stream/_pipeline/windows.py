@@ -14,11 +14,11 @@ from .._core.errors import ConfigError, Remedy
 from .._core.threads import map_parallel
 from .._core.warn import warn
 from .._order.counted import CountedOrder
-from .._order.protocol import Lane, Order, Piece, Request, Run
+from .._order.protocol import Order, Piece, Request, Run, Windows
 from .._storage.framing.cursor import Block
 from .._storage.io.names import shown
+from .._storage.records.gather import Gather
 from .._storage.records.overflow import Overflow
-from .._storage.records.random_read import RandomRead
 from .._storage.records.reader import Reader
 from .._storage.records.refs import RECORD, RecordRefs
 from .._storage.records.turns import Turns, UnderWay
@@ -33,16 +33,13 @@ class WindowReader:
     ) -> None:
         """`allowed` is the most bytes that it holds of a window."""
         self._allowed = allowed
-        self._order, self._reader, self._threads, self._meter = order, reader, threads, meter
-        self.lane: Lane = order.lane(lane)
+        self.order, self.reader, self._threads, self.meter = order, reader, threads, meter
+        self.windows: Windows = order.lane(lane)
         self._under_way: UnderWay = weakref.WeakValueDictionary()
         # Only an order with counts knows which files come next.
         self._scout = None
         if reader.wants_notice and isinstance(order, CountedOrder):
             self._scout = _Scout(order, lane, reader.open_files.tuning.notice_windows)
-
-    def read(self, number: int) -> RecordRefs:
-        return self.plan(number)()
 
     def plan(self, number: int, at_once: int = 1) -> Callable[[], RecordRefs]:
         """A function that reads the window, on any thread. Without counts, planning reads it.
@@ -53,35 +50,35 @@ class WindowReader:
         parts: list[Callable[[], RecordRefs]] = []
         self._parts, self._room, self._at_once = parts, Overflow(self._allowed // at_once), at_once
         try:
-            with self._meter.timing("read"):
-                order = self.lane.read_window(number, self)
+            with self.meter.timing("read"):
+                order = self.windows.read_window(number, self)
         finally:
             del self._parts, self._room
-        if self._order.spec.stop == "never" and not len(order):
+        if self.order.spec.stop == "never" and not len(order):
             raise no_records()
         coming = self._scout.files_after(number) if self._scout else []
 
         def read() -> RecordRefs:
-            with self._meter.timing("read"):
+            with self.meter.timing("read"):
                 refs = RecordRefs.join([part() for part in parts])
-            self._reader.will_open(coming)
+            self.reader.will_open(coming)
             return refs.take(order)
 
         return read
 
     def read_ids(self, ids: Ints) -> None:
         if len(ids):
-            reader = self._reader
-            self._parts.append(lambda: RandomRead(reader.catalog, reader.open_files, ids).frames())
+            reader = self.reader
+            self._parts.append(lambda: Gather(reader.catalog, reader.open_files, ids).frames())
 
     def read_runs(self, runs: list[Run], following: list[int]) -> None:
-        takes_turns = self._at_once > 1 and not self._order.has_offsets
+        takes_turns = self._at_once > 1 and not self.order.has_offsets
         turns, room = Turns(runs, self._under_way) if takes_turns else None, self._room
         threads = -(-self._threads // self._at_once)
 
         def read() -> RecordRefs:
             with contextlib.closing(turns) if turns else contextlib.nullcontext():
-                return self._reader.runs(runs, following, threads, room, turns)
+                return self.reader.runs(runs, following, threads, room, turns)
 
         self._parts.append(read)
 
@@ -94,8 +91,8 @@ class WindowReader:
         return map_parallel(self._skip_piece, requests, self._threads)
 
     def report_empty(self, source: int) -> None:
-        first_file = self._order.sources.files(source).start
-        warn_of_empty_source(self._reader.catalog.info(first_file).path)
+        first_file = self.order.sources.files(source).start
+        warn_of_empty_source(self.reader.catalog.info(first_file).path)
 
     def _read_piece(self, request: Request) -> RecordRefs:
         piece, (first, count) = request.piece, _span(request)
@@ -112,7 +109,7 @@ class WindowReader:
 
     def _skip_piece(self, request: Request) -> int:
         piece, (first, count) = request.piece, _span(request)
-        if (known := self._reader.catalog.learnt_counts.get(piece.file)) is not None:
+        if (known := self.reader.catalog.learnt_counts.get(piece.file)) is not None:
             end = max(first, min(first + count, known))
         else:
             blocks = self._blocks(piece, first, count, keep=False)
@@ -121,12 +118,12 @@ class WindowReader:
 
     def _blocks(self, piece: Piece, first: int, count: int, keep: bool) -> Iterator[Block]:
         end = first
-        for block in self._reader.blocks(piece.file, first, count, keep=keep):
+        for block in self.reader.blocks(piece.file, first, count, keep=keep):
             end += block.records
             yield block
         # A stride may have jumped over the end.
         if end < first + count and (end > first or piece.period == 1):
-            self._reader.catalog.learnt_counts[piece.file] = end
+            self.reader.catalog.learnt_counts[piece.file] = end
 
 
 class _Scout:

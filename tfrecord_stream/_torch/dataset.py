@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any, Literal, TypeVar
 
 from torch.utils.data import IterableDataset, get_worker_info
@@ -11,6 +12,7 @@ from torch.utils.data import IterableDataset, get_worker_info
 from .._core.checks import Names, whole_number
 from .._core.errors import ConfigError
 from .._core.warn import warn
+from .._pipeline import counting, epochs
 from .._pipeline.build import build
 from .._pipeline.describe import describe
 from .._pipeline.pipeline import Pipeline
@@ -30,6 +32,7 @@ from .internals import (
     feeds_default_convert,
     is_batched_by_trainer,
 )
+from .ipc.shared_work import shared_among
 from .loop import Loop
 from .parts import StreamParts
 from .stackable import stackable
@@ -174,14 +177,17 @@ class Stream(IterableDataset[Any]):
 
     @property
     def skipped(self) -> int:
-        """How many records `on_error="skip"` has left out so far, here and in the workers."""
+        """How many of its records `on_error="skip"` has left out so far, here and in the workers.
+
+        That includes loops over the streams that steps and mixes have made of it.
+        """
         return self._parts.shared.skipped
 
     def set_epoch(self, epoch: int) -> None:
         """Chooses the epoch, and so the shuffled order, of the next loop.
 
         Without it, each loop starts the next epoch, under any loader. It reaches persistent workers
-        too.
+        too, and the streams that steps and mixes have made of this one.
 
         Args:
             epoch: The epoch's number, from 0.
@@ -191,8 +197,8 @@ class Stream(IterableDataset[Any]):
     def __len__(self) -> int:
         """The number of items that this rank gets in the running pass, or else in the next."""
         parts, ranks = self._parts, self._parts.ranks.find()[1]
-        pipeline = parts.pipeline
-        return pipeline.length(lambda: pipeline.start(parts.shared.current_epoch, ranks, 0), ranks)
+        start = partial(epochs.start, parts.pipeline, parts.shared.current_epoch, ranks, 0)
+        return epochs.length(parts.pipeline, start, ranks)
 
     def __bool__(self) -> bool:
         return True
@@ -222,32 +228,41 @@ class Stream(IterableDataset[Any]):
             )
         loop = Loop(shared)
         # `len` cannot know the workers, so the length must not depend on them.
-        workers = 0 if pipeline.length_depends_on_lanes else reader.workers
-        start = pipeline.ready(pipeline.start(loop.epoch, reader.ranks, workers), reader.ranks)
-        pipeline.schedule(start, reader.ranks)  # Refuses a pass that cannot work.
-        iterator = StreamIterator(self._parts, start, reader, loop)
-        if is_collated := feeds_default_collate() and collation_table() is not None:
-            iterator.for_collation = WholeBatch if pipeline.is_batched else stackable
+        workers = 0 if epochs.length_depends_on_lanes(pipeline) else reader.workers
+        share: counting.Share = counting.alone
+        if reader.workers > 1 and shared.is_inherited:
+            share = partial(shared_among, shared.folder / str(loop.number), *reader[2:])
+        start = epochs.start(pipeline, loop.epoch, reader.ranks, workers)
+        start = epochs.ready(pipeline, start, reader.ranks, share)
+        epochs.deal(pipeline, start, reader.ranks)  # Refuses a pass that cannot work.
+        is_collated = feeds_default_collate() and collation_table() is not None
         # Another dataset in a worker may run a DataLoader of its own.
-        if (worker := get_worker_info()) and worker.dataset is self:
-            iterator.is_only_sent = pipeline.is_batched if is_collated else feeds_default_convert()
-        return iterator
+        is_own = (worker := get_worker_info()) is not None and worker.dataset is self
+        is_only_sent = is_own and (pipeline.is_batched if is_collated else feeds_default_convert())
+        wrap = (WholeBatch if pipeline.is_batched else stackable) if is_collated else None
+        return StreamIterator(
+            self._parts, start, reader, loop, is_only_sent=is_only_sent, for_collation=wrap
+        )
 
     def _then(self, step: Step) -> Stream:
-        pipeline, shared = pipeline_of(self), self._parts.shared
+        pipeline = pipeline_of(self)
         longer = build(pipeline.source, [*pipeline.steps, step], pipeline.tensors)
-        stream = stream_of(Stream, longer)
-        if shared.choices:
-            stream.set_epoch(shared.epoch)
-        return stream
+        return follow(stream_of(Stream, longer), self)
 
 
-def attach(stream: Stream, pipeline: Pipeline[Any]) -> None:
+def follow(stream: Stream, earlier: Stream, first_file: int = 0) -> Stream:
+    """Ties a stream to one that it was made of, whose files it numbers from `first_file` on."""
+    files = range(first_file, first_file + earlier._parts.pipeline.file_count)
+    stream._parts.shared.follow(earlier._parts.shared, files)
+    return stream
+
+
+def attach(stream: Stream, pipeline: Pipeline) -> None:
     options = pipeline.options
     stream._parts = StreamParts(pipeline, Ranks.of(options.rank, options.world_size))
 
 
-def stream_of(kind: type[_S], pipeline: Pipeline[Any]) -> _S:
+def stream_of(kind: type[_S], pipeline: Pipeline) -> _S:
     stream = kind.__new__(kind)
     attach(stream, pipeline)
     return stream
@@ -257,14 +272,14 @@ def padded(stream: Stream) -> Stream:
     """The same stream with last_batch="pad"."""
     pipeline = pipeline_of(stream)
     source = replace(pipeline.source, options=replace(pipeline.options, last_batch="pad"))
-    return stream_of(Stream, build(source, pipeline.steps, pipeline.tensors))
+    return follow(stream_of(Stream, build(source, pipeline.steps, pipeline.tensors)), stream)
 
 
 def parts_of(stream: Stream) -> StreamParts:
     return stream._parts
 
 
-def pipeline_of(stream: Stream) -> Pipeline[Any]:
+def pipeline_of(stream: Stream) -> Pipeline:
     """For a longer pipeline, which would pass over a subclass's own way of iterating."""
     if type(stream).__iter__ is not Stream.__iter__:
         raise TypeError(

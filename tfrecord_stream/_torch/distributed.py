@@ -12,8 +12,7 @@ from torch.utils.data import get_worker_info
 from .._core.errors import ConfigError
 from .._core.machine import LAUNCHERS, number_in
 from .._core.warn import warn
-from .._pipeline.options import Options
-from .._pipeline.pipeline import ReaderId
+from .._pipeline.options import Options, ReaderId
 from .internals import is_split_by_accelerate, running_xla
 from .ipc.shared_epoch import MOST_WORKERS, is_spawning
 

@@ -26,7 +26,7 @@ from .._storage.index.published import IndexPlace
 from .._storage.io.filesystem import CacheSpec, FileSystem
 from .._storage.io.open_files import OpenFiles
 from .._storage.metadata.tfds_features import find_features
-from .._storage.records.random_read import RandomRead
+from .._storage.records.gather import Gather
 from .internals import feeds_default_collate
 from .lazy_records import LazyRecords, is_stackable
 from .stackable import stackable
@@ -129,7 +129,7 @@ class IndexedDataset(Dataset[Any]):
             decode = make_decoder(self._selection, self._catalog)
             self._opened = os.getpid(), OpenFiles(self._catalog.filesystem), decode
         _, open_files, decode = self._opened
-        frames = RandomRead(self._catalog, open_files, indices % size).frames()
+        frames = Gather(self._catalog, open_files, indices % size).frames()
         try:
             return decode(frames)
         except RowFaults as failure:

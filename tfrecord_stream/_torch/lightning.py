@@ -11,25 +11,34 @@ import functools
 import inspect
 import math
 import traceback
-from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Any
+import weakref
+from collections import deque
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any
 
 from torch.utils.data import DataLoader
 
 from .._core.errors import ConfigError
 from .._core.warn import warn
-from .cursor import Cursor
+from .._pipeline.loader_state import LoaderState
+
+if TYPE_CHECKING:
+    from .loader import StreamLoader
 
 _TRAINER_MODULES = ("lightning.pytorch.trainer.trainer", "pytorch_lightning.trainer.trainer")
 _FABRIC_MODULES = ("lightning.fabric.wrappers", "lightning_fabric.wrappers")
 
 
-@dataclass(frozen=True)
-class EpochHook:
-    """The `set_epoch` of a StreamLoader's sampler."""
+class TrainerLink:
+    """The `set_epoch` of a StreamLoader's sampler, and what the loader keeps for a Trainer."""
 
-    cursor: Cursor
+    def __init__(self, loader: StreamLoader) -> None:
+        self.loader: StreamLoader = weakref.proxy(loader)
+        # The state before each of the latest requests, for a trainer that has not used them yet.
+        self.earlier: deque[LoaderState] = deque(maxlen=2)
+        # A trainer's count of epochs may slip when it resumes, so a restored place is worth more.
+        self.is_restored = False
+        self.before_next_item: Callable[[], None] | None = None
 
     def __call__(self, epoch: int) -> None:
         if _is_called_by_fabric():  # Its count takes a look for an epoch.
@@ -37,17 +46,47 @@ class EpochHook:
         with _guarded():
             if (trainer := _calling_trainer()) and trainer.state.fn == "fit":
                 if not trainer.training:
-                    return _begin_validation(trainer, self.cursor, epoch)
-                if self.cursor in (cursors := _cursors(trainer.fit_loop)):
-                    return _begin_epoch(trainer, epoch) if self.cursor is cursors[0] else None
-        self.cursor.catch_up(epoch)
+                    return _begin_validation(trainer, self, epoch)
+                if self in (links := _links(trainer.fit_loop)):
+                    return _begin_epoch(trainer, epoch) if self is links[0] else None
+        self.catch_up(epoch)
+
+    @property
+    def state(self) -> LoaderState:
+        return self.loader._state
+
+    @state.setter
+    def state(self, state: LoaderState) -> None:
+        self.loader._state = state
+
+    def state_of_weights(self) -> LoaderState:
+        return self.state_before(_unused_batches(self))
+
+    def state_before(self, requests: int) -> LoaderState:
+        return [*self.earlier, self.state][max(0, len(self.earlier) - requests)]
+
+    def keep_earlier(self, requests: int) -> None:
+        if requests > (self.earlier.maxlen or 0):
+            self.earlier = deque(self.earlier, requests)
+
+    def catch_up(self, epoch: int) -> None:
+        """Follows a trainer's count of epochs, where that is ahead."""
+        self.loader._follow_stream()
+        if self.is_restored:
+            return
+        before, self.state = self.state, self.state.caught_up(epoch)
+        if before.epochs == "endless" and self.state.epoch != before.epoch:
+            warn(
+                f"The endless stream starts afresh in epoch {epoch}, as no state that fits it was "
+                "restored. If it should carry on, create it as it was when the state was saved."
+            )
 
 
-def unused_batches(cursor: Cursor) -> int:
+def _unused_batches(link: TrainerLink) -> int:
     """If a Trainer is saving a checkpoint: how many it has fetched that the weights lack."""
     with _guarded():
         trainer = _calling_trainer("save_checkpoint")
-        if not trainer or cursor not in _cursors(trainer.fit_loop):
+        if not trainer or link not in _links(trainer.fit_loop):
             return 0
         if (
             "dataloader_iter"
@@ -95,47 +134,43 @@ def _loaders(loop: Any) -> list[Any]:
     return [] if loop._combined_loader is None else list(loop._combined_loader.flattened)
 
 
-def _cursor_of(loader: Any) -> Cursor | None:
+def _link_of(loader: Any) -> TrainerLink | None:
     hook = isinstance(loader, DataLoader) and getattr(loader.sampler, "set_epoch", None)
-    return hook.cursor if isinstance(hook, EpochHook) else None
+    return hook if isinstance(hook, TrainerLink) else None
 
 
-def _cursors(loop: Any) -> list[Cursor]:
-    return list(filter(None, map(_cursor_of, _loaders(loop))))
+def _links(loop: Any) -> list[TrainerLink]:
+    return list(filter(None, map(_link_of, _loaders(loop))))
 
 
 def _begin_epoch(trainer: Any, epoch: int) -> None:
     """It runs for all the training loaders at once, before the Trainer resets its counts."""
-    loop, cursors = trainer.fit_loop, _cursors(trainer.fit_loop)
+    loop, links = trainer.fit_loop, _links(trainer.fit_loop)
     fetcher, progress = loop._data_fetcher, loop.epoch_loop.batch_progress
     done = progress.current.processed
     was_complete = progress.is_last_batch and done == progress.current.ready
     is_within_epoch = loop.restarting and not was_complete
-    prefetched, current = getattr(fetcher, "batches", []), [cursor.state for cursor in cursors]
+    prefetched, current = getattr(fetcher, "batches", []), [link.state for link in links]
     # An earlier fit that stopped within an epoch has dropped what it had read ahead.
     was_dropped = bool(prefetched and done and not was_complete and not loop.is_resuming)
-    unread = [cursor.state_before(len(prefetched) + was_dropped) for cursor in cursors]
-    for cursor, state in zip(cursors, unread, strict=True):
-        cursor.state = state
-        cursor.keep_earlier(trainer.accumulate_grad_batches + 1)
+    unread = [link.state_before(len(prefetched) + was_dropped) for link in links]
+    for link, state in zip(links, unread, strict=True):
+        link.state = state
+        link.keep_earlier(trainer.accumulate_grad_batches + 1)
     _restore(loop)
-    for cursor in cursors:
+    for link in links:
         if is_within_epoch:
-            if (
-                done
-                and cursor.state.follows_whole_pass
-                and loop._combined_loader._mode == "max_size"
-            ):
+            if done and link.state.follows_whole_pass and loop._combined_loader._mode == "max_size":
                 # It has run out, and waits for the others.
-                cursor.set_epoch(cursor.state.epoch - 1)
+                link.loader.set_epoch(link.state.epoch - 1)
         elif trainer.overfit_batches:
-            cursor.set_epoch(0)
+            link.loader.set_epoch(0)
             continue
-        elif cursor.state.steps or (cursor.is_restored and cursor.state.is_loaded):
-            cursor.state = cursor.state.left()
+        elif link.state.steps or (link.is_restored and link.state.is_loaded):
+            link.state = link.state.left()
         else:
-            cursor.state = cursor.state.used()
-        cursor.catch_up(epoch)
+            link.state = link.state.used()
+        link.catch_up(epoch)
 
     if loop.restarting and was_complete and not loop.epoch_loop.restarted_on_train_batch_end:
         # It goes through the end of the saved epoch again, and would take one batch too many.
@@ -143,17 +178,17 @@ def _begin_epoch(trainer: Any, epoch: int) -> None:
         fetcher.done = True
     elif trainer.current_epoch and not loop.is_resuming and not loop.restarting:
         pass  # It is about to start new passes.
-    elif [cursor.state for cursor in cursors] != unread:
+    elif [link.state for link in links] != unread:
         iter(fetcher)
     else:
-        for cursor, state in zip(cursors, current, strict=True):
-            cursor.state = state
+        for link, state in zip(links, current, strict=True):
+            link.state = state
     if loop.restarting and was_complete:
         _resize(trainer, done)
     else:
         _resize(trainer, _epoch_length(trainer, done * is_within_epoch))
     # By then the user's hooks have run, which may choose another epoch.
-    cursors[0].before_next_item = functools.partial(_measure_epoch, trainer)
+    links[0].before_next_item = functools.partial(_measure_epoch, trainer)
 
 
 def _restore(loop: Any) -> None:
@@ -163,15 +198,15 @@ def _restore(loop: Any) -> None:
     """
     if loop.restarting:
         loop._load_combined_loader_states()
-        for cursor in _cursors(loop):
-            cursor.is_restored |= cursor.state.is_loaded
+        for link in _links(loop):
+            link.is_restored |= link.state.is_loaded
         return
     states, loop._combined_loader_states_to_load = loop._combined_loader_states_to_load, []
     stateful = [each for each in _loaders(loop) if hasattr(each, "load_state_dict")]
-    for own, state in zip(map(_cursor_of, stateful), states, strict=False):
+    for own, state in zip(map(_link_of, stateful), states, strict=False):
         if own and not own.state.is_loaded:
             with contextlib.suppress(ConfigError):  # A new epoch may well read other data.
-                own.load(state)
+                own.loader.load_state_dict(state)
                 own.is_restored = True
 
 
@@ -180,10 +215,10 @@ def _measure_epoch(trainer: Any) -> None:
         loop = trainer.fit_loop
         length = _epoch_length(trainer, done := loop.epoch_loop.batch_progress.current.ready)
         _resize(trainer, length)
-        for cursor in _cursors(loop):
-            cursor.keep_earlier(trainer.accumulate_grad_batches + 1)
+        for link in _links(loop):
+            link.keep_earlier(trainer.accumulate_grad_batches + 1)
             if not done:  # A state that is rewound to here must not seem to have run out.
-                cursor.state = cursor.state._replace(follows_whole_pass=False)
+                link.state = link.state._replace(follows_whole_pass=False)
         if loop._data_fetcher and length != math.inf:
             loop._data_fetcher.length = length
 
@@ -208,11 +243,11 @@ def _length(loader: Any) -> float:
 
 def _resumed_length(loader: Any, done: int) -> float:
     """The rest takes other steps on other ranks, with another batch size, or after a rewind."""
-    length, cursor = _length(loader), _cursor_of(loader)
-    if length == math.inf or not cursor or not (start := cursor.state.start):
+    length, link = _length(loader), _link_of(loader)
+    if length == math.inf or not link or not (start := link.state.start):
         return length
-    if start.step or (done and not cursor.state.follows_whole_pass):
-        return done + (cursor.steps_left() or 0)
+    if start.step or (done and not link.state.follows_whole_pass):
+        return done + (link.loader._steps_left() or 0)
     return length
 
 
@@ -230,14 +265,14 @@ def _resize(trainer: Any, length: float) -> None:
         trainer.val_check_batch = length if length == math.inf else max(1, int(length * interval))
 
 
-def _begin_validation(trainer: Any, cursor: Cursor, epoch: int) -> None:
+def _begin_validation(trainer: Any, link: TrainerLink, epoch: int) -> None:
     loop = trainer.fit_loop.epoch_loop.val_loop
-    cursor.state = cursor.state.before_pass()
-    cursor.catch_up(epoch)
+    link.state = link.state.before_pass()
+    link.catch_up(epoch)
     for number, loader in enumerate(_loaders(loop)):
-        if _cursor_of(loader) is cursor and number < len(loop._max_batches):
+        if _link_of(loader) is link and number < len(loop._max_batches):
             if trainer.overfit_batches:
-                cursor.set_epoch(0)
+                link.loader.set_epoch(0)
             loop._max_batches[number] = _limited(
                 _resumed_length(loader, 0), trainer.limit_val_batches
             )

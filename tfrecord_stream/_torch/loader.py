@@ -12,20 +12,20 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
+from msgspec.structs import replace
 from torch.utils.data import DataLoader
 
 from .._core.checks import whole_number
 from .._core.warn import warn
 from .._order.keyed import Use
-from .._pipeline.checkpoint import Checkpoint
-from .._pipeline.loader_state import LoaderState, Pass
-from .._pipeline.pipeline import warn_of_empty_epoch
+from .._order.state import State
+from .._pipeline import epochs, states
+from .._pipeline.loader_state import LoaderState, Started
 from .._pipeline.plain import loader_state_from_plain, loader_state_to_plain
 from .._pipeline.stats import ITEMS, ROWS, WAITED, report
-from .cursor import Cursor
 from .dataset import Stream, parts_of
-from .lightning import EpochHook, unused_batches
-from .worker_dataset import Failure, WorkerDataset, deliveries, unchanged
+from .lightning import TrainerLink
+from .worker_dataset import Failure, WorkerDataset, unchanged
 
 _FOR_SAMPLERS = "The stream splits and orders itself; for a sampler, use tfs.IndexedDataset"
 _REFUSED = {
@@ -58,8 +58,8 @@ class StreamLoader(DataLoader[Any]):
     """
 
     __module__ = "tfrecord_stream"
-    _cursor: Cursor
-    _latest_pass: weakref.ref[_Pass] | None
+    _state: LoaderState
+    _latest_pass: weakref.ref[_Iterator] | None
 
     def __init__(self, stream: Stream, **dataloader_options: Any) -> None:
         if not isinstance(stream, Stream) or type(stream).__iter__ is not Stream.__iter__:
@@ -90,7 +90,8 @@ class StreamLoader(DataLoader[Any]):
             epoch: The epoch's number, from 0. If a state from within this epoch was just loaded,
                 its position is kept. An endless stream carries on in any later epoch.
         """
-        self._cursor.set_epoch(whole_number("epoch", epoch, 0))
+        state = self._state.with_epoch(whole_number("epoch", epoch, 0))
+        self._state = state._replace(stream_choices=self._parts.shared.choices)
 
     def state_dict(self) -> dict[str, Any]:
         """Returns the position after the last batch that your loop received, for a checkpoint.
@@ -103,10 +104,9 @@ class StreamLoader(DataLoader[Any]):
                 "Something else iterates this loader's stream, and the state does not follow that. "
                 "Iterate the StreamLoader itself: leave it out of accelerator.prepare()."
             )
-        cursor = self._cursor
-        if not cursor.state.steps:
-            cursor.follow_stream()
-        return cursor.save(cursor.state_before(unused_batches(cursor)))
+        if not self._state.steps:
+            self._follow_stream()
+        return self._saved(self._trainer.state_of_weights())
 
     def load_state_dict(self, state_dict: Mapping[str, Any] | Sequence[Mapping[str, Any]]) -> None:
         """Makes the next loop continue from a saved position.
@@ -117,7 +117,9 @@ class StreamLoader(DataLoader[Any]):
             state_dict: What `state_dict` returned on one rank, or a list of what it returned on
                 all ranks. With steps such as `filter` and `pack`, the list resumes faster.
         """
-        self._cursor.load(state_dict)
+        place = states.load(self._parts.pipeline, state_dict, self._parts.ranks.find()[1])
+        self._state = self._state.loaded(place, self._parts.shared.choices)
+        self._trainer.earlier.clear()
 
     def stats(self) -> dict[str, Any]:
         """Reports what this loader and its workers have done since it was created.
@@ -135,29 +137,31 @@ class StreamLoader(DataLoader[Any]):
     def __len__(self) -> int:
         if type(self.dataset).__len__ is not Stream.__len__:  # type: ignore[attr-defined]
             return len(self.dataset)  # type: ignore[arg-type]
-        cursor, state = self._cursor, self._cursor.state
+        state = self._state
         if not (state.steps and self._latest_pass and self._latest_pass()):
             shared = self._parts.shared
             state = state.following_stream(shared.epoch, shared.choices).before_pass()
-        return self._parts.pipeline.length(lambda: cursor.place(state), self._parts.ranks.find()[1])
+        return epochs.length(
+            self._parts.pipeline, lambda: self._place(state), self._parts.ranks.find()[1]
+        )
 
     def __bool__(self) -> bool:
         return True
 
     def __repr__(self) -> str:
-        place = self._cursor.state.place()
+        place = self._state.place()
         return (
             f"StreamLoader({self.dataset!r}, num_workers={self.num_workers}) "
-            f"at epoch {self._cursor.state.epoch}, step {place.step if place else 0}"
+            f"at epoch {self._state.epoch}, step {place.step if place else 0}"
         )
 
     def __getstate__(self) -> dict[str, Any]:
         state = {**self.__dict__, "sampler": copy.copy(self.sampler)}
         del state["sampler"].set_epoch
-        for name in ("_cursor", "_workers", "_totals", "_latest_pass"):
+        for name in ("_trainer", "_workers", "_totals", "_latest_pass"):
             del state[name]
         state["collate_fn"] = None if self.collate_fn is unchanged else self.collate_fn
-        return {**state, "_state": loader_state_to_plain(self._cursor.state, self._parts.pipeline)}
+        return {**state, "_state": loader_state_to_plain(self._state, self._parts.pipeline)}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         if "_progress" in state:  # From before pickles had a version.
@@ -166,37 +170,56 @@ class StreamLoader(DataLoader[Any]):
         self._set_up(loader_state_from_plain(vars(self).pop("_state"), self._parts.pipeline))
 
     def __iter__(self) -> Iterator[Any]:  # type: ignore[override]
-        passing = _Pass(self)
+        passing = _Iterator(self)
         self._latest_pass = weakref.ref(passing)
         return passing
 
     def _set_up(self, state: LoaderState) -> None:
         self.stream = self.dataset
-        self._cursor = Cursor(self, self._parts, state)
+        self._state, self._trainer = state, TrainerLink(self)
         self._totals: defaultdict[str, float] = defaultdict(float)
         self._workers: Any = None
         self._latest_pass = None
         self._passes_started, self._foreign_passes = 0, self._parts.shared.started
-        self.sampler.set_epoch = EpochHook(self._cursor)  # type: ignore[attr-defined]
+        self.sampler.set_epoch = self._trainer  # type: ignore[attr-defined]
 
-    def _begin(self) -> tuple[Iterator[Any], Pass] | None:
-        cursor = self._cursor
-        cursor.follow_stream()
-        if cursor.state.is_next_pass_empty:
-            cursor.state = cursor.state.after_empty_pass()
+    def _place(self, state: LoaderState) -> State:
+        ranks = self._parts.ranks.find()[1]
+        return state.place() or replace(
+            epochs.start(self._parts.pipeline, state.epoch, ranks, self.num_workers),
+            follows_whole_pass=state.follows_whole_pass,
+        )
+
+    def _saved(self, state: LoaderState) -> dict[str, Any]:
+        return states.save(self._parts.pipeline, self._place(state))
+
+    def _steps_left(self) -> int | None:
+        """In this pass, on today's ranks and with today's batch size."""
+        pipeline, ranks = self._parts.pipeline, self._parts.ranks.find()[1]
+        place = epochs.ready(pipeline, self._place(self._state), ranks)
+        return epochs.deal(pipeline, place, ranks).steps
+
+    def _follow_stream(self) -> None:
+        shared = self._parts.shared
+        self._state = self._state.following_stream(shared.epoch, shared.choices)
+
+    def _begin(self) -> tuple[Iterator[Any], Started] | None:
+        self._follow_stream()
+        if self._state.is_next_pass_empty:
+            self._state = self._state.after_empty_pass()
             return None
         pipeline, ranks = self._parts.pipeline, self._parts.ranks.for_pass()
-        state, started = cursor.state.before_pass(), time.perf_counter()
-        start = pipeline.ready(cursor.place(state), ranks[1])
-        cursor.state, running = state.begun(start, pipeline.schedule(start, ranks[1]))
+        state, started = self._state.before_pass(), time.perf_counter()
+        start = epochs.ready(pipeline, self._place(state), ranks[1])
+        self._state, running = state.begun(start, epochs.deal(pipeline, start, ranks[1]))
         self._passes_started += 1
         steps = self._deliveries(start, ranks)
         self._totals[WAITED] += time.perf_counter() - started
         return steps, running
 
-    def _deliveries(self, start: Checkpoint[Any], ranks: tuple[int, int]) -> Iterator[Any]:
+    def _deliveries(self, start: State, ranks: tuple[int, int]) -> Iterator[Any]:
         if not self.num_workers and not self.pin_memory:
-            return deliveries(self._parts, start, ranks, self.collate_fn)
+            return WorkerDataset(self._parts, self.collate_fn).steps(start, ranks, is_sent=False)
         workers, self._workers = self._workers, None
         if workers is not None and self.persistent_workers and workers.dataset.post(start, ranks):
             # They may have died since their last pass, as they do of Ctrl-C.
@@ -221,34 +244,30 @@ class StreamLoader(DataLoader[Any]):
         return iter(workers)
 
 
-def cursor_of(loader: StreamLoader) -> Cursor:
-    return loader._cursor
-
-
-class _Pass:
+class _Iterator:
     def __init__(self, loader: StreamLoader) -> None:
         self._loader, self._has_delivered, self._has_failed = loader, False, False
         self._running, self._number = loader._begin(), loader._passes_started
 
-    def __iter__(self) -> _Pass:
+    def __iter__(self) -> _Iterator:
         return self
 
     def __next__(self) -> Any:
-        loader, cursor = self._loader, self._loader._cursor
+        loader, trainer = self._loader, self._loader._trainer
         if self._running and not self._has_delivered:
             # Lightning calls `iter` before the hooks in which an epoch is set.
-            cursor.follow_stream()
-            if cursor.state.is_outdated(self._running[1]):
+            loader._follow_stream()
+            if loader._state.is_outdated(self._running[1]):
                 self._running = None
                 self._running, self._number = loader._begin(), loader._passes_started
-        if notify := cursor.before_next_item:
-            cursor.before_next_item = None
+        if notify := trainer.before_next_item:
+            trainer.before_next_item = None
             notify()
         if self._running is None:
             if self._has_failed:
                 warn(_ENDED_BY_ERROR)
             self._rule_out_look()
-            cursor.earlier.append(cursor.state)
+            loader._trainer.earlier.append(loader._state)
             raise StopIteration
         if loader.persistent_workers and self._number != loader._passes_started:
             self._running = None
@@ -269,12 +288,12 @@ class _Pass:
 
     def _rule_out_look(self) -> None:
         if self._has_delivered and self._number == self._loader._passes_started:
-            self._loader._cursor.state = self._loader._cursor.state.used()
+            self._loader._state = self._loader._state.used()
 
-    def _deliver(self, running: Pass) -> Any:
+    def _deliver(self, running: Started) -> Any:
         """No local refers to the workers, which a traceback would then keep alive."""
         assert self._running
-        cursor, totals, asked = self._loader._cursor, self._loader._totals, time.perf_counter()
+        loader, totals, asked = self._loader, self._loader._totals, time.perf_counter()
         passed: dict[str, Any] = {}
         for delivery in self._running[0]:
             if isinstance(delivery, Failure):
@@ -288,14 +307,14 @@ class _Pass:
                 totals[ITEMS] += 1
                 totals[ROWS] += rows
                 self._has_delivered = True
-                if step + 1 == running.schedule.steps:
+                if step + 1 == running.deal.steps:
                     self._running = None
-                cursor.earlier.append(cursor.state)
-                cursor.state = cursor.state.delivered(running, step, passed)
+                loader._trainer.earlier.append(loader._state)
+                loader._state = loader._state.delivered(running, step, passed)
                 return value
             asked = now
-        cursor.earlier.append(cursor.state)
-        self._running, cursor.state = None, cursor.state.finished(running)
+        loader._trainer.earlier.append(loader._state)
+        self._running, loader._state = None, loader._state.finished(running)
         if not self._has_delivered:
-            warn_of_empty_epoch(self._loader._parts.pipeline, running.start, running.schedule.ranks)
+            epochs.warn_of_empty_epoch(loader._parts.pipeline, running.start, running.deal.ranks)
         raise StopIteration

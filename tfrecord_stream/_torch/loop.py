@@ -36,6 +36,10 @@ class Loop:
     def epoch(self) -> int:
         return self._turn.epoch
 
+    @property
+    def number(self) -> int:
+        return self._turn.number
+
     def note_item(self) -> None:
         """Before each item. A DataLoader may put many of them into one batch."""
         if self._count_batches is None:

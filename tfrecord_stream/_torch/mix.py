@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from typing import Any, Literal
 
 from .._pipeline.build import build
-from .._pipeline.chain import Chain, Mix
-from .dataset import Stream, pipeline_of, stream_of
+from .._pipeline.mix import Mix
+from .dataset import Stream, follow, pipeline_of, stream_of
 from .tensors import TORCH
 
 
@@ -39,16 +39,18 @@ def mix(
     """
     if not isinstance(streams, Mapping) or not streams:
         raise TypeError("mix takes a dict of names to streams, and one of those names to weights.")
-    chains = {}
     for name, stream in streams.items():
         if not isinstance(name, str) or not isinstance(stream, Stream):
             raise TypeError(
                 f"streams has {name!r}: {type(stream).__name__}. Use a str as the name, and a "
                 "tfs.TFRecordStream or another tfs.Stream as its value."
             )
-        pipeline = pipeline_of(stream)
-        chains[name] = Chain(pipeline.source, pipeline.steps)
-    return stream_of(Stream, build(Mix.of(chains, weights, stop, source_key, **options), (), TORCH))
+    pipelines = {name: pipeline_of(stream) for name, stream in streams.items()}
+    source = Mix.of(pipelines, weights, stop, source_key, **options)
+    mixed = stream_of(Stream, build(source, (), TORCH))
+    for name, stream in streams.items():
+        follow(mixed, stream, source.streams[name].first_file)
+    return mixed
 
 
 mix.__module__ = "tfrecord_stream"

@@ -17,7 +17,7 @@ class StreamParts:
     # Pickles name it, so it has a place that never moves.
     __module__ = "tfrecord_stream"
 
-    pipeline: Pipeline[Any]
+    pipeline: Pipeline
     ranks: Ranks
     shared: SharedEpoch = field(default_factory=SharedEpoch)
 

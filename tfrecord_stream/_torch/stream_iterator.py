@@ -1,72 +1,70 @@
-"""One reader's pass over a stream."""
+"""A pass over a `Stream`, with what PyTorch asks of it: pickles, states and the rules of loops."""
 
 from __future__ import annotations
 
-import dataclasses
-import os
-import weakref
-from collections.abc import Callable, Iterator, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Callable, Mapping
+from typing import Any
 
 from torch.utils.data import get_worker_info
 
-from .._core.errors import ConfigError, problem_of
-from .._core.warn import warn
-from .._pipeline.checkpoint import Checkpoint, latest_marks, unsealed
-from .._pipeline.executor import Executor, Item
-from .._pipeline.pipeline import ReaderId, warn_of_empty_epoch
+from .._core.errors import ConfigError
+from .._order.state import State
+from .._pipeline import epochs, remix, state_formats, states
+from .._pipeline.options import ReaderId
+from .._pipeline.passes import Pass
 from .._pipeline.plain import PICKLE_VERSION, require_version
-from .._pipeline.stats import Meter
-from .._pipeline.steps.base import too_many_skipped
 from .ipc.transport import Envelope, parcel
 from .loop import Loop
 from .parts import StreamParts
 from .tensors import for_sending
 
 
-class _Running(NamedTuple):
-    process: int
-    items: Iterator[Item]
-    meter: Meter
-    close: weakref.finalize[[], StreamIterator]
-
-
-class StreamIterator:
-    """It can be pickled or forked at any point, and the copy goes on from the same record."""
-
+class StreamIterator(Pass):
     # Pickles name it, so it has a place that never moves.
     __module__ = "tfrecord_stream"
 
     def __init__(
-        self, parts: StreamParts, start: Checkpoint[Any], reader: ReaderId, loop: Loop | None = None
+        self,
+        parts: StreamParts,
+        start: State,
+        reader: ReaderId,
+        loop: Loop | None = None,
+        *,
+        is_only_sent: bool = False,
+        for_collation: Callable[[Any], Any] | None = None,
     ) -> None:
-        """A StreamLoader's passes have no `loop`, as it follows them itself."""
-        self._parts, self._start, self._reader, self._loop = parts, start, reader, loop
-        self._has_delivered = False
-        self._step, self._fruitless_steps, self._has_ended = reader.worker, 0, False
-        self._skipped: set[str] = set()
-        self._running: _Running | None = None
-        # What a worker's DataLoader does with the items, where no user's code sees them.
-        self.for_collation: Callable[[Any], Any] | None = None
-        self.is_only_sent = False
-        self._pack: Callable[[Any], Any] | None = None
+        """A StreamLoader's passes have no `loop`, as it follows them and packs them itself.
 
-    def __iter__(self) -> StreamIterator:
-        return self
+        The other two say what a worker's DataLoader does with items that no user's code sees.
+        """
+        sending = for_sending(parts.pipeline) if is_only_sent else None
+        super().__init__(sending or parts.pipeline, start, reader)
+        self._parts, self._loop, self._has_delivered = parts, loop, False
+        is_packed = parts.pipeline.is_batched and loop and get_worker_info()
+        packing = (Envelope if sending else parcel) if is_packed else None
+        self._wrappers = [each for each in (packing, for_collation) if each]
 
     def __next__(self) -> Any:
         if (loop := self._loop) and loop.wants_items:
             loop.note_item()
-        while not (item := self.next_item()).size:
-            pass
-        self._has_delivered = True
-        return self.for_collation(item.value) if self.for_collation else item.value
+        had_ended = self._has_ended
+        try:
+            while not (item := self.next_item()).size:
+                pass
+        except StopIteration:
+            if loop and not had_ended:
+                self._end_loop(loop)
+            raise
+        self._has_delivered, value = True, item.value
+        for wrap in self._wrappers:
+            value = wrap(value)
+        return value
 
     def __getstate__(self) -> dict[str, Any]:
         return {
             "version": PICKLE_VERSION,
             "stream": self._parts,
-            "start": self._parts.pipeline.place_to_plain(self._start),
+            "start": states.to_plain(self._pipeline, self._start),
             "reader": tuple(self._reader),
             "step": self._step,
             "has_ended": self._has_ended,
@@ -75,57 +73,29 @@ class StreamIterator:
 
     def __setstate__(self, plain: dict[str, Any]) -> None:
         require_version(plain)
-        start = plain["stream"].pipeline.place_from_plain(plain["start"])
+        start = states.from_plain(plain["stream"].pipeline, plain["start"])
         StreamIterator.__init__(self, plain["stream"], start, ReaderId(*plain["reader"]))
         self._step, self._has_ended = plain["step"], plain["has_ended"]
         self._skipped = set(plain["skipped"])
 
-    def next_item(self) -> Item:
-        """The next step, even if it is empty."""
-        if self._has_ended:
-            raise StopIteration
-        if not self._running or self._running.process != os.getpid():
-            self._running = self._run()
-        try:
-            item = next(self._running.items)
-            if item.error and item.ends_pass:
-                raise item.error
-            if item.skipped or (self._fruitless_steps and item.size):
-                self._report(item)
-        except BaseException as error:
-            self.close()
-            self._has_ended = isinstance(error, Exception)  # After Ctrl-C the pass can go on.
-            if isinstance(error, StopIteration) and self._loop:
-                self._end_loop(self._loop)
-            raise
-        if item.error:
-            raise item.error
-        self._step, item.amounts = item.step + self._reader.workers, self._running.meter.drain()
-        if item.marks and (marks := latest_marks(self._start.marks, item.marks)):
-            self._start = dataclasses.replace(self._start, marks=marks)
-            self._parts.pipeline.remember(self._start)
-        if self._pack:
-            item.value = self._pack(item.value)
-        return item
-
     def state_dict(self) -> dict[str, Any]:
         """This worker's place, for torchdata's StatefulDataLoader."""
         return {
-            **self._parts.pipeline.save(self._start),
+            **states.save(self._pipeline, self._start),
             "dealt_as": self._dealt_as(),
             "steps_taken": self._step // self._reader.workers,
         }
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        pipeline, reader = self._parts.pipeline, self._reader
-        start = pipeline.load(state, reader.ranks)
+        pipeline, reader = self._pipeline, self._reader
+        start = states.load(pipeline, state, reader.ranks)
         if state.get("dealt_as") != self._dealt_as():
             raise ConfigError(
                 f"The state is for {state.get('dealt_as', 'StreamLoader')}, but this is "
                 f"{self._dealt_as()}",
                 remedy="Only tfs.StreamLoader resumes with other numbers",
             )
-        if pipeline.place_to_plain(start).get("stream") != unsealed(state).get("stream"):
+        if remix.has_changed(pipeline, state_formats.opened(state)[1].order):
             raise ConfigError(
                 "The state is of a mix with other streams or weights",
                 remedy="Only tfs.StreamLoader resumes with other ones",
@@ -137,45 +107,18 @@ class StreamIterator:
         if self._loop:
             self._loop.resume(start.epoch, self._has_delivered)
 
-    def close(self) -> None:
-        """Ends the threads and closes the files. Dropping the iterator does the same."""
-        if self._running:
-            self._running.close()
-            self._running = None
+    def _note_skipped(self, file: int) -> None:
+        self._parts.shared.note_skipped(file)
 
     def _end_loop(self, loop: Loop) -> None:
+        pipeline, reader = self._pipeline, self._reader
         loop.note_end()
-        pipeline, reader = self._parts.pipeline, self._reader
         # Where the steps are unknown, another worker may have had some.
         if not (self._has_delivered or reader.worker) and (
-            reader.workers == 1 or pipeline.schedule(self._start, reader.ranks).steps == 0
+            reader.workers == 1 or epochs.deal(pipeline, self._start, reader.ranks).steps == 0
         ):
-            warn_of_empty_epoch(pipeline, self._start, reader.ranks)
+            epochs.warn_of_empty_epoch(pipeline, self._start, reader.ranks)
 
     def _dealt_as(self) -> str:
-        size, reader = self._parts.pipeline.batch_size, self._reader
+        size, reader = self._pipeline.batch_size, self._reader
         return f"batch_size={size}, {reader.ranks} ranks and {reader.workers} readers a rank"
-
-    def _run(self) -> _Running:
-        pipeline = self._parts.pipeline
-        sending = for_sending(pipeline) if self.is_only_sent else None
-        # A StreamLoader's workers pack what they send for themselves.
-        if pipeline.is_batched and self._loop and get_worker_info():
-            self._pack = Envelope if sending else parcel
-        executor = Executor(sending or pipeline, self._start, self._reader)
-        close = weakref.finalize(self, executor.close)
-        return _Running(os.getpid(), executor.items(self._step), executor.meter, close)
-
-    def _report(self, item: Item) -> None:
-        limit = self._parts.pipeline.options.max_errors
-        # An endless stream meets the same damage in every cycle, which must not end it, unless
-        # damage is all that comes.
-        self._fruitless_steps = 0 if item.size else self._fruitless_steps + 1
-        for error in item.skipped:
-            is_new = str(error) not in self._skipped
-            if len(self._skipped) + is_new > limit or self._fruitless_steps > limit:
-                raise too_many_skipped(error, limit)
-            self._parts.shared.note_skipped()
-            if is_new:
-                self._skipped.add(str(error))
-                warn(f"Skipped {problem_of(error)}.")

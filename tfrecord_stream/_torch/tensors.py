@@ -11,7 +11,6 @@ from numpy.typing import NDArray
 
 from .._core.ragged import Ragged, convert
 from .._pipeline.pipeline import Pipeline
-from .._pipeline.record_pipeline import RecordPipeline
 from .._pipeline.rows import Tensors
 from .collation import collate
 from .ipc import segments, transport
@@ -26,13 +25,13 @@ def to_tensors(batch: Any) -> Any:
     return dict(zip(batch, map(wrap, batch.values()), strict=True))
 
 
-def for_sending(pipeline: Pipeline[Any]) -> Pipeline[Any] | None:
+def for_sending(pipeline: Pipeline) -> Pipeline | None:
     """The same for a worker in which nothing looks at a batch. None if a step would.
 
     Its batches get their tensors and bytes objects when they arrive.
     """
     size = pipeline.batch_size
-    is_plain = isinstance(pipeline, RecordPipeline) and size and len(pipeline.steps) == 1
+    is_plain = pipeline.is_plain and size and len(pipeline.steps) == 1
     if not is_plain or pipeline.options.last_batch == "pad":
         return None
 

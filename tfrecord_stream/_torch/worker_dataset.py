@@ -14,7 +14,7 @@ from typing import Any, NoReturn, TypeAlias
 
 from torch.utils.data import IterableDataset, get_worker_info
 
-from .._pipeline.checkpoint import Checkpoint, Marks
+from .._order.state import Marks, State
 from .._pipeline.stats import Amounts
 from .ipc.transport import Envelope
 from .parts import StreamParts
@@ -28,38 +28,31 @@ def unchanged(value: Any) -> Any:
     return value
 
 
-def deliveries(
-    parts: StreamParts,
-    start: Checkpoint[Any],
-    ranks: tuple[int, int],
-    collate_fn: Callable[[Any], Any],
-    *,
-    is_sent: bool = False,
-) -> Iterator[Delivery]:
-    iterator = StreamIterator(parts, start, parts.ranks.reader(ranks))
-    iterator.is_only_sent = is_sent and collate_fn is unchanged
-    for item in iter(iterator.next_item, None):
-        value = collate_fn(item.value) if item.size else None
-        yield item.step, item.size, value, item.marks, item.amounts
-
-
 class WorkerDataset(IterableDataset[Any]):
     """Yields every step of the pass that was posted last."""
 
     def __init__(self, parts: StreamParts, collate_fn: Callable[[Any], Any]) -> None:
         self._parts, self._collate_fn = parts, collate_fn
-        self._posted = RawArray("c", 0)
+        self._posted: Any = None
 
-    def post(self, start: Checkpoint[Any], ranks: tuple[int, int]) -> bool:
+    def post(self, start: State, ranks: tuple[int, int]) -> bool:
         """Says whether workers that are running already can see it.
 
         The rank is posted too: persistent workers may be older than the process group.
         """
         message = pickle.dumps((start, ranks))
-        if not (has_room := len(message) <= len(self._posted)):
+        if not (has_room := len(message) <= len(self._posted or ())):
             self._posted = RawArray("c", 8 * (len(message) + 1024))  # Marks grow.
         self._posted.raw = message
         return has_room
+
+    def steps(self, start: State, ranks: tuple[int, int], is_sent: bool) -> Iterator[Delivery]:
+        parts, collate_fn = self._parts, self._collate_fn
+        is_only_sent = is_sent and collate_fn is unchanged
+        items = StreamIterator(parts, start, parts.ranks.reader(ranks), is_only_sent=is_only_sent)
+        for item in iter(items.next_item, None):
+            value = collate_fn(item.value) if item.size else None
+            yield item.step, item.size, value, item.marks, item.amounts
 
     def __iter__(self) -> Iterator[Any]:
         # A copy now, parsed later: an error in __iter__ itself would kill a persistent worker.
@@ -69,7 +62,7 @@ class WorkerDataset(IterableDataset[Any]):
         start, ranks = pickle.loads(message)
         worker = get_worker_info()
         is_sent = bool(worker and worker.dataset is self)
-        steps = deliveries(self._parts, start, ranks, self._collate_fn, is_sent=is_sent)
+        steps = self.steps(start, ranks, is_sent)
         if not worker or not is_sent:
             yield from steps
             return

@@ -11,9 +11,10 @@ import pyarrow as pa
 
 from .._core.checks import whole_number
 from .._core.features import Features
+from .._pipeline import epochs
 from .._pipeline.absent import check_declared
 from .._pipeline.build import build
-from .._pipeline.executor import run
+from .._pipeline.passes import Pass
 from .._pipeline.source import Source
 from .._pipeline.steps.batch import Batch
 from .._storage.discovery.listing import Files
@@ -102,7 +103,7 @@ class ArrowStream:
         return pa.Table.from_batches(self, self.schema)
 
     def __iter__(self) -> Iterator[pa.RecordBatch]:
-        yield from run(self._pipeline, self._pipeline.start(0, 1, 0))
+        return Pass(self._pipeline, epochs.start(self._pipeline, 0, 1, 0))
 
     def __arrow_c_schema__(self) -> object:
         return self.schema.__arrow_c_schema__()

@@ -10,16 +10,19 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from msgspec.structs import replace
+
 from .._core.arrays import bounds_of
 from .._core.checks import checked_weights, one_of, whole_number
 from .._core.errors import error_of
 from .._order.keyed import Use
 from .._order.spec import OrderSpec, Sources
+from .._order.state import State
 from .._pipeline.build import build
-from .._pipeline.checkpoint import Checkpoint
-from .._pipeline.executor import run
-from .._pipeline.options import Options
-from .._pipeline.pipeline import Pipeline, ReaderId
+from .._pipeline.fresh import fresh_state
+from .._pipeline.options import Options, ReaderId
+from .._pipeline.passes import ALONE, Pass
+from .._pipeline.pipeline import Pipeline
 from .._pipeline.rows import Table
 from .._pipeline.source import Source
 from .._storage.discovery.listing import Path
@@ -34,7 +37,6 @@ from .._storage.records.refs import RecordRefs
 from ._errors import translated
 
 Decoder = Callable[[Catalog, RecordRefs], Table]
-ALONE = ReaderId()
 # Planning a window takes memory for each place in it, whether or not a record fills it.
 _LARGEST_WINDOW = 1 << 22
 
@@ -106,20 +108,21 @@ class Job:
         with translated(self.compression_type):
             pipeline = self.pipeline(needs_counts=reader.ranks > 1 and not self.infinite)
             order = self._order(pipeline, epoch, reader.ranks * reader.workers)
-            first = self._first_position(pipeline.source, order) if reader == ALONE else 0
-            yield from run(pipeline, Checkpoint(order, epoch, first), reader)
+            first = self._first_position(pipeline.sources[0], order) if reader == ALONE else 0
+            yield from Pass(pipeline, State.fresh(order, epoch, 1, first), reader)
             if first and not self.infinite:
-                yield from itertools.islice(run(pipeline, Checkpoint(order, epoch)), first)
+                yield from itertools.islice(Pass(pipeline, State.fresh(order, epoch, 1)), first)
 
     def stretch(self, part: int, parts: int) -> Iterator[Any]:
         """One of `parts` runs of consecutive records, of a single file."""
         with translated(self.compression_type):
             pipeline = self.pipeline(needs_counts=True)
-            first, end = (pipeline.source.records * edge // parts for edge in (part, part + 1))
-            records = run(pipeline, Checkpoint(self._order(pipeline, 0, 1), 0, first))
+            count = pipeline.sources[0].records or 0
+            first, end = (count * edge // parts for edge in (part, part + 1))
+            records = Pass(pipeline, State.fresh(self._order(pipeline, 0, 1), 0, 1, first))
             yield from itertools.islice(records, end - first)
 
-    def pipeline(self, needs_counts: bool) -> Pipeline[OrderSpec]:
+    def pipeline(self, needs_counts: bool) -> Pipeline:
         """Like the original it scans nothing before the first record, unless it `needs_counts`."""
         declared: Compression | None = one_of(
             "compression_type", self.compression_type, None, "gzip", "zlib"
@@ -156,13 +159,13 @@ class Job:
     def _queue_size(self) -> int:
         return whole_number("shuffle_queue_size", self.shuffle_queue_size or 0, 0)
 
-    def _order(self, pipeline: Pipeline[OrderSpec], epoch: int, readers: int) -> OrderSpec:
-        order = pipeline.fresh_order(epoch, readers)
+    def _order(self, pipeline: Pipeline, epoch: int, readers: int) -> OrderSpec:
+        order = fresh_state(pipeline, epoch, readers).order
         if not order.shuffle:
             return order
         # Tiny windows are slow. The engine's default is more memory than a small queue asks for.
         window = max(self._queue_size(), order.window // 8, min(order.window, 256))
-        return dataclasses.replace(order, window=min(window, _LARGEST_WINDOW))
+        return replace(order, window=min(window, _LARGEST_WINDOW))
 
     def _first_position(self, source: Source, order: OrderSpec) -> int:
         """With an index the original starts anywhere, which loops that break off early rely on.

@@ -19,12 +19,13 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from .._core.checks import whole_number
+from .._pipeline.options import ReaderId
 from .._storage.discovery.listing import Path
 from . import example_pb2, iterator_utils
 from ._decoding import ExampleDecoder, decode_payloads
 from ._description import BytesAs, Described
 from ._errors import ShardError
-from ._job import ALONE, Decoder, Job, Split, seed_or_random, splits_of
+from ._job import Decoder, Job, Split, seed_or_random, splits_of
 from ._messages import extract_feature_dict, process_feature
 
 __all__ = [
@@ -144,5 +145,5 @@ def _read(
     if part >= parts:
         raise ShardError(f"shard is {shard}, but its first number must be below its second.")
     if file.index_path is None:
-        return job.records(ALONE._replace(worker=part, workers=parts))
+        return job.records(ReaderId(worker=part, workers=parts))
     return job.stretch(part, parts)

@@ -16,7 +16,7 @@ from accelerate.utils import gather_object
 from transformers import TrainerCallback, TrainerState
 
 from .._core.errors import ConfigError
-from .._torch.loader import StreamLoader, cursor_of
+from .._torch.loader import StreamLoader
 
 STATE_NAME = "stream_state.json"
 
@@ -38,12 +38,10 @@ class TrainingBatches:
 
     def note_update(self) -> None:
         """The weights now hold every batch so far. The Trainer fetches a step's batches ahead."""
-        cursor = cursor_of(self.loader)
-        self._trained = cursor.state = cursor.state.used()
+        self._trained = self.loader._state = self.loader._state.used()
 
     def __iter__(self) -> Iterator[Any]:
-        cursor = cursor_of(self.loader)
-        cursor.state = cursor.state.before_pass()
+        self.loader._state = self.loader._state.before_pass()
         epoch, done, left = self._place()
         for step, batch in enumerate(self.loader, done + 1):
             self.epoch = epoch + (step / (done + left) if left else 0)
@@ -69,7 +67,7 @@ class TrainingBatches:
 
     def save(self, folder: str, writes: bool) -> None:
         """Every process must call it."""
-        states = gather_object([cursor_of(self.loader).save(self._trained)])
+        states = gather_object([self.loader._saved(self._trained)])
         if writes:
             Path(folder).mkdir(parents=True, exist_ok=True)
             Path(folder, STATE_NAME).write_text(json.dumps(states))
@@ -81,7 +79,7 @@ class TrainingBatches:
             len(self.loader)
         except TypeError:
             return state["epoch"], state["step"], None
-        return state["epoch"], state["step"], cursor_of(self.loader).steps_left()
+        return state["epoch"], state["step"], self.loader._steps_left()
 
 
 class StreamCallback(TrainerCallback):  # type: ignore[misc]

@@ -18,7 +18,6 @@ FRESH_PLAIN = named(
             Job(7, size=9, epochs=(3,)),
             Job(2, size=16, workers=2),
             Job(4, size=16, lanes=64, epochs=(1,)),
-            Job(3, 60, lanes=8),
             Job(5, size=16, last_batch="drop", seed=2**40 + 1),
             Job(5, size=16, last_batch="pad"),
         ],
@@ -51,6 +50,15 @@ FRESH_PLAIN = named(
         "default window by bytes": [Job(2, size=16)],
         "draws": [Job(3, size=8, epochs=(2,))],
         "draws of batches": [Job(5, size=None, epochs=(2,))],
+    }
+)
+
+# Where the lanes do not divide among the ranks, only each step's rows are as they were.
+FRESH_UNEVEN = named(
+    {
+        "shuffled": [Job(3, 60, lanes=8), Job(5, size=8, lanes=2)],
+        "filter": [Job(3, size=8, lanes=16)],
+        "mix, endless": [Job(4, 30, lanes=6)],
     }
 )
 

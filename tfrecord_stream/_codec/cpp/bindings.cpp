@@ -11,6 +11,7 @@
 #include "framing.h"
 #include "offsets.h"
 #include "packing.h"
+#include "permutation.h"
 #include "prefetch.h"
 #include "ranges.h"
 #include "records.h"
@@ -19,7 +20,6 @@
 namespace tfs::python {
 
 void bind_encoder(py::module_& module);
-void bind_order(py::module_& module);
 void bind_tensors(py::module_& module);
 
 namespace {
@@ -399,6 +399,13 @@ PYBIND11_MODULE(_native, module) {
   using namespace tfs::python;
   module.def("allow_vector_instructions", [](bool allow) { cpu::allow_vector = allow; });
   module.def("allow_wide_vectors", [](bool allow) { cpu::allow_wide = allow; });
+  module.def("permutation", [](uint64_t key, uint32_t size) {
+    Values numbers = [&] {
+      const WithoutGil released(size >= kRowsWorthReleasing);
+      return permutation(key, size);
+    }();
+    return take_array<int64_t>(numbers);
+  });
   module.def("masked_crc", [](const py::object& data) { return on_bytes(data, masked_crc); });
   module.def("split_frames", [](const py::object& data) {
     const std::vector<int64_t> bounds = on_bytes(data, split_frames);
@@ -448,7 +455,6 @@ PYBIND11_MODULE(_native, module) {
   module.def("to_columns", to_columns);
   module.def("best_fit", best_fit_bins);
   bind_encoder(module);
-  bind_order(module);
   bind_tensors(module);
   py::class_<Parser>(module, "ColumnParser")
       .def(py::init(&make_parser), py::arg("columns"), py::arg("exhaustive") = false)

@@ -3,55 +3,53 @@
 from __future__ import annotations
 
 import abc
-import dataclasses
 import functools
 import time
+from bisect import bisect_right
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import ClassVar, TypeAlias
 
 import numpy as np
 
 from ..._core.arrays import Ints, ranges
-from ..._core.draws import draws
+from ..._core.draws import derive, draws
 from ..._core.errors import Place, RowFaults, TFRecordError, problem_of, with_remedy
 from ..._core.features import Feature
 from ..._storage.io.names import shown
+from ..._storage.records.gather import offset_of
 from ..misfit import Blame
 from ..references import References
-from ..rows import Rows, Table, Tensors
+from ..rows import Rows, Skipped, Table, Tensors
 from ..source import Source
 from ..stats import Meter
-from .partial import NeedsFeatures
 
 
 @dataclass(frozen=True)
 class Context:
     """What a step knows of the pass that it runs in."""
 
-    # `OrderSpec.key`, from which all random numbers come.
-    key: Callable[..., int]
     # In `Rows.origins`, the files of these are numbered through.
     sources: Sequence[Source]
+    first_files: Ints
     tensors: Tensors
     meter: Meter
+    references: References
     # The step's name in messages and statistics.
-    name: str = ""
-    # The features that a dry run has left out, as no step has asked for them yet.
-    unread: frozenset[str] = frozenset()
-    references: References | None = None
+    name: str = "parse"
+    # `OrderSpec.key`, from which all random numbers come.
+    key: Callable[..., int] = derive
 
     def file_of(self, origin: Ints) -> tuple[Source, int]:
-        file = int(origin[0])
-        for source in self.sources:
-            if file < len(source.catalog):
-                break
-            file -= len(source.catalog)
-        return source, file
+        number = bisect_right(self.first_files.data, origin[0]) - 1
+        return self.sources[number], int(origin[0] - self.first_files[number])
 
     def locate(self, origin: Ints) -> tuple[Source, Place]:
         source, file = self.file_of(origin)
-        return source, Place(shown(source.catalog.info(file).path), *origin[1:].tolist())
+        place = Place(shown(source.catalog.info(file).path), *origin[1:].tolist())
+        if place.offset < 0:
+            place = place._replace(offset=offset_of(source.catalog, file, place.record))
+        return source, place
 
     def blame(self, origins: Ints) -> Blame:
         """For the rows that this step has made of these records."""
@@ -88,18 +86,22 @@ class Step(abc.ABC):
         """Whether it works row by row, and so needs no types."""
         return False
 
+    @property
+    def is_random(self) -> bool:
+        """Whether what it makes of a row depends on the row's place in the order."""
+        return False
+
     def needs(self, features: Mapping[str, Feature]) -> Iterable[str]:
-        """Which of the source's features a dry run must read for it, as far as can be told."""
-        return ()
+        """Which of the source's features a dry run must read for it."""
+        return features
 
     def row_bytes(self, before: int) -> int:
         """A guess at the size of its rows, from that of the rows that it gets."""
         return before
 
     def signature(self) -> str:
-        """What a saved state knows it by."""
-        fields = dataclasses.asdict(self)  # type: ignore[call-overload]
-        return f"{self.kind}({', '.join(f'{name}={value!r}' for name, value in fields.items())})"
+        """What a stored state knows it by, so it never changes."""
+        return f"{self.kind}()"
 
     def following(self, earlier: Sequence[Step]) -> Step:
         """Itself, fitted to its place in a pipeline."""
@@ -128,12 +130,7 @@ class Parse(Step):
         return rows.holding(rows.table.parsed(context.tensors))
 
 
-def named(steps: Sequence[Step], context: Context, prefix: str = "") -> list[tuple[Step, Context]]:
-    """Each of a stream's steps, with a context that names it."""
-    return [
-        (step, dataclasses.replace(context, name=f"{prefix}step {number}, {step}"))
-        for number, step in enumerate(steps, 1)
-    ]
+Steps: TypeAlias = list[tuple[Step, Context]]
 
 
 def children_of(rows: Rows, counts: Ints, table: Table) -> Rows:
@@ -149,7 +146,7 @@ class BadRecord(Exception):
         self.error = error
 
 
-def run_step(step: Step, context: Context, rows: Rows, skipped: list[TFRecordError]) -> Rows:
+def run_step(step: Step, context: Context, rows: Rows, skipped: list[Skipped]) -> Rows:
     """Leaves out the rows that fail, if the stream allows it, and adds them to `skipped`."""
     started = time.perf_counter()
     rows = step.prepare(rows) if len(rows) else rows
@@ -159,17 +156,24 @@ def run_step(step: Step, context: Context, rows: Rows, skipped: list[TFRecordErr
             break
         except RowFaults as failure:
             faults = sorted(failure.faults.items())
-        if context.unread:  # The error should describe the whole row.
-            raise NeedsFeatures(context.unread)
         for row, fault in faults:
             source, place = context.locate(rows.origins[row])
             if source.options.on_error == "raise" or not fault.skippable:
                 raise BadRecord(fault.at(*place))
             if rows.valid is None or rows.valid[row] or rows.is_filler:
-                skipped.append(fault.at(*place))
+                skipped.append((int(rows.origins[row, 0]), fault.at(*place)))
         rows = _without(rows, [row for row, _ in faults])
     context.meter.add(context.name, time.perf_counter() - started)
     return rows
+
+
+def is_newly_skipped(error: TFRecordError, seen: set[str], limit: int) -> bool:
+    """Adds it to those that were seen, which may come to `limit` different ones."""
+    if is_new := str(error) not in seen:
+        if len(seen) >= limit:
+            raise too_many_skipped(error, limit)
+        seen.add(str(error))
+    return is_new
 
 
 def too_many_skipped(error: TFRecordError, limit: int) -> TFRecordError:

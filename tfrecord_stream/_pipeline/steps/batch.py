@@ -1,4 +1,4 @@
-"""`batch`. The schedule puts a batch's rows together, so all that is left here is padding."""
+"""`batch`. The deal puts a batch's rows together, so all that is left here is padding."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ class Batch(Step):
 
     def apply(self, rows: Rows, context: Context) -> Rows:
         """Fills the places that have no row with a copy of the first."""
-        places = rows.positions - rows.first_position
+        places = rows.dealt.searchsorted(rows.positions)
         chosen, valid = np.zeros(self.size, dtype=np.int64), np.zeros(self.size, dtype=bool)
         chosen[places] = np.arange(len(rows))
         valid[places] = not rows.is_filler

@@ -29,6 +29,12 @@ class BatchByLength(Step):
         rows = f", max_rows={self.max_rows}" if self.max_rows else ""
         return f"batch_by_length({self.feature!r}, max_tokens={self.max_tokens}{rows})"
 
+    def signature(self) -> str:
+        return (
+            f"batch_by_length(feature={self.feature!r}, max_tokens={self.max_tokens}, "
+            f"max_rows={self.max_rows})"
+        )
+
     def needs(self, features: Mapping[str, Feature]) -> Iterable[str]:
         return (self.feature,)
 

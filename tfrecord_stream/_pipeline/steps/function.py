@@ -18,7 +18,6 @@ from ..._order.keyed import Use
 from ..copies import unshared
 from ..rows import Rows
 from .base import Context, Step
-from .partial import Partial
 
 _MOST_PLACES_NAMED = 3
 _STOPPED = "A transform raised StopIteration."
@@ -71,6 +70,10 @@ class FunctionStep(Step):
     def takes_rng(self) -> bool:
         return any(map(_has_rng, (self.function, getattr(self.function, "forward", None))))
 
+    @property
+    def is_random(self) -> bool:
+        return self.takes_rng or hasattr(self.function, "__map_rows__")
+
     def signature(self) -> str:
         return f"{self.kind}({'batched=True' if self.batched else ''})"
 
@@ -87,8 +90,6 @@ class FunctionStep(Step):
         function: Callable[..., Any] | None = None,
     ) -> Any:
         """`value` is one of the rows or, if batched, all. `function` stands in for the user's."""
-        if context.unread and type(value) is dict:
-            value = Partial(value, context.unread)
         try:
             if not self.takes_rng:
                 try:  # As `call` does, which would cost as much as a small function.

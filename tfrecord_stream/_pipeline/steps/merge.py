@@ -12,27 +12,27 @@ from ..joined import Mixed
 from ..outline import Outline, outline_of_batch, outline_of_record, require_agreement
 from ..rows import Columns, Records, Rows, Table
 from .base import Context, Step
-from .partial import NeedsFeatures
 
 
 @dataclass(frozen=True)
 class Within(Step):
-    """Runs a step on the rows of one stream of a mix."""
+    """Runs the steps of each stream of a mix on that stream's rows."""
 
     kind = "within"
-    stream: int
-    step: Step
+    # By the stream's number. All of them are parallel, or none is.
+    steps: Mapping[int, tuple[Step, Context]]
 
     @property
     def is_parallel(self) -> bool:
-        return self.step.is_parallel
+        return next(iter(self.steps.values()))[0].is_parallel
 
     def apply(self, rows: Rows, context: Context) -> Rows:
         def change(stream: int, table: Table, own: Ints) -> Table:
-            if stream != self.stream:
+            if stream not in self.steps:
                 return table
-            part = Rows(table, rows.origins[own], rows.positions[own])
-            return self.step.apply(part, context).table
+            step, named = self.steps[stream]
+            with named.meter.timing(named.name):
+                return step.apply(Rows(table, rows.origins[own], rows.positions[own]), named).table
 
         assert isinstance(rows.table, Mixed)
         return rows.holding(rows.table.changed(change))
@@ -56,8 +56,6 @@ class Merge(Step):
             outline = outline_of_record(part[0]) if as_records else outline_of_batch(part)
             own = self.names[stream], outline
             if (first := self._first.setdefault(None, own))[0] != own[0]:
-                if context.unread and outline.keys() != first[1].keys():
-                    raise NeedsFeatures(context.unread)
                 require_agreement(*first, *own)
             self._require_room(outline, part[0] if as_records else part)
         merged, key = mixed.in_order(parts), self.source_key

@@ -73,6 +73,12 @@ class Pack(Step):
     def takes_records(self) -> bool:
         return True
 
+    def signature(self) -> str:
+        return (
+            f"pack(features={self.features!r}, length={self.length}, split={self.split}, "
+            f"separators={self.separators!r}, pads={self.pads!r}, too_long={self.too_long!r})"
+        )
+
     def needs(self, features: Mapping[str, Feature]) -> Iterable[str]:
         return self.features
 

@@ -59,9 +59,12 @@ class Unroll(Step):
         return f"unroll(group={self.group!r})"
 
     def needs(self, features: Mapping[str, Feature]) -> Iterable[str]:
-        members = [name for name in features if _closest(name, self.group)]
-        members.sort(key=lambda n: (features[n].type != "int", len(features[n].shape), n))
-        return members[:1]
+        """The smallest for each name or prefix. If one has none, the error lists them all."""
+        names = sorted(features, key=lambda n: (features[n].type != "int", len(features[n].shape)))
+        keys = (*self.group, *dict(self.offsets))
+        members = [name for name in names if _closest(name, self.group)]
+        found = [next((name for name in members if _closest(name, [key])), "") for key in keys]
+        return found if all(found) else features
 
     def row_bytes(self, before: int) -> int:
         width = max((len(offsets) for _, offsets in self.offsets), default=1)
@@ -90,7 +93,7 @@ class Unroll(Step):
             return no_rows()
         table: Table = join_tables(filled, [len(table.steps) for table in filled])
         steps = children_of(rows, counts, table)
-        steps.origins[:, 3] = ranges(0 * counts, counts)
+        steps.origins = np.column_stack([steps.origins[:, :3], ranges(0 * counts, counts)])
         return steps
 
     def _of_record(
@@ -117,8 +120,6 @@ class Unroll(Step):
     def _members(self, paths: Iterable[Path], count: int, context: Context) -> _Members:
         names, keys = {path: "/".join(map(str, path)) for path in paths}, dict(self.offsets)
         members = {p: _closest(n, keys) for p, n in names.items() if _closest(n, self.group)}
-        if context.unread and members:  # A dry run needs just one. The real pass checks the rest.
-            return members
         inside = [names[path] for path in members]
         for wanted, found, place in (self.group, names.values(), "row"), (keys, inside, "group"):
             for key in wanted:
@@ -209,12 +210,11 @@ def _common_lengths(lengths: dict[str, Ints], context: Context) -> Ints:
 
 def _refer(lists: list[list[Any]], bounds: Ints, rows: Rows, context: Context) -> None:
     """Swaps large strings, such as encoded frames, for their places in the files."""
-    for row, origin in enumerate(rows.origins if lists and context.references else ()):
+    for row, origin in enumerate(rows.origins if lists else ()):
         source, file = context.file_of(origin)
         if can_refer(source):
             own = slice(*bounds[row : row + 2])
             parts = [strings[own] for strings in lists]
-            assert context.references
             context.references.replace(parts, source.catalog.info(file), int(origin[2]))
             for strings, part in zip(lists, parts, strict=True):
                 strings[own] = part

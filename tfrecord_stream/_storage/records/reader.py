@@ -24,8 +24,8 @@ from ..io.inflow import Inflows
 from ..io.info import FileInfo
 from ..io.open_files import OpenFiles
 from ..io.readahead import ReadAhead
+from .gather import explain_oversized
 from .overflow import Overflow
-from .random_read import explain_oversized
 from .refs import OnDisk, RecordRefs
 from .turns import Run, Turns
 

@@ -8,10 +8,14 @@ from __future__ import annotations
 
 import multiprocessing.context
 import os
+import secrets
+import shutil
+import tempfile
 import time
 import weakref
 from collections.abc import Mapping
 from multiprocessing.sharedctypes import RawArray
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -58,16 +62,32 @@ class Turn(NamedTuple):
 
 class SharedEpoch:
     def __init__(self) -> None:
-        self._memory, self._owner = RawArray("q", _SEATS + _ROWS * MOST_WORKERS), os.getpid()
+        self._own(RawArray("q", _SEATS + _ROWS * MOST_WORKERS))
         self._joined = 0
         # A spawned worker is told what only the stack of its parent shows.
         self._prefetch_factor: int | None = None
+        # Of the streams that it was made of, with the numbers of their files; and the reverse.
+        self._earlier = weakref.WeakKeyDictionary[SharedEpoch, list[range]]()
+        self._later = weakref.WeakSet[SharedEpoch]()
+        _alive.add(self)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Only for a process that is being spawned."""
+        self.detach_if_foreign()
+        links = {"_earlier": list(self._earlier.items()), "_later": None}
+        return {**vars(self), **links, "_prefetch_factor": prefetch_factor()}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _earlier=weakref.WeakKeyDictionary(state["_earlier"]))
+        # Nothing else may hold them in this process.
+        self._held, self._later = state["_earlier"], weakref.WeakSet()
+        for earlier in self._earlier:
+            earlier._later.add(self)
         _alive.add(self)
 
     def to_plain(self) -> dict[str, Any]:
         if is_spawning():  # Never stored, so it may hold the shared memory itself.
-            self.detach_if_foreign()
-            return {"shared": {**vars(self), "_prefetch_factor": prefetch_factor()}}
+            return {"shared": self}
         return {
             "epoch": self.epoch,
             "passes": int(self._cells[_NEXT_EPOCH]) - self.epoch,
@@ -78,10 +98,9 @@ class SharedEpoch:
 
     @classmethod
     def from_plain(cls, plain: Mapping[str, Any]) -> SharedEpoch:
+        if isinstance(shared := plain.get("shared"), SharedEpoch):
+            return shared
         copied = cls()
-        if "shared" in plain:
-            vars(copied).update(plain["shared"])
-            return copied
         cells = copied._cells
         # Its past stands as the passes -1 and 0.
         cells[_SETTING], cells[_NEXT_EPOCH] = (plain["epoch"], -1), plain["epoch"] + plain["passes"]
@@ -135,9 +154,18 @@ class SharedEpoch:
         return int(self._cells[_SKIPPED:_SEATS].sum())
 
     def set_epoch(self, epoch: int) -> None:
-        cells = self._cells
-        cells[_SETTING], cells[_NEXT_EPOCH] = (epoch, self.started), epoch
-        cells[_CHOICES] += 1
+        for each in self, *self._later:
+            cells = each._cells
+            cells[_SETTING], cells[_NEXT_EPOCH] = (epoch, each.started), epoch
+            cells[_CHOICES] += 1
+
+    def follow(self, earlier: SharedEpoch, files: range) -> None:
+        """Takes the epochs that are set for `earlier`, and tells it of losses in these files."""
+        for each, spans in (earlier, [range(len(files))]), *earlier._earlier.items():
+            self._earlier.setdefault(each, []).extend(files[s.start : s.stop] for s in spans)
+            each._later.add(self)
+        if earlier.choices and not self.choices:
+            self.set_epoch(earlier.epoch)
 
     def join(self) -> Turn:
         """This reader's part in the pass that is starting. All its workers get the same epoch.
@@ -202,14 +230,22 @@ class SharedEpoch:
                 break
             time.sleep(0.001)
 
-    def note_skipped(self) -> None:
+    def note_skipped(self, file: int) -> None:
         worker = get_worker_info()
-        self._cells[_SKIPPED + (worker.id + 1 if worker else 0)] += 1
+        earlier = [each for each, own in self._earlier.items() if any(file in s for s in own)]
+        for each in self, *earlier:
+            each._cells[_SKIPPED + (worker.id + 1 if worker else 0)] += 1
 
     def detach_if_foreign(self) -> None:
         """Ranks that one parent started must not share epochs, so each takes a copy."""
         if self._owner != os.getpid() and get_worker_info() is None:
-            self._memory, self._owner = RawArray("q", self._memory[:]), os.getpid()
+            self._own(RawArray("q", self._memory[:]))
+
+    def _own(self, memory: Any) -> None:
+        self._memory, self._owner = memory, os.getpid()
+        # For what its workers tell each other. The first that needs it makes it.
+        self.folder = Path(tempfile.gettempdir(), f"tfrecord-stream-{secrets.token_hex(16)}")
+        weakref.finalize(self, _remove, self.folder, self._owner)
 
     @property
     def _follows_look(self) -> bool:
@@ -229,6 +265,11 @@ class SharedEpoch:
     def _cells(self) -> Ints:
         self.detach_if_foreign()
         return np.frombuffer(self._memory, dtype=np.int64)
+
+
+def _remove(folder: Path, owner: int) -> None:
+    if os.getpid() == owner:
+        shutil.rmtree(folder, ignore_errors=True)
 
 
 def _detach_all() -> None:

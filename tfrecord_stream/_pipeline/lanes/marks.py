@@ -5,7 +5,7 @@ from __future__ import annotations
 import bisect
 from operator import attrgetter
 
-from ..checkpoint import Mark, Marks
+from ..._order.state import Mark, Marks
 
 _WINDOW, _FIRST_ROW = attrgetter("window"), attrgetter("first_row")
 
@@ -35,6 +35,11 @@ class KnownMarks:
         marks = self._lanes.get(lane, [])
         index = bisect.bisect_left(marks, row, key=_FIRST_ROW)
         return marks[index - 1] if index else None
+
+    def all(self, lane: str | None = None) -> dict[str, Mark]:
+        """Those of one lane or of all, under names that `update` takes."""
+        names = self._lanes if lane is None else [lane]
+        return {f"{name}@{m.window}": m for name in names for m in self._lanes.get(name, ())}
 
     def rows(self, lane: str) -> int:
         """How many the lane has, at least."""

@@ -1,9 +1,8 @@
-"""A stream as a tree: files or a mix of other streams, and the steps that follow."""
+"""`Mix`: the source of a pipeline that draws rows from other pipelines."""
 
 from __future__ import annotations
 
-import functools
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,60 +14,16 @@ from .._core.tuning import Tuning
 from .._order.spec import periods_of
 from .options import Options
 from .outline import Outline, require_agreement
-from .references import can_refer, held_per_record
-from .source import Source
-from .steps.base import Step
+from .pipeline import Pipeline
 from .steps.filter import Filter
-from .steps.unroll import Unroll
 
 # These speak of the final items, so a mix takes them and its streams do not.
 _FINAL_OPTIONS = ("steps_per_epoch", "last_batch", "rank", "world_size", "lanes", "threads")
 
 
 @dataclass(frozen=True, eq=False)
-class Chain:
-    source: Source | Mix
-    steps: tuple[Step, ...]
-
-    @cached_property
-    def window_steps(self) -> tuple[Step, ...]:
-        """Those up to the last that changes the number of rows. The rest run on batches."""
-        last = max((n for n, step in enumerate(self.steps, 1) if step.changes_count), default=0)
-        return self.steps[:last]
-
-    @property
-    def is_endless(self) -> bool:
-        return self.source.options.stop == "never"
-
-    @property
-    def streams(self) -> Mapping[str, Chain]:
-        return self.source.streams if isinstance(self.source, Mix) else {}
-
-    @cached_property
-    def row_bytes(self) -> int:
-        size = self.source.record_bytes
-        return functools.reduce(lambda size, step: step.row_bytes(size), self.window_steps, size)
-
-    @cached_property
-    def episode_bytes(self) -> int | None:
-        """If it unrolls its own records, what one of them takes in a window."""
-        kinds = [type(step) for step in self.window_steps]
-        if Unroll not in kinds or not isinstance(source := self.source, Source):
-            return None
-        # What such a step gives is held as it is.
-        is_followed = any(kind is not Filter for kind in kinds[kinds.index(Unroll) + 1 :])
-        return held_per_record(source, can_refer(source) and not is_followed)
-
-    def sources(self) -> Iterator[Source]:
-        if isinstance(self.source, Source):
-            yield self.source
-        for stream in self.streams.values():
-            yield from stream.sources()
-
-
-@dataclass(frozen=True, eq=False)
 class Mix:
-    streams: dict[str, Chain]
+    streams: dict[str, Pipeline]
     weights: dict[str, float]
     source_key: str | None
     options: Options
@@ -76,7 +31,7 @@ class Mix:
     @classmethod
     def of(
         cls,
-        streams: Mapping[str, Chain],
+        streams: Mapping[str, Pipeline],
         weights: Any,
         stop: str,
         source_key: str | None,
@@ -113,7 +68,7 @@ class Mix:
             "stop": "never" if is_endless else stop,
         }
         named = dict(zip(streams, checked, strict=True))
-        return cls(dict(streams), named, source_key, Options(**inherited | options))
+        return cls(placed(streams), named, source_key, Options(**inherited | options))
 
     @cached_property
     def periods(self) -> dict[str, int]:
@@ -125,7 +80,7 @@ class Mix:
     def tuning(self) -> Tuning:
         return next(iter(self.streams.values())).source.tuning
 
-    @property
+    @cached_property
     def record_bytes(self) -> int:
         return max(stream.row_bytes for stream in self.streams.values())
 
@@ -135,7 +90,16 @@ class Mix:
                 stream.source.require_types()
 
 
-def _require_mixable(name: str, stream: Chain) -> None:
+def placed(streams: Mapping[str, Pipeline]) -> dict[str, Pipeline]:
+    """Tells each stream where it stands in the mix."""
+    found, first_file = {}, 0
+    for name, stream in streams.items():
+        found[name] = stream.within(name, first_file)
+        first_file += stream.file_count
+    return found
+
+
+def _require_mixable(name: str, stream: Pipeline) -> None:
     if any(step.makes_batches for step in stream.steps):
         raise ConfigError(
             f"The stream {name!r} makes batches, and a mix draws single rows",
@@ -149,7 +113,7 @@ def _require_mixable(name: str, stream: Chain) -> None:
             )
 
 
-def _outline(stream: Chain) -> Outline | None:
+def _outline(stream: Pipeline) -> Outline | None:
     """Its features, where they are known before anything is read."""
     selection = getattr(stream.source, "selection", None)
     if not isinstance(selection, dict) or not all(isinstance(s, Filter) for s in stream.steps):

@@ -1,4 +1,4 @@
-"""A lane whose rows come in windows. Its place is a window, and the rows used of it."""
+"""A lane of what steps make of another lane. Its place is a window, and the rows used of it."""
 
 from __future__ import annotations
 
@@ -6,81 +6,78 @@ import functools
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future
-from typing import NamedTuple
 
 import numpy as np
 
 from ..._core.arrays import Ints, equal_runs, ints, ranges
-from ..._core.errors import ConfigError, TFRecordError, problem_of
+from ..._core.errors import AFRESH, ConfigError, problem_of
 from ..._core.threads import Pool
 from ..._core.warn import warn
 from ..._order.sampler import ENDLESS
-from ..checkpoint import AFRESH, Mark, Marks
-from ..steps.base import too_many_skipped
-from .lane import Taken, arranged
+from ..._order.state import Mark, Marks
+from ..joined import no_rows
+from ..rows import Rows, Skipped
+from ..steps.base import is_newly_skipped
+from .lane import interleaved
 from .marks import KnownMarks
-from .node import Node
-from .window_maker import Made, WindowMaker
+from .window_maker import RowWindow, WindowMaker
 
 # After this many windows on the way to a place, a dry run finds the rest of the way.
 _WINDOWS_BEFORE_DRY_RUN = 2
 
 
-class _Window(NamedTuple):
-    mark: Mark
-    made: Made
-
-
-class WindowLane:
+class StepLane:
     """Holds the windows in use, and makes the next one meanwhile if the pool has a thread."""
 
     def __init__(
         self,
-        node: Node,
-        lane: int,
         maker: WindowMaker,
         marks: KnownMarks,
         pool: Pool,
-        records: int | None,
         dry_run: Callable[[int], object] | None,
     ) -> None:
-        """`records` is its length if each record is a row. `dry_run` finds marks up to a place."""
-        self.maker, self._node, self._name = maker, node, node.lane_name(lane)
+        """`dry_run` finds the marks up to a place."""
+        self.maker, self._name = maker, maker.stream.lane_name(maker.lane)
         self._marks, self._pool, self._dry_run = marks, pool, dry_run
-        self._is_direct = records is not None
-        lengths = node.order.lengths
-        self._length = ENDLESS if node.order.is_endless else lengths[lane] if lengths else records
-        self._held: deque[_Window] = deque()
-        self._coming: Future[Made] | None = None
+        self._is_endless, lengths = maker.order.is_endless, maker.order.lengths
+        self.length = ENDLESS if self._is_endless else lengths[maker.lane] if lengths else None
+        self._held: deque[RowWindow] = deque()
+        self._coming: Future[RowWindow] | None = None
         self._announced = -1
         self._move(0, 0, None)
 
-    def reach(self, first: int, end: int) -> int:
-        if self._length is None and end > self._marks.rows(self._name):
-            self._cover(min(first, end - 1), end)
-        return end if self._length is None else min(end, self._length)
-
-    def take(self, places: Ints) -> Taken:
+    def take(self, places: Ints) -> Rows:
+        """Under `batch_by_length`, each place has a whole batch."""
+        places = places[: places.searchsorted(self.reach(int(places[0]), int(places[-1]) + 1))]
+        if not len(places):
+            return no_rows()
         first, end = int(places[0]), int(places[-1]) + 1
         self._cover(first, end)
         windows = list(self._held)
         owners = ints([window.mark.end for window in windows]).searchsorted(places, side="right")
-        taken = arranged(
-            [
-                (np.arange(own.start, own.stop), self._take_from(windows[owner], places[own]))
-                for owner, own in equal_runs(owners)
-            ]
+        dealt, rows = interleaved(
+            [self._take_from(windows[owner], places[own]) for owner, own in equal_runs(owners)]
         )
-        if end == self._row and not self._node.order.is_endless:
+        rows.dealt = dealt
+        if end == self._row and not self._is_endless:
             # Looking ahead shows whether the count was right, and what was skipped at the end.
             self._cover(end, end + 1)
             if self._row == end:
-                taken.skipped.extend((len(places) - 1, error) for error in self._unreported)
-        return taken
+                last = int(dealt.searchsorted(dealt[-1]))
+                rows.met = [*rows.met, *((last, each) for each in self._unreported)]
+        return rows
+
+    def reach(self, first: int, end: int) -> int:
+        if self.length is None and end > self._marks.rows(self._name):
+            self._cover(min(first, end - 1), end)
+        return end if self.length is None else min(end, self.length)
 
     def marks_at(self, place: int) -> Marks:
         mark = self._marks.before(self._name, place)
         return {self._name: mark} if mark else {}
+
+    def laps(self) -> int:
+        return self.maker.input.laps()
 
     def last_window(self, place: int) -> Mark | None:
         """The window that holds the row before the place."""
@@ -89,19 +86,18 @@ class WindowLane:
             self._cover(place - 1, place)
         return self._marks.before(self._name, place)
 
-    def laps(self) -> int:
-        return self.maker.input.laps()
-
-    def _take_from(self, window: _Window, places: Ints) -> Taken:
-        mark, made = window
-        rows, sizes = places - mark.first_row, np.ones_like(places)
-        skipped = [] if rows[0] else [(0, error) for error in made.skipped]
-        if made.bounds is not None:
-            sizes = np.diff(made.bounds)[rows]
-            rows = ranges(made.bounds[rows], sizes)
-        is_news = mark.window != self._announced and not self._is_direct
-        self._announced = mark.window
-        return Taken(made.rows.take(rows), sizes, [(0, self._name, mark)] * is_news, skipped)
+    def _take_from(self, window: RowWindow, places: Ints) -> tuple[Ints, Rows]:
+        """Also the place of each row."""
+        mark, chosen = window.mark, places - window.mark.first_row
+        met = [] if chosen[0] else window.skipped
+        if window.bounds is not None:
+            sizes = np.diff(window.bounds)[chosen]
+            chosen, places = ranges(window.bounds[chosen], sizes), np.repeat(places, sizes)
+        rows = window.rows.take(chosen)
+        rows.met = [(0, each) for each in met]
+        if mark.window != self._announced:
+            rows.met, self._announced = [(0, (self._name, mark)), *rows.met], mark.window
+        return places, rows
 
     def _cover(self, first: int, end: int) -> None:
         """Holds the windows with the rows from `first` up to `end`, as far as there are any."""
@@ -122,18 +118,13 @@ class WindowLane:
             if window.mark.rows and window.mark.end > first:
                 held.append(window)
             del window
-        if self._node.order.is_endless:
+        if self._is_endless:
             self._marks.forget(self._name, first)
         if self._pool.has_threads and not (self._coming or self._has_ended):
             self._coming = self._submit()
 
     def _skip_towards(self, place: int) -> None:
-        if self._is_direct:
-            window, within = divmod(place, self._node.order.spec.window)
-            mark: Mark | None = Mark(window, place - within, within + 1)
-        else:
-            mark = self._marks.before(self._name, place)
-        if mark:
+        if mark := self._marks.before(self._name, place):
             window, row = (
                 (mark.window, mark.first_row) if place < mark.end else (mark.window + 1, mark.end)
             )
@@ -145,45 +136,44 @@ class WindowLane:
         self._jump: list[object] = [bookmark]
         self._coming = None
         # What was skipped in windows without rows, since the last one that had any.
-        self._unreported: list[TFRecordError] = []
+        self._unreported: list[Skipped] = []
+        self._seen: set[str] = set()
 
-    def _submit(self) -> Future[Made]:
-        maker, number, jump, self._jump = self.maker, self._window, self._jump, []
+    def _submit(self) -> Future[RowWindow]:
+        maker, number, row, jump, self._jump = self.maker, self._window, self._row, self._jump, []
 
-        def make() -> Made:
+        def make() -> RowWindow:
             for bookmark in jump:
-                maker.input.jump(bookmark)
-            return maker.make(number)
+                maker.jump(bookmark)
+            return maker.make(number, row)
 
         return self._pool.submit(make)
 
-    def _advance(self) -> _Window:
+    def _advance(self) -> RowWindow:
         coming, self._coming = self._coming or self._submit(), None
         try:
-            made = coming.result()
+            window = coming.result()
         finally:
             del coming  # It would form a cycle with its own error.
-        count = len(made.rows) if made.bounds is None else len(made.bounds) - 1
-        mark = Mark(self._window, self._row, count, made.bookmark)
-        self._require_as_before(mark, made.is_last)
-        self._window, self._row, self._has_ended = mark.window + 1, mark.end, made.is_last
-        self._unreported += made.skipped
-        if count:
-            made, self._unreported = made._replace(skipped=self._unreported), []
-            if not self._is_direct:
-                self._marks.add(self._name, mark)
-        elif len(set(map(str, self._unreported))) > (
-            limit := self._node.chain.source.options.max_errors
-        ):
-            raise too_many_skipped(self._unreported[-1], limit)
-        if made.is_last:
-            self._length = mark.end
-            for error in () if mark.end else self._unreported:  # No row will bring them along.
+        mark = window.mark
+        self._require_as_before(mark, window.is_last)
+        self._window, self._row, self._has_ended = mark.window + 1, mark.end, window.is_last
+        self._unreported += window.skipped
+        if mark.rows:
+            window, self._unreported = window._replace(skipped=self._unreported), []
+            self._marks.add(self._name, mark)
+            self._seen.clear()
+        else:
+            for _, error in window.skipped:
+                is_newly_skipped(error, self._seen, self.maker.stream.options.max_errors)
+        if window.is_last:
+            self.length = mark.end
+            for _, error in () if mark.end else self._unreported:  # No row will bring them along.
                 warn(f"Skipped {problem_of(error)}.")
-        return _Window(mark, made)
+        return window
 
     def _require_as_before(self, mark: Mark, is_last: bool) -> None:
-        known, length = self._marks.of_window(self._name, mark.window), self._length
+        known, length = self._marks.of_window(self._name, mark.window), self.length
         if known and known[:3] != mark[:3]:
             found = f"made {mark.rows:,} rows of a window that gave {known.rows:,} before"
         elif length is not None and (mark.end > length or (is_last and mark.end < length)):
@@ -191,9 +181,8 @@ class WindowLane:
             found = f"made {least}{mark.end:,} rows of a lane that gave {length:,} before"
         else:
             return
-        steps = ".".join(map(str, self._node.chain.window_steps)) or "reading"
         raise ConfigError(
-            f"In {self._node.title}{steps}: the steps {found}, so rows would be lost or repeated",
+            f"In {self.maker.title}: the steps {found}, so rows would be lost or repeated",
             remedy=(
                 "Make each function depend only on its input, and take random numbers from a "
                 f"parameter named rng. If you changed one since the state was saved, {AFRESH}"

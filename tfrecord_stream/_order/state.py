@@ -1,0 +1,88 @@
+"""`State`: every number that decides which rows come next. It is the stored format."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple, TypeAlias
+
+from msgspec import Struct
+
+from .spec import OrderSpec, Positive, Whole
+
+
+class Mark(NamedTuple):
+    """Where a window lies in its lane, for lanes whose rows cannot be found directly."""
+
+    window: Whole
+    first_row: Whole
+    rows: Whole
+    # What its input needs to start reading there.
+    bookmark: Any = None
+
+    @property
+    def end(self) -> int:
+        return self.first_row + self.rows
+
+
+Marks: TypeAlias = Mapping[str, Mark]
+
+
+class Part(NamedTuple):
+    """Some rows of a batch by length."""
+
+    # Where the whole batch stands in the deal.
+    position: Whole
+    first: Whole
+    rows: Whole
+
+
+class State(Struct, frozen=True, rename={"order": "stream"}):
+    """Under `batch_by_length`, its positions count batches."""
+
+    order: OrderSpec
+    # The order's epoch too, except where steps_per_epoch cuts one endless order into passes.
+    epoch: Whole
+    position: Whole
+    # The steps that each rank has taken in this pass.
+    step: Whole
+    # Whether the epoch before this one was just completed.
+    follows_whole_pass: bool
+    # Consecutive positions that come from one lane.
+    run: Positive
+    # The position at which the deal starts, and the rows of each lane that came before it.
+    origin: Whole
+    used: list[Whole]
+    # The last batches of a pass, of which some were split so that every rank gets one.
+    tail: tuple[Part, ...]
+    # The latest known window of each lane. They only save reading.
+    marks: Marks = {}
+
+    def __post_init__(self) -> None:
+        if self.position < self.origin or len(self.used) != self.order.lanes:
+            raise ValueError("the position or the used rows do not fit the order")
+
+    @classmethod
+    def fresh(cls, order: OrderSpec, epoch: int, run: int, position: int = 0) -> State:
+        return cls(order, epoch, position, 0, False, run, 0, [0] * order.lanes, ())
+
+    @property
+    def counted_rows(self) -> int | None:
+        """Those that the lanes have after the origin, if a dry run has counted them."""
+        if (lengths := self.order.lengths) is None:
+            return None
+        return sum(max(0, length - used) for length, used in zip(lengths, self.used, strict=True))
+
+    @property
+    def counted_end(self) -> int | None:
+        if self.tail:
+            return self.tail[0].position + len(self.tail)
+        return None if (rows := self.counted_rows) is None else self.origin + rows
+
+    def part_at(self, position: int) -> Part | None:
+        index = position - self.tail[0].position if self.tail else -1
+        return self.tail[index] if 0 <= index < len(self.tail) else None
+
+
+def latest_marks(known: Marks, news: Marks) -> Marks:
+    later = {key: new for key, new in news.items() if key not in known or new[0] > known[key][0]}
+    return {**known, **later} if later else known

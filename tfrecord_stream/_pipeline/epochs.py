@@ -1,0 +1,158 @@
+"""What must be settled before a pass: where it starts, how long it is, and how it is dealt."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from msgspec.structs import replace
+
+from .._core.errors import ConfigError, worded
+from .._core.warn import warn
+from .._order.deal import Deal
+from .._order.slots import restarted
+from .._order.state import State, latest_marks
+from . import counting
+from .fresh import fresh_state, has_one_order
+from .pipeline import Pipeline
+from .source import COUNT_REMEDY, Source
+
+_DRY_RUN_REMEDY = (
+    "Pass count=True to allow a dry run before each epoch",
+    'make the stream endless with stop="never" and give it steps_per_epoch',
+)
+# With more readers than this, it is likely to matter that each of them runs the steps.
+_FEW_READERS = 8
+
+
+def start(pipeline: Pipeline, epoch: int, ranks: int, workers: int) -> State:
+    """The beginning of an epoch."""
+    steps, readers = pipeline.options.steps_per_epoch, ranks * max(1, workers)
+    if (
+        pipeline.is_endless
+        and pipeline.window_steps
+        and readers > _FEW_READERS
+        and has_one_order(pipeline)
+    ):
+        warn(
+            f"To keep the order of the files, each of the {readers} readers runs "
+            f"{pipeline.window_steps[-1]} and the steps before it on all the records. If that "
+            "order does not matter, pass shuffle=True, and they will share the work."
+        )
+    if steps is None:
+        return fresh_state(pipeline, epoch, readers)
+    position = epoch * steps * ranks * (pipeline.batch_size or 1)
+    return replace(fresh_state(pipeline, 0, readers), epoch=epoch, position=position)
+
+
+def ready(
+    pipeline: Pipeline, state: State, ranks: int, share: counting.Share = counting.alone
+) -> State:
+    """The same place, with whatever must be known before a pass can start from it."""
+    order, size = state.order, pipeline.batch_size or 1
+    known = next((each for each in pipeline.learnt if each[0] == order), None)
+    if order.is_endless or pipeline.is_plain:
+        return replace(state, marks=latest_marks(state.marks, known[2])) if known else state
+    if order.lengths is None:
+        # One lane on one rank has the same order without counts.
+        is_needed = ranks > 1 or order.lanes > 1 or not counting.dry_run_bytes(pipeline)
+        if _may_count(pipeline) and (is_needed or known):
+            counted, marks = counting.counted(pipeline, state, share)
+            state = replace(restarted(state, state.position, size), order=counted)
+            state = counting.with_signposts(pipeline, state, marks)
+        elif any(counting.has_rival_ends(own) for _, own in pipeline.walk(order)):
+            raise ConfigError(
+                f'stop="first" needs the number of rows in each stream, and {_why_not(pipeline)}',
+                remedy=(_DRY_RUN_REMEDY[0], 'pass stop="never" to all the streams but one'),
+            )
+        elif state.run != size:  # A batch must not span lanes that may have ended.
+            state = restarted(state, state.position, size)
+    if pipeline.is_by_length and pipeline.options.last_batch == "smaller":
+        return counting.evened(pipeline, state, ranks)
+    return state
+
+
+def remember(pipeline: Pipeline, state: State) -> None:
+    """Lets a later pass of this process over the same endless order profit from the marks."""
+    if state.order.is_endless:
+        pipeline.learnt.clear()
+        pipeline.learnt.append((state.order, state.order, state.marks))
+
+
+def deal(pipeline: Pipeline, state: State, ranks: int) -> Deal:
+    """The rest of the pass."""
+    options, source, size = pipeline.options, pipeline.source, pipeline.batch_size or 1
+    if pipeline.is_endless:
+        steps = options.steps_per_epoch and max(0, options.steps_per_epoch - state.step)
+        return Deal(state, None, size, ranks, options.last_batch, steps)
+    end = state.counted_end
+    if pipeline.is_plain and isinstance(source, Source) and state.order.mode != "none":
+        end = source.records
+    if end is None and ranks > 1:
+        hang = f"{ranks} ranks would take unequal steps and hang"
+        if pipeline.is_plain:
+            remedy = COUNT_REMEDY, 'make the stream endless with stop="never"'
+            raise ConfigError(f"Without record counts, {hang}", remedy=remedy)
+        problem = f"Without the number of rows, {hang}, and {_why_not(pipeline)}"
+        raise ConfigError(problem, remedy=_DRY_RUN_REMEDY)
+    return Deal(state, end, size, ranks, options.last_batch)
+
+
+def length(pipeline: Pipeline, place: Callable[[], State], ranks: int) -> int:
+    """The steps in the whole pass in which `place` lies. list() tolerates only TypeError."""
+    pipeline.require_complete()
+    options, source = pipeline.options, pipeline.source
+    if pipeline.is_endless:
+        if not options.steps_per_epoch:
+            raise TypeError("An endless stream has no length. Pass steps_per_epoch to give it one.")
+        return options.steps_per_epoch
+    state = place()
+    if pipeline.is_plain and isinstance(source, Source):
+        if (rows := source.records) is None:
+            raise TypeError(f"Without record counts the stream has no length. {COUNT_REMEDY}.")
+    elif state.order.lengths or _may_count(pipeline):
+        rows = sum(state.order.lengths or counting.counted(pipeline, state)[0].lengths or [])
+    else:
+        problem = f"The stream's length is the number of its rows, and {_why_not(pipeline)}"
+        raise TypeError(f"{problem}. {worded(_DRY_RUN_REMEDY)}.")
+    whole = State.fresh(state.order, state.epoch, state.run)
+    return Deal(whole, rows, pipeline.batch_size or 1, ranks, options.last_batch).steps or 0
+
+
+def length_depends_on_lanes(pipeline: Pipeline, feeds_steps: bool = False) -> bool:
+    """Whether a step that decides it looks beyond its row, or draws by the row's place."""
+    if not feeds_steps and (pipeline.is_plain or pipeline.is_endless or not _may_count(pipeline)):
+        return False
+    steps = pipeline.steps if feeds_steps else pipeline.window_steps
+    streams = pipeline.streams.values()
+    return (
+        pipeline.options.stop == "first"
+        or any(step.needs_window or step.is_random for step in steps)
+        or any(length_depends_on_lanes(each, feeds_steps or bool(steps)) for each in streams)
+    )
+
+
+def warn_of_empty_epoch(pipeline: Pipeline, state: State, ranks: int) -> None:
+    """For a pass that has given nothing. The rest of a resumed epoch may well be empty."""
+    if state.position:
+        return
+    checks = ["the files hold records"]
+    if pipeline.window_steps:
+        checks.append("the steps let rows through (byte strings are bytes, and equal no str)")
+    if pipeline.options.last_batch == "drop":
+        needed = (pipeline.batch_size or 1) * ranks
+        checks.append(f'there are the {needed:,} rows of one step, as last_batch="drop" demands')
+    unit = "batch" if pipeline.is_batched else "row"
+    warn(
+        f"Epoch {state.epoch} has ended without a {unit}. Check that {', and that '.join(checks)}."
+    )
+
+
+def _may_count(pipeline: Pipeline) -> bool:
+    count, size = pipeline.options.count, counting.dry_run_bytes(pipeline)
+    return size <= pipeline.tuning.dry_run_bytes if count == "auto" else count or not size
+
+
+def _why_not(pipeline: Pipeline) -> str:
+    if pipeline.options.count is False:
+        return "count=False rules out counting them in a dry run"
+    return 'counting them in a dry run would read more than count="auto" allows'

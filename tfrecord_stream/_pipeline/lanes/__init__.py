@@ -1,0 +1,1 @@
+"""The lanes of a pass: records, steps over another lane, and mixes."""

@@ -1,0 +1,216 @@
+"""`Lanes`: opens the lanes of a pass or of a dry run, and holds what they share."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import threading
+from collections.abc import Iterator
+
+from ..._core.arrays import bounds_of
+from ..._core.threads import Pool
+from ..._core.warn import warn
+from ..._order.protocol import Order
+from ..._order.spec import OrderSpec
+from ..._storage.io.open_files import OpenFiles
+from ..._storage.records.reader import Reader
+from ..decoding import Decode, make_decoder
+from ..pipeline import Pipeline
+from ..placing import window_steps
+from ..references import References
+from ..source import Source
+from ..stats import Meter
+from ..steps.base import Context, Steps
+from ..windows import WindowReader
+from .lane import Lane
+from .marks import KnownMarks
+from .mix import MixLane
+from .records import RecordLane
+from .steps import StepLane
+from .window_maker import WindowMaker
+
+# As bytes that could be read in the same time: placing a record in a window, and reading it alone.
+_RECORD_COST, _SEEK_COST = 600, 24_000
+# With more readers of a lane than this, each would mostly place the others' records in windows.
+_MOST_READERS = 6
+
+
+class Lanes:
+    def __init__(
+        self,
+        pipeline: Pipeline,
+        marks: KnownMarks,
+        threads: int,
+        *,
+        served: int = 1,
+        sharing: float = 1,
+        is_crowded: bool = False,
+        is_dry: bool = False,
+    ) -> None:
+        """`served` lanes will be open at once, and each has about `sharing` readers.
+
+        If their windows would not fit into memory, it `is_crowded`. A dry run's lanes run only the
+        steps that decide counts.
+        """
+        self.pipeline, self.marks, self.threads, self.meter = pipeline, marks, threads, Meter()
+        self._served, self._sharing = served, sharing
+        self._is_crowded, self._is_dry, sources = is_crowded, is_dry, pipeline.sources
+        # One pool of descriptors, however many streams are mixed.
+        self._local = OpenFiles(sources[0].catalog.filesystem)
+        first_files = bounds_of([len(source.catalog) for source in sources])[:-1]
+        self.context = Context(
+            sources, first_files, pipeline.tensors, self.meter, References(self._local)
+        )
+        # Remote files are read ahead by themselves, and without counts planning is reading.
+        is_overlapped = all(not s.catalog.is_remote and s.records is not None for s in sources)
+        self._at_once = max(1, min(threads, pipeline.tuning.windows_at_once * is_overlapped))
+        self._reading = Pool(min(threads, self._at_once))
+        # One thread, so that a user's function is never called twice at once.
+        self._stepping = Pool(0 if is_dry else min(threads, 1))
+        # Set when the pass is abandoned, which may be in the middle of a long dry run.
+        self._ending = threading.Event()
+        self._files: dict[tuple[str, ...], tuple[Order, Reader, Decode]] = {}
+        self._steps: dict[tuple[str, ...], Steps] = {}
+        self._opened = 0
+
+    def open(
+        self, stream: Pipeline, order: OrderSpec, lane: int, feeds_steps: bool = False
+    ) -> Lane:
+        has_steps = bool(stream.window_steps)
+        given: RecordLane | MixLane
+        if isinstance(stream.source, Source):
+            # A mix must know where its streams end, which marks tell.
+            has_steps |= bool(stream.path) and order.mode == "none"
+            given = self._open_records(stream, order, lane, has_steps, feeds_steps)
+        else:
+            streams = {
+                name: self.open(each, order.streams[name], lane, feeds_steps or has_steps)
+                for name, each in stream.streams.items()
+                if name in order.streams
+            }
+            # It refers to no lane, or the windows would outlive their pass.
+            on_empty = functools.partial(self._check_empty, stream, order, lane)
+            given = MixLane(stream, order, lane, streams, self.marks, on_empty)
+        if not has_steps:
+            return given
+        if stream.path not in self._steps:
+            self._steps[stream.path] = window_steps(stream, order, self.context)
+        steps = self._steps[stream.path]
+        maker = WindowMaker(stream, order, lane, given, steps, self.threads, self._ending)
+        catch_up = functools.partial(self._catch_up, stream, order, lane)
+        pool = Pool(0) if feeds_steps else self._stepping
+        return StepLane(maker, self.marks, pool, catch_up if steps and not self._is_dry else None)
+
+    def gathers(self, stream: Pipeline, order: OrderSpec) -> bool:
+        """Whether it reads records by their offsets: if those are known, and windows are wasted."""
+        source = stream.source
+        if not (stream.is_plain and isinstance(source, Source) and source.has_offsets):
+            return False
+        is_in_sequence = not order.shuffle and len(source.groups) == 1 and not stream.path
+        # Each reader of a lane reads all of its windows, which is cheap only for small records.
+        waste = self._sharing * (source.record_bytes + _RECORD_COST) * (self._sharing > 2)
+        is_sparse = source.has_large_records or waste > _SEEK_COST or self._sharing > _MOST_READERS
+        is_unused = order.shuffle == "global" or is_in_sequence or self._is_crowded
+        return order.mode != "none" and (is_unused or (is_sparse and source.catalog.is_on_disk))
+
+    @contextlib.contextmanager
+    def dry(self) -> Iterator[Lanes]:
+        with dry_lanes(self.pipeline, self.marks, self.threads) as lanes:
+            lanes._ending = self._ending
+            yield lanes
+
+    def stop(self) -> None:
+        """Safe on any thread at any point, as in a finalizer."""
+        if not self._is_dry:
+            self._ending.set()
+        self._stepping.stop()
+        self._reading.stop()
+        for _, reader, _ in list(self._files.values()):
+            reader.close()
+        self._local.close()
+
+    def close(self) -> None:
+        self.stop()
+        self._stepping.join()
+        self._reading.join()
+
+    def _open_records(
+        self, stream: Pipeline, spec: OrderSpec, lane: int, has_steps: bool, feeds_steps: bool
+    ) -> RecordLane:
+        source, count = stream.source, self._served * len(self.context.sources)
+        assert isinstance(source, Source)
+        if stream.path not in self._files:
+            # All the sources share what a process may hold for reading ahead.
+            tracks = count * (spec.tracks + len(source.groups))
+            reader = Reader(
+                source.catalog, tracks, None if source.catalog.is_remote else self._local
+            )
+            decode = _pruned(stream) if self._is_dry and not feeds_steps else None
+            self._files[stream.path] = source.order(spec), reader, decode or source.decoder()
+        (order, reader, decode), allowed = self._files[stream.path], source.window_allowance(spec)
+        most = self._at_once // count if order.records is not None else 0
+
+        def ahead(size: int) -> int:
+            """Windows that take the memory of a default one. Steps hold two of their own."""
+            fitting = allowed * 2 // 3 // max(1, size)
+            if has_steps or feeds_steps:
+                return min(most, fitting // 4)
+            return max(1, min(most, fitting))
+
+        files = WindowReader(
+            order, lane, reader, source.io_threads(self.threads), self.meter, allowed
+        )
+        self._opened += 1
+        return RecordLane(
+            files,
+            decode,
+            stream.first_file,
+            self._reading,
+            None if not feeds_steps and self.gathers(stream, spec) else ahead,
+            is_large=source.has_large_records,
+            kept_bytes=source.tuning.kept_order_bytes // min(self._opened, count),
+            advises=spec.shuffle is True and count <= 2 and not source.catalog.is_remote,
+        )
+
+    def _check_empty(self, mix: Pipeline, order: OrderSpec, lane: int, name: str) -> None:
+        """The first lane speaks for all. A `Pass` does where the rows have been counted."""
+        stream, own = mix.streams.get(name), order.streams[name]
+        if lane or self._is_dry or not stream or own.lengths is not None:
+            return
+        with self.dry() as dry:
+            if not any(dry.open(stream, own, n, True).reach(0, 1) for n in range(1, own.lanes)):
+                warn_of_empty_stream(stream)
+
+    def _catch_up(self, stream: Pipeline, order: OrderSpec, lane: int, place: int) -> None:
+        with self.meter.timing("dry run"), self.dry() as dry:
+            twin = dry.open(stream, order, lane)
+            assert isinstance(twin, StepLane)
+            twin.last_window(place)
+
+
+def dry_lanes(pipeline: Pipeline, marks: KnownMarks, threads: int) -> contextlib.closing[Lanes]:
+    return contextlib.closing(Lanes(pipeline, marks, threads, is_dry=True))
+
+
+def warn_of_empty_stream(stream: Pipeline) -> None:
+    steps = ".".join(map(str, stream.window_steps))
+    cause = f"what {steps} lets through (byte strings are bytes, and equal no str)"
+    warn(
+        f"The stream {'/'.join(stream.path)!r} gives no row, so the mix goes without it. Check "
+        f"{cause if steps else 'its files'}, or give it the weight 0."
+    )
+
+
+def _pruned(stream: Pipeline) -> Decode | None:
+    """For a dry run: a decoder of only the features that the steps say they need."""
+    source = stream.source
+    assert isinstance(source, Source)
+    # Any feature can be why a record is skipped.
+    if not isinstance(features := source.selection, dict) or source.options.on_error == "skip":
+        return None
+    names = {name for step in stream.window_steps for name in step.needs(features)}
+    if not names or not names < features.keys():
+        return None
+    return make_decoder(
+        {name: features[name] for name in features if name in names}, source.catalog
+    )

@@ -1,1 +1,0 @@
-"""Pipelines whose rows are not their records: each window of a lane is made into rows."""
