@@ -16,8 +16,9 @@ _STAGES = ["The loop", "Planning", "Windows"]
 
 def _clocks() -> list[int]:
     """Of the process, and of each stage."""
-    from tfrecord_stream._core.threads import Pool
     from tfrecord_stream._pipeline.executor import Executor
+
+    from tfrecord_stream._core.threads import Pool
 
     (executor,) = (each for each in gc.get_objects() if type(each) is Executor)
     pools = (each for each in vars(vars(executor)["_fetcher"]).values() if type(each) is Pool)

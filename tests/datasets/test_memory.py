@@ -182,10 +182,10 @@ def test_ints_that_grow_when_they_are_parsed_are_parsed_in_smaller_groups(tmp_pa
     loader, seen, totals = tfs.StreamLoader(stream), [], [0]
     for batch in loader:
         seen += ids([batch])
-        totals.append(loader.stats()["bytes"])
+        totals.append(loader.stats()["step_seconds"]["parse"])
     assert sorted(seen) == list(range(2000))
-    # Without threads, a group's records are counted with its first batch.
-    most_records = max(np.diff(totals)) * 2000 // totals[-1]
+    # Without threads, the parsing of a group is counted with its first batch.
+    most_records = 8 * max(np.diff([*np.flatnonzero(np.diff(totals)), 250]))
     assert MiB // 2 < 8000 * most_records <= MiB
 
 

@@ -76,10 +76,10 @@ def test_the_same_batches_follow_with_another_number_of_workers(
 
 
 def global_order(files, ranks, steps=None, state=None, **options):
-    """The ids in the order of steps and ranks, and each rank's state afterwards."""
+    """The ids of each step, and each rank's state afterwards."""
     loaders = [loader(files, 0, state, rank=n, world_size=ranks, **options) for n in range(ranks)]
     by_rank = [batches(islice(each, steps)) for each in loaders]
-    order = [n for step in zip(*by_rank, strict=True) for n in chain(*step)]
+    order = [list(chain(*step)) for step in zip(*by_rank, strict=True)]
     return order, [each.state_dict() for each in loaders]
 
 
@@ -89,14 +89,17 @@ def test_the_global_order_survives_any_change_of_ranks_and_batch_size(tmp_path, 
     rng = random.Random(seed)
     files = mixture(tmp_path, rng.choice(["none", "gzip"]))
     shapes = [(rng.randint(1, 4), rng.choice([None, 2, 3, 5])) for _ in range(3)]
-    whole = global_order(files, shapes[0][0], batch_size=shapes[0][1])[0][:83]
+    whole = list(chain(*global_order(files, shapes[0][0], batch_size=shapes[0][1])[0]))[:83]
     found, state = [], None
     for (ranks, size), steps in zip(shapes, [rng.randint(1, 2), 1, None], strict=True):
         part, states = global_order(files, ranks, steps, state, batch_size=size)
         assert all(each == states[0] for each in states)
         found, state = found + part, states[0]
-    assert (found[:83], sorted(whole)) == (whole, list(range(83)))
-    assert len(found) - 83 < shapes[-1][0]
+    assert sorted(whole) == list(range(83))
+    for step in found:  # Which rank gets which of a step's records may differ.
+        expected, whole = whole[: len(step)], whole[len(step) :]
+        assert sorted(step[: len(expected)]) == sorted(expected)
+    assert not whole and sum(map(len, found)) - 83 < shapes[-1][0]
 
 
 @pytest.mark.parametrize("count", ["auto", False])

@@ -211,10 +211,10 @@ def test_a_checkpoint_of_version_1_with_a_subset_loads_directly(tmp_path):
 @pytest.mark.filterwarnings("ignore:This epoch repeats")
 @pytest.mark.parametrize("name", stored_steps.PIPELINES)
 def test_a_checkpoint_of_version_3_loads_directly(tmp_path, name):
-    saved = json.loads(stored_steps.PATHS[3].read_text())[name]
+    saved, following = stored_steps.stored(3, name)
     loader = tfs.StreamLoader(stored_steps.PIPELINES[name](rank=1, world_size=2))
-    state = through_dcp(saved["state"], loader, tmp_path).state_dict()
-    assert stored_steps.following(name, state) == saved["following"]
+    state = through_dcp(saved, loader, tmp_path).state_dict()
+    assert stored_steps.following(name, state) == following
 
 
 def migration_in(remedy):
@@ -228,14 +228,14 @@ def migration_in(remedy):
 @pytest.mark.filterwarnings("ignore:This epoch repeats")
 @pytest.mark.parametrize("name", stored_steps.PIPELINES)
 def test_a_checkpoint_of_version_2_names_a_migration_that_works(tmp_path, name):
-    saved = json.loads(stored_steps.PATHS[2].read_text())[name]
+    saved, following = stored_steps.stored(2, name)
     loader = tfs.StreamLoader(stored_steps.PIPELINES[name](rank=1, world_size=2))
     with pytest.raises(tfs.ConfigError, match="part of a state of version 2") as raised:
-        through_dcp(saved["state"], loader, tmp_path / "saved")
+        through_dcp(saved, loader, tmp_path / "saved")
     migrate = migration_in(raised.value.remedy)
-    dcp.save({"app": {"data": saved["state"], "w": torch.ones(2)}}, checkpoint_id=tmp_path / "app")
+    dcp.save({"app": {"data": saved, "w": torch.ones(2)}}, checkpoint_id=tmp_path / "app")
     for state in migrate(tmp_path / "saved"), migrate(tmp_path / "app", "app.data"):
-        assert stored_steps.following(name, state) == saved["following"]
+        assert stored_steps.following(name, state) == following
 
 
 if __name__ == "__main__":

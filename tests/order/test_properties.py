@@ -1,19 +1,17 @@
 """Seeded properties of whole orders, without any file."""
 
 import dataclasses
-import functools
 import random
-import tracemalloc
-from collections import Counter
 
 import numpy as np
 import pytest
+from msgspec.structs import replace
 
-from tfrecord_stream._codec import _native
-from tfrecord_stream._core.arrays import bounds_of, ints, ranges
+from tfrecord_stream._core.arrays import bounds_of, ints
 from tfrecord_stream._order.counted import CountedOrder
-from tfrecord_stream._order.schedule import BatchSchedule
+from tfrecord_stream._order.slots import Slots
 from tfrecord_stream._order.spec import OrderSpec, Sources
+from tfrecord_stream._order.state import State
 from tfrecord_stream._order.uncounted import UncountedOrder
 
 
@@ -34,7 +32,7 @@ class Case:
         lanes, run = rng.choice([1, 2, 3, 8, 12]), rng.choice([1, 2, 7, 32])
         window, tracks = rng.choice([3, 16, 1000]), rng.choice([1, 4, 64]) if shuffle else 1
         layout = OrderSpec(seed, rng.randrange(3), shuffle, "all", mode, lanes, run, window, tracks)
-        return cls(dataclasses.replace(layout, **fixed), sources, counts)
+        return cls(replace(layout, **fixed), sources, counts)
 
     def source_of(self, ids):
         return bounds_of(self.counts)[self.sources.file_bounds].searchsorted(ids, "right") - 1
@@ -72,7 +70,7 @@ class Case:
 
     def ids(self, count):
         """The id at each of the first positions."""
-        lanes, places = self.layout.locate(np.arange(count))
+        lanes, places = Slots(State.fresh(self.layout, 0, self.layout.run)).locate(np.arange(count))
         streams = [self.lane(n, int((lanes == n).sum())) for n in range(self.layout.lanes)]
         return [streams[lane][place] for lane, place in zip(lanes, places, strict=True)]
 
@@ -101,60 +99,12 @@ def test_any_window_can_be_found_directly(seed):
         assert ids == in_sequence[5 * window : 5 * window + 5]
 
 
-def through_windows(order, positions):
-    window = functools.cache(lambda lane, number: order.lane(lane).window(number).ids())
-    size, (lanes, places) = order.spec.window, order.spec.locate(positions)
-    pairs = zip(lanes.tolist(), places.tolist(), strict=True)
-    return [window(lane, place // size)[place % size] for lane, place in pairs]
-
-
-@pytest.mark.parametrize("seed", range(150))
-def test_single_positions_hold_what_their_windows_do(seed, backend):
-    case, rng = Case.random(seed, stop=["all", "first", "never"][seed % 3]), random.Random(seed)
-    order = case.counted()
-    end = order.records and (600 if case.layout.stop == "never" else order.records)
-    expected = ints(case.ids(end))
-    for positions in np.arange(end), ints(rng.choices(range(end), k=min(end, 20))):
-        assert case.counted().ids_at(positions).tolist() == expected[positions].tolist()
-
-
-@pytest.fixture
-def wide_vectors():
-    yield _native.allow_wide_vectors
-    _native.allow_wide_vectors(True)
-
-
-@pytest.mark.parametrize("seed", range(60))
-def test_single_positions_agree_with_their_windows_in_huge_orders(seed, wide_vectors):
-    wide_vectors(seed % 2 == 0)
-    rng = random.Random(seed)
-    files = [rng.choice([1, 1, 3, 50]) for _ in range(rng.choice([1, 2, 7, 60]))]
-    weights = [rng.choice([1, 1, 0.3, 1e-3, 1e-12]) for _ in files]
-    sizes = rng.choice([[1, 900, 100_003], [10**9, 10**12 + 7], [5000, 10**13]])
-    counts = [7777, *(rng.choice(sizes) for _ in range(sum(files) - 1))]
-    stop, window = ["all", "first", "never"][seed % 3], rng.choice([64, 1000, 1 << 15])
-    lanes = rng.choice([1, 7, 256])
-    layout = OrderSpec(seed, 1, seed % 5 > 0, stop, "offsets", lanes, 100, window, 64)
-    order = CountedOrder(layout, Sources(weights, bounds_of(files)), bounds_of(counts))
-    end = rng.choice([10**7, 1 << 55]) if stop == "never" else order.records
-    firsts = ints([0, *sorted(rng.randrange(end) for _ in range(3)), max(0, end - 150)])
-    positions = ranges(firsts, np.minimum(150, end - firsts))
-    assert order.ids_at(positions).tolist() == through_windows(order, positions)
-
-
-@pytest.mark.parametrize("seed", range(30))
-def test_long_runs_agree_with_their_windows_while_many_sources_end(seed, wide_vectors):
-    wide_vectors(seed % 4 < 2)
-    rng = random.Random(seed)
-    sources = rng.choice([1, 3, 200, 3000])
-    weights = [rng.choice([1, 1, 0.3, 1e-3, 1e-12]) for _ in range(sources)]
-    counts = [2000, *(rng.choice([0, 1, 4, 20_000 // sources]) for _ in weights[1:])]
-    stop, lanes = ["all", "all", "never"][seed % 3], rng.choice([1, 3])
-    layout = OrderSpec(seed, 0, seed % 2 == 0, stop, "offsets", lanes, 100, 1 << 12, 4)
-    order = CountedOrder(layout, Sources(weights, np.arange(sources + 1)), bounds_of(counts))
-    expected = ints(through_windows(order, everywhere := np.arange(order.records)))
-    for positions in everywhere, everywhere[::37], everywhere[::-701]:
-        assert order.ids_at(positions).tolist() == expected[positions].tolist()
+@pytest.mark.parametrize("seed", range(40))
+def test_a_few_places_of_a_window_hold_what_the_whole_does(seed):
+    case = Case.random(seed, window=100, stop="never")
+    window = case.counted().lane(0).window(1)
+    places = np.arange(len(window.order))[seed % 7 :: 30]
+    assert window.ids(places).tolist() == window.ids()[places].tolist()
 
 
 @pytest.mark.parametrize("seed", range(60))
@@ -166,22 +116,6 @@ def test_a_window_does_not_depend_on_those_that_its_lane_made_before(seed):
     for window in [*range(12), *rng.choices(range(30), k=12)]:
         found, fresh = used.window(window), order.lane(number).window(window)
         assert [part.tolist() for part in found] == [part.tolist() for part in fresh]
-
-
-@pytest.mark.parametrize("file_bounds", [[0, 10_000], [0, 1, 300, 10_000]])
-def test_one_batch_of_a_window_is_found_without_that_window(file_bounds):
-    layout = OrderSpec(0, 0, True, "all", "offsets", 128, 256, 1 << 15, 64)
-    sources = Sources([1] * (len(file_bounds) - 1), ints(file_bounds))
-    order = CountedOrder(layout, sources, bounds_of([100_000] * 10_000))
-    positions = np.arange(256) + 256 * 150_000
-    expected = through_windows(order, positions)
-    tracemalloc.start()
-    try:
-        found, peak = order.ids_at(positions), tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
-    assert found.tolist() == expected
-    assert peak < 8 * layout.window  # What the ids of the window would take.
 
 
 @pytest.mark.parametrize("seed", range(30))
@@ -222,34 +156,6 @@ def test_first_ends_with_the_source_that_runs_out_first(seed):
     assert drawn == pytest.approx((sizes * periods).min() / periods, abs=0.51)
 
 
-def dealt(deal, ranks):
-    """For each step and rank, its positions."""
-    steps = np.arange(deal.steps)
-    spans = [zip(*deal.batches(steps, rank), strict=True) for rank in range(ranks)]
-    return [[list(range(a, a + n)) for a, n in step] for step in zip(*spans, strict=True)]
-
-
-@pytest.mark.parametrize("last_batch", ["smaller", "drop", "pad"])
-@pytest.mark.parametrize("size", [1, 2, 5])
-@pytest.mark.parametrize("ranks", [1, 2, 3, 7])
-def test_ranks_take_equal_steps_and_any_step_is_a_place_to_resume(last_batch, size, ranks):
-    for total in range(3 * size * ranks + 2):
-        deal = BatchSchedule(0, total, size, ranks, last_batch)
-        steps = dealt(deal, ranks)
-        batches = [batch for step in steps for batch in step]
-        positions = [position for batch in batches for position in batch]
-        kept = total - total % (size * ranks) if last_batch == "drop" else total
-        assert positions[:kept] == list(range(kept))
-        assert len(positions) - kept == deal.repeats < ranks
-        assert not deal.repeats or (last_batch == "smaller" and (size == 1 or total < ranks))
-        assert all((last_batch != "pad") <= len(batch) <= size for batch in batches)
-        tail = Counter(len(batch) for batch in batches[-2 * ranks :] if len(batch) < size)
-        assert max(tail, default=0) - min(tail, default=0) <= 1
-        for step in range(len(steps) + 1):
-            rest = BatchSchedule(deal.position(step), total, size, ranks, last_batch)
-            assert dealt(rest, ranks) == steps[step:]
-
-
 def test_one_worker_of_8192_plans_ten_billion_records_without_a_table():
     layout = OrderSpec(0, 0, True, "all", "offsets", 8192, 256, 1 << 15, 64)
     order = CountedOrder(layout, Sources([1], ints([0, 100_000])), bounds_of([100_000] * 100_000))
@@ -259,19 +165,3 @@ def test_one_worker_of_8192_plans_ten_billion_records_without_a_table():
     assert lanes[0].length == pytest.approx(10**10 / 8192, abs=256)
     assert len(np.unique(ids)) == len(ids) > 2 * layout.window
     assert 0 <= ids.min() < ids.max() < 10**10
-
-
-@pytest.mark.parametrize("lanes", [1, 2, 5])
-def test_batches_are_a_span_exactly_if_their_places_follow_each_other_in_a_lane(lanes):
-    rng, spans = random.Random(lanes), 0
-    spec = dataclasses.replace(Case.random(0).layout, lanes=lanes, run=4)
-    for _ in range(2000):
-        count, stride = rng.randint(1, 3), rng.choice([1, 4, 8, 4 * lanes])
-        firsts = rng.choice([0, 1, 4, 6]) + stride * np.arange(count)
-        sizes = ints([rng.choice([4, 4, 4, 1, 2, 9]) for _ in range(count)])
-        owners, places = spec.locate(ranges(firsts, sizes))
-        is_span = len(set(owners)) == 1 and (np.diff(places) == 1).all()
-        expected = (owners[0], range(places[0], places[-1] + 1)) if is_span else None
-        assert spec.span_of(firsts, sizes) == expected
-        spans += is_span
-    assert 200 < spans < 1800

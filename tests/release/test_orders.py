@@ -8,7 +8,9 @@ import pytest
 
 from .orders import cases, data, jobs, stored
 
-pytestmark = pytest.mark.filterwarnings("ignore:This epoch repeats", "ignore:'set_vital'", "ignore:.* has 0 bytes")
+pytestmark = pytest.mark.filterwarnings(
+    "ignore:This epoch repeats", "ignore:'set_vital'", "ignore:.* has 0 bytes"
+)
 
 
 @pytest.fixture(scope="module")
@@ -35,13 +37,6 @@ def test_a_plain_stream_gives_each_rank_the_released_batches(folder, case):
 def test_a_stream_with_steps_gives_each_rank_the_released_batches(folder, case):
     stream, job = cases.FRESH_WITH_STEPS[case]
     require_same(jobs.fresh(stream, folder, job), stored.read("fresh-with-steps.json")[case])
-
-
-@pytest.mark.parametrize("case", cases.FRESH_UNEVEN)
-def test_lanes_that_do_not_divide_among_the_ranks_give_each_step_the_released_rows(folder, case):
-    stream, job = cases.FRESH_UNEVEN[case]
-    found = jobs.fresh(stream, folder, job, jobs.over_all_ranks)
-    require_same(found, stored.read("fresh-uneven.json")[case])
 
 
 @pytest.mark.parametrize("case", cases.RESUMES, ids=list(cases.RESUMES))
@@ -73,7 +68,6 @@ def test_no_stored_order_has_lost_its_case():
     for file, table in {
         "fresh-plain.json": cases.FRESH_PLAIN,
         "fresh-with-steps.json": cases.FRESH_WITH_STEPS,
-        "fresh-uneven.json": cases.FRESH_UNEVEN,
         "states.json.gz": cases.SAVED,
         "resumes.json": cases.RESUMES,
         "torchdata.json.gz": cases.STATEFUL,

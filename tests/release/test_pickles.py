@@ -40,8 +40,8 @@ def stored(release, name):
 def test_a_stored_pickle_goes_on_as_it_did(folder, release, name):
     data, expected = stored(release, name)
     loaded = pickle.loads(data)
-    if isinstance(loaded, tfs.StreamLoader) and expected[0]["version"] == 2:
-        # Today's state has another form, so the stored one goes through a loader.
+    if isinstance(loaded, tfs.StreamLoader) and expected[0]["version"] > 1:
+        # Most of such a state is opaque, so the stored one goes through a loader.
         (twin := pickle.loads(data)).load_state_dict(expected[0])
         expected[0] = twin.state_dict()
     assert contents(pickle.loads(pickle.dumps(loaded))) == expected

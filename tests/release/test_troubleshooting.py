@@ -5,7 +5,6 @@ In a quote, "…" stands for any text.
 
 import contextlib
 import gc
-import json
 import os
 import pickle
 import re
@@ -351,21 +350,16 @@ def load_only_the_epoch(_):
     assert parts == {"model": 7, "loader": {"epoch": 1}}
 
 
-def stored_version_2():
-    return next(iter(json.loads(stored_steps.PATH.read_text()).items()))
-
-
 def part_of_version_2():
-    name, saved = stored_version_2()
-    with_dcp(dcp.save, {"loader": saved["state"]}, "old")
-    with_dcp(dcp.load, {"loader": tfs.StreamLoader(stored_steps.PIPELINES[name]())}, "old")
+    with_dcp(dcp.save, {"loader": stored_steps.stored(2, "by length")[0]}, "old")
+    with_dcp(dcp.load, {"loader": tfs.StreamLoader(stored_steps.PIPELINES["by length"]())}, "old")
 
 
 @remedy_for(part_of_version_2)
 def read_it_by_its_own_keys(message):
-    name, saved = stored_version_2()
     warnings.filterwarnings("ignore", "torch.distributed is")
-    assert stored_steps.following(name, migration_in(message.remedy)("old")) == saved["following"]
+    found = stored_steps.following("by length", migration_in(message.remedy)("old"))
+    assert found == stored_steps.stored(2, "by length")[1]
 
 
 def not_compiled():

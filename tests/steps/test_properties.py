@@ -1,6 +1,7 @@
 """Random pipelines on random data keep every promise, on any ranks and workers."""
 
 import functools
+import itertools
 import os
 import random
 
@@ -168,6 +169,15 @@ def without_repeats(steps, total, drawn):
     return rows[:total]
 
 
+def require_order(steps, order, drawn):
+    """Each step has the rows that come next in the order."""
+    rows = flat(steps) if drawn.is_endless else without_repeats(steps, len(order), drawn)
+    assert len(rows) <= len(order) if drawn.is_endless else len(rows) == len(order)
+    edges = itertools.accumulate((len(flat([step])) for step in steps), initial=0)
+    for start, end in itertools.pairwise(edges):
+        assert sorted(rows[start:end]) == sorted(order[start:end])
+
+
 @pytest.mark.filterwarnings("ignore:This epoch repeats")
 @pytest.mark.parametrize("seed", range(int(os.environ.get("TFRECORD_STREAM_SEEDS", "100"))))
 def test_a_random_pipeline_keeps_its_promises(seed, tmp_path):
@@ -180,6 +190,9 @@ def test_a_random_pipeline_keeps_its_promises(seed, tmp_path):
 
     ranks, workers, size = topology()
     job = Job(drawn.maker(size), ranks, workers)
+    # One rank gets the rows in their order. Several divide each step's rows as it suits them.
+    alone = Job(drawn.maker(size), 1, state=job.states()[0])
+    order = flat(run_checked(alone, 200 if drawn.is_endless else None, drawn, size))
     if drawn.is_endless:
         steps = run_checked(job, -(-90 // (ranks * (1 if drawn.by_length else size))), drawn, size)
         whole = flat(steps)
@@ -191,6 +204,7 @@ def test_a_random_pipeline_keeps_its_promises(seed, tmp_path):
         whole = without_repeats(steps, total, drawn)
         assert sorted(token for row in whole for token in row) == drawn.tokens
         assert drawn.is_packed or sorted(whole) == sorted(tuple(row) for _, row in drawn.rows)
+    require_order(steps, order, drawn)
     if len(steps) < 2:
         return
 
@@ -206,7 +220,4 @@ def test_a_random_pipeline_keeps_its_promises(seed, tmp_path):
             state = states if uses_list else rng.choice(states)
             job = Job(drawn.maker(now), new_ranks, new_workers, state)
             stop = rng.randint(1, 3) if turn == 0 or drawn.is_endless else None
-        if drawn.is_endless:
-            assert flat(seen)[: len(whole)] == whole[: len(flat(seen))]
-        else:
-            assert without_repeats(seen, len(whole), drawn) == whole
+        require_order(seen, order, drawn)

@@ -3,7 +3,9 @@
 import itertools
 import pickle
 import tracemalloc
+import zlib
 
+import numpy as np
 import pytest
 from torch.utils.data import DataLoader
 from torchdata.stateful_dataloader import StatefulDataLoader
@@ -59,13 +61,30 @@ def test_a_state_stays_small_however_deep_the_run(tmp_path):
     assert sizes[-1] < sizes[20] + 40 < 1500
 
 
-def test_a_dry_run_reads_only_what_decides_the_count(tmp_path):
+def test_a_dry_run_reads_only_the_features_that_every_step_declares(tmp_path):
     records = [{"id": n, "tokens": [1] * n, "wrong": b""} for n in range(1, 10)]
-    stream = tfs.TFRecordStream(write(tmp_path / "a", records), {**FEATURES, "wrong": "float"})
-    stream = stream.filter(lambda row: row["id"] > 4).pack("tokens", 5).map(lambda row: 1 / 0)
-    assert len(stream) == 7
-    with pytest.raises(tfs.FeatureError, match="'wrong'"):
-        list(stream)
+    source = tfs.TFRecordStream(write(tmp_path / "a", records), {**FEATURES, "wrong": "float"})
+    stream = source.pack("tokens", 5).map(lambda row: 1 / 0)
+    assert len(stream) == 9
+    for use in (lambda: list(stream)), (lambda: len(source.filter(len).pack("tokens", 5))):
+        with pytest.raises(tfs.FeatureError, match="'wrong'"):
+            use()
+
+
+@pytest.mark.parametrize(
+    "steps",
+    [
+        lambda rows: rows.filter(lambda row: zlib.crc32(repr(row).encode()) % 3),
+        lambda rows: rows.filter(lambda row: len(dict(**row)) == 2 and row["id"] % 2),
+        lambda rows: rows.map(lambda row: {"id": np.asarray(row["tokens"])}, ragged="id").filter(
+            lambda batch: batch["id"].lengths > 5, batched=True
+        ),
+    ],
+)
+def test_a_function_sees_the_same_row_in_a_dry_run(tmp_path, steps):
+    paths = random_documents(tmp_path, [30, 34])[0]
+    stream = steps(tfs.TFRecordStream(paths, FEATURES, shuffle=True, lanes=2))
+    assert 10 < len(stream) == sum(1 for _ in stream) < 64
 
 
 def test_a_dear_dry_run_needs_permission_on_several_ranks(tmp_path, tune):

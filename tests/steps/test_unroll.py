@@ -209,15 +209,19 @@ def test_each_step_comes_once_across_resumes_on_other_ranks(tmp_path, tune, shuf
         return source.filter(lambda each: each["id"] % 10).unroll("steps", OFFSETS).batch(3)
 
     def run(job, steps=None):
-        return numbers(itertools.chain(*zip(*job.run(steps), strict=True)))
+        return list(map(numbers, zip(*job.run(steps), strict=True)))
 
     workers = 2 * (seed == 0)
-    whole, seen, job = run(Job(make, 3, workers)), [], Job(make, 3, workers)
+    whole, seen = list(itertools.chain(*run(Job(make, 3, workers)))), []
+    job = Job(make, 3, workers)
     assert sorted(whole) == [n for each in made if each["id"] % 10 for n in each["steps/number"]]
     for ranks, uses_list in (2, False), (4, True):
         seen += run(job, 4)
         job = Job(make, ranks, state=job.states() if uses_list else job.states()[-1])
-    assert seen + run(job) == whole
+    for step in seen + run(job):  # Which rank gets which of a step's rows may differ.
+        assert sorted(step) == sorted(whole[: len(step)])
+        whole = whole[len(step) :]
+    assert not whole
 
 
 def test_a_pickled_iterator_reads_its_frames_anew(tmp_path):

@@ -32,7 +32,10 @@ class Deal:
         ranks: int,
         last_batch: LastBatch,
         steps: int | None = None,
+        keeps_turns: bool = False,
     ) -> None:
+        """If it `keeps_turns`, consecutive runs go to consecutive ranks, whatever that costs."""
+        self._keeps_turns = keeps_turns
         self.state, self.end, self.size, self.ranks = state, end, size, ranks
         self.steps = steps
         # How many ranks get one of the first rows again in the last step.
@@ -128,9 +131,9 @@ class Deal:
 
     @cached_property
     def _is_in_turn(self) -> bool:
-        """Whether giving the batches to the ranks in turn keeps each rank on its lanes."""
+        """Whether the ranks get the batches in turn: if asked, or if they keep their lanes so."""
         fewer, more = sorted([self.state.order.lanes, self.ranks])
-        return fewer == 1 or (self._is_aligned and not more % fewer)
+        return fewer == 1 or (self._is_aligned and (self._keeps_turns or not more % fewer))
 
     @property
     def _runs_in_step(self) -> int:

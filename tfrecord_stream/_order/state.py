@@ -56,6 +56,8 @@ class State(Struct, frozen=True, rename={"order": "stream"}):
     tail: tuple[Part, ...]
     # The latest known window of each lane. They only save reading.
     marks: Marks = {}
+    # How many there were when the order began, if that is known.
+    ranks: Positive | None = None
 
     def __post_init__(self) -> None:
         if self.position < self.origin or len(self.used) != self.order.lanes:

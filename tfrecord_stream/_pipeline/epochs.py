@@ -38,10 +38,10 @@ def start(pipeline: Pipeline, epoch: int, ranks: int, workers: int) -> State:
             f"{pipeline.window_steps[-1]} and the steps before it on all the records. If that "
             "order does not matter, pass shuffle=True, and they will share the work."
         )
-    if steps is None:
-        return fresh_state(pipeline, epoch, readers)
-    position = epoch * steps * ranks * (pipeline.batch_size or 1)
-    return replace(fresh_state(pipeline, 0, readers), epoch=epoch, position=position)
+    state = fresh_state(pipeline, 0 if steps else epoch, readers)
+    return replace(
+        state, epoch=epoch, position=epoch * (steps or 0) * ranks * state.run, ranks=ranks
+    )
 
 
 def ready(
@@ -81,9 +81,11 @@ def remember(pipeline: Pipeline, state: State) -> None:
 def deal(pipeline: Pipeline, state: State, ranks: int) -> Deal:
     """The rest of the pass."""
     options, source, size = pipeline.options, pipeline.source, pipeline.batch_size or 1
+    # Fixed lanes promise one order on any ranks. Steps cost too much to keep that after a change.
+    keeps_turns = options.lanes == state.order.lanes and (pipeline.is_plain or state.ranks == ranks)
     if pipeline.is_endless:
         steps = options.steps_per_epoch and max(0, options.steps_per_epoch - state.step)
-        return Deal(state, None, size, ranks, options.last_batch, steps)
+        return Deal(state, None, size, ranks, options.last_batch, steps, keeps_turns)
     end = state.counted_end
     if pipeline.is_plain and isinstance(source, Source) and state.order.mode != "none":
         end = source.records
@@ -94,7 +96,7 @@ def deal(pipeline: Pipeline, state: State, ranks: int) -> Deal:
             raise ConfigError(f"Without record counts, {hang}", remedy=remedy)
         problem = f"Without the number of rows, {hang}, and {_why_not(pipeline)}"
         raise ConfigError(problem, remedy=_DRY_RUN_REMEDY)
-    return Deal(state, end, size, ranks, options.last_batch)
+    return Deal(state, end, size, ranks, options.last_batch, None, keeps_turns)
 
 
 def length(pipeline: Pipeline, place: Callable[[], State], ranks: int) -> int:

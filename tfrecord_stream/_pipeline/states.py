@@ -65,7 +65,7 @@ def load(pipeline: Pipeline, given: Any, ranks: int) -> State:
         # Nothing of this epoch was delivered, so any order will do.
         fresh = fresh_state(pipeline, order.epoch, order.lanes)
         kept = {name: getattr(state, name) for name in ("epoch", "step", "follows_whole_pass")}
-        return replace(fresh, **kept)
+        return replace(fresh, ranks=ranks, **kept)
     if misfit:
         raise ConfigError(misfit[0], remedy=(misfit[1], AFRESH))
     remix.require_streams(pipeline, order)

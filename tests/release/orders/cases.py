@@ -18,6 +18,7 @@ FRESH_PLAIN = named(
             Job(7, size=9, epochs=(3,)),
             Job(2, size=16, workers=2),
             Job(4, size=16, lanes=64, epochs=(1,)),
+            Job(3, 60, lanes=8),
             Job(5, size=16, last_batch="drop", seed=2**40 + 1),
             Job(5, size=16, last_batch="pad"),
         ],
@@ -53,15 +54,6 @@ FRESH_PLAIN = named(
     }
 )
 
-# Where the lanes do not divide among the ranks, only each step's rows are as they were.
-FRESH_UNEVEN = named(
-    {
-        "shuffled": [Job(3, 60, lanes=8), Job(5, size=8, lanes=2)],
-        "filter": [Job(3, size=8, lanes=16)],
-        "mix, endless": [Job(4, 30, lanes=6)],
-    }
-)
-
 FRESH_WITH_STEPS = named(
     {
         "filter": [
@@ -69,6 +61,7 @@ FRESH_WITH_STEPS = named(
             Job(3, epochs=(2,), last_batch="pad"),
             Job(1, size=8, workers=2),
             Job(2, size=8, lanes=16, last_batch="drop"),
+            Job(3, size=8, lanes=16),
         ],
         "filter, wide": [Job(1, size=32, lanes=64)],
         "filter, endless": [Job(32, 24)],
@@ -96,7 +89,7 @@ FRESH_WITH_STEPS = named(
         "mix": [Job(3, size=8)],
         "mix, first": [Job(2, size=8, lanes=4)],
         "mix, then pack": [Job(2)],
-        "mix, endless": [Job(8, 50)],
+        "mix, endless": [Job(8, 50), Job(4, 30, lanes=6)],
         "mix, endless, then pack": [Job(3, 40)],
         "mix of packs": [Job(4, 50)],
         "mix, nested": [Job(4, 50)],

@@ -111,8 +111,8 @@ def over_all_ranks(steps):
     ]
 
 
-def fresh(name, folder, job, digests=by_rank):
-    return digests(job.run(job.loaders(name, folder))[0])
+def fresh(name, folder, job):
+    return by_rank(job.run(job.loaders(name, folder))[0])
 
 
 def resumed(name, folder, states, jobs):

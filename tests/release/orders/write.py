@@ -39,8 +39,8 @@ def add(file, cases, make):
 def write_all(folder):
     from . import cases, data, jobs
 
-    def fresh(table, *digests):
-        return lambda case: " ".join(jobs.fresh(table[case][0], folder, table[case][1], *digests))
+    def fresh(table):
+        return lambda case: " ".join(jobs.fresh(table[case][0], folder, table[case][1]))
 
     def states_of(name):
         states, (stream, history, _) = None, cases.SAVED[name]
@@ -80,7 +80,6 @@ def write_all(folder):
     assert add("data.json", ["sha256"], lambda _: content)["sha256"] == content
     add("fresh-plain.json", cases.FRESH_PLAIN, fresh(cases.FRESH_PLAIN))
     add("fresh-with-steps.json", cases.FRESH_WITH_STEPS, fresh(cases.FRESH_WITH_STEPS))
-    add("fresh-uneven.json", cases.FRESH_UNEVEN, fresh(cases.FRESH_UNEVEN, jobs.over_all_ranks))
     states = add("states.json.gz", cases.SAVED, states_of)
     add("resumes.json", cases.RESUMES, resumed)
     add("torchdata.json.gz", cases.STATEFUL, stateful)
