@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import struct
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -19,8 +20,11 @@ from .source import Source
 
 # The number of a file, and a string's offset, size and checksum.
 _PLACE = struct.Struct("<IQII")
-# Images start alike, so one is looked for by this many bytes from its middle.
-_PROBE = 32
+# The tags that lead to byte strings in an Example or a SequenceExample, as nested messages.
+_FEATURE: dict[int, Any] = {0x0A: {0x0A: None}}
+_RECORD = {0x0A: {0x0A: {0x12: _FEATURE}}, 0x12: {0x0A: {0x12: {0x0A: _FEATURE}}}}
+# A serialized tensor of strings starts with its dtype.
+_TENSOR_START, _TENSOR = b"\x08\x07", {0x42: None}
 # What a reference, or a string apart from its content, takes in a list; and a row in a window.
 _STRING_BYTES, _STEP_BYTES = 80, 64
 
@@ -51,18 +55,24 @@ class References:
 
     def replace(self, lists: list[list[Any]], info: FileInfo, offset: int) -> None:
         """In each list, swaps the large strings that the record at the offset holds."""
-        least, payload = self._open_files.tuning.referenced_bytes, None
+        least, checksum_of = self._open_files.tuning.referenced_bytes, codec().masked_crc
+        large = {id(s): s for each in lists for s in each if type(s) is bytes and len(s) >= least}
+        if not large:
+            return
+        payload, sizes = self._payload(info, offset), set(map(len, large.values()))
+        view, number, references = memoryview(payload), self._number(info), {}
+        starts = {
+            (stop - start, checksum_of(view[start:stop])): start
+            for start, stop in _strings_in(payload, 0, len(payload), _RECORD, least)
+            if stop - start in sizes
+        }
+        for identity, string in large.items():
+            start = starts.get(key := (len(string), checksum_of(string)))
+            if start is not None and payload.startswith(string, start):
+                place = _PLACE.pack(number, offset + HEADER_SIZE + start, *key)
+                references[identity] = _Reference(place)
         for strings in lists:
-            end = 0
-            for index, string in enumerate(strings):
-                if type(string) is not bytes or len(string) < least:
-                    continue
-                payload = payload or self._payload(info, offset)
-                if (start := _find(string, payload, end)) < 0:
-                    break  # A function has made these.
-                end, place = start + len(string), offset + HEADER_SIZE + start
-                packed = self._number(info), place, len(string), codec().masked_crc(string)
-                strings[index] = _Reference(_PLACE.pack(*packed))
+            strings[:] = map(references.get, map(id, strings), strings)
 
     def follow(self, name: str, strings: list[Any], per_row: int) -> list[Any]:
         """Equal references give one object, which is decoded once. Raises RowFaults."""
@@ -134,9 +144,22 @@ def _longest(record: Any) -> int:
     return max(map(len, lists), default=0)
 
 
-def _find(string: bytes, payload: bytes, expected: int) -> int:
-    """Where it starts, or -1. It is most likely to come soon after `expected`."""
-    middle = len(string) // 2
-    probe = string[middle : middle + _PROBE]
-    start = payload.find(probe, expected + middle) - middle
-    return start if start >= 0 and payload.startswith(string, start) else payload.find(string)
+def _strings_in(
+    payload: bytes, at: int, end: int, fields: dict[int, Any], least: int
+) -> Iterator[tuple[int, int]]:
+    """Where a message's strings of `least` bytes start and stop, up to any unusual field."""
+    while end - at > least and (tag := payload[at]) & 0x87 == 2:
+        size, start = 0, at + 1
+        for shift in range(0, 7 * min(10, end - start), 7):
+            size, start = size | (payload[start] & 0x7F) << shift, start + 1
+            if payload[start - 1] < 0x80:
+                break
+        at = start + size
+        if size < least or at > end or tag not in fields:
+            continue
+        if fields[tag]:
+            yield from _strings_in(payload, start, at, fields[tag], least)
+            continue
+        yield start, at
+        if fields is not _TENSOR and payload.startswith(_TENSOR_START, start):
+            yield from _strings_in(payload, start + len(_TENSOR_START), at, _TENSOR, least)
