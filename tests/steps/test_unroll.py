@@ -16,6 +16,7 @@ from tests.data import example, flip, write
 from tests.steps.documents import Job
 from tests.vision.images import jpeg
 from tfrecord_stream._storage.io import local
+from tfrecord_stream._storage.io.open_files import OpenFiles
 from tfrecord_stream.vision import ImageDecoder
 
 FEATURES = {
@@ -117,6 +118,91 @@ def test_rows_and_masks_equal_the_reference(tmp_path, backend, before, offsets, 
     assert plain(list(stream)) == rows_of(stream.batch(4)) == expected
     assert rows_of(stream.filter(len).map(dict).batch(4)) == expected
     assert len(stream) == sum(LENGTHS)
+
+
+NEAR = {"steps/observation": [-1, 0], "steps/action": range(3)}
+
+
+def is_whole(row):
+    return all(all(mask) for name, mask in row.items() if name.endswith("_valid"))
+
+
+@pytest.mark.parametrize("before", BEFORE)
+@pytest.mark.parametrize(
+    "offsets", [{}, NEAR, OFFSETS, {"steps/action": [2]}, {"steps/action": [-4, -2]}]
+)
+def test_dropping_edges_leaves_the_rows_whose_masks_are_all_true(tmp_path, before, offsets):
+    paths, made = episodes(tmp_path)
+    source = BEFORE[before](tfs.TFRecordStream(paths, FEATURES))
+    stream = source.unroll("steps", offsets, edges="drop")
+    expected = list(filter(is_whole, reference(made, offsets)))
+    assert len(stream) == len(expected) > 0
+    assert plain(list(stream)) == rows_of(stream.batch(4)) == expected
+    assert plain(list(pickle.loads(pickle.dumps(stream)))) == expected
+
+
+@pytest.mark.parametrize("offsets", [[12], [-6, 6], [1 - 2**62, 2**62 - 1]])
+def test_episodes_that_are_too_short_give_no_row(tmp_path, offsets):
+    source = tfs.TFRecordStream(episodes(tmp_path)[0], FEATURES, shuffle=True)
+    stream = source.unroll("steps", {"steps/action": offsets}, edges="drop")
+    with pytest.warns(UserWarning):
+        assert len(stream) == 0 and not list(stream)
+
+
+def test_a_row_keeps_its_step_number_when_edges_are_dropped(tmp_path):
+    def fail(row):
+        raise KeyError(int(row["steps/number"]))
+
+    source = tfs.TFRecordStream(episodes(tmp_path, [2, 9], files=1)[0], FEATURES)
+    with pytest.raises(KeyError, match="1003") as raised:
+        list(source.unroll("steps", {"steps/action": [-3]}, edges="drop").map(fail))
+    told = str([raised.value.args, getattr(raised.value, "__notes__", "")])
+    assert "record 1 at" in told and "step 3." in told
+
+
+def test_a_filter_draws_the_same_for_a_row_whatever_the_edges(tmp_path):
+    def kept(edges):
+        source = tfs.TFRecordStream(paths, FEATURES, shuffle=True)
+        rows = source.unroll("steps", NEAR, edges=edges).filter(lambda _, rng: rng.random() < 0.5)
+        return {int(row["steps/number"]) for row in rows if is_whole(row)}
+
+    paths, _ = episodes(tmp_path, [20] * 6)
+    assert kept("drop") == kept("repeat") and 30 < len(kept("drop")) < 70
+
+
+def test_streams_with_different_edges_can_be_mixed(tmp_path):
+    source = tfs.TFRecordStream(episodes(tmp_path)[0], FEATURES)
+    streams = {edges: source.unroll("steps", NEAR, edges=edges) for edges in ("repeat", "drop")}
+    rows = rows_of(tfs.mix(streams, {"repeat": 1, "drop": 1}, source_key="from").batch(4))
+    assert {(row["from"], is_whole(row)) for row in rows} == {(0, False), (0, True), (1, True)}
+
+
+def test_a_state_with_dropped_edges_resumes_while_the_same_rows_are_dropped(tmp_path):
+    paths, _ = episodes(tmp_path, [0, 2, 9, 14] * 10, files=4)
+
+    def job(offsets, edges, ranks=2, state=None):
+        def make(**own):
+            options = {"shuffle": True, "shuffle_buffer": 3, "last_batch": "pad", **own}
+            source = tfs.TFRecordStream(paths, FEATURES, **options)
+            return source.unroll("steps", offsets, edges=edges).batch(3)
+
+        return Job(make, ranks, state=state)
+
+    def run(job, steps=None):
+        return numbers(itertools.chain(*job.run(steps)))
+
+    first = job(NEAR, "drop")
+    seen, state = run(first, 20), first.states()[0]
+    rest = run(job({"steps/action": [2, -1]}, "drop", 3, state))
+    assert sorted(seen + rest) == sorted(run(job(NEAR, "drop")))
+    for offsets, edges in (NEAR, "repeat"), ({"steps/action": [-1, 3]}, "drop"):
+        with pytest.raises(tfs.ConfigError, match=r"drop=\(1, 2\)"):
+            run(job(offsets, edges, 2, state))
+
+
+def test_unknown_edges_are_refused_at_once(tmp_path):
+    with pytest.raises(ValueError, match="edges.*repeat.*drop"):
+        tfs.TFRecordStream(episodes(tmp_path)[0], FEATURES).unroll("steps", edges="pad")
 
 
 def test_windows_are_dense_and_keep_their_types(tmp_path):
@@ -258,6 +344,58 @@ def test_a_window_mixes_many_episodes_and_holds_none_of_their_frames(tmp_path, t
     finally:
         tracemalloc.stop()
     assert len(set(batch["id"].tolist())) > 18 and peak < 5 << 20
+
+
+PICKS = {
+    "reversed": lambda frames: frames[::-1],
+    "random": lambda frames: random.Random(0).choices(frames, k=len(frames)),
+    "last": lambda frames: frames[-1:] * len(frames),
+    "subsampled": lambda frames: [frames[n - n % 5] for n in range(len(frames))],
+    "some made": lambda frames: [f if n % 50 else f[::-1] for n, f in enumerate(frames)],
+    "all made": lambda frames: [frame[::-1] for frame in frames],
+}
+
+
+def with_goals(tmp_path, pick, sequence=False, count=1):
+    frames = episode(0, 200, 10_000)["steps/observation/image"]
+    record = example({}, {"image": frames}) if sequence else {"image": frames}
+    feature = tfs.Feature("byte", sequence=True) if sequence else tfs.Feature("byte", (None,))
+    path = write(tmp_path / "a", [record] * count)
+    source = tfs.TFRecordStream(path, {"image": feature}, threads=0, shuffle=count > 1)
+    goals = source.map(lambda each: {**each, "goal": pick(each["image"])})
+    return goals.unroll(["image", "goal"]), frames
+
+
+@pytest.mark.parametrize("pick", PICKS)
+def test_picking_goal_frames_does_not_search_the_episode_for_each(tmp_path, monkeypatch, pick):
+    searched, read = [], OpenFiles.read
+
+    class Searched(bytes):
+        def find(self, wanted, start=0):
+            found = super().find(wanted, start)
+            searched.append((found if found >= 0 else len(self)) - start)
+            return found
+
+    monkeypatch.setattr(OpenFiles, "read", lambda *given: Searched(read(*given)))
+    rows, frames = with_goals(tmp_path, PICKS[pick])
+    assert [row["goal"] for row in rows] == PICKS[pick](frames)
+    assert sum(searched) < 3 * sum(map(len, frames))
+
+
+@pytest.mark.parametrize("sequence", [False, True])
+@pytest.mark.parametrize("pick", [name for name in PICKS if name != "all made"])
+def test_picked_frames_are_not_held(tmp_path, tune, pick, sequence):
+    tune(task_records=1)
+    rows, frames = with_goals(tmp_path, PICKS[pick], sequence, 8)  # 16 MB.
+    tracemalloc.start()
+    try:
+        first = next(iterator := iter(rows))
+        held = tracemalloc.get_traced_memory()[0]
+    finally:
+        tracemalloc.stop()
+    assert held < 1.5e6
+    pairs = {(row["image"], row["goal"]) for row in (first, *iterator)}
+    assert pairs == set(zip(frames, PICKS[pick](frames), strict=True))
 
 
 @pytest.mark.parametrize("kind", ["none", "gzip", "mix"])

@@ -136,7 +136,13 @@ class Stream(IterableDataset[Any]):
         """
         return self._then(Pack.of(features, length, split, separator, pad, too_long))
 
-    def unroll(self, group: Names, offsets: Mapping[str, Iterable[int]] | None = None) -> Stream:
+    def unroll(
+        self,
+        group: Names,
+        offsets: Mapping[str, Iterable[int]] | None = None,
+        *,
+        edges: Literal["repeat", "drop"] = "repeat",
+    ) -> Stream:
         """Turns each episode into one row for each of its time steps.
 
         Args:
@@ -144,11 +150,12 @@ class Stream(IterableDataset[Any]):
                 prefix such as `"steps"`. The other features are repeated in each row.
             offsets: The time steps that a row should hold, relative to its own, by name or prefix.
                 `{"steps/observation": [-1, 0], "steps/action": range(8)}` gives the last two
-                observations and the next eight actions, along a new first axis. Beyond an end of
-                the episode, the nearest time step is repeated, and the new bool feature
-                `<key>_valid` is false.
+                observations and the next eight actions, along a new first axis. For each key, the
+                new bool feature `<key>_valid` says which of those time steps exist.
+            edges: What to do where an offset reaches past an end of the episode: `"repeat"` the
+                nearest time step, or `"drop"` the row.
         """
-        return self._then(Unroll.of(group, offsets))
+        return self._then(Unroll.of(group, offsets, edges))
 
     def batch_by_length(
         self, feature: str, *, max_tokens: int, max_rows: int | None = None

@@ -5,13 +5,13 @@ from __future__ import annotations
 import functools
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
 from ..._codec.inference import describe_keys
 from ..._core.arrays import Ints, bounds_of, ranges
-from ..._core.checks import Names, names_in
+from ..._core.checks import Names, names_in, one_of
 from ..._core.errors import Fault, FeatureError, Remedy, RowFaults
 from ..._core.features import Feature
 from ..._core.ragged import Ragged, as_variable, depth_of, join_rows
@@ -35,9 +35,10 @@ class Unroll(Step):
     changes_count = makes_rows = gives_types = True
     group: tuple[str, ...]
     offsets: tuple[tuple[str, tuple[int, ...]], ...]
+    edges: Literal["repeat", "drop"] = "repeat"
 
     @classmethod
-    def of(cls, group: Names, offsets: Mapping[str, Iterable[int]] | None) -> Unroll:
+    def of(cls, group: Names, offsets: Mapping[str, Iterable[int]] | None, edges: str) -> Unroll:
         names = tuple(name.rstrip("/") for name in names_in("group", group))
         if not names or not all(names):
             raise ValueError(f'group must be a prefix such as "steps", or names, not {group!r}.')
@@ -45,7 +46,8 @@ class Unroll(Step):
             raise TypeError(
                 f"offsets must be a dict of names to lists of numbers, not {offsets!r}."
             )
-        return cls(names, tuple(_checked_offsets(*each) for each in (offsets or {}).items()))
+        checked = tuple(_checked_offsets(*each) for each in (offsets or {}).items())
+        return cls(names, checked, one_of("edges", edges, "repeat", "drop"))
 
     def __str__(self) -> str:
         return f"unroll({self.group[0] if len(self.group) == 1 else list(self.group)!r})"
@@ -54,9 +56,16 @@ class Unroll(Step):
     def takes_records(self) -> bool:
         return True
 
+    @property
+    def margins(self) -> tuple[int, int]:
+        """How many steps at the start and at the end of an episode give no row."""
+        offsets = [0, *(n for _, own in self.offsets for n in own)]
+        return (-min(offsets), max(offsets)) if self.edges == "drop" else (0, 0)
+
     def signature(self) -> str:
-        """The offsets change what a row holds, and not which rows there are."""
-        return f"unroll(group={self.group!r})"
+        """Beyond the margins, the offsets change what a row holds, and not which rows there are."""
+        dropped = f", drop={self.margins}" if self.edges == "drop" else ""
+        return f"unroll(group={self.group!r}{dropped})"
 
     def needs(self, features: Mapping[str, Feature]) -> Iterable[str]:
         """The smallest for each name or prefix. If one has none, the error lists them all."""
@@ -92,9 +101,13 @@ class Unroll(Step):
         if not (filled := [table for table in tables if len(table.steps)]):
             return no_rows()
         table: Table = join_tables(filled, [len(table.steps) for table in filled])
-        steps = children_of(rows, counts, table)
-        steps.origins = np.column_stack([steps.origins[:, :3], ranges(0 * counts, counts)])
-        return steps
+        steps, numbers = children_of(rows, counts, table), ranges(0 * counts, counts)
+        steps.origins = np.column_stack([steps.origins[:, :3], numbers])
+        if not any(self.margins):
+            return steps
+        before, after = self.margins
+        is_kept = (numbers >= before) & (numbers < np.repeat(counts, counts) - after)
+        return steps.take(np.flatnonzero(is_kept)) if is_kept.any() else no_rows()
 
     def _of_record(
         self,
