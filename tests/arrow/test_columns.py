@@ -81,11 +81,13 @@ def test_raw_payloads_are_one_column(tmp_path):
 
 
 def test_numbers_and_strings_are_not_copied(tmp_path, monkeypatch):
-    parsed, parse = [], TypedDecoder.__call__
-    monkeypatch.setattr(TypedDecoder, "__call__", lambda *a: parsed.append(parse(*a)) or parsed[-1])
+    parsed, parse = [], TypedDecoder.with_absent
+    monkeypatch.setattr(
+        TypedDecoder, "with_absent", lambda *a: parsed.append(parse(*a)) or parsed[-1]
+    )
     path = write(tmp_path / "data", [{"n": 1, "row": [0.5] * 3, "s": b"ab"}, {"n": 2}] * 50)
     (batch,) = arrow.read(path)
-    values = parsed[-1].values
+    values = parsed[-1][0].values
     own = {"n": values["n"], "row": values["row"].values, "s": values["s"].buffer}
     for name, array in own.items():
         assert batch[name].buffers()[-1].address == array.ctypes.data

@@ -201,7 +201,7 @@ def test_a_state_with_dropped_edges_resumes_while_the_same_rows_are_dropped(tmp_
 
 
 def test_unknown_edges_are_refused_at_once(tmp_path):
-    with pytest.raises(ValueError, match="edges.*repeat.*drop"):
+    with pytest.raises(ValueError, match=r"edges.*repeat.*drop"):
         tfs.TFRecordStream(episodes(tmp_path)[0], FEATURES).unroll("steps", edges="pad")
 
 

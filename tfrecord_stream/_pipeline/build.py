@@ -9,11 +9,11 @@ from .._core.checks import whole_number
 from .._core.errors import ConfigError
 from .mix import Mix
 from .pipeline import Pipeline
-from .rows import NUMPY, Tensors
 from .source import Source
 from .steps.base import Step
 from .steps.batch import Batch
 from .steps.map import Map, RowWise
+from .tables.base import NUMPY, Tensors
 
 
 def build(source: Source | Mix, steps: Iterable[Step] = (), tensors: Tensors = NUMPY) -> Pipeline:

@@ -7,15 +7,34 @@ import sys
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import chain, pairwise
 from operator import itemgetter
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from .._codec import codec
-from .._core.arrays import Ints, bounds_of
-from .._core.ragged import Ragged, StringList, VariableArray, VariableList, concatenated, convert
+from .._core.arrays import Ints, bounds_of, ints
+from .._core.ragged import (
+    Ragged,
+    StringList,
+    VariableArray,
+    VariableList,
+    as_variable,
+    concatenated,
+    convert,
+)
 from .copies import with_own_lists
 from .misfit import Path, require_one_shape, require_one_type, require_same_keys, unbatchable
+
+# From this many bytes on, copying each row to its place beats joining the rows and sorting them.
+_WIDE_ROW = 256
+
+
+class Shapes(NamedTuple):
+    """Of a feature whose arrays vary along an inner axis. Its Ragged does not keep them whole."""
+
+    declared: Sequence[int | None]
+    # A column like the feature's, with each array's shape in place of the array.
+    found: Any
 
 
 def to_numpy(column: Any) -> Any:
@@ -86,8 +105,24 @@ def length(column: Any) -> int:
     return length(next(iter(column.values()), ())) if isinstance(column, dict) else len(column)
 
 
+def flat_rows(column: Any) -> tuple[Any, Ints] | None:
+    """The entries of all its rows as one column, and the rows' bounds. None for single values."""
+    if isinstance(column, Ragged):
+        return column.values, ints(column.offsets)
+    if not has_axis(column[0]):
+        return None
+    if isinstance(column, list | tuple):
+        return list(chain.from_iterable(column)), bounds_of(list(map(len, column)))
+    rows, size, *rest = column.shape
+    return column.reshape(rows * size, *rest), np.arange(rows + 1) * size
+
+
+def has_axis(value: Any) -> bool:
+    return isinstance(value, list | tuple) or getattr(value, "ndim", 0) > 0
+
+
 def join(parts: Sequence[Any], path: Path = (), is_ragged: bool = False) -> Any:
-    """Raises Misfit, whose row is the number of a part."""
+    """Raises a Refusal, whose row is the number of a part."""
     first = parts[0]
     if len(parts) == 1:
         return first
@@ -116,45 +151,62 @@ def join(parts: Sequence[Any], path: Path = (), is_ragged: bool = False) -> Any:
     return joined
 
 
-def interleave(parts: Sequence[Any], places: Sequence[Ints], path: Path = ()) -> Any:
-    """Puts the rows of each part at its places. Raises Misfit, as `join` does."""
+def interleave(parts: Sequence[Any], order: Ints, path: Path = ()) -> Any:
+    """`join`, with the rows that `order` names, each once."""
     first = parts[0]
     if isinstance(first, dict):
         require_same_keys(parts, path)
-        return {n: interleave([part[n] for part in parts], places, (*path, n)) for n in first}
-    if not all(
+        return {n: interleave([part[n] for part in parts], order, (*path, n)) for n in first}
+    width = first.nbytes // len(first) if _is_flat(first) else 0
+    if width < _WIDE_ROW or not all(
         _is_flat(p) and (p.dtype, p.shape[1:]) == (first.dtype, first.shape[1:]) for p in parts
     ):
-        joined, order = join(parts, path), np.argsort(np.concatenate(places))
+        joined = join(parts, path)
         return pick(joined, order.tolist()) if type(joined) is list else take(joined, order)
-    width = first.nbytes // len(first)
-    spans = np.full((sum(map(len, places)), 3), width)
-    for number, own in enumerate(places):
-        spans[own, 0], spans[own, 1] = number, np.arange(len(own)) * width
+    bounds = bounds_of(list(map(len, parts)))
+    owners = bounds.searchsorted(order, side="right") - 1
+    spans = np.column_stack([owners, (order - bounds[owners]) * width, np.full(len(order), width)])
     joined = codec().concatenate([part.reshape(-1).view(np.uint8) for part in parts], spans)
     return joined.view(first.dtype).reshape(-1, *first.shape[1:])
 
 
-def split(column: Any) -> list[Any]:
+def split(column: Any, shapes: Mapping[str, Shapes] | None = None) -> list[Any]:
     """Each row's value, as a record holds it. It shares no memory with another's."""
     if isinstance(column, dict):
-        cells = {name: v if type(v) is np.ndarray else split(v) for name, v in column.items()}
-        return codec().to_records(cells)
+        cells = {n: _split_ragged(column[n], own)[:-1] for n, own in (shapes or {}).items()}
+        return codec().to_records(
+            {n: v if type(v) is np.ndarray else cells.get(n) or split(v) for n, v in column.items()}
+        )
     if isinstance(column, Ragged):
-        return _split_ragged(column)
+        return _split_ragged(column, None)[:-1]
     if isinstance(column, np.ndarray) and column.ndim > 1:
         return [row.copy(order="K") for row in column]
     return [StringList(row) if type(row) is list else row for row in column]
 
 
-def _split_ragged(column: Ragged) -> list[Any]:
-    values, edges = column.values, pairwise(column.offsets.tolist())
+def _split_ragged(column: Ragged, shapes: Shapes | None) -> list[Any]:
+    """After the rows comes an empty one, which shows their type even if there are none."""
+    if shapes and not isinstance(shapes.found, Ragged):
+        return _arrays(column, shapes)
+    values, edges = column.values, pairwise([*column.offsets.tolist(), 0])
     if isinstance(values, np.ndarray):
         return [values[start:stop].copy().view(VariableArray) for start, stop in edges]
-    steps = _split_ragged(values) if isinstance(values, Ragged) else list(values)
+    if not isinstance(values, Ragged):
+        return [VariableList(values[start:stop]) for start, stop in edges]
+    steps = _split_ragged(values, shapes and shapes._replace(found=shapes.found.values))
     rows = [VariableList(steps[start:stop]) for start, stop in edges]
-    if isinstance(values, Ragged):
-        (blank,) = _split_ragged(Ragged(values.values[:0], bounds_of([0])))
-        for row in rows:
-            row.blank = blank
+    for row in rows:
+        row.blank = steps[-1]
     return rows
+
+
+def _arrays(values: Any, shapes: Shapes) -> list[Any]:
+    depth = 0
+    while isinstance(values, Ragged):
+        values, depth = values.values, depth + 1
+    flat, found = values.reshape(-1), [*shapes.found.tolist(), [n or 0 for n in shapes.declared]]
+    edges = pairwise([*bounds_of(shapes.found.prod(axis=1)).tolist(), 0])
+    return [
+        as_variable(flat[start:stop].reshape(shape).copy(), depth)
+        for (start, stop), shape in zip(edges, found, strict=True)
+    ]

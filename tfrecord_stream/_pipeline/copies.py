@@ -14,8 +14,8 @@ from typing import Any
 
 import numpy as np
 
+from .._core.errors import Refusal
 from .._core.ragged import Ragged
-from .misfit import Misfit
 
 IMMUTABLE = frozenset([bytes, str, int, float, bool, type(None), *np.sctypeDict.values()])
 # Of a larger array, `Returned` compares only this many values.
@@ -112,7 +112,7 @@ class Returned:
     def require_unchanged(self) -> None:
         for name, array, sample in self._arrays:
             if _sample(array) != sample:
-                raise Misfit(
+                raise Refusal(
                     f"the function changed {repr(name) if name else 'an array'} after it had "
                     "returned it for an earlier row",
                     "Return a copy for each row, as .copy() or .clone() makes",

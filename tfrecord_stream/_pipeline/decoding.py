@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import copy
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any, NoReturn, TypeAlias
 
 import numpy as np
@@ -15,68 +14,22 @@ from .._codec.features import column_of, with_placeholder
 from .._codec.frames import explain_payload, explain_span
 from .._codec.inference import describe_keys
 from .._codec.interface import HEADER_SIZE, Absent, FileRanges, ParsedColumn, Parser, StoredRecord
-from .._codec.strings import Strings, with_bytes
-from .._core.arrays import Ints, bounds_of
+from .._codec.strings import Strings
+from .._core.arrays import bounds_of
 from .._core.errors import Fault, FeatureError, Refusal, RowFaults, TFRecordError
 from .._core.features import Feature, Selection, as_given, holds_strings, nesting_of
-from .._core.ragged import as_variable
 from .._storage.index.catalog import Catalog
 from .._storage.io.names import shown
-from .._storage.records.gather import Gather
 from .._storage.records.refs import FILE, OFFSET, RecordRefs
-from . import columns
 from .described import Described, holds_raw_array, how_to_read
 from .nested import Nested, stored_parts
-from .rows import NUMPY, Columns, Records, Table, Tensors
 from .shaping import Flat, Shaped, rows_of
+from .tables.base import Table
+from .tables.columns import Columns
+from .tables.records import Records
 from .tensors import TensorColumn, misread_tensors
 
 Decode: TypeAlias = Callable[[RecordRefs], Table]
-
-
-class Unparsed(Table):
-    """Records that have been found, and that `decode` has yet to check and parse."""
-
-    def __init__(self, found: RecordRefs | Gather, decode: Decode, is_large: bool) -> None:
-        """A large record is best read while it is parsed, which saves a copy."""
-        self._found, self._decode, self._is_large = found, decode, is_large
-
-    def parsed(self, tensors: Tensors = NUMPY) -> Table:
-        found, decode = self._found, self._decode
-        if self._is_large and isinstance(found, Gather) and isinstance(decode, TypedDecoder):
-            take_room = tensors.room if decode.has_single_strings else None
-            room = take_room(len(found), found.size()) if take_room else None
-            if table := found.lend(functools.partial(decode.from_files, room)):
-                return table
-        return decode(self._refs())
-
-    def take(self, rows: Ints) -> Table:
-        return Unparsed(self._found.take(rows), self._decode, self._is_large)
-
-    def copy(self) -> Table:
-        return Unparsed(self._refs().compacted(), self._decode, self._is_large)
-
-    def merged(self, tables: Sequence[Table]) -> Table | None:
-        """The records of several lanes or windows are then parsed in one call."""
-        kind = type(self._found)
-        parts: list[Any] = [each._found for each in tables if isinstance(each, Unparsed)]
-        if list(map(type, parts)) != [kind] * len(tables):
-            return None
-        return Unparsed(kind.join(parts), self._decode, self._is_large)
-
-    def sizes(self) -> Ints:
-        """About the bytes of each record."""
-        return self._found.sizes()
-
-    def records(self) -> list[Any]:
-        return self.parsed().records()
-
-    def columns(self, tensors: Tensors = NUMPY) -> Any:
-        return self.parsed().columns(tensors)
-
-    def _refs(self) -> RecordRefs:
-        self._found = refs = self._found.frames()
-        return refs
 
 
 def make_decoder(selection: Selection, catalog: Catalog, *, as_stored: bool = False) -> Decode:
@@ -104,62 +57,6 @@ def frame_fault(frames: RecordRefs, row: int, catalog: Catalog) -> Fault | None:
     frame = frames.bytes_of(row)
     ends_file = offset + len(frame) == catalog.sizes[file]
     return explain_span(frame[:HEADER_SIZE], len(frame), ends_file) or explain_payload(frame)
-
-
-class Parsed(Columns):
-    """Its `values` may hold `Strings`. Only rows that are asked for get bytes objects."""
-
-    def __init__(
-        self,
-        features: dict[str, Feature],
-        values: dict[str, Any],
-        shaped: dict[str, Shaped | Nested],
-    ) -> None:
-        """`shaped` has the columns that are more than an array of the numbers as stored."""
-        super().__init__(values)
-        self._features, self._shaped = features, shaped
-        # For nullable features. It speaks of `values`, whichever rows are chosen.
-        self.absent: dict[str, Absent] = {}
-
-    def columns(self, tensors: Tensors = NUMPY) -> Any:
-        kept = (np.ndarray, Strings) if tensors.room else (np.ndarray,)
-        return {
-            name: column if type(column) in kept else with_bytes(column)
-            for name, column in super().columns().items()
-        }
-
-    def take(self, rows: Ints) -> Table:
-        taken = copy.copy(self)
-        taken.chosen = rows if self.chosen is None else self.chosen[rows]
-        return taken
-
-    def compacted(self) -> Table:
-        if self.chosen is None or any(map(nesting_of, self._features.values())):
-            return self
-        compact = Parsed(self._features, super().columns(), {})
-        compact.chosen = np.arange(len(self.chosen))
-        return compact
-
-    def records(self) -> list[Any]:
-        return codec().to_records({name: self._cells(name) for name in self._features})
-
-    def _cells(self, name: str) -> Any:
-        if isinstance(shaped := self._shaped.get(name), Nested):
-            return shaped.records(self.chosen)
-        if type(column := self.values[name]) is np.ndarray:
-            return column if self.chosen is None else column[self.chosen]
-        if shaped and self.chosen is None:
-            return shaped.records()
-        assert self.chosen is not None
-        cells = columns.split(with_bytes(columns.take(self.values[name], self.chosen)))
-        feature = self._features[name]
-        if None not in feature.shape[1:] or holds_strings(feature):
-            return cells
-        # In a batch, a shape such as (2, None) looks like rows that may differ in length.
-        depth = feature.shape.index(None) + 1
-        for steps in cells if feature.sequence else [cells]:
-            steps[:] = [as_variable(np.array(cell), depth) for cell in steps]
-        return cells
 
 
 class TypedDecoder:
@@ -198,7 +95,11 @@ class TypedDecoder:
         starts = bounds_of(list(map(len, self._parts.values()))).tolist()
         self._firsts = {name: self._columns[n] for name, n in zip(features, starts, strict=False)}
 
-    def __call__(self, frames: RecordRefs) -> Parsed:
+    def __call__(self, frames: RecordRefs) -> Table:
+        return self.with_absent(frames)[0]
+
+    def with_absent(self, frames: RecordRefs) -> tuple[Columns, dict[str, Absent]]:
+        """Also where the values of nullable features are missing."""
         parsed, bad_rows = self._parser.parse(frames.buffers, frames.table)
         if bad_rows:
             _explain(frames, bad_rows, self._catalog, self._read_cells)
@@ -207,7 +108,7 @@ class TypedDecoder:
     def from_files(self, room: NDArray[np.uint8] | None, frames: FileRanges) -> Table | None:
         """Reads them while it parses. None if one is bad."""
         parsed, bad_rows = self._parser.parse_files(*frames, room)
-        return None if bad_rows else self._shape(parsed)
+        return None if bad_rows else self._shape(parsed)[0]
 
     def _read_cells(self, payload: bytes) -> object:
         try:
@@ -242,10 +143,9 @@ class TypedDecoder:
             return (flat[0].view(np.uint64), flat[1], flat[2]) if are_bits else flat
         return flat
 
-    def _shape(self, parsed: list[ParsedColumn]) -> Parsed:
+    def _shape(self, parsed: list[ParsedColumn]) -> tuple[Columns, dict[str, Absent]]:
         limit, unused = self._catalog.max_record_bytes, iter(parsed)
-        shaped: dict[str, Shaped | Nested] = {}
-        batched, absent = {}, {}
+        batched, shapes, absent = {}, {}, {}
         for name, feature in self._features.items():
             column = next(unused)
             if column[3]:
@@ -254,17 +154,16 @@ class TypedDecoder:
                 batched[name] = rows_of(column[0], feature.shape)
                 continue
             if name in self._tensors:
-                shaped[name] = self._tensors[name].shaped(_flat(column))
+                shaped = self._tensors[name].shaped(_flat(column))
             else:
                 first, *others = self._parts[name]
                 parts = [Shaped(name, first, self._checked(name, column), limit)]
                 parts += [Shaped(name, part, _flat(next(unused)), limit) for part in others]
-                is_nested = nesting_of(feature)
-                shaped[name] = Nested(name, feature, parts, limit) if is_nested else parts[0]
-            batched[name] = shaped[name].batched()
-        table = Parsed(self._features, batched, shaped)
-        table.absent = absent
-        return table
+                shaped = Nested(name, feature, parts, limit) if nesting_of(feature) else parts[0]
+            batched[name] = shaped.batched()
+            if own := shaped.shapes():
+                shapes[name] = own
+        return Columns(batched, shapes=shapes), absent
 
 
 def _is_plain(feature: Feature) -> bool:

@@ -12,17 +12,16 @@ from .._core.errors import ConfigError
 from .._core.machine import local_ranks, physical_memory
 from .._order.deal import Deal
 from .._order.spec import OrderSpec
-from .decoding import Unparsed
 from .fresh import growth
-from .joined import no_rows
 from .lanes.lane import Lane, interleaved
 from .lanes.marks import KnownMarks
 from .lanes.opening import Lanes, warn_of_empty_stream
 from .options import ReaderId
 from .pipeline import Pipeline
-from .rows import Rows
+from .rows import Rows, no_rows
 from .source import Source
 from .stats import log
+from .tables.unparsed import Unparsed
 
 # Some steps' numbers, their rows, the bounds of each step's rows, and about the bytes of those.
 Task: TypeAlias = tuple[list[int], Rows, Ints, int]

@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from .._core.arrays import Ints
-from .._core.errors import ConfigError, Place
+from .._core.errors import ConfigError, Place, Refusal
 
 # For a row: words for the step that made it and for its record, and that record's place.
 Blame: TypeAlias = Callable[[int], tuple[str, Place | None]]
@@ -16,23 +16,29 @@ Blame: TypeAlias = Callable[[int], tuple[str, Place | None]]
 Path: TypeAlias = tuple[Any, ...]
 
 
-class Misfit(Exception):
-    """Internal. Whoever knows the step and the record of `row` makes it an error."""
+def error_in(refusal: Refusal, whereabouts: str, place: Place | None = None) -> ConfigError:
+    at: dict[str, Any] = dict(zip(("path", "record", "offset"), place or (), strict=False))
+    return ConfigError(f"In {whereabouts}: {refusal.cause}", remedy=refusal.remedy, **at)
 
-    def __init__(self, cause: str, remedy: str, row: int = 0) -> None:
-        self.cause, self.remedy, self.row = cause, remedy, row
 
-    def error(self, whereabouts: str, place: Place | None = None) -> ConfigError:
-        at: dict[str, Any] = dict(zip(("path", "record", "offset"), place or (), strict=False))
-        return ConfigError(f"In {whereabouts}: {self.cause}", remedy=self.remedy, **at)
-
-    def blamed(self, blame: Blame | None) -> ConfigError:
-        return self.error(*blame(self.row)) if blame else self.error("a batch")
+def blamed(refusal: Refusal, blame: Blame | None) -> ConfigError:
+    return error_in(refusal, *blame(refusal.row)) if blame else error_in(refusal, "a batch")
 
 
 def of_rows(blame: Blame | None, rows: Ints | Sequence[int] | None) -> Blame | None:
     """The same for the chosen rows, or for all."""
     return blame if blame is None or rows is None else lambda row: blame(int(rows[row]))
+
+
+def of_parts(blames: Sequence[Blame | None], bounds: Ints) -> Blame | None:
+    """The same for parts that follow each other, if each has one."""
+    known = list(filter(None, blames))
+
+    def blame(row: int) -> tuple[str, Place | None]:
+        part = int(bounds.searchsorted(row, side="right")) - 1
+        return known[part](row - int(bounds[part]))
+
+    return blame if len(known) == len(blames) else None
 
 
 def title(path: Path) -> str:
@@ -44,7 +50,7 @@ def require_alike(aspects: Sequence[Any], path: Path, what: str, remedy: str) ->
     if len(set(aspects)) > 1:
         row = next(n for n, each in enumerate(aspects) if each != aspects[0])
         cause = f"{title(path)} has the {what} {aspects[row]}, and {aspects[0]} in another row"
-        raise Misfit(f"{cause} of its batch", remedy, row)
+        raise Refusal(f"{cause} of its batch", remedy, row=row)
 
 
 def require_same_keys(rows: Sequence[Any], path: Path) -> None:
@@ -53,10 +59,10 @@ def require_same_keys(rows: Sequence[Any], path: Path) -> None:
     if any(each.keys() != rows[0].keys() for each in rows):
         keys = dict.fromkeys(key for each in rows for key in each)
         row, key = next((n, key) for key in keys for n, each in enumerate(rows) if key not in each)
-        raise Misfit(
+        raise Refusal(
             f"{title((*path, key))} is missing, and other rows of its batch have it",
             "Give every row that feature, with a neutral value where it does not apply",
-            row,
+            row=row,
         )
 
 
@@ -82,12 +88,14 @@ def require_one_shape(shapes: list[tuple[int, ...]], path: Path, is_ragged: bool
 def require_unmasked(value: Any, path: Path, row: int = 0) -> None:
     if isinstance(value, np.ndarray) and hasattr(value, "mask") and value.mask.any():
         cause = f"{title(path)} has masked values, which a tensor cannot show"
-        raise Misfit(cause, "Call .filled() on it, and return the mask as another feature", row)
+        raise Refusal(
+            cause, "Call .filled() on it, and return the mask as another feature", row=row
+        )
 
 
-def unbatchable(path: Path, reason: object, row: int = 0) -> Misfit:
-    return Misfit(
+def unbatchable(path: Path, reason: object, row: int = 0) -> Refusal:
+    return Refusal(
         f"{title(path)} cannot be batched: {str(reason).rstrip('.')}",
         "Return numbers of one dtype, arrays or tensors of those, or bytes",
-        row,
+        row=row,
     )

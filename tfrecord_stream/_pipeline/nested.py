@@ -16,8 +16,8 @@ from .._codec.tensors import widened
 from .._core.arrays import Ints, bounds_of, ints
 from .._core.errors import Fault, FeatureError, Remedy, RowFaults
 from .._core.features import Feature, default_values, nesting_of
-from .._core.ragged import Ragged, VariableList, as_variable
-from . import columns
+from .._core.ragged import Ragged
+from .columns import Shapes
 from .shaping import Shaped, inflate, rows_of
 
 
@@ -60,7 +60,6 @@ class Nested:
             self._values: Any = _flattened(values) if isinstance(values, list) else values.ravel()
         else:
             self._values, self._shapes = self._decode(stored, shapes)
-            self._starts = bounds_of(self._shapes.prod(axis=1))
             for axis in range(self._depth - nesting.sequences):
                 rows = self._shapes[:, :axis].prod(axis=1)
                 lengths.append(np.repeat(self._shapes[:, axis], rows))
@@ -72,29 +71,13 @@ class Nested:
             column = Ragged(column, offsets)
         return column
 
-    def records(self, rows: Ints | None = None) -> list[Any]:
-        """The value of each of these records, or of all. None shares memory with another."""
-        rows = np.arange(self._rows) if rows is None else rows
-        if None not in self._tensor_shape:
-            return columns.split(columns.take(self.batched(), rows))
-        return [self._item(0, row) for row in rows.tolist()]
-
-    def _item(self, level: int, index: int) -> Any:
-        """A tensor, or a list of the items of the next level."""
-        if level == self._nesting.sequences:
-            values = self._values[self._starts[index] : self._starts[index + 1]]
-            return as_variable(values.reshape(self._shapes[index]).copy(), self._depth - level)
-        inner = range(*self._offsets[level][index : index + 2])
-        return self._listed(level, [self._item(level + 1, each) for each in inner])
-
-    def _listed(self, level: int, items: list[Any]) -> VariableList:
-        listed = VariableList(items)
-        if not items and level + 1 < self._nesting.sequences:
-            listed.blank = self._listed(level + 1, [])
-        elif not items:
-            blank = np.zeros([size or 0 for size in self._tensor_shape], self._values.dtype)
-            listed.blank = as_variable(blank, self._depth - level - 1)
-        return listed
+    def shapes(self) -> Shapes | None:
+        if None not in self._tensor_shape[1:]:
+            return None
+        found: Any = self._shapes
+        for offsets in reversed(self._offsets[: self._nesting.sequences]):
+            found = Ragged(found, offsets)
+        return Shapes(self._tensor_shape, found)
 
     def _sequence_lengths(self, levels: list[Ragged]) -> list[Ints]:
         """Each of `levels` has one entry for each item of a Sequence, from the outermost on."""

@@ -17,12 +17,12 @@ from .._order.spec import OrderSpec
 from .._order.state import Marks
 from .options import Options
 from .references import can_refer, held_per_record
-from .rows import NUMPY, Tensors
 from .source import Source
 from .steps.base import Step
 from .steps.batch import Batch
 from .steps.filter import Filter
 from .steps.unroll import Unroll
+from .tables.base import NUMPY, Tensors
 
 if TYPE_CHECKING:
     from .mix import Mix

@@ -17,7 +17,6 @@ from .loader_state import LoaderState
 from .mix import Mix, placed
 from .options import Options
 from .pipeline import Pipeline
-from .rows import Tensors
 from .source import Source
 from .steps.batch import Batch
 from .steps.batch_by_length import BatchByLength
@@ -26,6 +25,7 @@ from .steps.flat_map import FlatMap
 from .steps.map import Map
 from .steps.pack import Pack
 from .steps.unroll import Unroll
+from .tables.base import Tensors
 
 PICKLE_VERSION = 1
 _STEPS = {step.kind: step for step in (Map, Filter, FlatMap, Pack, Unroll, Batch, BatchByLength)}

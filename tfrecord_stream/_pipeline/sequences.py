@@ -9,12 +9,12 @@ import numpy as np
 
 from .._codec.inference import describe_keys
 from .._codec.strings import with_bytes
-from .._core.arrays import Ints, bounds_of, ints
+from .._core.arrays import Ints, ints
 from .._core.errors import Fault, FeatureError, RowFaults
-from .._core.ragged import Ragged
 from . import columns
-from .joined import Joined
-from .rows import Columns, Table
+from .tables.base import Table
+from .tables.columns import Columns
+from .tables.view import View
 
 
 class Sequences(NamedTuple):
@@ -28,7 +28,7 @@ class Sequences(NamedTuple):
 
 def sequences_of(table: Table, name: str, step: str) -> Sequences:
     """It raises RowFaults unless every row has the feature, with a first axis."""
-    if isinstance(table, Joined):
+    if isinstance(table, View):
         buffers: list[Any] = []
         places = np.empty((3, len(table.owners)), dtype=np.int64)
 
@@ -42,19 +42,13 @@ def sequences_of(table: Table, name: str, step: str) -> Sequences:
         return Sequences(buffers, *places)
     if table.holds_records():
         return _of_records(table.held(), name, step)
-    table = table if isinstance(table, Columns) else Columns(table.columns())
+    if not isinstance(table, Columns) or table.is_planned:
+        table = Columns(table.columns())
     if name not in table.values:
         raise RowFaults({0: _absent(table.values, name, step)._replace(skippable=False)})
-    column = with_bytes(table.values[name])
-    if isinstance(column, Ragged):
-        values, bounds = column.values, ints(column.offsets)
-    elif not _has_axis(column[0]):
+    if not (flat := columns.flat_rows(with_bytes(table.values[name]))):
         raise RowFaults({0: _single(name, step)})
-    elif isinstance(column, list):
-        values, bounds = columns.join([[], *column]), bounds_of(list(map(len, column)))
-    else:
-        values = column.reshape(len(column) * column.shape[1], *column.shape[2:])
-        bounds = np.arange(len(column) + 1) * column.shape[1]
+    values, bounds = flat
     chosen = slice(None) if table.chosen is None else table.chosen
     starts = bounds[:-1][chosen]
     return Sequences([values], np.zeros_like(starts), starts, np.diff(bounds)[chosen])
@@ -65,17 +59,13 @@ def _of_records(records: list[Any], name: str, step: str) -> Sequences:
     for row, record in enumerate(records):
         if not isinstance(record, Mapping) or name not in record:
             faults[row] = _absent(record, name, step)
-        elif not _has_axis(record[name]):
+        elif not columns.has_axis(record[name]):
             faults[row] = _single(name, step)
     if faults:
         raise RowFaults(faults)
     values = [record[name] for record in records]
     lengths = ints(list(map(len, values)))
     return Sequences(values, np.arange(len(values)), np.zeros_like(lengths), lengths)
-
-
-def _has_axis(value: Any) -> bool:
-    return isinstance(value, list | tuple) or getattr(value, "ndim", 0) > 0
 
 
 def _absent(row: Any, name: str, step: str) -> Fault:

@@ -15,7 +15,8 @@ from .._core.arrays import Ints, bounds_of
 from .._core.casts import cast, lost
 from .._core.errors import Fault, FeatureError, Remedy, RowFaults
 from .._core.features import Feature, is_deflated
-from .._core.ragged import Ragged, StringList, VariableArray, VariableList
+from .._core.ragged import Ragged
+from .columns import Shapes
 
 # The first three parts of a `ParsedColumn`, with `Strings` in place of a buffer and offsets.
 Flat: TypeAlias = tuple[Any, Ints | None, Ints | None]
@@ -29,8 +30,6 @@ class Shaped:
         if is_deflated(feature):
             column = _inflated(name, feature, column, limit)
         self._shape = feature.shape
-        # An array of this shape needs no reshaping.
-        self._is_flat = self._shape == (None,)
         self._values, self._cells, self._steps = column
         if feature.dtype is not None:
             self._convert(name, feature)
@@ -50,38 +49,13 @@ class Shaped:
                 cells = Ragged(cells, np.arange(0, len(cells) + 1, size, dtype=np.int64))
         return cells if self._steps is None else Ragged(cells, self._steps)
 
-    def records(self) -> list[Any]:
-        """Each record's value, which shares no memory with another's."""
-        values = with_bytes(self._values)
-        if self._cells is not None:
-            cells = [self._variable(values[a:b]) for a, b in pairwise(self._cells.tolist())]
-        elif self._steps is None:
-            rows = rows_of(values, self._shape)
-            if not self._shape:
-                return list(rows)
-            return list(map(StringList if isinstance(rows, list) else np.copy, rows))
-        else:
-            cells = rows_of(values, self._shape)
-        if self._steps is None:
-            return cells
-        rows = [_marked(cells[a:b]) for a, b in pairwise(self._steps.tolist())]
-        for row in rows:
-            if self._cells is not None and not row:
-                row.blank = self._variable(values[:0])
-        return rows
-
-    def _variable(self, values: Any) -> Any:
-        if self._is_flat:
-            return _marked(values)
-        length = len(values) // _size(self._shape)
-        shape = [length if size is None else size for size in self._shape]
-        depth = self._shape.index(None) + 1
-        if isinstance(values, list):
-            return _nested_lists(values, shape, depth)
-        cell = _marked(values.reshape(shape))
-        if depth > 1:
-            cell.depth = depth
-        return cell
+    def shapes(self) -> Shapes | None:
+        is_numbers = isinstance(self._values, np.ndarray)
+        if self._cells is None or None not in self._shape[1:] or not is_numbers:
+            return None
+        found = np.tile([size or 0 for size in self._shape], (len(self._cells) - 1, 1))
+        found[:, self._shape.index(None)] = np.diff(self._cells) // _size(self._shape)
+        return Shapes(self._shape, found if self._steps is None else Ragged(found, self._steps))
 
     def _convert(self, name: str, feature: Feature) -> None:
         stored, dtype = self._values, feature.dtype
@@ -157,15 +131,3 @@ def rows_of(values: Any, shape: Sequence[Any]) -> Any:
     if isinstance(values, list):
         return nested_lists(values, shape)
     return values.reshape(-1, *shape) if shape else values
-
-
-def _nested_lists(values: list[bytes], shape: list[int], depth: int) -> VariableList:
-    if depth == 1:
-        return VariableList(rows_of(values, shape[1:]))
-    size = _size(shape[1:])
-    rows = (values[row * size : (row + 1) * size] for row in range(shape[0]))
-    return VariableList(_nested_lists(row, shape[1:], depth - 1) for row in rows)
-
-
-def _marked(values: Any) -> Any:
-    return VariableList(values) if isinstance(values, list) else values.copy().view(VariableArray)

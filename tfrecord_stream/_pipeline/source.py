@@ -42,7 +42,7 @@ from .._storage.records.sample import (
 from .absent import check_declared
 from .decoding import Decode, locate, make_decoder
 from .options import Options
-from .rows import Table
+from .tables.base import Table
 from .windows import no_records, warn_of_empty_source
 
 

@@ -19,9 +19,10 @@ from .columns import bytes_in
 from .fetching import Task
 from .pipeline import Pipeline
 from .prefetch import Prefetch
-from .rows import Records, Rows, Skipped
+from .rows import Rows, Skipped
 from .stats import Amounts
 from .steps.base import BadRecord, Steps, run_step
+from .tables.records import Records
 
 
 @dataclass(slots=True)

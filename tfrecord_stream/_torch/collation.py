@@ -16,13 +16,13 @@ from torch.utils.data import default_collate
 
 from .._codec import codec
 from .._core.casts import common_dtype, with_usual_dtype
-from .._core.errors import ConfigError
+from .._core.errors import ConfigError, Refusal
 from .._core.ragged import Ragged, StringList, VariableArray, VariableList, convert, join_rows
 from .._pipeline.columns import to_numpy
 from .._pipeline.copies import copied, with_own_lists
 from .._pipeline.misfit import (
-    Misfit,
     Path,
+    error_in,
     require_alike,
     require_one_shape,
     require_one_type,
@@ -37,7 +37,7 @@ _NUMBERS = (int, float, np.number, np.bool_, np.ndarray, torch.Tensor)
 
 
 def collate(rows: Sequence[Any], path: Path = (), *, transposes: bool = False) -> Any:
-    """Raises Misfit. With `transposes`, plain lists of byte strings are treated as torch does."""
+    """Raises a Refusal. With `transposes`, it treats plain lists of byte strings as torch does."""
     try:
         return _collate(rows, path, transposes)
     except (TypeError, ValueError, RuntimeError, OverflowError) as error:
@@ -48,8 +48,8 @@ def collate_for_loader(rows: Sequence[Any]) -> Any:
     """For a DataLoader that batches records itself. Their steps and files are unknown there."""
     try:
         return collate(rows, transposes=True)
-    except Misfit as misfit:
-        raise misfit.error(f"row {misfit.row} of a DataLoader's batch") from None
+    except Refusal as refusal:
+        raise error_in(refusal, f"row {refusal.row} of a DataLoader's batch") from None
 
 
 def _collate(rows: Sequence[Any], path: Path, transposes: bool) -> Any:

@@ -17,8 +17,8 @@ from .._pipeline.absent import check_declared
 from .._pipeline.decoding import Decode, locate, make_decoder
 from .._pipeline.describe import describe_files
 from .._pipeline.plain import PICKLE_VERSION, require_version
-from .._pipeline.rows import Table
 from .._pipeline.source import open_catalog, resolve_features
+from .._pipeline.tables.base import Table
 from .._storage.discovery.listing import Files
 from .._storage.framing.cursor import MAX_RECORD_BYTES
 from .._storage.index.catalog import Catalog

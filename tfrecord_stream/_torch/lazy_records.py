@@ -12,7 +12,7 @@ from torch.utils.data import get_worker_info
 
 from .._core.features import Selection
 from .._core.ragged import StringList
-from .._pipeline.rows import Table
+from .._pipeline.tables.base import Table
 from .internals import collate_with, collation_table, register_collation
 from .ipc.transport import parcel
 from .tensors import to_tensors

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from .._core.ragged import Ragged, convert
 from .._pipeline.pipeline import Pipeline
-from .._pipeline.rows import Tensors
+from .._pipeline.tables.base import Tensors
 from .collation import collate
 from .ipc import segments, transport
 from .views import slicer

@@ -12,7 +12,7 @@ import torch
 from numpy.typing import NDArray
 
 from .._codec import codec
-from .._pipeline.rows import Slicer
+from .._pipeline.tables.base import Slicer
 
 
 def slicer(arrays: dict[str, Any]) -> Slicer:

@@ -3,46 +3,25 @@
 from __future__ import annotations
 
 import copy
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from .._codec.inference import Survey
-from .._core.arrays import Ints
 from .._core.cached import cached_property
 from .._core.errors import ConfigError, Fault, FeatureError, Remedy, RowFaults, Verbatim
 from .._core.features import Feature, is_text
-from .._pipeline.decoding import Parsed, TypedDecoder, make_decoder
-from .._pipeline.rows import NUMPY, Table, Tensors
+from .._pipeline.decoding import TypedDecoder, make_decoder
 from .._pipeline.survey import INCOMPLETE, readable, surveyed
+from .._pipeline.tables.base import Table
+from .._pipeline.tables.columns import Columns
 from .._storage.index.catalog import Catalog
 from .._storage.records.refs import RecordRefs
 from ._arrays import to_arrow
 from ._features import SEVERAL_TYPES, TableFeatures, as_source, corrected
 
 PAYLOAD = "payload"
-
-
-class ArrowRows(Table):
-    def __init__(self, batch: pa.RecordBatch) -> None:
-        self._batch = batch
-
-    def take(self, rows: Ints) -> Table:
-        return ArrowRows(self._batch.take(rows))
-
-    def records(self) -> list[Any]:
-        return list(self._batch.to_pylist())
-
-    def columns(self, tensors: Tensors = NUMPY) -> Any:
-        return self._batch
-
-    def size(self) -> int:
-        return int(self._batch.get_total_buffer_size())
-
-    def split(self, bounds: list[int], tensors: Tensors) -> list[Table]:
-        return [ArrowRows(self._batch[start:stop]) for start, stop in pairwise(bounds)]
 
 
 class ArrowDecoder:
@@ -61,20 +40,20 @@ class ArrowDecoder:
         features = self._chosen.features
         if features == "raw":
             payloads = make_decoder("raw", catalog)(frames).records()
-            return ArrowRows(pa.record_batch({PAYLOAD: to_arrow(payloads, Feature("byte"))}))
+            return Columns(pa.record_batch({PAYLOAD: to_arrow(payloads, Feature("byte"))}))
         try:
-            parsed = self._typed(frames)
+            parsed, absent = self._typed.with_absent(frames)
         except RowFaults as failure:
             raise RowFaults(self._explained(failure.faults, frames)) from None
         arrays = {}
         for name, feature in features.items():
             try:
-                arrays[name] = to_arrow(parsed.values[name], feature, parsed.absent.get(name))
+                arrays[name] = to_arrow(parsed.values[name], feature, absent.get(name))
             except pa.ArrowInvalid:
                 if not is_text(feature):
                     raise
                 raise _not_text(name, features, parsed) from None
-        return ArrowRows(pa.record_batch(arrays))
+        return Columns(pa.record_batch(arrays))
 
     def _explained(self, faults: dict[int, Fault], frames: RecordRefs) -> dict[int, Fault]:
         """A record that only contradicts our guess is not bad, so it is never skipped."""
@@ -103,7 +82,7 @@ def _is_misfit(fault: Fault) -> bool:
     return fault.error is FeatureError and fault.remedy is not Remedy.READ_RAW
 
 
-def _not_text(name: str, features: dict[str, Feature], parsed: Parsed) -> RowFaults:
+def _not_text(name: str, features: dict[str, Feature], parsed: Table) -> RowFaults:
     def is_utf8(value: Any) -> bool:
         if isinstance(value, bytes):
             return value.decode(errors="replace").encode() == value

@@ -7,7 +7,8 @@ from typing import Any
 from .._codec import codec
 from .._core.errors import Fault, Refusal, RowFaults
 from .._pipeline.decoding import make_decoder
-from .._pipeline.rows import Records, Table
+from .._pipeline.tables.base import Table
+from .._pipeline.tables.records import Records
 from .._storage.index.catalog import Catalog
 from .._storage.records.refs import RecordRefs
 from ._description import BytesAs, Described, Description

@@ -23,8 +23,8 @@ from .._pipeline.fresh import fresh_state
 from .._pipeline.options import Options, ReaderId
 from .._pipeline.passes import ALONE, Pass
 from .._pipeline.pipeline import Pipeline
-from .._pipeline.rows import Table
 from .._pipeline.source import Source
+from .._pipeline.tables.base import Table
 from .._storage.discovery.listing import Path
 from .._storage.discovery.paths import describe_literal, normalise
 from .._storage.framing.sniff import Compression

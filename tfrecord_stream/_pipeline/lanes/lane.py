@@ -9,8 +9,7 @@ import numpy as np
 
 from ..._core.arrays import Ints, ints, stable_order
 from ..._order.state import Marks
-from ..joined import concat_rows
-from ..rows import Rows
+from ..rows import Rows, concat_rows
 
 
 class Lane(Protocol):

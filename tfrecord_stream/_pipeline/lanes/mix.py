@@ -13,9 +13,9 @@ from ..._order.keyed import Use
 from ..._order.sampler import ENDLESS, Sampler
 from ..._order.spec import OrderSpec
 from ..._order.state import Marks
-from ..joined import Mixed, no_rows
 from ..pipeline import Pipeline
-from ..rows import Rows
+from ..rows import Rows, no_rows
+from ..tables.view import View
 from .lane import Lane, interleaved
 from .marks import KnownMarks
 
@@ -54,7 +54,7 @@ class MixLane:
                 if name not in self.streams:
                     raise still_needed(name)
                 rows, owner = self.streams[name].take(wanted), self._numbers[name]
-                rows.table = Mixed({owner: rows.table}, np.full(len(rows), owner))
+                rows.table = View({owner: rows.table}, np.full(len(rows), owner), is_mix=True)
                 parts.append((where + own.start, rows))
         return interleaved(parts)[1] if parts else no_rows()
 

@@ -15,9 +15,10 @@ from ..._order.counted import CountedOrder, CountedWindows, Window
 from ..._order.state import Marks
 from ..._storage.records.gather import Gather
 from ..._storage.records.refs import RecordRefs
-from ..decoding import Decode, Unparsed
+from ..decoding import Decode
 from ..rows import Rows
 from ..stats import BYTES
+from ..tables.unparsed import Unparsed
 from ..windows import WindowReader
 
 # A window's records, and the `bookmark` and the `laps` that go with it.

@@ -15,8 +15,7 @@ from ..._core.threads import Pool
 from ..._core.warn import warn
 from ..._order.sampler import ENDLESS
 from ..._order.state import Mark, Marks
-from ..joined import no_rows
-from ..rows import Rows, Skipped
+from ..rows import Rows, Skipped, no_rows
 from ..steps.base import is_newly_skipped
 from .lane import interleaved
 from .marks import KnownMarks

@@ -18,9 +18,8 @@ from ..._core.warn import warn
 from ..._order.keyed import Use, permutation
 from ..._order.spec import OrderSpec
 from ..._order.state import Mark
-from ..joined import concat_rows
 from ..pipeline import Pipeline
-from ..rows import Rows, Skipped
+from ..rows import Rows, Skipped, concat_rows
 from ..steps.base import BadRecord, Context, Step, Steps, run_step
 from ..steps.batch_by_length import BatchByLength
 from .mix import MixLane

@@ -20,9 +20,10 @@ from ..._storage.io.names import shown
 from ..._storage.records.gather import offset_of
 from ..misfit import Blame
 from ..references import References
-from ..rows import Rows, Skipped, Table, Tensors
+from ..rows import Rows, Skipped
 from ..source import Source
 from ..stats import Meter
+from ..tables.base import Table, Tensors
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 
 from ..._core.features import VALID
-from ..rows import Rows, Tensors
+from ..rows import Rows
+from ..tables.base import Tensors
 from .base import Context, Step
 
 
@@ -35,7 +36,7 @@ class Batch(Step):
 
 def with_mask(rows: Rows, tensors: Tensors) -> Any:
     """The batch as it is delivered."""
-    batch = rows.table.batch(tensors)
+    batch = rows.batch(tensors)
     if rows.valid is not None:
         if not isinstance(batch, MutableMapping):
             raise TypeError(

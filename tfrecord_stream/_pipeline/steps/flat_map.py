@@ -9,9 +9,11 @@ from typing import Any
 import numpy as np
 
 from ..._core.arrays import ints
+from ..._core.errors import Refusal
 from ..copies import Returned
-from ..misfit import Misfit
-from ..rows import Records, Rows
+from ..misfit import error_in
+from ..rows import Rows
+from ..tables.records import Records
 from . import kinds
 from .base import Context, children_of
 from .function import FunctionStep, inputs
@@ -30,7 +32,7 @@ class FlatMap(FunctionStep):
         made: list[Any] = []
         first: list[Returned] = []
 
-        def add(record: Any, **rng: Any) -> Misfit | None:
+        def add(record: Any, **rng: Any) -> Refusal | None:
             # A generator runs here, so that its exception names the record too.
             try:
                 for each in _rows_in(self.function(record, **rng)):
@@ -39,14 +41,14 @@ class FlatMap(FunctionStep):
                         first.append(Returned(each))
                 if len(ends) in (0, len(rows) - 1) and first:
                     first[0].require_unchanged()
-            except Misfit as misfit:
-                return misfit
+            except Refusal as refusal:
+                return refusal
             return None
 
         ends: list[int] = []
         for row in range(len(rows)):
-            if misfit := self.call_on(record_of(row), rows, row, context, add):
-                raise misfit.error(*context.blame(rows.origins)(row))
+            if refusal := self.call_on(record_of(row), rows, row, context, add):
+                raise error_in(refusal, *context.blame(rows.origins)(row))
             ends.append(len(made))
         counts = np.diff(ints(ends), prepend=0)
         children = children_of(rows, counts, Records(made))
@@ -55,7 +57,7 @@ class FlatMap(FunctionStep):
 
 def _rows_in(result: Any) -> Iterable[Any]:
     if isinstance(result, (Mapping, str, bytes)) or not isinstance(result, Iterable):
-        raise Misfit(
+        raise Refusal(
             f"the function returned {'None' if result is None else f'a {type(result).__name__}'}",
             "Return a list of rows, which may be empty, or yield them",
         )

@@ -11,6 +11,7 @@ import numpy as np
 from ..._core.arrays import ints
 from ..._core.casts import array_of, common_dtype, with_usual_dtype
 from ..._core.checks import Names, names_in
+from ..._core.errors import Refusal
 from ..._core.ragged import (
     Ragged,
     StringList,
@@ -22,7 +23,7 @@ from ..._core.ragged import (
 )
 from .. import columns
 from ..copies import IMMUTABLE
-from ..misfit import Misfit, Path, require_one_shape, require_unmasked, unbatchable
+from ..misfit import Path, require_one_shape, require_unmasked, unbatchable
 
 # Most records hold nothing else, which is quick to see.
 _LEAVES = IMMUTABLE | {np.ndarray}
@@ -50,7 +51,7 @@ def depths_after(record: Any, ragged: Iterable[str], dense: Iterable[str]) -> di
 def shape_record(result: Any, depths: Mapping[str, int], named: Iterable[str]) -> Any:
     """Marks the ragged values for collation, and unmarks the others."""
     if result is None:
-        raise Misfit("the function returned None", "Return the row; filter() drops rows")
+        raise Refusal("the function returned None", "Return the row; filter() drops rows")
     if named:
         _require(result, named)
     if type(result) is not dict and not isinstance(result, Mapping):
@@ -129,7 +130,7 @@ def _require(result: Any, names: Iterable[str]) -> None:
     for name in names:
         if not isinstance(result, Mapping) or name not in result:
             found = list(result) if isinstance(result, Mapping) else f"a {type(result).__name__}"
-            raise Misfit(
+            raise Refusal(
                 f"ragged or dense names {name!r}, but the function returned {found}",
                 "Correct the name",
             )
@@ -139,7 +140,7 @@ def _ragged_value(name: str, value: Any, depth: int) -> Any:
     try:
         return as_variable(value, depth)
     except (TypeError, ValueError) as error:
-        raise Misfit(
+        raise Refusal(
             f"the ragged feature {name!r} cannot be read as a row of values ({error})",
             f"Return an array, or pass dense={name!r}",
         ) from None

@@ -11,15 +11,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..._core.draws import draws
-from ..._core.errors import ConfigError
+from ..._core.errors import ConfigError, Refusal
 from ..._core.features import VALID
 from ..._core.ragged import Ragged
 from ..._core.threads import in_parts
 from ..._order.keyed import Use
 from .. import columns
 from ..copies import Returned, unshared, with_unshared_parts
-from ..misfit import Misfit
-from ..rows import Columns, Records, Result, Rows
+from ..misfit import error_in
+from ..rows import Rows
+from ..tables.columns import Columns
+from ..tables.records import Records
 from . import kinds
 from .base import Context, Step
 from .function import FunctionStep, inputs
@@ -73,8 +75,8 @@ class Map(FunctionStep):
         )
 
     def prepare(self, rows: Rows) -> Rows:
-        if isinstance(rows.table, Result) and (self.is_row_wise or not self.batched):
-            return _as_rows(rows.table, rows)
+        if rows.is_result and (self.is_row_wise or not self.batched):
+            return _as_rows(rows)
         return rows
 
     def apply(self, rows: Rows, context: Context) -> Rows:
@@ -84,8 +86,8 @@ class Map(FunctionStep):
             )
         try:
             return self._map_batch(rows, context)
-        except Misfit as misfit:
-            raise self._unfit(misfit, rows, 0, context) from None
+        except Refusal as refusal:
+            raise self._unfit(refusal, rows, 0, context) from None
 
     def _map_records(self, rows: Rows, context: Context) -> list[Any]:
         record_of, every = inputs(rows), range(len(rows))
@@ -115,13 +117,13 @@ class Map(FunctionStep):
                 )
             if first:
                 first.require_unchanged()
-        except Misfit as misfit:
-            raise self._unfit(misfit, rows, row, context) from None
+        except Refusal as refusal:
+            raise self._unfit(refusal, rows, row, context) from None
         return results
 
-    def _unfit(self, misfit: Misfit, rows: Rows, row: int, context: Context) -> ConfigError:
+    def _unfit(self, refusal: Refusal, rows: Rows, row: int, context: Context) -> ConfigError:
         place = context.locate(rows.origins[row])[1]
-        return misfit.error(self.whereabouts(rows, row, context), place)
+        return error_in(refusal, self.whereabouts(rows, row, context), place)
 
     def _map_batch(self, rows: Rows, context: Context) -> Rows:
         function, tensors = self.function, context.tensors
@@ -131,7 +133,7 @@ class Map(FunctionStep):
             return rows.holding(
                 Columns(result | kinds.shape_batch(result, self.ragged, self.dense))
             )
-        batch = rows.table.batch(tensors)
+        batch = rows.batch(tensors)
         if rows.valid is not None and isinstance(batch, MutableMapping):
             batch.setdefault(VALID, tensors.wrap_array(rows.valid))
         given = batch.items() if isinstance(batch, dict) and not self.is_after_batch else ()
@@ -139,14 +141,15 @@ class Map(FunctionStep):
         result, blame = self._call_batched(batch, rows, context), context.blame(rows.origins)
         shaped = kinds.shape_batch(result, self.ragged, self.dense)
         if self.is_after_batch:
-            return rows.holding(Result({**result, **tensors.wrap(shaped)} if shaped else result))
+            whole = Records([{**result, **tensors.wrap(shaped)} if shaped else result])
+            return rows.holding(whole, is_result=True)
         if isinstance(result, list) and isinstance(batch, list):  # Payloads.
             _require_length("a list", result, len(rows))
             records = [kinds.shape_record(each, {}, ()) for each in result]
             return rows.holding(Records(records, blame))
         if not isinstance(result, Mapping):
             found = "None" if result is None else f"a {type(result).__name__}"
-            raise Misfit(
+            raise Refusal(
                 f"the function returned {found}",
                 "Return a dict of columns, or put this step after batch()",
             )
@@ -190,15 +193,20 @@ def _require_length(name: str, column: Any, rows: int) -> None:
     has_rows = hasattr(column, "__len__") and getattr(column, "ndim", 1) > 0
     if not has_rows or isinstance(column, str | bytes) or len(column) != rows:
         found = f"{len(column):,} rows" if has_rows else "a single value"
-        raise Misfit(
+        raise Refusal(
             f"the function returned {name} with {found}",
             "Return one value for each row; filter() and flat_map() change the number of rows",
         )
 
 
-def _as_rows(result: Result, rows: Rows) -> Rows:
+def _as_rows(rows: Rows) -> Rows:
     """Takes a function's batch apart again. Its rows are taken to be in the order that it got."""
-    values = dict(result.columns())
+    if not isinstance(result := rows.table.held()[0], Mapping):
+        raise TypeError(
+            f"The step before this one made the batch a {type(result).__name__}, whose rows cannot "
+            "be told apart. Have it return a dict."
+        )
+    values = columns.to_numpy(result)
     valid = values.pop(VALID, rows.valid)
     if (size := columns.length(values)) != len(rows):
         raise ConfigError(
@@ -206,4 +214,4 @@ def _as_rows(result: Result, rows: Rows) -> Rows:
             "cannot tell their records",
             remedy="Drop rows with filter(), or work on the rows before this happens",
         )
-    return dataclasses.replace(rows, table=Columns(values), valid=valid)
+    return dataclasses.replace(rows, table=Columns(values), valid=valid, is_result=False)

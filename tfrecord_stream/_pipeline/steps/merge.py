@@ -8,9 +8,12 @@ from typing import Any
 
 from ..._core.arrays import Ints
 from ..._core.errors import ConfigError
-from ..joined import Mixed
 from ..outline import Outline, outline_of_batch, outline_of_record, require_agreement
-from ..rows import Columns, Records, Rows, Table
+from ..rows import Rows
+from ..tables.base import Table
+from ..tables.columns import Columns
+from ..tables.records import Records
+from ..tables.view import View
 from .base import Context, Step
 
 
@@ -34,7 +37,7 @@ class Within(Step):
             with named.meter.timing(named.name):
                 return step.apply(Rows(table, rows.origins[own], rows.positions[own]), named).table
 
-        assert isinstance(rows.table, Mixed)
+        assert isinstance(rows.table, View)
         return rows.holding(rows.table.changed(change))
 
 
@@ -49,7 +52,7 @@ class Merge(Step):
 
     def apply(self, rows: Rows, context: Context) -> Rows:
         mixed = rows.table
-        assert isinstance(mixed, Mixed)
+        assert isinstance(mixed, View)
         as_records, parts = mixed.holds_records(), []
         for stream, table, _ in mixed.parts():
             parts.append(part := table.held() if as_records else table.columns(context.tensors))

@@ -18,8 +18,9 @@ from ..._core.draws import draws
 from ..._core.errors import ConfigError, Fault, FeatureError, RowFaults
 from ..._core.features import Feature
 from .. import columns
-from ..rows import NUMPY, Rows, Table, Tensors
+from ..rows import Rows
 from ..sequences import Sequences, sequences_of
+from ..tables.columns import Columns, Plan
 from .base import Context, Step
 
 Fill: TypeAlias = float | Mapping[str, float]
@@ -99,9 +100,9 @@ class Pack(Step):
             for name, sequences, fill in zip(self.features, found, fills, strict=True)
         }
         firsts = segments.bounds[:-1]
-        records, chosen = segments.records[firsts], np.arange(len(firsts))
+        records = segments.records[firsts]
         keys = draws(rows.positions[records].view(np.uint64), segments.starts[firsts])
-        table = _Packed(values, segments.bounds, self.length, chosen)
+        table = Columns(_Packing(values, segments.bounds, self.length), np.arange(len(firsts)))
         return Rows(table, rows.origins[records], keys.view(np.int64))
 
     def _common_lengths(self, found: list[Sequences], context: Context) -> Ints:
@@ -227,25 +228,21 @@ def _array(values: Any) -> NDArray[Any]:
 
 
 @dataclass(frozen=True)
-class _Packed(Table):
+class _Packing(Plan):
     values: dict[str, _Values]
     # Where each row's segments begin.
     bounds: Ints
     length: int
-    chosen: Ints
 
-    def take(self, rows: Ints) -> Table:
-        return _Packed(self.values, self.bounds, self.length, self.chosen[rows])
+    def __len__(self) -> int:
+        return len(self.bounds) - 1
 
-    def records(self) -> list[Any]:
-        return columns.split(self.columns())
-
-    def columns(self, tensors: Tensors = NUMPY) -> Any:
-        batch, shape, rows = {}, (len(self.chosen), self.length), (self.bounds, self.chosen)
+    def __getitem__(self, rows: Ints) -> dict[str, Any]:
+        batch, shape = {}, (len(rows), self.length)
         for number, (name, (buffers, places, fills)) in enumerate(self.values.items(), 1):
             is_last = number == len(self.values)
             values, *ids = codec().pack(
-                buffers, places, *rows, self.length, fills.tobytes(), is_last
+                buffers, places, self.bounds, rows, self.length, fills.tobytes(), is_last
             )
             batch[name] = values.view(fills.dtype).reshape(*shape, *fills.shape[1:])
         return batch | {POSITION_IDS: ids[0].reshape(shape), SEGMENT_IDS: ids[1].reshape(shape)}

@@ -14,14 +14,16 @@ from ..._core.arrays import Ints, bounds_of, ranges
 from ..._core.checks import Names, names_in, one_of
 from ..._core.errors import Fault, FeatureError, Remedy, RowFaults
 from ..._core.features import Feature
-from ..._core.ragged import Ragged, as_variable, depth_of, join_rows
+from ..._core.ragged import as_variable, depth_of, join_rows
 from .. import columns
-from ..joined import join_tables, no_rows
 from ..misfit import Blame, Path, of_rows
 from ..references import can_refer
-from ..rows import Records, Rows, Table
-from ..unrolled import Unrolled, flattened
+from ..rows import Rows, no_rows
+from ..tables.columns import Columns
+from ..tables.records import Records
+from ..tables.view import join_tables
 from .base import Context, Step, children_of
+from .episodes import Episodes, flattened
 
 # For sizing buffers, before any episode has been read.
 _FEW_STEPS = 16
@@ -80,27 +82,17 @@ class Unroll(Step):
         return max(1, before * width // _FEW_STEPS)
 
     def apply(self, rows: Rows, context: Context) -> Rows:
-        if not rows.table.holds_records():
-            values = flattened(rows.table.columns(context.tensors))
-            members = self._members(values, len(rows), context)
-            tables = [self._table(values, members, rows, context, rows.table.blame)]
-        else:
-            tables, faults, blame = [], {}, rows.table.blame
-            members_of = functools.cache(lambda paths: self._members(paths, 1, context))
-            for row, record in enumerate(rows.table.held()):
-                try:
-                    one = Rows(rows.table, rows.origins[row : row + 1], rows.positions[:1])
-                    flat = flattened(record) if isinstance(record, Mapping) else {}
-                    own = members_of(tuple(flat)), one, context, of_rows(blame, [row])
-                    tables.append(self._of_record(flat, *own))
-                except RowFaults as failure:
-                    faults[row] = failure.faults[0]
-            if faults:
-                raise RowFaults(faults)
-        counts = np.concatenate([np.diff(table.bounds) for table in tables])
-        if not (filled := [table for table in tables if len(table.steps)]):
+        plans, blame = self._plans(rows, context), rows.table.blame
+        counts = np.concatenate([np.diff(plan.bounds) for plan in plans])
+        if not counts.any():
             return no_rows()
-        table: Table = join_tables(filled, [len(table.steps) for table in filled])
+        episodes, sizes = np.repeat(np.arange(len(rows)), counts), list(map(len, plans))
+        tables = [
+            Columns(plan, np.arange(len(own)), of_rows(blame, own))
+            for plan, own in zip(plans, np.split(episodes, bounds_of(sizes)[1:-1]), strict=True)
+            if len(own)
+        ]
+        table = join_tables(tables, list(filter(None, sizes)))
         steps, numbers = children_of(rows, counts, table), ranges(0 * counts, counts)
         steps.origins = np.column_stack([steps.origins[:, :3], numbers])
         if not any(self.margins):
@@ -109,14 +101,29 @@ class Unroll(Step):
         is_kept = (numbers >= before) & (numbers < np.repeat(counts, counts) - after)
         return steps.take(np.flatnonzero(is_kept)) if is_kept.any() else no_rows()
 
-    def _of_record(
-        self,
-        flat: dict[Path, Any],
-        members: _Members,
-        one: Rows,
-        context: Context,
-        blame: Blame | None,
-    ) -> Unrolled:
+    def _plans(self, rows: Rows, context: Context) -> list[Episodes]:
+        """One for all the rows, or one for each if a function may have made them differ."""
+        if not rows.table.holds_records():
+            values = flattened(rows.table.columns(context.tensors))
+            members = self._members(values, len(rows), context)
+            return [self._plan(values, members, rows.origins, context)]
+        plans, faults, blame = [], {}, rows.table.blame
+        members_of = functools.cache(lambda paths: self._members(paths, 1, context))
+        for row, record in enumerate(rows.table.held()):
+            try:
+                flat = flattened(record) if isinstance(record, Mapping) else {}
+                members = members_of(tuple(flat))
+                values = self._as_columns(flat, members, context, of_rows(blame, [row]))
+                plans.append(self._plan(values, members, rows.origins[row : row + 1], context))
+            except RowFaults as failure:
+                faults[row] = failure.faults[0]
+        if faults:
+            raise RowFaults(faults)
+        return plans
+
+    def _as_columns(
+        self, flat: dict[Path, Any], members: _Members, context: Context, blame: Blame | None
+    ) -> dict[Path, Any]:
         values = {}
         for path, value in flat.items():
             if path not in members:
@@ -128,7 +135,7 @@ class Unroll(Step):
             except (TypeError, ValueError):
                 raise _without_steps(path, 1, context) from None
             values[path] = join_rows([steps])
-        return self._table(values, members, one, context, blame)
+        return values
 
     def _members(self, paths: Iterable[Path], count: int, context: Context) -> _Members:
         names, keys = {path: "/".join(map(str, path)) for path in paths}, dict(self.offsets)
@@ -148,24 +155,20 @@ class Unroll(Step):
             raise RowFaults({0: Fault(FeatureError, cause, "Rename it in a map", skippable=False)})
         return members
 
-    def _table(
-        self,
-        values: dict[Path, Any],
-        members: _Members,
-        rows: Rows,
-        context: Context,
-        blame: Blame | None,
-    ) -> Unrolled:
+    def _plan(
+        self, values: dict[Path, Any], members: _Members, origins: Ints, context: Context
+    ) -> Episodes:
         values, lengths = dict(values), {}
         for path in members:
-            if not (found := _steps_in(values[path])):
-                raise _without_steps(path, len(rows), context)
-            values[path], lengths["/".join(path)] = found
+            if not (flat := columns.flat_rows(values[path])):
+                raise _without_steps(path, len(origins), context)
+            # A list gets references, which the rows that it came from must not.
+            values[path] = list(flat[0]) if isinstance(flat[0], list) else flat[0]
+            lengths["/".join(path)] = np.diff(flat[1])
         bounds = bounds_of(_common_lengths(lengths, context))
         lists = [values[path] for path in members if isinstance(values[path], list)]
-        _refer(lists, bounds, rows, context)
-        offsets, steps = dict(self.offsets), np.arange(bounds[-1])
-        return Unrolled(values, members, offsets, bounds, context.references, steps, blame)
+        _refer(lists, bounds, origins, context)
+        return Episodes(values, members, dict(self.offsets), bounds, context.references)
 
 
 def _checked_offsets(key: Any, given: Any) -> tuple[str, tuple[int, ...]]:
@@ -183,21 +186,6 @@ def _closest(name: str, keys: Iterable[str]) -> str | None:
     """The longest key that is the name, or a prefix of it."""
     matches = (key for key in keys if name == key or name.startswith(f"{key}/"))
     return max(matches, key=len, default=None)
-
-
-def _steps_in(column: Any) -> tuple[Any, Ints] | None:
-    """The steps of all the episodes as one column, and how many each episode has."""
-    if isinstance(column, Ragged):
-        is_list = isinstance(column.values, list)
-        return list(column.values) if is_list else column.values, np.diff(column.offsets)
-    if isinstance(column, list | tuple):
-        if not isinstance(column[0], list | tuple):
-            return None
-        return columns.join([[], *column]), np.array(list(map(len, column)))
-    if column.ndim < 2:
-        return None
-    episodes, steps, *rest = column.shape
-    return column.reshape(episodes * steps, *rest), np.full(episodes, steps)
 
 
 def _without_steps(path: Path, count: int, context: Context) -> RowFaults:
@@ -221,9 +209,9 @@ def _common_lengths(lengths: dict[str, Ints], context: Context) -> Ints:
     return table[:, 0]
 
 
-def _refer(lists: list[list[Any]], bounds: Ints, rows: Rows, context: Context) -> None:
+def _refer(lists: list[list[Any]], bounds: Ints, origins: Ints, context: Context) -> None:
     """Swaps large strings, such as encoded frames, for their places in the files."""
-    for row, origin in enumerate(rows.origins if lists else ()):
+    for row, origin in enumerate(origins if lists else ()):
         source, file = context.file_of(origin)
         if can_refer(source):
             own = slice(*bounds[row : row + 2])

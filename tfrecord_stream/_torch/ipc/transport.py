@@ -24,7 +24,7 @@ from ..._codec.interface import Buffer
 from ..._codec.strings import Strings, nested_lists
 from ..._core.arrays import ints
 from ..._core.errors import ConfigError
-from ..._pipeline.rows import Slicer
+from ..._pipeline.tables.base import Slicer
 from ..views import unstack
 from . import mappings, segments
 

@@ -1,4 +1,4 @@
-"""The steps of episodes as a table. Each value is held once, however many rows show it."""
+"""The time steps of episodes. Each value is held once, however many rows show it."""
 
 from __future__ import annotations
 
@@ -8,21 +8,23 @@ from typing import Any
 
 import numpy as np
 
-from .._core.arrays import Ints, bounds_of, ints
-from .._core.errors import Fault, RowFaults
-from .._core.ragged import Ragged
-from . import columns
-from .misfit import Blame, Misfit, Path
-from .outline import outline_of_batch
-from .references import References, size_of
-from .rows import NUMPY, Columns, Table, Tensors
-from .shaping import rows_of
+from ..._core.arrays import Ints, bounds_of, ints
+from ..._core.errors import Fault, Refusal, RowFaults
+from ..._core.ragged import Ragged
+from .. import columns
+from ..misfit import Path
+from ..outline import outline_of_batch
+from ..references import References, size_of
+from ..shaping import owners, rows_of
+from ..tables.columns import Plan
 
 _SAMPLED = 16
 
 
 @dataclass(frozen=True)
-class Unrolled(Table):
+class Episodes(Plan):
+    """Its rows are the steps, counted through all the episodes."""
+
     # A member of the group has a row for each step, and any other feature one for each episode.
     values: dict[Path, Any]
     # Each member's key in `offsets`, or None.
@@ -30,37 +32,22 @@ class Unrolled(Table):
     offsets: Mapping[str, Sequence[int]]
     # Where each episode's steps begin.
     bounds: Ints
-    references: References | None
-    # The step that each row stands for, counted through all the episodes.
-    steps: Ints
-    # For each episode.
-    episode_blame: Blame | None = None
+    references: References
 
-    @property
-    def blame(self) -> Blame | None:
-        blame, bounds, steps = self.episode_blame, self.bounds, self.steps
-        return blame and (lambda row: blame(int(bounds.searchsorted(steps[row], "right")) - 1))
-
-    def take(self, rows: Ints) -> Table:
-        return replace(self, steps=self.steps[rows])
-
-    def parsed(self, tensors: Tensors = NUMPY) -> Table:
-        return Columns(self.columns(), blame=self.blame)
+    def __len__(self) -> int:
+        return int(self.bounds[-1])
 
     def row_bytes(self) -> int:
         widths = {path: len(self.offsets[key]) for path, key in self.members.items() if key}
         return sum(widths.get(path, 1) * _mean_size(each) for path, each in self.values.items())
 
-    def records(self) -> list[Any]:
-        return columns.split(self.columns())
-
-    def columns(self, tensors: Tensors = NUMPY) -> Any:
-        episodes = self.bounds.searchsorted(self.steps, side="right") - 1
+    def __getitem__(self, rows: Ints) -> dict[str, Any]:
+        episodes = owners(self.bounds, rows)
         firsts, lasts = self.bounds[episodes, None], self.bounds[episodes + 1, None] - 1
-        steps: dict[str | None, Ints] = {None: self.steps}
+        steps: dict[str | None, Ints] = {None: rows}
         masks, flat, faults = {}, {}, dict[int, Fault]()
         for key, offsets in self.offsets.items():
-            wanted = self.steps[:, None] + ints(offsets)
+            wanted = rows[:, None] + ints(offsets)
             steps[key] = wanted.clip(firsts, lasts)
             masks[f"{key}_valid"] = steps[key] == wanted
         for path, column in self.values.items():
@@ -77,30 +64,21 @@ class Unrolled(Table):
             raise RowFaults(faults)
         return _nested(flat) | masks
 
-    def merged(self, tables: Sequence[Table]) -> Table | None:
+    def joined(self, plans: Sequence[Episodes]) -> Plan | None:
         """A batch would otherwise be gathered from nearly as many tables as it has rows."""
-        parts = [table for table in tables if isinstance(table, Unrolled)]
         outline = outline_of_batch(self.values)
-        if len(parts) < len(tables) or any(outline_of_batch(p.values) != outline for p in parts):
+        if any(outline_of_batch(each.values) != outline for each in plans):
             return None
         try:
-            values = columns.join([part.values for part in parts])
-        except Misfit:  # The batch in which they meet will say so.
+            values = columns.join([each.values for each in plans])
+        except Refusal:  # The batch in which they meet will say so.
             return None
-        starts = bounds_of([part.bounds[-1] for part in parts])[:-1]
-        blames = [(part.episode_blame, n) for part in parts for n in range(len(part.bounds) - 1)]
-        known = [(blame, n) for blame, n in blames if blame]
-        return replace(
-            self,
-            values=values,
-            episode_blame=(lambda n: known[n][0](known[n][1])) if known == blames else None,
-            bounds=bounds_of(np.concatenate([np.diff(part.bounds) for part in parts])),
-            steps=np.concatenate([p.steps + n for p, n in zip(parts, starts, strict=True)]),
-        )
+        lengths = np.concatenate([np.diff(each.bounds) for each in plans])
+        return replace(self, values=values, bounds=bounds_of(lengths))
 
     def _member(self, path: Path, steps: Ints) -> Any:
         taken, width = columns.take(self.values[path], steps.ravel()), steps.size // len(steps)
-        if self.references and isinstance(taken, list) and isinstance(taken[0], bytes):
+        if isinstance(taken, list) and isinstance(taken[0], bytes):
             taken = self.references.follow("/".join(path), taken, width)
         if steps.ndim == 1:
             return taken

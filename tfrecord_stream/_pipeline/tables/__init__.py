@@ -1,0 +1,1 @@
+"""The four ways in which the values of rows are held."""
