@@ -1,7 +1,7 @@
 import pickle
 
 import pytest
-from torch.utils.data import DataLoader, DistributedSampler, Subset, default_collate
+from torch.utils.data import DataLoader, DistributedSampler, StackDataset, Subset, default_collate
 
 import tfrecord_stream as tfs
 from tests.data import ID, flip, ids, shards
@@ -42,6 +42,15 @@ def test_transforms_and_subclasses_apply_to_batched_reads(tmp_path):
 
     dataset = Negated(shards(tmp_path, [3]), ID, transform=lambda record: record["id"] * 2)
     assert next(iter(DataLoader(dataset, 3))).tolist() == [0, -2, -4]
+
+
+@pytest.mark.usefixtures("forked")
+@pytest.mark.parametrize(("size", "workers"), [(1, 0), (2, 0), (2, 1)])
+def test_it_can_be_stacked_with_another_dataset(tmp_path, size, workers):
+    both = StackDataset(tfs.IndexedDataset(shards(tmp_path, [3]), ID), range(10, 13))
+    records, others = zip(*DataLoader(both, size, num_workers=workers), strict=True)
+    assert ids(records) == [0, 1, 2]
+    assert [n for batch in others for n in batch.tolist()] == [10, 11, 12]
 
 
 def test_compressed_files_are_refused_with_the_remedy(tmp_path):

@@ -35,9 +35,8 @@ from .internals import (
 from .ipc.shared_work import shared_among
 from .loop import Loop
 from .parts import StreamParts
-from .stackable import stackable
+from .stackable import stackable, whole
 from .stream_iterator import StreamIterator
-from .whole_batch import WholeBatch
 
 _S = TypeVar("_S", bound="Stream")
 
@@ -246,7 +245,7 @@ class Stream(IterableDataset[Any]):
         # Another dataset in a worker may run a DataLoader of its own.
         is_own = (worker := get_worker_info()) is not None and worker.dataset is self
         is_only_sent = is_own and (pipeline.is_batched if is_collated else feeds_default_convert())
-        wrap = (WholeBatch if pipeline.is_batched else stackable) if is_collated else None
+        wrap = (whole if pipeline.is_batched else stackable) if is_collated else None
         return StreamIterator(
             self._parts, start, reader, loop, is_only_sent=is_only_sent, for_collation=wrap
         )

@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from torch.utils.data import Dataset
+from torch.utils.data import Dataset, get_worker_info
 
 from .._core.arrays import Ints, ints
 from .._core.errors import WITHOUT_SKIPPING, RowFaults, reworded
@@ -27,9 +27,10 @@ from .._storage.io.filesystem import CacheSpec, FileSystem
 from .._storage.io.open_files import OpenFiles
 from .._storage.metadata.tfds_features import find_features
 from .._storage.records.gather import Gather
-from .internals import feeds_default_collate
-from .lazy_records import LazyRecords, is_stackable
-from .stackable import stackable
+from .internals import collation_table, feeds_default_collate
+from .ipc.transport import parcel
+from .stackable import WholeBatch, stackable
+from .tensors import to_tensors
 
 
 class IndexedDataset(Dataset[Any]):
@@ -81,7 +82,7 @@ class IndexedDataset(Dataset[Any]):
         self._selection = _typed(resolve_features(features, self._catalog), self._catalog)
         check_declared(self._selection, self._catalog, groups)
         self._transform = transform
-        self._is_stackable = transform is None and is_stackable(self._selection)
+        self._is_stackable = transform is None and _has_fixed_shapes(self._selection)
         self._opened: tuple[int, OpenFiles, Decode] | None = None
 
     def __len__(self) -> int:
@@ -106,14 +107,18 @@ class IndexedDataset(Dataset[Any]):
 
     def __getitems__(self, indices: Sequence[int]) -> Sequence[Any]:
         """The records at these indices, read and parsed in one native call."""
+        is_collated = feeds_default_collate() and collation_table() is not None
         if type(self).__getitem__ is not IndexedDataset.__getitem__:
             records = [self[n] for n in indices]  # A subclass's own work must not be skipped.
         else:
             wanted = np.fromiter(map(operator.index, indices), np.int64)
-            if len(wanted) and self._is_stackable:
-                return LazyRecords.of(self._rows(wanted))
+            if len(wanted) and is_collated and self._is_stackable:
+                # Splitting columns into records and stacking those costs more than reading them.
+                batch = to_tensors(self._rows(wanted).columns())
+                whole = WholeBatch(parcel(batch) if get_worker_info() else batch, len(wanted))
+                return [whole] * len(wanted)
             records = self._records(wanted)
-        return list(map(stackable, records)) if feeds_default_collate() else records
+        return list(map(stackable, records)) if is_collated else records
 
     def _records(self, indices: Ints) -> list[Any]:
         if not len(indices):
@@ -136,6 +141,12 @@ class IndexedDataset(Dataset[Any]):
             row = min(failure.faults)
             error = locate(failure.faults[row], frames, row, self._catalog)
             raise reworded(error, WITHOUT_SKIPPING) from None
+
+
+def _has_fixed_shapes(selection: Selection) -> bool:
+    return isinstance(selection, dict) and not any(
+        each.sequence or None in each.shape for each in selection.values()
+    )
 
 
 def _typed(selection: Selection, catalog: Catalog) -> Selection:

@@ -26,13 +26,6 @@ def collation_table() -> dict[Any, Any] | None:
     return getattr(sys.modules.get(_COLLATION), "default_collate_fn_map", None)
 
 
-def collate_with(table: Any, records: list[Any]) -> Any:
-    """For a registered function, which torch may call with a user's copy of the table."""
-    if table is collation_table():
-        return default_collate(records)
-    return sys.modules[_COLLATION].collate(records, collate_fn_map=table)
-
-
 def register_collation(functions: dict[type, Callable[..., Any]]) -> None:
     if (table := collation_table()) is not None:
         table.update(functions)
