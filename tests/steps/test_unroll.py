@@ -346,6 +346,23 @@ def test_a_window_mixes_many_episodes_and_holds_none_of_their_frames(tmp_path, t
     assert len(set(batch["id"].tolist())) > 18 and peak < 5 << 20
 
 
+def test_a_batch_from_several_lanes_does_not_copy_their_windows(tmp_path, tune):
+    tune(task_records=8)
+    with tfs.TFRecordWriter(tmp_path / "a") as writer:
+        writer.write_batch({"x": np.ones((40, 200 * 64), np.float32)})  # 2 MB.
+    features = {"x": tfs.Feature("float", (None, 64))}
+    source = tfs.TFRecordStream(tmp_path / "a", features, shuffle=True, lanes=4, threads=0)
+    batches = iter(source.unroll("x").batch(2))
+    list(itertools.islice(batches, 8))
+    tracemalloc.start()
+    try:
+        list(itertools.islice(batches, 16))
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert peak < 200_000
+
+
 PICKS = {
     "reversed": lambda frames: frames[::-1],
     "random": lambda frames: random.Random(0).choices(frames, k=len(frames)),

@@ -17,6 +17,9 @@ from ..misfit import Blame, of_parts, of_rows
 from .base import NUMPY, Slicer, Table, Tensors
 from .records import Records
 
+# Joining plans copies all their rows, which does not pay for fewer than one in so many.
+_SPARSE = 16
+
 
 class Plan(abc.ABC):
     """Stands in for columns that are built only for the rows of a batch."""
@@ -103,10 +106,11 @@ class Columns(Table):
         plans = [part.values for part in parts if type(part.values) is kind]
         if not self.is_planned or len(plans) < len(tables):
             return None
-        if (plan := self.values.joined(plans)) is None:
-            return None
         bounds = bounds_of(list(map(len, plans)))
         chosen = [part.chosen + start for part, start in zip(parts, bounds, strict=False)]
+        is_sparse = _SPARSE * sum(map(len, chosen)) < bounds[-1]
+        if is_sparse or (plan := self.values.joined(plans)) is None:
+            return None
         return Columns(plan, np.concatenate(chosen), of_parts([p._blame for p in parts], bounds))
 
     def size(self) -> int:
