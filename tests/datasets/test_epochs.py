@@ -131,6 +131,21 @@ def test_a_short_loop_counts_however_far_the_workers_lag(stream, persistent):
     assert [take(loader, 2) for _ in range(3)] == [epoch(n, stream())[:2] for n in range(3)]
 
 
+def start_first_late(worker):
+    time.sleep(0 if worker else 0.3)
+
+
+@pytest.mark.parametrize("persistent", [False, True])
+@pytest.mark.parametrize("size", [40, 60])
+def test_a_look_is_no_loop_where_a_worker_ends_before_the_first_batch(stream, size, persistent):
+    options = {"persistent_workers": persistent, "worker_init_fn": start_first_late}
+    loader = DataLoader(stream(batch_size=size), None, num_workers=2, **options)
+    iter(loader)
+    for number in range(2):
+        whole = epoch(number, stream(batch_size=size))
+        assert take(loader, 1) + batches(loader) == whole[:1] + whole
+
+
 class MadeInWorker(IterableDataset):
     def __init__(self, stream):
         self.pickled, self.stream = pickle.dumps(stream), None

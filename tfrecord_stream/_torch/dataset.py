@@ -232,7 +232,7 @@ class Stream(IterableDataset[Any]):
                 "This endless stream does not shuffle, so this loop starts with the same records "
                 "as the last one. To carry on, use tfs.StreamLoader, or pass steps_per_epoch."
             )
-        loop = Loop(shared)
+        loop = Loop(shared, self)
         # `len` cannot know the workers, so the length must not depend on them.
         workers = 0 if epochs.length_depends_on_lanes(pipeline) else reader.workers
         share: counting.Share = counting.alone

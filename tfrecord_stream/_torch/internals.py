@@ -113,22 +113,25 @@ def batch_counter() -> Callable[[], int]:
     return lambda: getattr(alive(), "_num_yielded", -1)
 
 
-def watch_requests(on_request: Callable[[int], bool], on_next_pass: Callable[[], None]) -> bool:
+def watch_requests(
+    on_request: Callable[[int], bool], on_next_pass: Callable[[], None]
+) -> Callable[[], bool] | None:
     """In a worker: reports the number of each request, until `on_request` returns False.
 
-    That includes the requests that it drops when the loop is left. Says whether it can.
+    That includes the requests that it drops when the loop is left. If it can do that, it gives a
+    function that says whether the DataLoader is shutting down.
     """
     names = next((each.f_locals for each in _stack() if each.f_code.co_name == "_worker_loop"), {})
-    if (queue := names.get("index_queue")) is None:
-        return False
-    if (
-        type(names) is dict
-    ):  # Before Python 3.13 it is a copy, which would keep the last pass alive.
+    queue, done = names.get("index_queue"), names.get("done_event")
+    if queue is None or done is None:
+        return None
+    # Before Python 3.13 it is a copy, which would keep the last pass alive.
+    if type(names) is dict:
         names.clear()
     if not isinstance(queue.get, _WatchedGet):
         queue.get = _WatchedGet(queue.get)
     queue.get.watchers[on_request] = on_next_pass
-    return True
+    return lambda: bool(done.is_set())
 
 
 class _WatchedGet:

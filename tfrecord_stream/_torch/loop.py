@@ -18,16 +18,20 @@ class Loop:
     so that all ranks come to the same result.
     """
 
-    def __init__(self, shared: SharedEpoch) -> None:
+    def __init__(self, shared: SharedEpoch, dataset: object) -> None:
         self._shared, self._turn = shared, shared.join()
         self._count_batches: Callable[[], int] | None = None
         self._first_count = self._latest_request = self._fetched_ahead = 0
+        self._is_shutting_down: Callable[[], bool] | None = None
         # Whether `note_item` has anything left to find out.
         self.wants_items = True
         worker = get_worker_info()
         if worker and not shared.is_inherited:  # Workers could not agree.
             self._note_loop()
-        elif worker and watch_requests(self._note_request, self._leave):
+        elif worker and (is_shutting_down := watch_requests(self._note_request, self._leave)):
+            # Inside another dataset, worker 0 may get to this one much later.
+            if worker.id and worker.dataset is dataset:
+                self._is_shutting_down = is_shutting_down
             self._fetched_ahead = worker.num_workers * shared.prefetch_factor
             self.wants_items = False
         self._end = weakref.finalize(self, shared.note_end, self._turn)
@@ -53,6 +57,9 @@ class Loop:
         # A worker can get to the end during a look. But after a single batch, no request follows.
         if self._latest_request <= 1:
             self._note_loop()
+        elif self._is_shutting_down and self._latest_request < self._fetched_ahead:
+            # If this end came before the first batch, DataLoader would send a request for it too.
+            self._shared.await_first_batch(self._turn, self._is_shutting_down)
         self._end()
 
     def resume(self, epoch: int, is_under_way: bool) -> None:

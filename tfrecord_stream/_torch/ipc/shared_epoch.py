@@ -13,7 +13,7 @@ import shutil
 import tempfile
 import time
 import weakref
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from multiprocessing.sharedctypes import RawArray
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -37,7 +37,7 @@ _SEATS = _SKIPPED + MOST_WORKERS + 1
 # A seat holds a pass's number, its token, and whether the worker has left it.
 _TOKEN_BITS = 31
 _LEFT = 1 << (_TOKEN_BITS - 1)
-# A persistent worker waits no longer than this for the others to leave a pass.
+# A worker waits no longer than this for the others.
 _PATIENCE_SECONDS = 20
 _DEFAULT_PREFETCH_FACTOR = 2
 _alive: weakref.WeakSet[SharedEpoch] = weakref.WeakSet()
@@ -195,8 +195,8 @@ class SharedEpoch:
 
     def note_look(self, turn: Turn) -> None:
         """The pass has given one batch. Only after another look does that use up its epoch."""
-        cells = self._cells
-        if turn.number > max(cells[_SETTING][1], cells[_LOOKED], cells[_LOOPED]):
+        if self._is_undecided(turn):
+            cells = self._cells
             if self._follows_look:
                 cells[_NEXT_EPOCH] = turn.epoch + 1
             cells[_LOOKED] = turn.number
@@ -221,14 +221,25 @@ class SharedEpoch:
                 self._cells[_NEXT_EPOCH] = epoch + is_under_way
         return turn._replace(epoch=epoch)
 
+    def await_first_batch(self, turn: Turn, is_shutting_down: Callable[[], bool]) -> None:
+        """Until worker 0 has noted that the loop took it, or has left the pass."""
+
+        def has_left() -> bool:
+            first = int(self._seats[turn.row, 0])
+            return first >> _TOKEN_BITS >= turn.number and bool(first & _LEFT)
+
+        _wait_for(lambda: not self._is_undecided(turn) or has_left() or is_shutting_down())
+
     def leave(self, turn: Turn) -> None:
         """A persistent worker's last act in a pass. The others may yet find that it was a loop."""
-        seats, deadline = self._seats[turn.row], time.monotonic() + _PATIENCE_SECONDS
+        seats = self._seats[turn.row]
         seats[turn.seat] |= _LEFT
-        while self.latest_loop < turn.number and time.monotonic() < deadline:
-            if (seats[seats >> _TOKEN_BITS == turn.number] & _LEFT).all():
-                break
-            time.sleep(0.001)
+        _wait_for(
+            lambda: (
+                self.latest_loop >= turn.number
+                or (seats[seats >> _TOKEN_BITS == turn.number] & _LEFT).all()
+            )
+        )
 
     def note_skipped(self, file: int) -> None:
         worker = get_worker_info()
@@ -246,6 +257,10 @@ class SharedEpoch:
         # For what its workers tell each other. The first that needs it makes it.
         self.folder = Path(tempfile.gettempdir(), f"tfrecord-stream-{secrets.token_hex(16)}")
         weakref.finalize(self, _remove, self.folder, self._owner)
+
+    def _is_undecided(self, turn: Turn) -> bool:
+        cells = self._cells
+        return bool(turn.number > max(cells[_SETTING][1], cells[_LOOKED], cells[_LOOPED]))
 
     @property
     def _follows_look(self) -> bool:
@@ -265,6 +280,12 @@ class SharedEpoch:
     def _cells(self) -> Ints:
         self.detach_if_foreign()
         return np.frombuffer(self._memory, dtype=np.int64)
+
+
+def _wait_for(condition: Callable[[], object]) -> None:
+    deadline = time.monotonic() + _PATIENCE_SECONDS
+    while not condition() and time.monotonic() < deadline:
+        time.sleep(0.001)
 
 
 def _remove(folder: Path, owner: int) -> None:

@@ -49,7 +49,7 @@ class _Dataset(IterableDataset[Any]):
         self._passes.set_epoch(whole_number("epoch", epoch, 0))
 
     def __iter__(self) -> Iterator[Any]:
-        reader, loop = self._ranks.reader(), Loop(self._passes)
+        reader, loop = self._ranks.reader(), Loop(self._passes, self)
         records = _followed(self._job().records(reader, loop.epoch), loop)
         if self.transform is not None:
             records = map(partial(call, self.transform), records)
