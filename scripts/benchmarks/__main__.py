@@ -55,6 +55,7 @@ def main() -> None:
     names, results = [name for name in _MAIN if name in parts], {}
     if arguments.against:
         earlier = revision.built(arguments.against)
+        names += [name for name in _PIPELINES if name in parts]
         speed.compare(names, [speed.EARLIER, "StreamLoader"], rounds, earlier)
         return
     if names:

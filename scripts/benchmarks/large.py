@@ -17,8 +17,8 @@ _FOLDER, _INDEXES, _RECORDS, _ROUNDS = ROOT / "large", ".tfrecord-index", 100_00
 _SECONDS = 1.0
 # A global shuffle has then met nearly every shard, and looked through its index.
 _WARM_UP_BATCHES = 400
-# A reader may read this many records at once, so only multiples of it give a fair rate.
-_STRETCH = 1 << 19
+# A reader's windows may hold this many records, so only multiples of it give a fair rate.
+_TURN = 1 << 19
 
 
 def _linked(shards: int) -> str:
@@ -60,7 +60,7 @@ def start(folder: str, shuffle: bool | str) -> list[float]:
         pass
     warm, count = time.perf_counter(), 0
     # Enough records that those which were prefetched hardly count.
-    while (seconds := time.perf_counter() - warm) < 3 or count < _STRETCH:
+    while (seconds := time.perf_counter() - warm) < 3 or count < _TURN:
         count += len(next(batches)["id"])
     return [first - started, warm - started, count / seconds, peak_megabytes() - before]
 
@@ -68,7 +68,7 @@ def start(folder: str, shuffle: bool | str) -> list[float]:
 def _cpu_rate(batches: Any, size: int) -> float:
     started, count = time.process_time(), 0
     while (seconds := time.process_time() - started) < _SECONDS:
-        count += sum(len(batch["id"]) for batch in islice(batches, _STRETCH // size))
+        count += sum(len(batch["id"]) for batch in islice(batches, _TURN // size))
     return count / seconds
 
 
@@ -88,7 +88,7 @@ def _changed(folder: str, saved_on: int, ranks: int, sources: int, **options: An
 
 def _warm_up(batches: Any, size: int) -> None:
     """Every index that is in use has then been looked through, and reads have their full length."""
-    for _ in islice(batches, 2 * _STRETCH // size):
+    for _ in islice(batches, 2 * _TURN // size):
         pass
 
 

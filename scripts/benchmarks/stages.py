@@ -11,19 +11,17 @@ from .isolation import isolated, print_table
 from .readers import READERS
 from .workloads import WORKLOADS
 
-_STAGES = ["The loop", "Planning", "Windows"]
+_STAGES = ["The loop", "Planning", "Steps on windows"]
 
 
 def _clocks() -> list[int]:
-    """Of the process, and of each stage."""
-    from tfrecord_stream._pipeline.executor import Executor
+    """Of the process, and of each stage that has a thread."""
+    from tfrecord_stream._pipeline.lanes.opening import Lanes
+    from tfrecord_stream._pipeline.stages import Stages
 
-    from tfrecord_stream._core.threads import Pool
-
-    (executor,) = (each for each in gc.get_objects() if type(each) is Executor)
-    pools = (each for each in vars(vars(executor)["_fetcher"]).values() if type(each) is Pool)
-    windows = next(pools)  # A later one reads the windows that this one has planned.
-    threads = (vars(pool)["_threads"][0] for pool in (vars(executor)["_planner"], windows))
+    owners = {type(each): each for each in gc.get_objects()}
+    pools = vars(owners[Stages])["_planner"], vars(owners[Lanes])["_stepping"]
+    threads = (thread for pool in pools for thread in vars(pool)["_threads"])
     stages = (time.pthread_getcpuclockid(thread.ident) for thread in threads)
     return [time.CLOCK_PROCESS_CPUTIME_ID, time.CLOCK_THREAD_CPUTIME_ID, *stages]
 
@@ -44,5 +42,6 @@ def report(workloads: list[str]) -> None:
     rows = []
     for name in workloads:
         WORKLOADS[name].write()
-        rows.append([name, *(f"{share:.0%}" for share in isolated(shares, name))])
+        cells = [f"{share:.0%}" for share in isolated(shares, name)]
+        rows.append([name, *cells, *[""] * (len(_STAGES) - len(cells))])
     print_table(["Share of the CPU", *_STAGES], rows)
