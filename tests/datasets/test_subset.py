@@ -197,7 +197,7 @@ def test_without_counts_a_slice_is_refused_with_the_remedy(tmp_path, tune):
         ("[5:5]", "none of the 10 records"),
         ("[-1%:]", "none of the 10 records"),
         ("[:0shard]", "none of the 10 records"),
-        ("[10%:20shard]", "not understood"),
+        ("[10%:20shard]", "not understood.*one unit"),
     ],
 )
 def test_a_slice_that_does_not_fit_is_refused(tmp_path, subset, cause):

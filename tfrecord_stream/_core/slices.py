@@ -64,9 +64,11 @@ def _terms(argument: str, text: str, remedy: str) -> list[tuple[str, Slice]]:
     try:
         return [_term(term.strip()) for term in text.split("+")]
     except ValueError:
-        raise ConfigError(
-            f"The {argument} {text!r} is not understood", remedy=f"{remedy}. Join several with +"
-        ) from None
+        if re.search(r"%:[^]]*shard|shard:[^]]*%", text):
+            remedy = "Give both bounds of a slice in one unit: in percent, or in shards"
+        else:
+            remedy += ". Join several with +"
+        raise ConfigError(f"The {argument} {text!r} is not understood", remedy=remedy) from None
 
 
 def _term(text: str) -> tuple[str, Slice]:
