@@ -165,6 +165,11 @@ def test_no_thread_or_file_is_held_outside_a_pass(tmp_path):
     try:
         del running
         assert held() == ([], [])
+        try:
+            list(stream.map(lambda row: row["absent"]))
+        except KeyError:
+            assert all(held())  # The pass could go on.
+        assert held() == ([], [])
     finally:
         gc.enable()
 

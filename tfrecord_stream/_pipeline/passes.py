@@ -62,7 +62,7 @@ class Pass:
             if (item := next(self._items)).rows is not None and not item.error:
                 self._finish(item, item.rows)
             if item.error and item.ends_pass:
-                raise item.error
+                raise item.pop_error()
             if item.skipped or (self._fruitless_steps and item.size):
                 self._report(item)
         except BaseException as error:
@@ -70,8 +70,7 @@ class Pass:
             self._has_ended = isinstance(error, Exception)  # After Ctrl-C the pass can go on.
             raise
         if item.error:
-            item.rows = None
-            raise item.error
+            raise item.pop_error()
         self._step, item.amounts = item.step + self._reader.workers, self._meter.drain()
         if item.marks:
             self._start = replace(self._start, marks=latest_marks(self._start.marks, item.marks))
@@ -137,7 +136,7 @@ class Pass:
                     self._spare = Rows(spare.table.copy(), origins, positions)
                     return tried.rows
                 if tried.error and not tried.ends_pass:
-                    raise tried.error
+                    raise tried.pop_error()
                 first_error = first_error or tried.error or tried.skipped[0][1]
         assert isinstance(first_error, TFRecordError)
         problem = f"No good record was found to fill a step. The first is {problem_of(first_error)}"

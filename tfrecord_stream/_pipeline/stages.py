@@ -42,6 +42,12 @@ class Item:
     error: Exception | None = None
     ends_pass: bool = False
 
+    def pop_error(self) -> Exception:
+        """Kept here, it would form a cycle with its traceback, and the pass would stay open."""
+        error, self.error, self.rows = self.error, None, None
+        assert error is not None
+        return error
+
 
 class Stages:
     """The first stage runs on the threads, on several batches at once.
