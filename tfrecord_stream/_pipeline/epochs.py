@@ -120,17 +120,9 @@ def length(pipeline: Pipeline, place: Callable[[], State], ranks: int) -> int:
     return Deal(whole, rows, pipeline.batch_size or 1, ranks, options.last_batch).steps or 0
 
 
-def length_depends_on_lanes(pipeline: Pipeline, feeds_steps: bool = False) -> bool:
+def length_depends_on_lanes(pipeline: Pipeline) -> bool:
     """Whether a step that decides it looks beyond its row, or draws by the row's place."""
-    if not feeds_steps and (pipeline.is_plain or pipeline.is_endless or not _may_count(pipeline)):
-        return False
-    steps = pipeline.steps if feeds_steps else pipeline.window_steps
-    streams = pipeline.streams.values()
-    return (
-        pipeline.options.stop == "first"
-        or any(step.needs_window or step.is_random for step in steps)
-        or any(length_depends_on_lanes(each, feeds_steps or bool(steps)) for each in streams)
-    )
+    return _rows_depend_on_lanes(pipeline) and _may_count(pipeline)
 
 
 def warn_of_empty_epoch(pipeline: Pipeline, state: State, ranks: int) -> None:
@@ -146,6 +138,19 @@ def warn_of_empty_epoch(pipeline: Pipeline, state: State, ranks: int) -> None:
     unit = "batch" if pipeline.is_batched else "row"
     warn(
         f"Epoch {state.epoch} has ended without a {unit}. Check that {', and that '.join(checks)}."
+    )
+
+
+def _rows_depend_on_lanes(stream: Pipeline, feeds_steps: bool = False) -> bool:
+    if not feeds_steps and (stream.is_plain or stream.is_endless):
+        return False
+    steps = stream.steps if feeds_steps else stream.window_steps
+    return (
+        stream.options.stop == "first"
+        or any(step.needs_window or step.is_random for step in steps)
+        or any(
+            _rows_depend_on_lanes(s, feeds_steps or bool(steps)) for s in stream.streams.values()
+        )
     )
 
 

@@ -118,6 +118,8 @@ class _PhaseSampler:
         self._ends: dict[int, int] = {}
         self._length = min(sum(sizes), ENDLESS)
         self._anchor = self._sampler.taken.copy()
+        # Up to this place, no stream has an end that is still unknown.
+        self._checked = self._start
         # Of a stream that has been removed, only the marks tell that it had rows.
         removed = set(finite.values()) - streams.keys()
         self._known_rows = {name: marks.rows(mix.lane_name(lane, name)) for name in removed}
@@ -129,8 +131,10 @@ class _PhaseSampler:
         self._learn({n: length for n, length in lengths.items() if isinstance(length, int)})
 
     def reach(self, first: int, end: int) -> int:
-        while self._unsized and self._learns_an_end(self._settled(first), self._taken_at(end)):
-            pass
+        if self._unsized and end > self._checked:
+            while self._learns_an_end(self._settled(first), self._taken_at(end)):
+                pass
+            self._checked = end
         return min(end, self._start + self._length)
 
     def locate(self, places: Ints) -> list[tuple[str, Ints, Ints]]:
@@ -149,9 +153,10 @@ class _PhaseSampler:
         return {name: rows + taken.get(name, 0) for name, rows in self._used.items()}
 
     def _settled(self, place: int) -> Ints:
-        while self._learns_an_end(taken := self._taken_at(place), taken):
-            pass
-        self._anchor = taken
+        taken = self._taken_at(place)
+        while place > self._checked and self._learns_an_end(taken, taken):
+            taken = self._taken_at(place)
+        self._anchor, self._checked = taken, max(place, self._checked)
         return taken
 
     def _taken_at(self, place: int) -> Ints:

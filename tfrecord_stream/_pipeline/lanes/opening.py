@@ -69,7 +69,7 @@ class Lanes:
         self._stepping = Pool(0 if is_dry else min(threads, 1))
         # Set when the pass is abandoned, which may be in the middle of a long dry run.
         self._ending = threading.Event()
-        self._files: dict[tuple[str, ...], tuple[Order, Reader, Decode]] = {}
+        self._files: dict[tuple[str, ...], tuple[Order, Reader, Decode, Decode | None]] = {}
         self._steps: dict[tuple[str, ...], Steps] = {}
         self._opened = 0
 
@@ -119,18 +119,14 @@ class Lanes:
             lanes._ending = self._ending
             yield lanes
 
-    def stop(self) -> None:
-        """Safe on any thread at any point, as in a finalizer."""
+    def close(self) -> None:
         if not self._is_dry:
             self._ending.set()
         self._stepping.stop()
         self._reading.stop()
-        for _, reader, _ in list(self._files.values()):
+        for _, reader, *_ in list(self._files.values()):
             reader.close()
         self._local.close()
-
-    def close(self) -> None:
-        self.stop()
         self._stepping.join()
         self._reading.join()
 
@@ -145,9 +141,10 @@ class Lanes:
             reader = Reader(
                 source.catalog, tracks, None if source.catalog.is_remote else self._local
             )
-            decode = _pruned(stream) if self._is_dry and not feeds_steps else None
-            self._files[stream.path] = source.order(spec), reader, decode or source.decoder()
-        (order, reader, decode), allowed = self._files[stream.path], source.window_allowance(spec)
+            pruned = _pruned(stream) if self._is_dry else None
+            self._files[stream.path] = source.order(spec), reader, source.decoder(), pruned
+        order, reader, decode, pruned = self._files[stream.path]
+        allowed = source.window_allowance(spec)
         most = self._at_once // count if order.records is not None else 0
 
         def ahead(size: int) -> int:
@@ -163,7 +160,7 @@ class Lanes:
         self._opened += 1
         return RecordLane(
             files,
-            decode,
+            pruned if pruned and not feeds_steps else decode,
             stream.first_file,
             self._reading,
             None if not feeds_steps and self.gathers(stream, spec) else ahead,
