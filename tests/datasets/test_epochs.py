@@ -131,6 +131,21 @@ def test_a_short_loop_counts_however_far_the_workers_lag(stream, persistent):
     assert [take(loader, 2) for _ in range(3)] == [epoch(n, stream())[:2] for n in range(3)]
 
 
+@pytest.mark.parametrize("kind", [DataLoader, StatefulDataLoader])
+def test_a_short_loop_counts_while_its_iterator_lives_on(stream, kind):
+    loader = kind(stream(batch_transform=slowly, threads=0), None, num_workers=2, prefetch_factor=6)
+    for number in range(3):
+        running = iter(loader)
+        assert take(running, 2) == epoch(number, stream())[:2]
+
+
+def test_a_look_through_another_loader_stays_a_look_beside_a_living_iterator(stream):
+    loader, other = (StatefulDataLoader(made, None, num_workers=2) for made in [stream()] * 2)
+    take(loader, 9)
+    take(other, 1)
+    assert batches(loader) == epoch(1, stream())
+
+
 def start_first_late(worker):
     time.sleep(0 if worker else 0.3)
 

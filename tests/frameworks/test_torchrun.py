@@ -87,7 +87,13 @@ def unbroken(folder):
 @pytest.mark.parametrize(("ranks", "workers"), [(2, 1), (1, 3), (3, 0)])
 def test_a_killed_job_goes_on_from_its_checkpoint(folder, unbroken, ranks, workers):
     resumed = launch(ranks, "training", folder, workers, "resumed")
-    assert second_epoch(resumed) == second_epoch(unbroken)[3 * 2 * 4 :]
+    found, expected = second_epoch(resumed), second_epoch(unbroken)[3 * 2 * 4 :]
+    if ranks == 3:  # Each step keeps its rows, but they are dealt to the ranks by lane.
+        found, expected = (
+            [sorted(rows[first : first + 3 * 4]) for first in range(0, len(rows), 3 * 4)]
+            for rows in (found, expected)
+        )
+    assert found == expected
     assert (resumed[0]["weights"] == unbroken[0]["weights"]) == (ranks == 2)
 
 

@@ -411,6 +411,9 @@ CAUSES = {
     "Compressed files cannot be read in random order": [compressed],
     "The ranks would hang": [lambda: read(count=False, rank=0, world_size=2), uncounted_rows],
     "Every process reads all the records": [under_srun],
+    "Every reader runs the steps": [
+        lambda: iter(tfs.TFRecordStream(FILE, stop="never", rank=0, world_size=16).filter(len))
+    ],
     "A saved state is refused": [other_seed],
     "A distributed checkpoint does not load": [dropped_filter, part_of_version_2],
     "The native reader is not available": [not_compiled],

@@ -20,7 +20,7 @@ from .stored import STATES, STORED, arguments
 def read(files, state=None, *, batch_size, **options):
     """Batches of NumPy values, from the pipeline alone."""
     pipeline = build(Source.open(files, **options).reading(None), [Batch(batch_size)])
-    start = states.load(pipeline, state, 1) if state else epochs.start(pipeline, 0, 1, 0)
+    start = states.opened(pipeline, state) if state else epochs.start(pipeline, 0, 1, 0)
     return list(Pass(pipeline, start))
 
 

@@ -180,3 +180,58 @@ def test_set_epoch_reaches_the_streams_that_were_made_of_one(tmp_path, loader, o
         orders.append(order(made))
         assert orders[-1] == order(loader(twin, **options))
     assert orders[0] == orders[2] != orders[1]
+
+
+@pytest.mark.usefixtures("forked")
+@pytest.mark.parametrize("workers", [0, 2])
+@pytest.mark.parametrize("loader", [tfs.StreamLoader, lambda *a, **k: DataLoader(*a, None, **k)])
+def test_an_epoch_that_is_set_for_a_validation_takes_no_training_back(tmp_path, loader, workers):
+    files = shards(tmp_path, [40])
+    source, twin = (tfs.TFRecordStream(files, ID, shuffle=True) for _ in range(2))
+    training, expected = (loader(s.batch(4), num_workers=workers) for s in (source, twin))
+    for _ in range(3):
+        assert ids(training) == ids(expected)
+        source.set_epoch(0)
+        assert len(list(loader(source, num_workers=workers))) == 40
+
+
+def test_an_epoch_that_is_set_for_a_validation_keeps_a_loaded_position(tmp_path):
+    source = tfs.TFRecordStream(shards(tmp_path, [40]), ID, shuffle=True)
+    training = tfs.StreamLoader(source.batch(4))
+    training.set_epoch(2)
+    list(islice(running := iter(training), 3))
+    state, rest = training.state_dict(), ids(running)
+    training.load_state_dict(state)
+    source.set_epoch(0)
+    list(source)
+    assert ids(training) == rest
+
+
+def test_a_dry_run_gives_the_steps_of_a_mix_all_features(tmp_path):
+    paths = random_documents(tmp_path, [30, 25])[0]
+    streams = {
+        name: tfs.TFRecordStream(path, FEATURES, shuffle=True).unroll("tokens")
+        for name, path in zip("ab", paths, strict=True)
+    }
+    mixed = tfs.mix(streams, {"a": 1, "b": 1}, stop="first", rank=0, world_size=2)
+    batches = mixed.filter(lambda row: row["id"] % 2).batch(4)
+    assert len(batches) == len(list(iter(batches))) > 0
+
+
+@pytest.mark.usefixtures("forked")
+def test_the_length_of_a_mix_holds_with_workers_where_only_the_mix_may_count(tmp_path):
+    paths = random_documents(tmp_path, [60, 50])[0]
+    streams = {
+        name: tfs.TFRecordStream(path, FEATURES, shuffle=True, count=False).pack("tokens", 16)
+        for name, path in zip("ab", paths, strict=True)
+    }
+    mixed = tfs.mix(streams, {"a": 1, "b": 1}, count=True).batch(1)
+    loader = DataLoader(mixed, None, num_workers=3)
+    assert len(loader) == sum(1 for _ in loader)
+
+
+def test_mixes_nest_deeply(tmp_path):
+    first, *others = (tfs.TFRecordStream(path, ID) for path in shards(tmp_path, [3] * 40))
+    for other in others:
+        first = tfs.mix({"a": first, "b": other}, {"a": 3, "b": 1})
+    assert sorted(ids(first.batch(8))) == list(range(120))

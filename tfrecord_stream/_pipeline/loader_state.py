@@ -134,12 +134,6 @@ class LoaderState(NamedTuple):
         follows_look = self.follows_look and self.epochs == "endless" and epoch > self.epoch
         return chosen._at(epoch, None)._replace(follows_look=follows_look)
 
-    def following_stream(self, epoch: int, stream_choices: int) -> LoaderState:
-        """Honours `stream.set_epoch`, which a loop written for torch's DataLoader calls."""
-        if stream_choices == self.stream_choices:
-            return self
-        return self.with_epoch(epoch)._replace(stream_choices=stream_choices)
-
     def caught_up(self, epoch: int) -> LoaderState:
         """Like `with_epoch`, but it never goes back, or restarts an endless stream in use."""
         if epoch <= self.epoch or (self.epochs == "endless" and self.is_under_way):

@@ -60,14 +60,15 @@ def stored(state: State, version: int) -> dict[str, Any]:
     return {"version": 3, **public, "run": json.dumps(plain, separators=(",", ":"))}
 
 
-def opened(given: Any) -> tuple[int, State]:
-    """Of one rank's stored state or a list of several: 1 or 2 for its version, and the state."""
+def opened(given: Any, version: int) -> State | None:
+    """One rank's stored state, or a list of several. None if it is not of this version, 1 or 2."""
     listed = list(given) if isinstance(given, list | tuple) else [given]
     if not listed or not all(isinstance(each, Mapping) and "version" in each for each in listed):
         raise ConfigError("This is not a stream's state", remedy="Pass what state_dict() returned")
     with reading():
-        first = _unsealed(listed[0])
-        state = from_plain(first, version := first["version"])
+        if (first := _unsealed(listed[0]))["version"] != version:
+            return None
+        state = from_plain(first, version)
         marks = dict(state.marks)
         for other in map(_unsealed, listed[1:]):
             if names := [k for k in {*other, *first} - {"marks"} if other.get(k) != first.get(k)]:
@@ -83,7 +84,7 @@ def opened(given: Any) -> tuple[int, State]:
             dataset["weights"], is_subset, _ = dataset["weights"].partition(_OF_A_SUBSET)
             dataset.setdefault("subset", is_subset or None)
             order = msgspec.structs.replace(order, identity={"steps": [], "dataset": dataset})
-        return version, msgspec.structs.replace(state, order=order, marks=marks)
+        return msgspec.structs.replace(state, order=order, marks=marks)
 
 
 @contextlib.contextmanager

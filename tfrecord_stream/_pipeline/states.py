@@ -34,14 +34,14 @@ def from_plain(pipeline: Pipeline, plain: Mapping[str, Any]) -> State:
 
 
 def save(pipeline: Pipeline, state: State) -> dict[str, Any]:
-    """The state, and what `load` needs to tell whether it belongs to this pipeline."""
+    """The state, and what `opened` needs to tell whether it belongs to this pipeline."""
     identified = replace(state, order=_identified(pipeline, state.order, True))
     return state_formats.stored(identified, _version(pipeline))
 
 
-def load(pipeline: Pipeline, given: Any, ranks: int) -> State:
-    version, state = state_formats.opened(given)
-    if version != _version(pipeline):
+def opened(pipeline: Pipeline, given: Any) -> State:
+    """What `save` gave, if it is of this pipeline."""
+    if (state := state_formats.opened(given, _version(pipeline))) is None:
         then, now = ("has", "none") if pipeline.is_plain else ("has no", "some")
         found = [
             f"the steps (the saved stream {then} steps that change the number of rows, such as "
@@ -52,12 +52,16 @@ def load(pipeline: Pipeline, given: Any, ranks: int) -> State:
             found = [
                 s.title + each for s, o in pipeline.walk(state.order) for each in _differences(s, o)
             ]
-    if found:
+    if found or state is None:
         raise ConfigError(
             f"The state is of another stream. These differ: {'; '.join(found)}",
             remedy=("Create the stream as it was", AFRESH),
         )
-    state = replace(state, order=_identified(pipeline, state.order, False))
+    return replace(state, order=_identified(pipeline, state.order, False))
+
+
+def fitted(pipeline: Pipeline, state: State, ranks: int) -> State:
+    """An opened state, as the job of today goes on from it."""
     order, misfit = state.order, _misfit(pipeline, state, ranks)
     has_changed = remix.has_changed(pipeline, order)
     has_gained_counts = pipeline.is_plain and order.mode == "none" != pipeline.sources[0].count_mode

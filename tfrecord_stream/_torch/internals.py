@@ -11,7 +11,7 @@ from types import FrameType
 from typing import Any
 
 import torch
-from torch.utils.data import default_collate, default_convert
+from torch.utils.data import IterableDataset, Sampler, default_collate, default_convert
 
 from .._core.warn import warn
 
@@ -19,6 +19,8 @@ _COLLATION = "torch.utils.data._utils.collate"
 _FETCHING = "torch.utils.data._utils.fetch"
 _DATASETS = "torch.utils.data.dataset"
 _SPLITTING_WRAPPERS = ("IterableDatasetShard", "DataLoaderDispatcher")
+# The last two iterators of each DataLoader that has started workers, by its sampler.
+_iterators = weakref.WeakKeyDictionary[Any, list[weakref.ref[Any]]]()
 
 
 def collation_table() -> dict[Any, Any] | None:
@@ -103,6 +105,23 @@ def feeds_default_convert() -> bool:
 def prefetch_factor() -> int | None:
     """Of the DataLoader that is starting a worker, here or where this was forked."""
     return getattr(_loader_iterator("__init__"), "_prefetch_factor", None)
+
+
+def seed_of_open_loop() -> int | None:
+    """For the DataLoader that is starting a worker, each of which must call this.
+
+    It is the base seed of its last iterator, if that still lives and gave several batches.
+    """
+    iterator = _loader_iterator("__init__")
+    if not isinstance(sampler := getattr(iterator, "_index_sampler", None), Sampler):
+        return None
+    if not isinstance(getattr(iterator, "_dataset", None), IterableDataset):
+        return None
+    known = _iterators.setdefault(sampler, [])
+    if not known or known[-1]() is not iterator:
+        known[:] = *known[-1:], weakref.ref(iterator)
+    last = known[0]() if len(known) > 1 else None
+    return getattr(last, "_base_seed", None) if getattr(last, "_num_yielded", 0) > 1 else None
 
 
 def batch_counter() -> Callable[[], int]:

@@ -117,7 +117,8 @@ class StreamLoader(DataLoader[Any]):
             state_dict: What `state_dict` returned on one rank, or a list of what it returned on
                 all ranks. With steps such as `filter` and `pack`, the list resumes faster.
         """
-        place = states.load(self._parts.pipeline, state_dict, self._parts.ranks.find()[1])
+        pipeline, ranks = self._parts.pipeline, self._parts.ranks.find()[1]
+        place = states.fitted(pipeline, states.opened(pipeline, state_dict), ranks)
         self._state = self._state.loaded(place, self._parts.shared.choices)
         self._trainer.earlier.clear()
 
@@ -139,8 +140,7 @@ class StreamLoader(DataLoader[Any]):
             return len(self.dataset)  # type: ignore[arg-type]
         state = self._state
         if not (state.steps and self._latest_pass and self._latest_pass()):
-            shared = self._parts.shared
-            state = state.following_stream(shared.epoch, shared.choices).before_pass()
+            state = self._following_stream().before_pass()
         return epochs.length(
             self._parts.pipeline, lambda: self._place(state), self._parts.ranks.find()[1]
         )
@@ -199,12 +199,23 @@ class StreamLoader(DataLoader[Any]):
         place = epochs.ready(pipeline, self._place(self._state), ranks)
         return epochs.deal(pipeline, place, ranks).steps
 
+    def _following_stream(self) -> LoaderState:
+        """Honours `stream.set_epoch`, which a loop written for torch's DataLoader calls."""
+        shared, state = self._parts.shared, self._state
+        if shared.choices == state.stream_choices:
+            return state
+        if shared.is_choice_taken:
+            state = state.caught_up(shared.next_epoch)
+        else:
+            state = state.with_epoch(shared.epoch)
+        return state._replace(stream_choices=shared.choices)
+
     def _follow_stream(self) -> None:
-        shared = self._parts.shared
-        self._state = self._state.following_stream(shared.epoch, shared.choices)
+        self._state = self._following_stream()
 
     def _begin(self) -> tuple[Iterator[Any], Started] | None:
         self._follow_stream()
+        self._parts.shared.take_choice()
         if self._state.is_next_pass_empty:
             self._state = self._state.after_empty_pass()
             return None

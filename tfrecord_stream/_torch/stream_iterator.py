@@ -9,7 +9,7 @@ from torch.utils.data import get_worker_info
 
 from .._core.errors import ConfigError
 from .._order.state import State
-from .._pipeline import epochs, remix, state_formats, states
+from .._pipeline import epochs, remix, states
 from .._pipeline.options import ReaderId
 from .._pipeline.passes import Pass
 from .._pipeline.plain import PICKLE_VERSION, require_version
@@ -88,14 +88,15 @@ class StreamIterator(Pass):
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         pipeline, reader = self._pipeline, self._reader
-        start = states.load(pipeline, state, reader.ranks)
+        saved = states.opened(pipeline, state)
+        start = states.fitted(pipeline, saved, reader.ranks)
         if state.get("dealt_as") != self._dealt_as():
             raise ConfigError(
                 f"The state is for {state.get('dealt_as', 'StreamLoader')}, but this is "
                 f"{self._dealt_as()}",
                 remedy="Only tfs.StreamLoader resumes with other numbers",
             )
-        if remix.has_changed(pipeline, state_formats.opened(state)[1].order):
+        if remix.has_changed(pipeline, saved.order):
             raise ConfigError(
                 "The state is of a mix with other streams or weights",
                 remedy="Only tfs.StreamLoader resumes with other ones",

@@ -23,7 +23,7 @@ from torch.utils.data import get_worker_info
 
 from ..._core.arrays import Ints
 from ..._core.system import at_fork
-from ..internals import prefetch_factor
+from ..internals import prefetch_factor, seed_of_open_loop
 
 MOST_WORKERS = 256
 # How many passes can start at the same time, as in zip(loader, loader).
@@ -31,7 +31,9 @@ _ROWS = 8
 # The epoch that was set, and the number of passes that had started by then.
 _SETTING = slice(0, 2)
 # _LOOKED, _LOOPED and _OPEN hold the number of the latest such pass.
-_CHOICES, _NEXT_EPOCH, _LOOKED, _LOOPED, _OPEN, _OPEN_EPOCH, _EPOCHS = range(2, 9)
+_CHOICES, _NEXT_EPOCH, _LOOKED, _LOOPED, _OPEN, _OPEN_EPOCH = range(2, 8)
+# Names for the latest choice and for the latest that a pass took, and the epoch that it replaced.
+_CHOICE, _TAKEN, _REPLACED, _EPOCHS = range(8, 12)
 _SKIPPED = _EPOCHS + _ROWS
 _SEATS = _SKIPPED + MOST_WORKERS + 1
 # A seat holds a pass's number, its token, and whether the worker has left it.
@@ -64,8 +66,9 @@ class SharedEpoch:
     def __init__(self) -> None:
         self._own(RawArray("q", _SEATS + _ROWS * MOST_WORKERS))
         self._joined = 0
-        # A spawned worker is told what only the stack of its parent shows.
+        # A worker is told what only the stack of its parent shows.
         self._prefetch_factor: int | None = None
+        self._last_seed: int | None = None
         # Of the streams that it was made of, with the numbers of their files; and the reverse.
         self._earlier = weakref.WeakKeyDictionary[SharedEpoch, list[range]]()
         self._later = weakref.WeakSet[SharedEpoch]()
@@ -75,7 +78,8 @@ class SharedEpoch:
         """Only for a process that is being spawned."""
         self.detach_if_foreign()
         links = {"_earlier": list(self._earlier.items()), "_later": None}
-        return {**vars(self), **links, "_prefetch_factor": prefetch_factor()}
+        seen = {"_prefetch_factor": prefetch_factor(), "_last_seed": seed_of_open_loop()}
+        return {**vars(self), **links, **seen}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, _earlier=weakref.WeakKeyDictionary(state["_earlier"]))
@@ -90,7 +94,7 @@ class SharedEpoch:
             return {"shared": self}
         return {
             "epoch": self.epoch,
-            "passes": int(self._cells[_NEXT_EPOCH]) - self.epoch,
+            "passes": self.next_epoch - self.epoch,
             "follows_look": self._follows_look,
             "choices": self.choices,
             "skipped": self.skipped,
@@ -118,7 +122,23 @@ class SharedEpoch:
     def current_epoch(self) -> int:
         """That of the pass that is running, or else of the next."""
         cells = self._cells
-        return int(cells[_OPEN_EPOCH if cells[_OPEN] > max(0, cells[_SETTING][1]) else _NEXT_EPOCH])
+        is_open = cells[_OPEN] > max(0, cells[_SETTING][1])
+        return int(cells[_OPEN_EPOCH]) if is_open else self.next_epoch
+
+    @property
+    def next_epoch(self) -> int:
+        cells = self._cells
+        return int(max(cells[_NEXT_EPOCH], cells[_REPLACED] * self.is_choice_taken))
+
+    @property
+    def is_choice_taken(self) -> bool:
+        """Whether the epoch was set on an earlier stream, and a loop over that one came first.
+
+        It was meant for that loop then, as for a validation, and must not take this stream back.
+        """
+        choice = self._cells[_CHOICE]
+        is_pending = bool(choice) and self._is_chosen
+        return is_pending and any(each._cells[_TAKEN] == choice for each in self._earlier)
 
     @property
     def latest_loop(self) -> int:
@@ -154,10 +174,16 @@ class SharedEpoch:
         return int(self._cells[_SKIPPED:_SEATS].sum())
 
     def set_epoch(self, epoch: int) -> None:
-        for each in self, *self._later:
+        choice = secrets.randbits(62) + 1
+        for each, replaced in [(each, each.next_epoch) for each in (self, *self._later)]:
             cells = each._cells
             cells[_SETTING], cells[_NEXT_EPOCH] = (epoch, each.started), epoch
+            cells[_CHOICE], cells[_REPLACED] = choice, replaced
             cells[_CHOICES] += 1
+
+    def take_choice(self) -> None:
+        """For a pass that is starting."""
+        self._cells[_TAKEN] = self._cells[_CHOICE]
 
     def follow(self, earlier: SharedEpoch, files: range) -> None:
         """Takes the epochs that are set for `earlier`, and tells it of losses in these files."""
@@ -175,19 +201,31 @@ class SharedEpoch:
         """
         worker, cells = get_worker_info(), self._cells
         self._joined += 1
+        last_seed, self._last_seed = self._last_seed, None
         seat = worker.id if worker else 0
-        # Where seeds repeat, a worker that the last pass lacked would seem late for that one.
-        base = worker.seed - worker.id + (worker.num_workers << 20) if worker else 0
-        token = (self._joined + base) % _LEFT
-        # It is read before the seats: a worker that has moved it on is then seen among them.
-        epoch = int(cells[_NEXT_EPOCH])
+        # These are read before the seats: a worker that has moved them on is then seen among them.
+        epoch, last_epoch = self.next_epoch, int(cells[_OPEN_EPOCH])
         numbers, tokens = divmod(self._seats & ~_LEFT, 1 << _TOKEN_BITS)
-        row = token % _ROWS
-        number = int(numbers[row][tokens[row] == token].max(initial=0))
+        self.take_choice()
+
+        def find(seed: int) -> tuple[int, int, int]:
+            """The token, row and number of the pass with this base seed."""
+            # Where seeds repeat, a worker that the last pass lacked would seem late for that one.
+            token = (self._joined + seed + (worker.num_workers << 20 if worker else 0)) % _LEFT
+            row = token % _ROWS
+            return token, row, int(numbers[row][tokens[row] == token].max(initial=0))
+
+        token, row, number = find(worker.seed - worker.id if worker else 0)
         if worker and number > numbers[row, seat]:
             epoch = int(cells[_EPOCHS + row])  # The others have started without it.
         else:
-            number, cells[_EPOCHS + row] = int(numbers.max()) + 1, epoch
+            number = int(numbers.max())
+            # The workers of the last pass may still be too busy to have seen that it was a loop.
+            is_last = worker and last_seed is not None and find(last_seed)[2] == number
+            if is_last and number > max(0, cells[_SETTING][1]):
+                self.note_loop(Turn(number, last_epoch, row, seat, is_chosen=False))
+                epoch = last_epoch + 1
+            number, cells[_EPOCHS + row] = number + 1, epoch
         self._seats[row, seat] = number << _TOKEN_BITS | token
         if not seat:
             cells[_OPEN_EPOCH], cells[_OPEN] = epoch, number
@@ -293,9 +331,11 @@ def _remove(folder: Path, owner: int) -> None:
         shutil.rmtree(folder, ignore_errors=True)
 
 
-def _detach_all() -> None:
+def _before_fork() -> None:
+    seed = seed_of_open_loop()
     for shared in list(_alive):
         shared.detach_if_foreign()
+        shared._last_seed = seed
 
 
-at_fork(before=_detach_all)
+at_fork(before=_before_fork)
