@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -99,19 +100,35 @@ class View(Table):
         return self._as_one(tensors).batch(tensors)
 
     def split(self, bounds: list[int], tensors: Tensors) -> list[Table]:
+        """Where long tables follow each other, only a batch that spans two is copied."""
         if self.is_mix:
             return super().split(bounds, tensors)
-        return self._as_one(tensors).split(bounds, tensors)
+        if 2 * len(self.tables) >= len(bounds) or not self._is_sorted or self.holds_records():
+            return self._as_one(tensors).split(bounds, tensors)
+        whole: dict[int, Table] = {}
+        for _, table, rows in self.parts():
+            edges = ints(bounds) - rows[0]
+            inside = np.flatnonzero((edges >= 0) & (edges <= len(rows))).tolist()
+            own = table.split(edges[inside].tolist(), tensors) if len(inside) > 1 else []
+            whole.update(zip(inside, own, strict=False))
+        return [
+            whole.get(n) or self.take(np.arange(start, stop)).split([0, stop - start], tensors)[0]
+            for n, (start, stop) in enumerate(pairwise(bounds))
+        ]
 
     def in_order(self, parts: Sequence[Any]) -> Any:
         """Puts together what each of `parts()` gave."""
         try:
-            if (self.owners[1:] >= self.owners[:-1]).all():
+            if self._is_sorted:
                 return columns.join(parts)
             return columns.interleave(parts, np.argsort(stable_order(self.owners)))
         except Refusal as refusal:
             refusal.row = [int(rows[0]) for _, rows in groups(self.owners)][refusal.row]
             raise blamed(refusal, self.blame) from None
+
+    @property
+    def _is_sorted(self) -> bool:
+        return bool((self.owners[1:] >= self.owners[:-1]).all())
 
     def _as_one(self, tensors: Tensors) -> Table:
         if self.holds_records():
