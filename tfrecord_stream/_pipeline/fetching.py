@@ -12,6 +12,7 @@ from .._core.errors import ConfigError
 from .._core.machine import local_ranks, physical_memory
 from .._order.deal import Deal
 from .._order.spec import OrderSpec
+from .._storage.records.refs import REF_BYTES
 from .fresh import growth
 from .lanes.lane import Lane, interleaved
 from .lanes.marks import KnownMarks
@@ -207,7 +208,7 @@ def _window_bytes(stream: Pipeline, order: OrderSpec) -> int:
     records = order.window * order.span
     if source.records is not None and not order.is_endless:
         records = min(records, source.records // order.lanes + order.run)
-    return records * (stream.episode_bytes or source.record_bytes * growth(stream))
+    return records * (REF_BYTES + (stream.episode_bytes or source.record_bytes * growth(stream)))
 
 
 def _require_memory(needed: int, served: int, deal: Deal, reader: ReaderId) -> None:

@@ -17,6 +17,8 @@ from ..framing.cursor import Block
 # The columns of a table. The codec reads the first three; the rest are for error messages.
 BUFFER, START, SIZE, FILE, RECORD, OFFSET = range(6)
 _NO_ROWS = np.empty((0, 6), dtype=np.int64)
+# One row of a table, which is more than a tiny record takes itself.
+REF_BYTES = _NO_ROWS.shape[1] * _NO_ROWS.itemsize
 
 
 @dataclass(frozen=True)
