@@ -70,13 +70,13 @@ def test_each_pass_logs_how_it_reads(tmp_path, caplog, compression, options, par
     assert [part for part in [*parts, "3 threads"] if part not in record.message] == []
 
 
-@pytest.mark.parametrize(("multiple", "reading"), [(1.5, "by offsets"), (4, "in windows")])
+@pytest.mark.parametrize(("multiple", "reading"), [(1, "by offsets"), (2, "in windows")])
 def test_windows_of_tiny_records_take_more_than_their_bytes(
     tmp_path, caplog, tune, multiple, reading
 ):
     (path,) = shards(tmp_path, [8000])
-    # Two windows for each of the lanes hold as many records as the file.
-    tune(windows_bytes=int(multiple * os.path.getsize(path)))
+    # A window for each of the lanes holds half of the file's records.
+    tune(windows_bytes=multiple * os.path.getsize(path))
     stream = tfs.TFRecordStream(path, ID, shuffle=True, shuffle_buffer=500, lanes=8)
     with caplog.at_level(logging.DEBUG, "tfrecord_stream"):
         next(iter(stream))

@@ -38,14 +38,18 @@ def lanes_for(pipeline: Pipeline, deal: Deal, reader: ReaderId, threads: int) ->
         deal.lanes_of(reader.rank, reader.worker, reader.workers),
         list(pipeline.walk(order)),
     )
-    needs = [2 * len(served) * _window_bytes(*each) for each in streams]
+    # Without reading ahead. Steps always hold two windows.
+    needs = [
+        len(served) * _window_bytes(stream, own) * (1 if stream.is_plain else 2)
+        for stream, own in streams
+    ]
     lanes = Lanes(
         pipeline,
         KnownMarks(state.marks),
         threads,
         served=len(served),
         sharing=len(served) * reader.ranks * reader.workers // order.lanes,
-        is_crowded=len(served) > 1 and sum(needs) > pipeline.tuning.windows_bytes,
+        room=pipeline.tuning.windows_bytes // max(1, sum(needs)) if len(served) > 1 else 2,
     )
     held = 0
     for (stream, own), needed in zip(streams, needs, strict=True):
@@ -124,7 +128,7 @@ def spare_rows(pipeline: Pipeline, deal: Deal) -> Generator[Rows]:
     """The first single rows of the deal, which are the same after a resume."""
     state = deal.state
     end = state.origin + deal.ranks * pipeline.options.max_errors + 1
-    lanes, opened = Lanes(pipeline, KnownMarks(state.marks), 0, is_crowded=True), dict[int, Lane]()
+    lanes, opened = Lanes(pipeline, KnownMarks(state.marks), 0, room=0), dict[int, Lane]()
     own = Deal(state, deal.end, 1, 1, "smaller")
     try:
         for position in range(state.origin, min(end, deal.end or end)):

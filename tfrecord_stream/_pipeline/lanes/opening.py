@@ -44,17 +44,17 @@ class Lanes:
         *,
         served: int = 1,
         sharing: float = 1,
-        is_crowded: bool = False,
+        room: int = 2,
         is_dry: bool = False,
     ) -> None:
         """`served` lanes will be open at once, and each has about `sharing` readers.
 
-        If their windows would not fit into memory, it `is_crowded`. A dry run's lanes run only the
-        steps that decide counts.
+        The memory has `room` for so many windows of each. A dry run's lanes run only the steps that
+        decide counts.
         """
         self.pipeline, self.marks, self.threads, self.meter = pipeline, marks, threads, Meter()
         self._served, self._sharing = served, sharing
-        self._is_crowded, self._is_dry, sources = is_crowded, is_dry, pipeline.sources
+        self._room, self._is_dry, sources = room, is_dry, pipeline.sources
         # One pool of descriptors, however many streams are mixed.
         self._local = OpenFiles(sources[0].catalog.filesystem)
         first_files = bounds_of([len(source.catalog) for source in sources])[:-1]
@@ -110,7 +110,7 @@ class Lanes:
         # Each reader of a lane reads all of its windows, which is cheap only for small records.
         waste = self._sharing * (source.record_bytes + _RECORD_COST) * (self._sharing > 2)
         is_sparse = source.has_large_records or waste > _SEEK_COST or self._sharing > _MOST_READERS
-        is_unused = order.shuffle == "global" or is_in_sequence or self._is_crowded
+        is_unused = order.shuffle == "global" or is_in_sequence or not self._room
         return order.mode != "none" and (is_unused or (is_sparse and source.catalog.is_on_disk))
 
     @contextlib.contextmanager
@@ -150,6 +150,8 @@ class Lanes:
         def ahead(size: int) -> int:
             """Windows that take the memory of a default one. Steps hold two of their own."""
             fitting = allowed * 2 // 3 // max(1, size)
+            if self._room < 2:
+                return 0
             if has_steps or feeds_steps:
                 return min(most, fitting // 4)
             return max(1, min(most, fitting))
