@@ -130,6 +130,7 @@ def report() -> None:
         "Saved on 32 ranks, read on 31": (32, 31, 1, BATCH),
         "Saved on 64 ranks, read on 48": (64, 48, 1, BATCH),
         "Saved on 128 ranks, read on 1": (128, 1, 1, BATCH),
+        "Saved on 256 ranks, read on 1": (256, 1, 1, BATCH),
         "Saved on 128 ranks, read on 127": (128, 127, 1, BATCH),
         "The same, read in batches of 100": (128, 127, 1, 100),
         "Saved on 256 ranks, read on 255": (256, 255, 1, BATCH),
