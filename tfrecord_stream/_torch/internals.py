@@ -107,10 +107,10 @@ def prefetch_factor() -> int | None:
     return getattr(_loader_iterator("__init__"), "_prefetch_factor", None)
 
 
-def seed_of_open_loop() -> int | None:
+def open_loop() -> tuple[int, int] | None:
     """For the DataLoader that is starting a worker, each of which must call this.
 
-    It is the base seed of its last iterator, if that still lives and gave several batches.
+    It is the base seed of its last iterator and the batches that this gave, if it still lives.
     """
     iterator = _loader_iterator("__init__")
     if not isinstance(sampler := getattr(iterator, "_index_sampler", None), Sampler):
@@ -121,7 +121,8 @@ def seed_of_open_loop() -> int | None:
     if not known or known[-1]() is not iterator:
         known[:] = *known[-1:], weakref.ref(iterator)
     last = known[0]() if len(known) > 1 else None
-    return getattr(last, "_base_seed", None) if getattr(last, "_num_yielded", 0) > 1 else None
+    seed, batches = getattr(last, "_base_seed", None), getattr(last, "_num_yielded", 0)
+    return (seed, batches) if seed is not None and batches else None
 
 
 def batch_counter() -> Callable[[], int]:

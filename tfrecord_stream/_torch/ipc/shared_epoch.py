@@ -23,7 +23,7 @@ from torch.utils.data import get_worker_info
 
 from ..._core.arrays import Ints
 from ..._core.system import at_fork
-from ..internals import prefetch_factor, seed_of_open_loop
+from ..internals import open_loop, prefetch_factor
 
 MOST_WORKERS = 256
 # How many passes can start at the same time, as in zip(loader, loader).
@@ -68,7 +68,7 @@ class SharedEpoch:
         self._joined = 0
         # A worker is told what only the stack of its parent shows.
         self._prefetch_factor: int | None = None
-        self._last_seed: int | None = None
+        self._open_loop: tuple[int, int] | None = None
         # Of the streams that it was made of, with the numbers of their files; and the reverse.
         self._earlier = weakref.WeakKeyDictionary[SharedEpoch, list[range]]()
         self._later = weakref.WeakSet[SharedEpoch]()
@@ -78,7 +78,7 @@ class SharedEpoch:
         """Only for a process that is being spawned."""
         self.detach_if_foreign()
         links = {"_earlier": list(self._earlier.items()), "_later": None}
-        seen = {"_prefetch_factor": prefetch_factor(), "_last_seed": seed_of_open_loop()}
+        seen = {"_prefetch_factor": prefetch_factor(), "_open_loop": open_loop()}
         return {**vars(self), **links, **seen}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -201,9 +201,10 @@ class SharedEpoch:
         """
         worker, cells = get_worker_info(), self._cells
         self._joined += 1
-        last_seed, self._last_seed = self._last_seed, None
+        last, self._open_loop = self._open_loop, None
         seat = worker.id if worker else 0
         # These are read before the seats: a worker that has moved them on is then seen among them.
+        looked = int(cells[_LOOKED])
         epoch, last_epoch = self.next_epoch, int(cells[_OPEN_EPOCH])
         numbers, tokens = divmod(self._seats & ~_LEFT, 1 << _TOKEN_BITS)
         self.take_choice()
@@ -220,11 +221,12 @@ class SharedEpoch:
             epoch = int(cells[_EPOCHS + row])  # The others have started without it.
         else:
             number = int(numbers.max())
-            # The workers of the last pass may still be too busy to have seen that it was a loop.
-            is_last = worker and last_seed is not None and find(last_seed)[2] == number
-            if is_last and number > max(0, cells[_SETTING][1]):
-                self.note_loop(Turn(number, last_epoch, row, seat, is_chosen=False))
-                epoch = last_epoch + 1
+            # The workers of the last pass may still be too busy to have seen how far it went.
+            if worker and last and find(last[0])[2] == number > max(0, cells[_SETTING][1]):
+                turn = Turn(number, last_epoch, row, seat, is_chosen=False)
+                if last[1] > 1 or number > looked > max(cells[_SETTING][1], cells[_LOOPED]):
+                    epoch = last_epoch + 1
+                (self.note_loop if last[1] > 1 else self.note_look)(turn)
             number, cells[_EPOCHS + row] = number + 1, epoch
         self._seats[row, seat] = number << _TOKEN_BITS | token
         if not seat:
@@ -233,9 +235,10 @@ class SharedEpoch:
 
     def note_look(self, turn: Turn) -> None:
         """The pass has given one batch. Only after another look does that use up its epoch."""
+        # Read first, since another process may be noting the same look.
+        follows_look, cells = self._follows_look, self._cells
         if self._is_undecided(turn):
-            cells = self._cells
-            if self._follows_look:
+            if follows_look:
                 cells[_NEXT_EPOCH] = turn.epoch + 1
             cells[_LOOKED] = turn.number
 
@@ -332,10 +335,10 @@ def _remove(folder: Path, owner: int) -> None:
 
 
 def _before_fork() -> None:
-    seed = seed_of_open_loop()
+    last = open_loop()
     for shared in list(_alive):
         shared.detach_if_foreign()
-        shared._last_seed = seed
+        shared._open_loop = last
 
 
 at_fork(before=_before_fork)
