@@ -17,6 +17,7 @@ from . import (
     large,
     mixing,
     remote,
+    repeats,
     revision,
     scale,
     soak,
@@ -80,6 +81,7 @@ def main() -> None:
         arrow.report(rounds)
     if "mixing" in parts:
         mixing.report()
+        repeats.report()
     if "scale" in parts:
         scale.report()
     if "large" in parts:

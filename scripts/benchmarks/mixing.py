@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import numpy as np
+from msgspec.structs import replace
 
 from tfrecord_stream._core.arrays import Ints, bounds_of, ints
 from tfrecord_stream._order.counted import CountedOrder
@@ -51,7 +52,8 @@ def report() -> None:
         for name, each in orders.items()
     ]
     print_table(["Distinct classes", "in a batch", f"in {_LANES} consecutive batches"], rows)
-    specs = (OrderSpec(0, 0, True, "all", "offsets", n, BATCH, 32768, 64) for n in _LANE_COUNTS)
+    specs = [OrderSpec(0, 0, True, "all", "offsets", n, BATCH, 32768, 64) for n in _LANE_COUNTS]
+    striped = [_ids(replace(spec, balance="records"), 64, 512) // 256 for spec in specs]
     few = [_ids(spec, 64, 512) // 256 for spec in specs]
     rows = [
         ["In one batch", *(_distinct(classes, BATCH) for classes in few)],
@@ -59,5 +61,6 @@ def report() -> None:
             "In one batch of each lane",
             *(_distinct(c, BATCH * n) for c, n in zip(few, _LANE_COUNTS, strict=True)),
         ],
+        ["In one batch, with steps", *(_distinct(classes, BATCH) for classes in striped)],
     ]
     print_table(["128 classes in 64 shards, with lanes:", *map(str, _LANE_COUNTS)], rows)

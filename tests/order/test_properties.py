@@ -32,13 +32,16 @@ class Case:
         lanes, run = rng.choice([1, 2, 3, 8, 12]), rng.choice([1, 2, 7, 32])
         window, tracks = rng.choice([3, 16, 1000]), rng.choice([1, 4, 64]) if shuffle else 1
         layout = OrderSpec(seed, rng.randrange(3), shuffle, "all", mode, lanes, run, window, tracks)
+        if rng.random() < 0.5:  # As with steps, whose lanes need not be as long as their runs.
+            layout = replace(layout, balance=rng.choice(["records", "bytes"]))
         return cls(replace(layout, **fixed), sources, counts)
 
     def source_of(self, ids):
         return bounds_of(self.counts)[self.sources.file_bounds].searchsorted(ids, "right") - 1
 
     def counted(self):
-        return CountedOrder(self.layout, self.sources, bounds_of(self.counts))
+        sizes = ints(self.counts) * (1 + 37 * np.arange(len(self.counts)) % 100)
+        return CountedOrder(self.layout, self.sources, bounds_of(self.counts), file_sizes=sizes)
 
     def lane(self, number, most):
         """The first ids of a lane."""
@@ -70,7 +73,12 @@ class Case:
 
     def ids(self, count):
         """The id at each of the first positions."""
-        lanes, places = Slots(State.fresh(self.layout, 0, self.layout.run)).locate(np.arange(count))
+        layout = self.layout
+        if layout.balance and not layout.is_endless:
+            layout = replace(
+                layout, lengths=[len(self.lane(n, count)) for n in range(layout.lanes)]
+            )
+        lanes, places = Slots(State.fresh(layout, 0, layout.run)).locate(np.arange(count))
         streams = [self.lane(n, int((lanes == n).sum())) for n in range(self.layout.lanes)]
         return [streams[lane][place] for lane, place in zip(lanes, places, strict=True)]
 
@@ -142,6 +150,25 @@ def test_each_cycle_of_an_endless_source_is_complete(shuffle, lanes):
     cycles = np.reshape(Case(layout, Sources([1], ints([0, 3])), [30, 50, 20]).ids(400), (4, 100))
     assert (np.sort(cycles) == np.arange(100)).all()
     assert len(set(map(tuple, cycles))) == 4 or not shuffle
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_balanced_lanes_hold_each_record_once_in_every_cycle(seed):
+    case = Case.random(seed, stop="never", balance="bytes", shuffle=bool(seed % 3), window=7)
+    case.sources, case.counts = Sources([1], ints([0, len(case.counts) + 1])), [*case.counts, 3]
+    order, total, cycles = case.counted(), sum(case.counts), [[], [], []]
+    for number in range(case.layout.lanes):
+        lane, ids, starts = order.lane(number), [], []
+        while len(starts) < 4:
+            window = lane.window(len(ids) // 7).ids().tolist()
+            starts += [len(ids) + place for place in lane.new_cycles]
+            ids += window
+        for cycle, own in enumerate(cycles):
+            own += ids[starts[cycle] : starts[cycle + 1]]
+    # A lane whose share is empty goes on to its next cycle.
+    if total >= 2 * case.layout.lanes and case.layout.mode == "offsets":
+        assert list(map(sorted, cycles)) == [list(range(total))] * 3
+    assert set(cycles[0]) == set(range(total))
 
 
 @pytest.mark.parametrize("seed", range(40))

@@ -1,4 +1,4 @@
-"""Deep, wide orders give the rows that release 0.1.0 gave: fresh, and after its stored states."""
+"""Deep, wide orders give the rows that releases gave: fresh, and after their stored states."""
 
 import base64
 import os
@@ -36,7 +36,10 @@ def test_a_plain_stream_gives_each_rank_the_released_batches(folder, case):
 @pytest.mark.parametrize("case", cases.FRESH_WITH_STEPS)
 def test_a_stream_with_steps_gives_each_rank_the_released_batches(folder, case):
     stream, job = cases.FRESH_WITH_STEPS[case]
-    require_same(jobs.fresh(stream, folder, job), stored.read("fresh-with-steps.json")[case])
+    require_same(
+        jobs.fresh(stream, folder, job),
+        stored.read("fresh-with-steps.json", stored.WITH_STEPS)[case],
+    )
 
 
 @pytest.mark.parametrize("case", cases.RESUMES, ids=list(cases.RESUMES))
@@ -67,10 +70,11 @@ def test_each_step_after_a_stored_pickle_has_the_released_rows(folder, monkeypat
 def test_no_stored_order_has_lost_its_case():
     for file, table in {
         "fresh-plain.json": cases.FRESH_PLAIN,
-        "fresh-with-steps.json": cases.FRESH_WITH_STEPS,
         "states.json.gz": cases.SAVED,
         "resumes.json": cases.RESUMES,
         "torchdata.json.gz": cases.STATEFUL,
         "pickles.json.gz": cases.PICKLED,
     }.items():
         assert stored.read(file).keys() == table.keys()
+    with_steps = stored.read("fresh-with-steps.json", stored.WITH_STEPS)
+    assert with_steps.keys() == cases.FRESH_WITH_STEPS.keys()

@@ -36,6 +36,13 @@ def stored(release, name):
     return data, json.loads((PICKLES / f"{release}.json").read_text())[name]
 
 
+def packed_values(batches):
+    rows = (
+        row for b in batches for row in zip(b["from"], b["tags"], b["segment_ids"], strict=True)
+    )
+    return sorted((own, n) for own, *row in rows for n, used in zip(*row, strict=True) if used)
+
+
 @pytest.mark.parametrize(("release", "name"), STORED)
 def test_a_stored_pickle_goes_on_as_it_did(folder, release, name):
     data, expected = stored(release, name)
@@ -44,6 +51,10 @@ def test_a_stored_pickle_goes_on_as_it_did(folder, release, name):
         # Most of such a state is opaque, so the stored one goes through a loader.
         (twin := pickle.loads(data)).load_state_dict(expected[0])
         expected[0] = twin.state_dict()
+        # Its next loop is a new epoch, which has the same values in this release's order.
+        (fresh := tfs.StreamLoader(pickle.loads(data).dataset)).set_epoch(1)
+        stored_batches, expected[1:] = expected[1:], map(contents, fresh)
+        assert packed_values(expected[1:]) == packed_values(stored_batches)
     assert contents(pickle.loads(pickle.dumps(loaded))) == expected
     assert contents(loaded) == expected
 

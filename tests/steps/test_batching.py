@@ -96,10 +96,14 @@ def test_the_pieces_of_a_batched_map_must_agree(records, shuffle, late, message)
 
 def test_pieces_that_are_padded_to_different_lengths_can_be_ragged(records):
     def pad(batch):
-        return {"x": torch.ones(len(batch["id"]), 1 + int(batch["id"][0]) // 50)}
+        lengths.extend([length := 1 + int(batch["id"][0])] * len(batch["id"]))
+        return {"x": torch.ones(len(batch["id"]), length)}
 
-    (batch,) = records(200).map(pad, batched=True, ragged="x").filter(len).batch(200)
-    assert batch["x"].lengths.tolist() == [1 + n // 50 for n in range(200)]
+    lengths = []
+    stream = records(200, count=False).map(pad, batched=True, ragged="x").filter(len)
+    (batch,) = stream.batch(200)
+    assert batch["x"].lengths.tolist() == lengths
+    assert len(set(lengths)) > 1
 
 
 def read_only(array):

@@ -16,7 +16,7 @@ FEATURES = {
     "tags": tfs.Feature("byte", (1, 1)),
     "words": tfs.Feature("byte", (None, 1), key="tags"),
 }
-ZEROS, TABLE, TENSOR = np.zeros(2), np.zeros((99, 2)), torch.zeros(99, 2)
+ZEROS, TABLE, TENSOR = np.zeros(2), np.zeros((999, 2)), torch.zeros(999, 2)
 CONSTANT = {"x": np.zeros(2), "inner": {"y": np.zeros(2)}, "tags": [b"a"]}
 
 

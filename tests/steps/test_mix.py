@@ -124,7 +124,7 @@ def test_each_stream_goes_on_under_other_weights_and_neighbours(source, has_step
 
 
 def test_steps_after_the_mix_finish_their_window_under_new_weights(source, tune):
-    tune(window_bytes=4000, smallest_window_bytes=1000)
+    tune(window_bytes=4000)
 
     def maker(weights):
         def make(**ranks):

@@ -42,20 +42,28 @@ def copied(batch):
 class Drawn:
     """A pipeline, and what it must give as worked out with plain lists."""
 
-    def __init__(self, seed, folder):
+    def __init__(self, seed, folder, is_endless=False):
         self.rng = rng = random.Random(seed)
         self.folder, self.first = folder, 0
-        self.is_endless, self.shuffle = rng.random() < 0.25, rng.choice([False, True, True])
+        self.is_endless = rng.random() < 0.25 or is_endless
+        self.shuffle = rng.choice([False, True, True])
         self.lanes = rng.choice([None, None, 1, 2, 5])
         self.last_batch = rng.choice(["smaller", "smaller", "pad"])
         self.threads = rng.choice([0, 2])
+        # Small ones cut a window into several chunks and groups.
+        self.window_bytes = rng.choice([128 << 20, 20_000, 3000, 500])
+        # The tokens of each source, and whether steps after a mix may mingle its cycles.
+        self.sources, self.mingles = [], False
         packs = rng.choice(["nowhere", "nowhere", "before", "after"])
-        self.make_rows, rows = self.draw_stream(rng.choice([0, 0, 1, 1, 2]), packs == "before")
+        self.make_rows, rows = self.draw_stream(
+            depth := rng.choice([0, 0, 1, 1, 2]), packs == "before"
+        )
         self.is_packed = packs != "nowhere"
         self.last_steps = [self.draw_pack()] if packs == "after" else []
         self.by_length = not self.is_packed and rng.random() < 0.4
         if not self.by_length and not self.is_packed:
             self.last_steps.append(lambda stream: stream.filter(len))
+        self.mingles |= bool(depth) and (self.by_length or packs == "after")
         self.rows = rows
         self.tokens = sorted(token for _, row in rows for token in row)
 
@@ -86,6 +94,7 @@ class Drawn:
             step, after = self.draw_step(rows)
             if not self.is_endless or any(row for _, row in after):
                 steps.insert(len(steps) - bool(packs), step)
+                self.mingles |= bool(depth) and len(after) > len({n for n, _ in after})
                 rows = after
         steps += [lambda stream: stream.map(dict, parallel=True)] * rng.randint(0, 1)
         return lambda **options: functools.reduce(lambda s, f: f(s), steps, make(**options)), rows
@@ -102,10 +111,12 @@ class Drawn:
         self.first += len(documents) + 1
         options = {
             "shuffle": self.shuffle,
-            "shuffle_buffer": rng.choice([1, 4, 9, 100]) if self.shuffle else None,
+            "shuffle_buffer": rng.choice([None, None, 1, 4, 9, 100]) if self.shuffle else None,
             "stop": "never" if self.is_endless else "all",
             "seed": rng.randrange(100),
+            "window_bytes": self.window_bytes,
         }
+        self.sources.append({token for row in documents.values() for token in row})
         options["uncounted"] = compression == "gzip" and rng.random() < 0.6
         return functools.partial(_source, paths, **options), list(documents.items())
 
@@ -140,10 +151,9 @@ class Drawn:
         return make
 
 
-def _source(paths, uncounted=False, **options):
-    with tuned(
-        cheap_scan_bytes=-1 if uncounted else 1 << 30, unshuffled_window_bytes=700, task_records=12
-    ):
+def _source(paths, window_bytes, uncounted=False, **options):
+    small = {"unshuffled_window_bytes": 700, "task_records": 12, "window_bytes": window_bytes}
+    with tuned(cheap_scan_bytes=-1 if uncounted else 1 << 30, **small):
         return tfs.TFRecordStream(paths, FEATURES, **options)
 
 
@@ -178,8 +188,30 @@ def require_order(steps, order, drawn):
         assert sorted(rows[start:end]) == sorted(order[start:end])
 
 
+SEEDS = range(int(os.environ.get("TFRECORD_STREAM_SEEDS", "100")))
+
+
+@pytest.mark.parametrize("seed", SEEDS[::2])
+def test_a_lane_of_a_random_endless_pipeline_gives_all_of_a_source_before_any_again(seed, tmp_path):
+    for attempt in itertools.count():
+        (folder := tmp_path / str(attempt)).mkdir()
+        drawn = Drawn(f"{seed}.{attempt}", folder, is_endless=True)
+        if not drawn.mingles:
+            break
+    drawn.lanes = 1
+    rows = flat(run_checked(Job(drawn.maker(1), 1), 300, drawn, 1))
+    for source in drawn.sources:
+        times = dict.fromkeys(source & set(drawn.tokens), 0)
+        for row in rows if times else ():
+            for token in filter(times.__contains__, row):
+                times[token] += 1
+            # The row that pack has begun when a cycle ends is shuffled with those of the next.
+            late = [token for token, count in times.items() if count < max(times.values()) - 1]
+            assert len(late) <= 2 * 16 * drawn.is_packed
+
+
 @pytest.mark.filterwarnings("ignore:This epoch repeats")
-@pytest.mark.parametrize("seed", range(int(os.environ.get("TFRECORD_STREAM_SEEDS", "100"))))
+@pytest.mark.parametrize("seed", SEEDS)
 def test_a_random_pipeline_keeps_its_promises(seed, tmp_path):
     drawn = Drawn(seed, tmp_path)
     rng = drawn.rng

@@ -75,9 +75,6 @@ class Tuning:
     tracks_with_offsets: int = 64
     tracks_without_offsets: int = 8
 
-    # The least that one stream of a mix gets of `window_bytes`.
-    smallest_window_bytes: int = 1 * MiB
-
     # An unrolled window holds a local string from this size on as a reference. It is then read in
     # parts of a fraction of `window_bytes`, and its records may come to a multiple of that.
     referenced_bytes: int = 1 * KiB

@@ -15,4 +15,4 @@ def make_order(
     """`sizes` are the files' in bytes. A spec that was made without counts keeps its order."""
     if spec.mode == "none" or record_bounds is None:
         return UncountedOrder(spec, sources, sizes)
-    return CountedOrder(spec, sources, record_bounds, has_offsets)
+    return CountedOrder(spec, sources, record_bounds, has_offsets, sizes)

@@ -5,6 +5,7 @@ A record's id is its number among the records of all files, in the order of the 
 
 from __future__ import annotations
 
+import functools
 from bisect import bisect_right
 from collections.abc import Iterator
 from itertools import pairwise
@@ -17,6 +18,7 @@ from .._core.draws import draws
 from .keyed import Use, permutation, permute
 from .protocol import Files, Run
 from .sampler import ENDLESS, Sampler, arrange
+from .shares import FileShares, Shares, StripedShares
 from .spec import OrderSpec, Sources, Stop
 
 # The first id, the count, and what `Window.following` holds.
@@ -59,13 +61,28 @@ def records_in_pass(sources: Sources, record_bounds: Ints, stop: Stop) -> list[i
 
 class CountedOrder:
     def __init__(
-        self, spec: OrderSpec, sources: Sources, record_bounds: Ints, has_offsets: bool = False
+        self,
+        spec: OrderSpec,
+        sources: Sources,
+        record_bounds: Ints,
+        has_offsets: bool = False,
+        file_sizes: Ints | None = None,
     ) -> None:
+        """`file_sizes` are in bytes. Without them, all records count as equally large."""
         self.spec, self.sources, self.record_bounds = spec, sources, record_bounds
         self.sizes = records_in_pass(sources, record_bounds, spec.stop)
         self.records: int | None = sum(self.sizes)
         self.has_offsets = has_offsets
         self._lines: dict[tuple[int, int], _Line] = {}
+        # One lane, and those of a global shuffle, are alike as they are.
+        self.balanced: list[Shares] = []
+        if spec.balance and spec.lanes > 1 and spec.shuffle != "global":
+            kind = StripedShares if spec.mode == "offsets" else FileShares
+            sizes = np.diff(record_bounds) if file_sizes is None else file_sizes
+            self.balanced = [
+                kind(spec, source, record_bounds[files.start : files.stop + 1], sizes[files])
+                for source, files in enumerate(map(sources.files, range(len(sources))))
+            ]
 
     def lane(self, lane: int) -> CountedWindows:
         return CountedWindows(self, lane)
@@ -79,7 +96,7 @@ class CountedOrder:
         # Where a cycle ends, each lane in turn asks for that one and the next.
         line = self._lines.get(slot := (source, cycle % 2))
         if line is None or line.cycle != cycle:
-            line = self._lines[slot] = _Line(self, source, cycle)
+            line = self._lines[slot] = _Line.of_source(self, source, cycle)
         return line
 
     def shares(self, lane: int) -> tuple[list[int], list[int]]:
@@ -89,6 +106,8 @@ class CountedOrder:
         source. Halving the lanes again and again keeps each rounding error under a few records.
         """
         lanes, run = self.spec.lanes, self.spec.run
+        if self.balanced:
+            return self._balanced_shares(lane)
         if self.spec.stop == "never":
             starts = [size * lane // lanes for size in self.sizes]
             return starts, [ENDLESS if size else 0 for size in self.sizes]
@@ -109,6 +128,16 @@ class CountedOrder:
                 before, own, low = before + left, own - left, middle
         return np.diff(before).tolist(), np.diff(own).tolist()
 
+    def _balanced_shares(self, lane: int) -> tuple[list[int], list[int]]:
+        starts, sizes = [], []
+        for shares, size in zip(self.balanced, self.sizes, strict=True):
+            share = lane + shares.first_share
+            # Under stop="first", a pass takes the same fraction of each share.
+            low, high = (shares.start(share + n) * size // max(1, shares.records) for n in (0, 1))
+            starts.append(low)
+            sizes.append(ENDLESS if size and self.spec.is_endless else high - low)
+        return starts, sizes
+
 
 class CountedWindows:
     def __init__(self, order: CountedOrder, lane: int) -> None:
@@ -120,11 +149,13 @@ class CountedWindows:
         # For a source with one track, the lane's records from `low` to `high` are known to have
         # their number + `shift` as id. With many sources, that spares most of them a search.
         self._low, self._high, self._shift = np.zeros((3, len(self._sizes)), dtype=np.int64)
+        self._lines: dict[int, _Line] = {}
+        self.new_cycles: list[int] = []
 
     @property
     def is_direct(self) -> bool:
         """Whether `direct_ids` applies: one source, and no shuffling by windows."""
-        return len(self._sizes) == 1 and self._spec.shuffle is not True
+        return len(self._sizes) == 1 and self._spec.shuffle is not True and not self._order.balanced
 
     def direct_ids(self, places: Ints) -> Ints:
         return self._ids(0, places)
@@ -155,7 +186,7 @@ class CountedWindows:
         return min((int(taken // size) for taken, size in pairs if size), default=0)
 
     def window(self, number: int) -> Window:
-        spec, sampler = self._spec, self._sampler
+        spec, sampler, self.new_cycles = self._spec, self._sampler, []
         sampler.seek(min(number * spec.window, self.length or 0))
         before = sampler.taken.copy()
         sources = sampler.draw(spec.window)
@@ -206,9 +237,12 @@ class CountedWindows:
 
     def _cycles(self, source: int, begin: int, end: int) -> Iterator[tuple[_Line, list[_Span]]]:
         """Where the lane's records `begin` to `end` of a source lie, in each cycle of theirs."""
-        start = self._starts[source]
+        start, line = self._starts[source], functools.partial(self._order.line, source)
+        if self._order.balanced:
+            yield from self._balanced_cycles(source, begin, end)
+            return
         if self._spec.stop != "never":
-            yield self._spans(source, 0, start, self._sizes[source], begin, end)
+            yield self._spans(source, line(0), start, self._sizes[source], begin, end)
             return
         # In its cycle c the lane reads share (lane + c) mod lanes, so it walks round the source.
         size, lanes = self._order.sizes[source], self._spec.lanes
@@ -217,16 +251,36 @@ class CountedWindows:
             share = ((at + 1) * lanes - 1) // size
             low, high = size * share // lanes, size * (share + 1) // lanes
             until = min(stop, high)
+            self.new_cycles += [at - start - begin] * (at == low and len(self._sizes) == 1)
             yield self._spans(
-                source, share - self._lane, low % size, high - low, at - low, until - low
+                source, line(share - self._lane), low % size, high - low, at - low, until - low
             )
             at = until
 
+    def _balanced_cycles(
+        self, source: int, begin: int, end: int
+    ) -> Iterator[tuple[_Line, list[_Span]]]:
+        """Each share is a line of its own."""
+        shares, start = self._order.balanced[source], self._starts[source]
+        first, is_endless = self._lane + shares.first_share, self._spec.is_endless
+        at, stop = start + begin, start + end
+        while at < stop:
+            share = shares.share_at(at) if is_endless else first
+            if (line := self._lines.get(source)) is None or line.cycle != share - first:
+                runs = shares.runs(share, share - first)
+                line = self._lines[source] = _Line(self._spec, share - first, *runs)
+            low, size = (
+                (shares.start(share), line.size) if is_endless else (start, self._sizes[source])
+            )
+            until = min(stop, low + size)
+            self.new_cycles += [at - start - begin] * (at == low and len(self._sizes) == 1)
+            yield self._spans(source, line, 0, size, at - low, until - low)
+            at = until
+
     def _spans(
-        self, source: int, cycle: int, start: int, size: int, begin: int, end: int
+        self, source: int, line: _Line, start: int, size: int, begin: int, end: int
     ) -> tuple[_Line, list[_Span]]:
         """Records `begin` to `end` of a share, whose tracks advance in proportion to their size."""
-        line = self._order.line(source, cycle)
         tracks = self._order.sources.tracks(source, self._spec)
         spans = []
         for low, high in pairwise(line.cut(start, size, tracks)):
@@ -237,22 +291,27 @@ class CountedWindows:
 
 
 class _Line:
-    """A source's records laid end to end, with the files in the order of one cycle."""
+    """Runs of records laid end to end, in the order of one cycle."""
 
-    def __init__(self, order: CountedOrder, source: int, cycle: int) -> None:
+    def __init__(
+        self, spec: OrderSpec, cycle: int, firsts: Ints, counts: Ints, rotation: int = 0
+    ) -> None:
+        self.cycle, self._firsts, self._bounds = cycle, firsts, bounds_of(counts)
+        self.size = int(self._bounds[-1])
+        self._can_seek, self._rotation = spec.mode == "offsets", rotation % self.size
+
+    @classmethod
+    def of_source(cls, order: CountedOrder, source: int, cycle: int) -> _Line:
         spec, files = order.spec, order.sources.files(source)
         bounds = order.record_bounds[files.start : files.stop + 1]
-        self.cycle = cycle
-        self._firsts, counts = bounds[:-1], bounds[1:] - bounds[:-1]
+        firsts, counts = bounds[:-1], bounds[1:] - bounds[:-1]
         if spec.shuffle and len(counts) > 1:
             shuffled = permutation(spec.key(Use.FILES, source, cycle), len(counts))
-            self._firsts, counts = self._firsts[shuffled], counts[shuffled]
-        self._bounds = bounds_of(counts)
-        self._size = int(self._bounds[-1])
-        self._can_seek = spec.mode == "offsets"
+            firsts, counts = firsts[shuffled], counts[shuffled]
         # Starting anywhere moves the cuts in each epoch, even within a single file.
-        rotates = spec.shuffle and self._can_seek
-        self._rotation = spec.key(Use.ROTATION, source, cycle) % self._size if rotates else 0
+        rotates = spec.shuffle and spec.mode == "offsets"
+        rotation = spec.key(Use.ROTATION, source, cycle) if rotates else 0
+        return cls(spec, cycle, firsts, counts, rotation)
 
     def cut(self, start: int, size: int, tracks: int) -> list[int]:
         """The edges of up to `tracks` pieces of a share."""
@@ -269,7 +328,7 @@ class _Line:
         bounds, firsts = self._bounds.data, self._firsts.data
         for begin, end, track_end in spans:
             while begin < end:
-                at = (begin + self._rotation) % self._size
+                at = (begin + self._rotation) % self.size
                 file = bisect_right(bounds, at) - 1
                 reach = min(track_end - begin, bounds[file + 1] - at)
                 count = min(end - begin, reach)

@@ -62,6 +62,8 @@ class Windows(Protocol):
 
     # None if only reading tells.
     length: int | None
+    # In the window that was read last, the places at which a single source starts its next cycle.
+    new_cycles: list[int]
 
     def read_window(self, number: int, files: Files) -> Ints:
         """The order of a window's records, as indices among those that it had `files` read."""

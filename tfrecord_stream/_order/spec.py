@@ -62,6 +62,15 @@ class OrderSpec(Struct, frozen=True, rename={"epoch": "order_epoch", "mode": "co
     # A mix's streams. One that has been removed stays, so that it can come back.
     streams: dict[str, OrderSpec] = {}
     phases: tuple[Phase, ...] = ()
+    # The last four have their defaults in a plain stream, and in states that 0.1.0 wrote.
+    # What lanes get equally much of, if not of both. With None, each has one range of records.
+    balance: Literal["records", "bytes"] | None = None
+    # The bytes by which a window's rows are cut into chunks. With 0, it is made whole.
+    budget: Whole = 0
+    # Whether maps make its rows, which must then be measured. A mix may gain or lose maps.
+    has_maps: bool = False
+    # Keeps the orders of a mix's streams apart.
+    salt: Whole = 0
 
     def __post_init__(self) -> None:
         lists = [] if self.lengths is None else [self.lengths]
@@ -77,7 +86,7 @@ class OrderSpec(Struct, frozen=True, rename={"epoch": "order_epoch", "mode": "co
         return self.stop == "never"
 
     def key(self, use: Use, *parts: int) -> int:
-        return derive(self.seed, self.epoch, use, *parts)
+        return derive(self.seed, self.epoch, use, *parts, *[self.salt] * bool(self.salt))
 
 
 def periods_of(weights: Sequence[float | Fraction]) -> list[int]:

@@ -18,10 +18,19 @@ class Mark(NamedTuple):
     rows: Whole
     # What its input needs to start reading there.
     bookmark: Any = None
+    # Whether the window may have more rows than these.
+    is_open: bool = False
+    # The sum of their keys, which shows whether the same rows are made again.
+    digest: Whole | None = None
 
     @property
     def end(self) -> int:
         return self.first_row + self.rows
+
+    @property
+    def progress(self) -> tuple[int, int, bool]:
+        """Of two marks of a lane, the one with more of this tells more."""
+        return self.window, self.rows, not self.is_open
 
 
 Marks: TypeAlias = Mapping[str, Mark]
@@ -86,5 +95,9 @@ class State(Struct, frozen=True, rename={"order": "stream"}):
 
 
 def latest_marks(known: Marks, news: Marks) -> Marks:
-    later = {key: new for key, new in news.items() if key not in known or new[0] > known[key][0]}
+    later = {
+        key: new
+        for key, new in news.items()
+        if key not in known or new.progress > known[key].progress
+    }
     return {**known, **later} if later else known

@@ -5,6 +5,7 @@ from __future__ import annotations
 import heapq
 from collections import deque
 from collections.abc import Callable
+from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from .._core.arrays import Ints, bounds_of
 from .keyed import Use, permutation
 from .protocol import Files, Piece, Read, Request
 from .sampler import ENDLESS, Sampler, arrange
+from .shares import lane_by_lane, side_by_side
 from .spec import OrderSpec, Sources
 
 
@@ -41,6 +43,7 @@ class UncountedWindows:
 
     def __init__(self, order: UncountedOrder, lane: int) -> None:
         self._order, self._spec, self._lane = order, order.spec, lane
+        self.new_cycles: list[int] = []
         self.jump(0, None)
 
     def read_window(self, number: int, files: Files) -> Ints:
@@ -75,7 +78,7 @@ class UncountedWindows:
     def advance(self, read: Read, on_empty_source: Callable[[int], None]) -> Ints:
         """Reads the next window, and returns its order among all the records read for it."""
         spec, sampler = self._spec, self._sampler
-        before = sampler.taken.copy()
+        before, cycle = sampler.taken.copy(), self._feeds[0].cycle
         found = np.zeros_like(before)
         runs: list[tuple[tuple[int, int], int]] = []
         while True:
@@ -93,7 +96,12 @@ class UncountedWindows:
         numbers = {group: n for n, group in enumerate(sorted({group for group, _ in runs}))}
         key = spec.key(Use.WINDOW, self._lane, self._next_window) if spec.shuffle else None
         self._next_window += 1
-        return arrange(sources, [numbers[group] for group, _ in runs], [n for _, n in runs], key)
+        groups, counts = [numbers[group] for group, _ in runs], [count for _, count in runs]
+        if len(self._feeds) == 1:
+            cycles = pairwise([cycle, *(own for (_, own), _ in runs)])
+            starts = zip(accumulate(counts, initial=0), cycles, strict=False)
+            self.new_cycles = [start for start, (last, own) in starts if own != last]
+        return arrange(sources, groups, counts, key)
 
     def _fill(
         self, wanted: Ints, found: Ints, runs: list[tuple[tuple[int, int], int]], read: Read
@@ -179,11 +187,16 @@ class _Split:
 
     def __init__(self, spec: OrderSpec, source: int, first_file: int, sizes: Ints) -> None:
         files = np.flatnonzero(sizes)
-        if spec.shuffle:
-            files = files[permutation(spec.key(Use.SHARES, source), len(files))]
+        key = spec.key(Use.SHARES, source) if spec.shuffle else None
+        if spec.balance:
+            files = files[side_by_side(key, len(files), spec.lanes)]
+        elif key is not None:
+            files = files[permutation(key, len(files))]
+        self._owners = _balance(sizes[files].tolist(), spec.lanes)
+        if spec.balance and self._owners is None:
+            files = lane_by_lane(files, spec.lanes)
         self._lanes, self._files = spec.lanes, files + first_file
         self._bounds = bounds_of(sizes[files])
-        self._owners = _balance(sizes[files].tolist(), spec.lanes)
 
     def share(self, share: int) -> list[Piece]:
         if self._owners is not None:

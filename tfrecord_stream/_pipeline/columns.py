@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import contextlib
-import sys
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import fields, is_dataclass
 from itertools import chain, pairwise
 from operator import itemgetter
 from typing import Any, NamedTuple
@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._codec import codec
+from .._codec.strings import Strings
 from .._core.arrays import Ints, bounds_of, ints
 from .._core.ragged import (
     Ragged,
@@ -27,6 +28,10 @@ from .misfit import Path, require_one_shape, require_one_type, require_same_keys
 
 # From this many bytes on, copying each row to its place beats joining the rows and sorting them.
 _WIDE_ROW = 256
+# What Python needs for an object, beside its content.
+_NUMBER_BYTES, _STRING_BYTES, _ARRAY_BYTES, _DICT_BYTES = 32, 48, 128, 256
+# Where a size decides more than how far to read ahead, it is judged by so many entries.
+SAMPLES = 16
 
 
 class Shapes(NamedTuple):
@@ -86,19 +91,48 @@ def cut(column: Any, bounds: list[int]) -> Iterator[Any]:
     return (dict(zip(column, part, strict=True)) for part in zip(*each, strict=True))
 
 
-def bytes_in(value: Any) -> int:
-    """Roughly. A list's entries are taken to be like its first."""
+def bytes_in(value: Any, samples: int = 1) -> int:
+    """Roughly, judging a list by so many of its entries.
+
+    It decides where chunks end, so it is the same on any Python and with either backend.
+    """
+    if isinstance(value, bytes | str):
+        return _STRING_BYTES + len(value)
+    if type(value) is Strings:
+        return _STRING_BYTES * (len(value.offsets) - 1) + int(value.offsets[-1] - value.offsets[0])
     if (size := getattr(value, "nbytes", None)) is not None:
-        return int(size)
+        return int(size) + (_ARRAY_BYTES if getattr(value, "ndim", 0) else _NUMBER_BYTES)
     if isinstance(value, Ragged):
-        return bytes_in(value.values)
+        return bytes_in(value.values, samples) + 8 * len(value)
+    if isinstance(value, list | tuple):
+        # The other backend gives `Strings` in place of these.
+        if samples > 1 and value and set(map(type, value)) == {bytes}:
+            return _STRING_BYTES * len(value) + sum(map(len, value))
+        if samples > 1 and value and set(map(type, value)) == {list}:
+            return bytes_in(list(chain.from_iterable(value)), samples)
+        step = -(-len(value) // samples) if isinstance(value, list) else 1
+        sizes = [bytes_in(each, samples) for each in value[:: step or 1]]
+        return sum(sizes) * len(value) // max(1, len(sizes))
     if isinstance(value, Mapping):
-        return sum(map(bytes_in, value.values()))
-    if isinstance(value, tuple):
-        return sum(map(bytes_in, value))
-    if isinstance(value, list):
-        return len(value) and len(value) * bytes_in(value[0])
-    return sys.getsizeof(value)
+        return _DICT_BYTES + sum(bytes_in(each, samples) for each in value.values())
+    if hasattr(value, "getbands"):  # An image of Pillow's.
+        return int(4 * value.width * value.height)
+    if is_dataclass(value):
+        return bytes_in([getattr(value, each.name) for each in fields(value)], 1 << 10)
+    return _NUMBER_BYTES
+
+
+def without_views(value: Any) -> Any:
+    """With copies of the arrays and tensors that keep far more memory alive than they show."""
+    if type(value) is dict:
+        return {name: without_views(each) for name, each in value.items()}
+    if isinstance(value, np.ndarray):
+        owner = value.base
+        while isinstance(getattr(owner, "base", None), np.ndarray):
+            owner = owner.base  # type: ignore[union-attr]
+        is_own = owner is None or (type(owner) is np.ndarray and owner.nbytes <= 2 * value.nbytes)
+        return value if is_own else value.copy()
+    return value.clone() if hasattr(value, "untyped_storage") else value
 
 
 def length(column: Any) -> int:

@@ -13,7 +13,7 @@ from .._core.machine import local_ranks, physical_memory
 from .._order.deal import Deal
 from .._order.spec import OrderSpec
 from .._storage.records.refs import REF_BYTES
-from .fresh import growth
+from .fresh import parsed_bytes
 from .lanes.lane import Lane, interleaved
 from .lanes.marks import KnownMarks
 from .lanes.opening import Lanes, warn_of_empty_stream
@@ -99,6 +99,7 @@ def tasks(
         dict[int, Lane](),
     )
     most = min(tuning.task_bytes // pipeline.row_bytes, tuning.task_records)
+    sharing = 1
     if not pipeline.is_plain:
         # Where readers share a lane, a task's rows lie further apart, in more windows.
         sharing = max(1, len(live) * reader.ranks * stride // order.lanes)
@@ -111,7 +112,7 @@ def tasks(
             step, end if regular is None else max(min(end, regular), step + 1), stride
         )
         rows, bounds = _fetch(lanes, deal, steps, reader.rank, opened, live)
-        weights = _weights(pipeline, rows, bounds)
+        weights = _weights(rows, bounds)
         # Parsed ints may take several times the bytes of their records.
         fitting = max(1, int(tuning.task_bytes / growth_of_rows() / max(1, weights.max())))
         for first in range(0, len(steps), fitting):
@@ -121,7 +122,7 @@ def tasks(
         del rows, part  # They would keep their windows alive while the next are read.
         # Planning costs the same for one task as for several.
         step = int(steps[-1]) + stride
-        count = min(4 * count, most // fitting * fitting or most, 4 * fitting)
+        count = min(4 * count, most // fitting * fitting or most, max(1, 4 * fitting // sharing))
 
 
 def spare_rows(pipeline: Pipeline, deal: Deal) -> Generator[Rows]:
@@ -196,13 +197,13 @@ def _part(rows: Rows, start: int, stop: int) -> Rows:
     return part
 
 
-def _weights(pipeline: Pipeline, rows: Rows, bounds: Ints) -> Ints:
+def _weights(rows: Rows, bounds: Ints) -> Ints:
     """About how many bytes each batch starts from."""
     if isinstance(rows.table, Unparsed) and len(rows):
         return np.diff(bounds_of(rows.table.sizes())[bounds])
-    if pipeline.is_by_length:
-        return np.full(len(bounds) - 1, pipeline.row_bytes)
-    return np.diff(bounds) * (rows.table.row_bytes() or pipeline.row_bytes)
+    # Batches by length have fewer rows where those are longer, so all batches count alike.
+    count = len(bounds) - 1
+    return np.full(count, max(1, len(rows) * rows.table.row_bytes() // count))
 
 
 def _window_bytes(stream: Pipeline, order: OrderSpec) -> int:
@@ -212,7 +213,8 @@ def _window_bytes(stream: Pipeline, order: OrderSpec) -> int:
     records = order.window * order.span
     if source.records is not None and not order.is_endless:
         records = min(records, source.records // order.lanes + order.run)
-    return records * (REF_BYTES + (stream.episode_bytes or source.record_bytes * growth(stream)))
+    size = records * (REF_BYTES + (stream.episode_bytes or parsed_bytes(stream, source)))
+    return min(size, order.budget or size)
 
 
 def _require_memory(needed: int, served: int, deal: Deal, reader: ReaderId) -> None:

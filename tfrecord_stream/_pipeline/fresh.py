@@ -2,25 +2,45 @@
 
 from __future__ import annotations
 
+import zlib
+
 from msgspec.structs import replace
 
+from .._core.draws import derive
 from .._core.features import as_given
 from .._order.spec import OrderSpec, Phase
 from .._order.state import State
 from .mix import Mix
 from .pipeline import Pipeline
 from .source import Source
+from .steps.filter import Filter
+from .steps.map import Map
+from .steps.pack import Pack
 
 # Parsed, a list of whole numbers takes about this many times the bytes that it is stored in.
 _PARSED_GROWTH = 4
+# Before `pack` or `batch_by_length`, a map is most likely a slow tokenizer, and a resume runs it
+# over a window's beginning again. So such windows are this many times smaller.
+_TOKENISED = 4
+# Each window ends with a padded row, so it should give at least this many. A value takes at most
+# about so many stored bytes.
+_PACKED_ROWS, _STORED_VALUE_BYTES = 32, 4
+# One part in so many of a mix's budget is divided evenly, since weights may change on a resume.
+_EVEN_PART = 8
+# A stream that gives less than one row in so many does not shorten the windows of its mix.
+_MINOR_STREAM = 20
+_WHOLE = 1 << 60
 
 
 def fresh_state(pipeline: Pipeline, epoch: int, readers: int) -> State:
     """`readers` counts the workers of all ranks."""
     lanes = 1 if has_one_order(pipeline) else pipeline.options.lanes or readers
-    run = pipeline.batch_size or 1
-    order = fresh_order(pipeline, epoch, lanes, pipeline.tuning.window_bytes)
-    return State.fresh(replace(order, run=run) if pipeline.is_plain else order, epoch, run)
+    run, budget = pipeline.batch_size or 1, pipeline.tuning.window_bytes
+    if pipeline.is_plain:
+        order = replace(pipeline.sources[0].fresh_order(epoch, lanes, budget), run=run)
+    else:
+        order = fresh_order(pipeline, epoch, lanes, budget)
+    return State.fresh(order, epoch, run)
 
 
 def has_one_order(pipeline: Pipeline) -> bool:
@@ -33,26 +53,88 @@ def has_one_order(pipeline: Pipeline) -> bool:
     return is_single and (not shuffle or (shuffle == "global" and pipeline.is_plain))
 
 
-def fresh_order(stream: Pipeline, epoch: int, lanes: int, budget: int) -> OrderSpec:
-    """`budget` is the bytes that one of its windows may take."""
-    source = stream.source
-    if isinstance(source, Source):
-        if stream.episode_bytes:
-            return _of_episodes(source, stream.episode_bytes, epoch, lanes, budget)
-        return source.fresh_order(epoch, lanes, budget // growth(stream))
-    share = stream_budget(source, budget)
-    streams = {
-        name: fresh_order(each, epoch, lanes, share) for name, each in source.streams.items()
+def fresh_order(
+    stream: Pipeline, epoch: int, lanes: int, budget: int, salt: int = 0, is_cut: bool = False
+) -> OrderSpec:
+    """Of a stream that has steps or is mixed. `budget` is the bytes that a window may take.
+
+    It `is_cut` if the steps of a mix around it make rows by size.
+    """
+    source, steps = stream.source, stream.window_steps
+    is_cut = is_cut or cuts_by_size(stream)
+    if stream.has_maps and any(step.needs_window for step in steps) and not stream.episode_bytes:
+        budget = max(1, budget // _TOKENISED)
+    if not isinstance(source, Source):
+        order = _of_mix(source, epoch, lanes, budget, salt, is_cut)
+    elif stream.episode_bytes:
+        order = _of_episodes(source, stream.episode_bytes, epoch, lanes, budget)
+    else:
+        stored = budget * source.record_bytes // parsed_bytes(stream, source)
+        order = source.fresh_order(epoch, lanes, stored)
+    if isinstance(source, Source) and source.options.shuffle_buffer:
+        row_bytes = stream.episode_bytes or parsed_bytes(stream, source)
+        budget = max(budget, order.window * order.span * row_bytes)
+    elif not stream.episode_bytes and (lengths := [s.length for s in steps if isinstance(s, Pack)]):
+        least = _PACKED_ROWS * max(lengths) * _STORED_VALUE_BYTES // source.record_bytes
+        order = replace(order, span=max(order.span, -(-least // order.window)))
+    order = replace(order, budget=budget, has_maps=stream.has_maps, salt=salt)
+    return replace(order, balance="bytes" if is_cut else "records")
+
+
+def stream_orders(
+    mix: Mix, order: OrderSpec, names: list[str], budget: int, is_cut: bool
+) -> dict[str, OrderSpec]:
+    """Fresh orders for these streams of the mix that has the `order`."""
+    budgets = stream_budgets(mix, budget)
+    return {
+        name: fresh_order(
+            *(mix.streams[name], order.epoch, order.lanes, budgets[name]),
+            derive(order.seed, order.salt, zlib.crc32(name.encode())) >> 16,
+            is_cut,
+        )
+        for name in names
     }
-    window = min(
-        max(1, budget // source.record_bytes),
-        sum(streams[name].window * streams[name].span for name in source.periods),
-        source.tuning.window_records,
-    )
-    options, nothing = source.options, [0] * lanes
-    phase = Phase(source.periods, nothing, dict.fromkeys(streams, nothing))
-    numbers = options.seed, epoch, options.shuffle, options.stop
-    return OrderSpec(*numbers, "none", lanes, 1, window, 1, streams=streams, phases=(phase,))
+
+
+def stream_budgets(mix: Mix, budget: int) -> dict[str, int]:
+    """By weight. A stream without one holds nothing now, and gets an even share for later."""
+    even = budget // len(mix.periods)
+    weighted = {name: budget * share // _WHOLE for name, share in _shares(mix).items()}
+    return {
+        name: max(1, (even + (_EVEN_PART - 1) * weighted.get(name, even)) // _EVEN_PART)
+        for name in mix.streams
+    }
+
+
+def cuts_by_size(stream: Pipeline) -> bool:
+    """Whether larger records are likely to give more rows."""
+    return not all(isinstance(step, Filter | Map) for step in stream.window_steps)
+
+
+def _shares(mix: Mix) -> dict[str, int]:
+    """Of the rows, in parts of `_WHOLE`."""
+    rates = {name: _WHOLE // period for name, period in mix.periods.items()}
+    total = sum(rates.values())
+    return {name: rate * _WHOLE // total for name, rate in rates.items()}
+
+
+def _of_mix(mix: Mix, epoch: int, lanes: int, budget: int, salt: int, is_cut: bool) -> OrderSpec:
+    options, nothing = mix.options, [0] * lanes
+    order = OrderSpec(options.seed, epoch, options.shuffle, options.stop, "none", lanes, 1, 1, 1)
+    streams = stream_orders(mix, replace(order, salt=salt), list(mix.streams), budget, is_cut)
+    sizes = {name: streams[name].window * streams[name].span for name in mix.periods}
+    # An endless stream's window holds at most one cycle, and later steps should not mingle two.
+    cycles = [
+        sizes[name] * _WHOLE // share
+        for name, share in _shares(mix).items()
+        if streams[name].is_endless and share * _MINOR_STREAM >= _WHOLE
+    ]
+    plain = (each for each in mix.streams.values() if each.is_plain)
+    parsed = [_parsed_bytes(each, each.sources[0]) for each in plain]
+    fitting = max(1, budget // max([mix.record_bytes, *parsed]))
+    window = min(fitting, sum(sizes.values()), mix.tuning.window_records, *cycles)
+    phase = Phase(mix.periods, nothing, dict.fromkeys(streams, nothing))
+    return replace(order, window=window, streams=streams, phases=(phase,))
 
 
 def _of_episodes(source: Source, held: int, epoch: int, lanes: int, budget: int) -> OrderSpec:
@@ -68,15 +150,14 @@ def _of_episodes(source: Source, held: int, epoch: int, lanes: int, budget: int)
     return replace(order, window=-(-episodes // span), span=span)
 
 
-def stream_budget(mix: Mix, budget: int) -> int:
-    return max(budget // len(mix.periods), mix.tuning.smallest_window_bytes)
+def parsed_bytes(stream: Pipeline, source: Source) -> int:
+    """What a record may take in a window."""
+    return _parsed_bytes(stream, source) if stream.window_steps else source.record_bytes
 
 
-def growth(stream: Pipeline) -> int:
-    """How many times their stored size the records of a window may take."""
-    features = getattr(stream.source, "selection", "raw")
-    if not stream.window_steps or features == "raw":
-        return 1
+def _parsed_bytes(stream: Pipeline, source: Source) -> int:
+    if (features := source.selection) == "raw":
+        return source.record_bytes
     typed = list(map(as_given, features.values())) if isinstance(features, dict) else None
     has_lists = not typed or any(f.type == "int" and (f.shape or f.sequence) for f in typed)
-    return _PARSED_GROWTH if has_lists else 1
+    return max(source.record_bytes * (_PARSED_GROWTH if has_lists else 1), stream.default_bytes)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 import zlib
 from collections import deque
 from collections.abc import Iterator, Mapping
@@ -11,6 +12,7 @@ from typing import TYPE_CHECKING
 from urllib.parse import quote
 
 from .._core.cached import cached_property
+from .._core.features import as_given
 from .._core.tuning import Tuning
 from .._order.keyed import Use
 from .._order.spec import OrderSpec
@@ -20,7 +22,8 @@ from .references import can_refer, held_per_record
 from .source import Source
 from .steps.base import Step
 from .steps.batch import Batch
-from .steps.filter import Filter
+from .steps.flat_map import FlatMap
+from .steps.map import Map
 from .steps.unroll import Unroll
 from .tables.base import NUMPY, Tensors
 
@@ -85,9 +88,28 @@ class Pipeline:
         kinds = [type(step) for step in self.window_steps]
         if Unroll not in kinds or not isinstance(source := self.source, Source):
             return None
-        # What such a step gives is held as it is.
-        is_followed = any(kind is not Filter for kind in kinds[kinds.index(Unroll) + 1 :])
-        return held_per_record(source, can_refer(source) and not is_followed)
+        # Batches by length are sorted with all their values built.
+        return held_per_record(source, can_refer(source) and not self.is_by_length)
+
+    @cached_property
+    def default_bytes(self) -> int:
+        """What the defaults of its own features take in a record that lacks them all."""
+        features = getattr(self.source, "selection", None)
+        typed = map(as_given, features.values()) if isinstance(features, dict) else ()
+        return sum(
+            (len(f.default) if isinstance(f.default, bytes) else 8)
+            * math.prod(filter(None, f.shape))
+            for f in typed
+            if f.default is not None
+        )
+
+    @cached_property
+    def has_maps(self) -> bool:
+        """Whether functions make what its windows hold, so that only they can tell its size."""
+        return any(map(_is_map, self.window_steps)) or any(
+            each.has_maps or (bool(self.window_steps) and any(map(_is_map, each.steps)))
+            for each in self.streams.values()
+        )
 
     @cached_property
     def learnt(self) -> deque[tuple[OrderSpec, OrderSpec, Marks]]:
@@ -145,3 +167,7 @@ class Pipeline:
             raise ValueError(
                 'last_batch="pad" needs batches. Pass batch_size to the stream, or call batch().'
             )
+
+
+def _is_map(step: Step) -> bool:
+    return isinstance(step, Map | FlatMap)

@@ -26,7 +26,7 @@ _RECORD = {0x0A: {0x0A: {0x12: _FEATURE}}, 0x12: {0x0A: {0x12: {0x0A: _FEATURE}}
 # A serialized tensor of strings starts with its dtype.
 _TENSOR_START, _TENSOR = b"\x08\x07", {0x42: None}
 # What a reference, or a string apart from its content, takes in a list; and a row in a window.
-_STRING_BYTES, _STEP_BYTES = 80, 64
+_STRING_BYTES, STEP_BYTES = 80, 64
 
 
 class _Reference(bytes):
@@ -118,7 +118,7 @@ def held_per_record(source: Source, refers: bool) -> int:
     except RowFaults:  # The pass will report it.
         records = []
     least = source.tuning.referenced_bytes if refers else math.inf
-    held = sum(_held(record, least) + _STEP_BYTES * _longest(record) for record in records)
+    held = sum(_held(record, least) + STEP_BYTES * _longest(record) for record in records)
     return max(1, source.record_bytes * held // sample.size()) if held else source.record_bytes
 
 

@@ -11,7 +11,7 @@ from .._order.slots import restarted
 from .._order.spec import OrderSpec, Phase
 from .._order.state import Mark, State
 from .counting import dry_run
-from .fresh import fresh_order, stream_budget
+from .fresh import cuts_by_size, stream_budgets, stream_orders
 from .lanes.lane import Lane
 from .lanes.marks import lane_of, lasting
 from .lanes.mix import MixLane, still_needed
@@ -74,15 +74,17 @@ def _remixed(
         used, floors = _in_input(stream, order.span * order.window, windowed, used, floors, marks)
     at_floors = [lane.used_at(rows) for lane, rows in zip(mixes, floors, strict=True)]
     at_ends = [lane.used_at(rows) for lane, rows in zip(mixes, used, strict=True)]
-    streams, share = dict(order.streams), stream_budget(mix, budget)
-    given = {name: [each.get(name, 0) for each in at_ends] for name in {**streams, **mix.streams}}
+    added = [name for name in mix.streams if name not in order.streams]
+    streams = order.streams | stream_orders(mix, order, added, budget, cuts_by_size(stream))
+    budgets = stream_budgets(mix, budget)
+    given = {name: [each.get(name, 0) for each in at_ends] for name in streams}
     for name, inner in mix.streams.items():
-        if name not in streams:
-            streams[name] = fresh_order(inner, order.epoch, order.lanes, share)
-        elif name in mix.periods:
+        if name in order.streams and name in mix.periods:
             own = [lane.streams[name] for lane in mixes]
             lowest = [each.get(name, 0) for each in at_floors]
-            streams[name] = _remixed(inner, streams[name], own, given[name], lowest, marks, share)
+            streams[name] = _remixed(
+                inner, streams[name], own, given[name], lowest, marks, budgets[name]
+            )
     phases = [*order.phases, Phase(mix.periods, used, given)]
     while len(phases) > 1 and all(map(int.__le__, phases[1].starts, floors)):
         del phases[0]

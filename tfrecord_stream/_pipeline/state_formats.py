@@ -77,7 +77,7 @@ def opened(given: Any, version: int) -> State | None:
                     remedy="Save every rank's state after the same step of one job",
                 )
             for name, mark in msgspec.convert(other.get("marks", {}), Marks).items():
-                marks[name] = max(marks.get(name, mark), mark, key=lambda each: each.window)
+                marks[name] = max(marks.get(name, mark), mark, key=lambda each: each.progress)
         order = state.order
         if version == 1:
             dataset = dict(first["dataset"])

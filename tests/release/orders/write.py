@@ -1,8 +1,9 @@
 """Has a release write the states and digests of the cases that have none yet.
 
-    python -m tests.release.orders.write FOLDER
+    python -m tests.release.orders.write [FOLDER]
 
-FOLDER is a built checkout of commit f440a1d. Entries that exist are left as they are.
+FOLDER is a built checkout of commit f440a1d. Without it, this checkout writes the orders of fresh
+streams with steps. Entries that exist are left as they are.
 """
 
 import base64
@@ -25,9 +26,9 @@ def import_release(folder):
     assert found == folder != Path(__file__).resolve().parents[3], f"{found} is not the release"
 
 
-def add(file, cases, make):
-    path = stored.FOLDER / file
-    known = stored.read(file) if path.exists() else {}
+def add(file, cases, make, folder=stored.FOLDER):
+    path = folder / file
+    known = stored.read(file, folder) if path.exists() else {}
     if missing := [name for name in cases if name not in known]:
         known |= {name: make(name) for name in missing}
         lines = (f"{json.dumps(name)}: {json.dumps(value)}" for name, value in known.items())
@@ -36,7 +37,7 @@ def add(file, cases, make):
     return known
 
 
-def write_all(folder):
+def write_all(folder, is_release):
     from . import cases, data, jobs
 
     def fresh(table):
@@ -78,8 +79,11 @@ def write_all(folder):
 
     content = data.lay_out(folder)
     assert add("data.json", ["sha256"], lambda _: content)["sha256"] == content
+    if not is_release:
+        table = cases.FRESH_WITH_STEPS
+        add("fresh-with-steps.json", table, fresh(table), stored.WITH_STEPS)
+        return
     add("fresh-plain.json", cases.FRESH_PLAIN, fresh(cases.FRESH_PLAIN))
-    add("fresh-with-steps.json", cases.FRESH_WITH_STEPS, fresh(cases.FRESH_WITH_STEPS))
     states = add("states.json.gz", cases.SAVED, states_of)
     add("resumes.json", cases.RESUMES, resumed)
     add("torchdata.json.gz", cases.STATEFUL, stateful)
@@ -87,8 +91,8 @@ def write_all(folder):
 
 
 if __name__ == "__main__":
-    import_release(Path(sys.argv[1]).resolve())
-    stored.FOLDER.mkdir(exist_ok=True)
+    for release in sys.argv[1:]:
+        import_release(Path(release).resolve())
     with tempfile.TemporaryDirectory() as temporary, contextlib.chdir(temporary):
         os.environ["TFRECORD_STREAM_CACHE"] = f"{temporary}/cache"
-        write_all(temporary)
+        write_all(temporary, len(sys.argv) > 1)

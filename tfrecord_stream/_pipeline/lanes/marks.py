@@ -22,8 +22,12 @@ class KnownMarks:
             self.add(lane_of(name), Mark(*mark))
 
     def add(self, lane: str, mark: Mark) -> None:
-        if not self.of_window(lane, mark.window):
-            bisect.insort(self._lanes.setdefault(lane, []), mark, key=_WINDOW)
+        marks = self._lanes.setdefault(lane, [])
+        index = bisect.bisect_left(marks, mark.window, key=_WINDOW)
+        if index == len(marks) or marks[index].window != mark.window:
+            marks.insert(index, mark)
+        elif mark.progress > marks[index].progress:
+            marks[index] = mark
 
     def of_window(self, lane: str, window: int) -> Mark | None:
         marks = self._lanes.get(lane, [])

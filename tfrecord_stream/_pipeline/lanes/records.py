@@ -21,8 +21,8 @@ from ..stats import BYTES
 from ..tables.unparsed import Unparsed
 from ..windows import WindowReader
 
-# A window's records, and the `bookmark` and the `laps` that go with it.
-_Held = tuple[RecordRefs, Any, int]
+# A window's records, and the `bookmark`, the `laps` and the `new_cycles` that go with it.
+_Held = tuple[RecordRefs, Any, int, list[int]]
 
 
 class RecordLane:
@@ -55,6 +55,8 @@ class RecordLane:
         self._kept: dict[int, Window] = {}
         # Without counts, the window that the files have been read up to.
         self._next = self._laps = 0
+        # Those of the window that was last taken from. See `Windows`.
+        self.new_cycles: list[int] = []
 
     def take(self, places: Ints) -> Rows:
         if self.length is not None and places[-1] >= self.length:
@@ -121,7 +123,7 @@ class RecordLane:
             self._held.clear()
             self._pass_coming(number)
             held = (self._coming.pop(number, None) or self._start(number, 1)).result()
-            self._held[number], (refs, _, self._laps) = held, held
+            self._held[number], (refs, _, self._laps, self.new_cycles) = held, held
             if self._ahead and self._pool.has_threads and len(refs) == self._size:
                 count = self._ahead(refs.size())
                 for later in range(number + 1 + len(self._coming), number + 1 + count):
@@ -139,8 +141,9 @@ class RecordLane:
         bookmark, self._next = place and [self._next, place], number + 1
 
         def plan() -> Callable[[], _Held]:
-            read, laps = files.plan(number, at_once), files.windows.laps()
-            return lambda: (read(), bookmark, laps)
+            read, windows = files.plan(number, at_once), files.windows
+            facts = bookmark, windows.laps(), windows.new_cycles
+            return lambda: (read(), *facts)
 
         # Without counts planning is reading, and only one window is under way at a time.
         return self._pool.submit(plan() if files.order.records is not None else lambda: plan()())

@@ -19,14 +19,16 @@ from ..rows import Rows, Skipped, no_rows
 from ..steps.base import is_newly_skipped
 from .lane import interleaved
 from .marks import KnownMarks
-from .window_maker import RowWindow, WindowMaker
+from .window_maker import Portion, WindowMaker
 
 # After this many windows on the way to a place, a dry run finds the rest of the way.
 _WINDOWS_BEFORE_DRY_RUN = 2
+# The portions that may be held to reach a mark. A later one is checked when its turn comes.
+_MOST_CHECKED = 3
 
 
 class StepLane:
-    """Holds the windows in use, and makes the next one meanwhile if the pool has a thread."""
+    """Holds the portions in use, and makes the next one meanwhile if the pool has a thread."""
 
     def __init__(
         self,
@@ -40,9 +42,9 @@ class StepLane:
         self._marks, self._pool, self._dry_run = marks, pool, dry_run
         self._is_endless, lengths = maker.order.is_endless, maker.order.lengths
         self.length = ENDLESS if self._is_endless else lengths[maker.lane] if lengths else None
-        self._held: deque[RowWindow] = deque()
-        self._coming: Future[RowWindow] | None = None
-        self._announced = -1
+        self._held: deque[Portion] = deque()
+        self._coming: Future[Portion] | None = None
+        self._announced: Mark | None = None
         self._move(0, 0, None)
 
     def take(self, places: Ints) -> Rows:
@@ -52,10 +54,10 @@ class StepLane:
             return no_rows()
         first, end = int(places[0]), int(places[-1]) + 1
         self._cover(first, end)
-        windows = list(self._held)
-        owners = ints([window.mark.end for window in windows]).searchsorted(places, side="right")
+        held = list(self._held)
+        owners = ints([portion.mark.end for portion in held]).searchsorted(places, side="right")
         dealt, rows = interleaved(
-            [self._take_from(windows[owner], places[own]) for owner, own in equal_runs(owners)]
+            [self._take_from(held[owner], places[own]) for owner, own in equal_runs(owners)]
         )
         rows.dealt = dealt
         if end == self._row and not self._is_endless:
@@ -85,38 +87,42 @@ class StepLane:
             self._cover(place - 1, place)
         return self._marks.before(self._name, place)
 
-    def _take_from(self, window: RowWindow, places: Ints) -> tuple[Ints, Rows]:
+    def _take_from(self, portion: Portion, places: Ints) -> tuple[Ints, Rows]:
         """Also the place of each row."""
-        mark, chosen = window.mark, places - window.mark.first_row
-        met = [] if chosen[0] else window.skipped
-        if window.bounds is not None:
-            sizes = np.diff(window.bounds)[chosen]
-            chosen, places = ranges(window.bounds[chosen], sizes), np.repeat(places, sizes)
-        rows = window.rows.take(chosen)
+        mark, chosen = portion.mark, places - portion.first_row
+        met = [] if chosen[0] else portion.skipped
+        if portion.bounds is not None:
+            sizes = np.diff(portion.bounds)[chosen]
+            chosen, places = ranges(portion.bounds[chosen], sizes), np.repeat(places, sizes)
+        rows = portion.rows.take(chosen)
         rows.met = [(0, each) for each in met]
-        if mark.window != self._announced:
-            rows.met, self._announced = [(0, (self._name, mark)), *rows.met], mark.window
+        if mark is not self._announced:
+            rows.met, self._announced = [(0, (self._name, mark)), *rows.met], mark
         return places, rows
 
     def _cover(self, first: int, end: int) -> None:
-        """Holds the windows with the rows from `first` up to `end`, as far as there are any."""
+        """Holds the portions with the rows from `first` up to `end`, as far as there are any."""
         held = self._held
         while held and held[0].mark.end <= first:
             held.popleft()
-        if (held[0].mark.first_row if held else self._row) > first:
+        if (held[0].first_row if held else self._row) > first:
             held.clear()
             self._move(0, 0, None)
         if not held:
             self._skip_towards(first)
-        made = 0
-        while self._row < end and not self._has_ended:
-            if made == _WINDOWS_BEFORE_DRY_RUN and self._row < first and self._dry_run:
-                self._pool.submit(functools.partial(self._dry_run, first)).result()
+        dry_run, late = self._dry_run, self._window + _WINDOWS_BEFORE_DRY_RUN
+        # No row should be given before a saved mark has shown that they are the same as then.
+        known = self._marks.before(self._name, first + 1)
+        checked = known.end if known and known.is_open else 0
+        while not self._has_ended and self._row < max(end, checked * (len(held) < _MOST_CHECKED)):
+            if dry_run and self._window == late and self._row < first:
+                self._pool.submit(functools.partial(dry_run, first)).result()
                 self._skip_towards(first)
-            window, made = self._advance(), made + 1
-            if window.mark.rows and window.mark.end > first:
-                held.append(window)
-            del window
+                dry_run = None
+            portion = self._advance()
+            if portion.mark.end > max(first, portion.first_row):
+                held.append(portion)
+            del portion
         if self._is_endless:
             self._marks.forget(self._name, first)
         if self._pool.has_threads and not (self._coming or self._has_ended):
@@ -124,8 +130,9 @@ class StepLane:
 
     def _skip_towards(self, place: int) -> None:
         if mark := self._marks.before(self._name, place):
+            is_inside = mark.is_open or place < mark.end
             window, row = (
-                (mark.window, mark.first_row) if place < mark.end else (mark.window + 1, mark.end)
+                (mark.window, mark.first_row) if is_inside else (mark.window + 1, mark.end)
             )
             if window > self._window:
                 self._move(window, row, mark.bookmark)
@@ -134,47 +141,62 @@ class StepLane:
         self._window, self._row, self._has_ended = window, row, False
         self._jump: list[object] = [bookmark]
         self._coming = None
-        # What was skipped in windows without rows, since the last one that had any.
+        # What was skipped in portions without rows, since the last one that had any.
         self._unreported: list[Skipped] = []
         self._seen: set[str] = set()
 
-    def _submit(self) -> Future[RowWindow]:
+    def _submit(self) -> Future[Portion]:
         maker, number, row, jump, self._jump = self.maker, self._window, self._row, self._jump, []
 
-        def make() -> RowWindow:
+        def make() -> Portion:
             for bookmark in jump:
                 maker.jump(bookmark)
             return maker.make(number, row)
 
         return self._pool.submit(make)
 
-    def _advance(self) -> RowWindow:
+    def _advance(self) -> Portion:
         coming, self._coming = self._coming or self._submit(), None
         try:
-            window = coming.result()
+            portion = coming.result()
+        except BaseException:
+            # A window that was broken off can only be made from its start.
+            self._held.clear()
+            self._move(0, 0, None)
+            raise
         finally:
             del coming  # It would form a cycle with its own error.
-        mark = window.mark
-        self._require_as_before(mark, window.is_last)
-        self._window, self._row, self._has_ended = mark.window + 1, mark.end, window.is_last
-        self._unreported += window.skipped
+        mark = portion.mark
+        self._require_as_before(portion)
+        self._window, self._row = mark.window + (not mark.is_open), mark.end
+        self._has_ended = portion.is_last
+        self._unreported += portion.skipped
         if mark.rows:
-            window, self._unreported = window._replace(skipped=self._unreported), []
             self._marks.add(self._name, mark)
+        if mark.end > portion.first_row:
+            portion, self._unreported = portion._replace(skipped=self._unreported), []
             self._seen.clear()
         else:
-            for _, error in window.skipped:
+            for _, error in portion.skipped:
                 is_newly_skipped(error, self._seen, self.maker.stream.options.max_errors)
-        if window.is_last:
+        if portion.is_last:
             self.length = mark.end
             for _, error in () if mark.end else self._unreported:  # No row will bring them along.
                 warn(f"Skipped {problem_of(error)}.")
-        return window
+        return portion
 
-    def _require_as_before(self, mark: Mark, is_last: bool) -> None:
+    def _require_as_before(self, portion: Portion) -> None:
+        mark, is_last = portion.mark, portion.is_last
         known, length = self._marks.of_window(self._name, mark.window), self.length
-        if known and known[:3] != mark[:3]:
-            found = f"made {mark.rows:,} rows of a window that gave {known.rows:,} before"
+        if known and _contradict(known, mark):
+            made, before = (f"{'at least ' * m.is_open}{m.rows:,}" for m in (mark, known))
+            found = f"made {made} rows of a window that gave {before} before"
+        elif (
+            known
+            and known.digest is not None
+            and portion.digest_at(known.end) not in (None, known.digest)
+        ):
+            found = "made other rows of a window than before, or rows of other sizes"
         elif length is not None and (mark.end > length or (is_last and mark.end < length)):
             least = "" if is_last else "at least "
             found = f"made {least}{mark.end:,} rows of a lane that gave {length:,} before"
@@ -184,6 +206,13 @@ class StepLane:
             f"In {self.maker.title}: the steps {found}, so rows would be lost or repeated",
             remedy=(
                 "Make each function depend only on its input, and take random numbers from a "
-                f"parameter named rng. If you changed one since the state was saved, {AFRESH}"
+                "parameter named rng. If you changed one or the features since the state was "
+                f"saved, undo that, or {AFRESH}"
             ),
         )
+
+
+def _contradict(one: Mark, other: Mark) -> bool:
+    """Of two marks of a window."""
+    shorter = min(one, other, key=lambda mark: mark.rows)
+    return one.first_row != other.first_row or (one.rows != other.rows and not shorter.is_open)

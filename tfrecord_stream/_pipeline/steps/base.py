@@ -65,11 +65,11 @@ class Step(abc.ABC):
     """A frozen dataclass of plain values, which is how a pickle stores it."""
 
     kind: ClassVar[str]
-    # Whether it drops, splits or merges rows. Then it runs on whole windows.
+    # Whether it drops, splits or merges rows. Then it runs on a lane's windows.
     changes_count: ClassVar[bool] = False
     # Whether its rows are new ones, which a shuffled stream shuffles again.
     makes_rows: ClassVar[bool] = False
-    # Whether it needs all the rows of a window at once.
+    # Whether it needs many rows at once.
     needs_window: ClassVar[bool] = False
     makes_batches: ClassVar[bool] = False
     # Whether it is the package's own work, which can be done for several batches at once.
@@ -99,6 +99,10 @@ class Step(abc.ABC):
     def row_bytes(self, before: int) -> int:
         """A guess at the size of its rows, from that of the rows that it gets."""
         return before
+
+    def held_bytes(self, given: Rows, made: Rows) -> int:
+        """About the memory that the rows which it made keep alive."""
+        return len(made) * made.table.row_bytes()
 
     def signature(self) -> str:
         """What a stored state knows it by, so it never changes."""

@@ -26,6 +26,10 @@ class FlatMap(FunctionStep):
     ragged: tuple[str, ...] = ()
     dense: tuple[str, ...] = ()
 
+    def held_bytes(self, given: Rows, made: Rows) -> int:
+        """Its rows may be small views of those that it was given."""
+        return max(len(each) * each.table.row_bytes() for each in (given, made))
+
     def apply(self, rows: Rows, context: Context) -> Rows:
         record_of, named = inputs(rows), self.ragged + self.dense
         depths = kinds.depths_after(record_of(0), self.ragged, self.dense)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import numbers
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -17,6 +18,7 @@ from ..._core.checks import Names, names_in, one_of, whole_number
 from ..._core.draws import draws
 from ..._core.errors import ConfigError, Fault, FeatureError, RowFaults
 from ..._core.features import Feature
+from ..._core.ragged import Ragged
 from .. import columns
 from ..rows import Rows
 from ..sequences import Sequences, sequences_of
@@ -87,23 +89,68 @@ class Pack(Step):
         return 8 * self.length * (len(self.features) + 2)
 
     def apply(self, rows: Rows, context: Context) -> Rows:
-        found = [sequences_of(rows.table, name, context.name) for name in self.features]
-        lengths, extra = self._common_lengths(found, context), self.separators is not None
+        """Only finds the rows that cannot be packed, and lets go of the other features."""
+        found, table = self._sequences(rows, context), rows.table
+        lengths = self._common_lengths(found, context)
+        if not self.split:
+            self._require_room(lengths, context)
+        are_arrays = all(isinstance(each.buffers[0], np.ndarray) for each in found)
+        if isinstance(table, Columns) and not table.is_planned and are_arrays:
+            own = {name: table.values[name] for name in self.features}
+            return rows.holding(Columns(own, table.chosen))
+        named = zip(self.features, found, strict=True)
+        return rows.holding(Columns({name: _joined(name, each, context) for name, each in named}))
+
+    def sizes(self, rows: Rows, context: Context) -> Ints:
+        """The room that each takes, with its separator. From here on, rows have been applied."""
+        lengths = sequences_of(rows.table, self.features[0], context.name).lengths
+        sizes = lengths + (self.separators is not None)
+        return sizes if self.split else np.minimum(sizes, self.length)
+
+    def width(self, rows: Rows, context: Context) -> int:
+        """How many numbers stand at one place of a packed row."""
+        return sum(math.prod(each.buffers[0].shape[1:]) for each in self._sequences(rows, context))
+
+    def packed(
+        self,
+        rows: Rows,
+        context: Context,
+        skip: int = 0,
+        most: int = 1 << 30,
+        is_final: bool = True,
+    ) -> tuple[Rows, Rows, int]:
+        """About the `most` first packed rows, the records that are left, and the next `skip`.
+
+        So many values of the first record were packed before. Unless it `is_final`, the row that
+        would have the most padding is left for later.
+        """
+        sizes = self.sizes(rows, context)
+        bounds, wanted = bounds_of(sizes), skip + most * self.length
+        count = min(len(rows), int(bounds.searchsorted(wanted)))
         if self.split:
-            segments = _cut(lengths + extra, self.length)
+            end = min(wanted, int(bounds[-1]))
+            end -= 0 if is_final else (end - skip) % self.length
+            segments = _cut(bounds[: count + 1], skip, end, self.length)
+            first = int(bounds.searchsorted(end, side="right")) - 1
+            left, skip = np.arange(first, len(rows)), end - int(bounds[first])
         else:
-            lengths = self._fitting(lengths, self.length - extra, context)
-            segments = _best_fit(lengths + extra, self.length)
+            segments, left = _best_fit(sizes[:count], self.length, is_final)
+            left = np.append(left, np.arange(count, len(rows)))
         fills = zip(self.separators or self.pads, self.pads, strict=True)
+        named = zip(self.features, self._sequences(rows, context), fills, strict=True)
+        lengths = sizes - (self.separators is not None)
         values = {
             name: _Values.of(name, sequences, fill, context).cut(segments, lengths)
-            for name, sequences, fill in zip(self.features, found, fills, strict=True)
+            for name, sequences, fill in named
         }
         firsts = segments.bounds[:-1]
         records = segments.records[firsts]
         keys = draws(rows.positions[records].view(np.uint64), segments.starts[firsts])
         table = Columns(_Packing(values, segments.bounds, self.length), np.arange(len(firsts)))
-        return Rows(table, rows.origins[records], keys.view(np.int64))
+        return Rows(table, rows.origins[records], keys.view(np.int64)), rows.take(left), skip
+
+    def _sequences(self, rows: Rows, context: Context) -> list[Sequences]:
+        return [sequences_of(rows.table, name, context.name) for name in self.features]
 
     def _common_lengths(self, found: list[Sequences], context: Context) -> Ints:
         first, faults = found[0].lengths, {}
@@ -119,14 +166,14 @@ class Pack(Step):
             raise RowFaults(faults)
         return first
 
-    def _fitting(self, lengths: Ints, room: int, context: Context) -> Ints:
+    def _require_room(self, lengths: Ints, context: Context) -> None:
+        room = self.length - (self.separators is not None)
         if self.too_long == "raise" and len(long := np.flatnonzero(lengths > room)):
             cause = f"values do not fit into a row of {context.name}, which has room for {room:,}"
             remedy = 'Pass split=True or a greater length, or too_long="truncate" to lose the rest'
             raise RowFaults(
                 {n: Fault(FeatureError, f"{lengths[n]:,} {cause}", remedy) for n in long.tolist()}
             )
-        return np.minimum(lengths, room)
 
 
 def _for_each(
@@ -152,24 +199,28 @@ class _Segments(NamedTuple):
     bounds: Ints
 
 
-def _cut(lengths: Ints, length: int) -> _Segments:
-    bounds = bounds_of(lengths)
-    row_starts = np.arange(0, bounds[-1], length)
-    edges = np.sort(np.concatenate([bounds, row_starts]), kind="stable")
+def _cut(bounds: Ints, start: int, end: int, length: int) -> _Segments:
+    """The values from `start` to `end` of the records with these bounds."""
+    row_starts = np.arange(start, end, length)
+    edges = np.sort(np.concatenate([bounds.clip(start, end), row_starts]), kind="stable")
     edges = edges[np.diff(edges, prepend=-1) > 0]
     records = bounds.searchsorted(edges[:-1], side="right") - 1
-    rows = edges.searchsorted(np.append(row_starts, bounds[-1]))
+    rows = edges.searchsorted(np.append(row_starts, end))
     return _Segments(records, edges[:-1] - bounds[records], np.diff(edges), rows)
 
 
-def _best_fit(lengths: Ints, length: int) -> _Segments:
-    """Rows come in the order of their first records."""
+def _best_fit(lengths: Ints, length: int, is_final: bool) -> tuple[_Segments, Ints]:
+    """Rows come in the order of their first records. It also gives the records that are left."""
     records = np.flatnonzero(lengths)
-    bins = codec().best_fit(lengths[records], length)
+    bins, left = codec().best_fit(lengths[records], length), records[:0]
+    if len(records) and not is_final:
+        is_left = bins == (emptiest := np.bincount(bins, lengths[records]).argmin())
+        left, records, bins = records[is_left], records[~is_left], bins[~is_left]
+        bins -= bins > emptiest
     _, firsts, counts = np.unique(bins, return_index=True, return_counts=True)
     records = records[np.argsort(firsts[bins], kind="stable")]
     bounds = bounds_of(counts[np.argsort(firsts)])
-    return _Segments(records, np.zeros_like(records), lengths[records], bounds)
+    return _Segments(records, np.zeros_like(records), lengths[records], bounds), left
 
 
 class _Values(NamedTuple):
@@ -185,23 +236,7 @@ class _Values(NamedTuple):
     def of(
         cls, name: str, found: Sequences, fill: tuple[float, float], context: Context
     ) -> _Values:
-        try:
-            arrays = [
-                each if isinstance(each, np.ndarray) else _array(each) for each in found.buffers
-            ]
-            filled = [each for each in arrays if len(each)] or arrays[:1]
-            dtype, shapes = common_dtype(filled), {each.shape[1:] for each in filled}
-        except ValueError as error:
-            raise ConfigError(
-                f"{context.name} cannot pack {name!r}: {error}",
-                remedy="Turn it into an array of one dtype in a map before it",
-            ) from None
-        if len(shapes) > 1 or dtype.kind not in "biuf":
-            raise ConfigError(
-                f"{context.name} packs numbers of one shape, and {name!r} holds something else",
-                remedy="Turn it into an array of numbers in a map before it",
-            )
-        shape = shapes.pop()
+        buffers, dtype, shape = _buffers(name, found, context)
         for value in (each for each in fill if not holds(dtype, each)):
             wider = "int64" if dtype.kind != "f" and holds(np.int64, value) else "float64"
             raise ConfigError(
@@ -209,7 +244,6 @@ class _Values(NamedTuple):
                 f"{value}",
                 remedy=f"Pass another, or convert the feature to {wider} in a map before it",
             )
-        buffers = [np.ascontiguousarray(each, dtype).reshape(-1).view(np.uint8) for each in arrays]
         fills = np.stack([np.full(shape, each, dtype) for each in fill])
         return cls(buffers, np.column_stack([found.owners, found.starts]), fills)
 
@@ -219,6 +253,37 @@ class _Values(NamedTuple):
         owners, firsts = self.places[records].T
         values = np.minimum(sizes, lengths[records] - starts)
         return self._replace(places=np.column_stack([owners, firsts + starts, values, sizes]))
+
+
+def _buffers(
+    name: str, found: Sequences, context: Context
+) -> tuple[list[Any], np.dtype[Any], tuple[int, ...]]:
+    """The bytes of each in one dtype, that dtype, and the shape of one value."""
+    try:
+        arrays = [each if isinstance(each, np.ndarray) else _array(each) for each in found.buffers]
+        filled = [each for each in arrays if len(each)] or arrays[:1]
+        dtype, shapes = common_dtype(filled), {each.shape[1:] for each in filled}
+    except ValueError as error:
+        raise ConfigError(
+            f"{context.name} cannot pack {name!r}: {error}",
+            remedy="Turn it into an array of one dtype in a map before it",
+        ) from None
+    if len(shapes) > 1 or dtype.kind not in "biuf":
+        raise ConfigError(
+            f"{context.name} packs numbers of one shape, and {name!r} holds something else",
+            remedy="Turn it into an array of numbers in a map before it",
+        )
+    buffers = [np.ascontiguousarray(each, dtype).reshape(-1).view(np.uint8) for each in arrays]
+    return buffers, dtype, shapes.pop()
+
+
+def _joined(name: str, found: Sequences, context: Context) -> Ragged:
+    buffers, dtype, shape = _buffers(name, found, context)
+    size, bounds = dtype.itemsize * math.prod(shape), bounds_of(found.lengths)
+    spans = np.column_stack([found.owners, found.starts * size, found.lengths * size])
+    return Ragged(
+        codec().concatenate(buffers, spans).view(dtype).reshape(bounds[-1], *shape), bounds
+    )
 
 
 def _array(values: Any) -> NDArray[Any]:
@@ -236,6 +301,9 @@ class _Packing(Plan):
 
     def __len__(self) -> int:
         return len(self.bounds) - 1
+
+    def row_bytes(self) -> int:
+        return self.length * (16 + sum(each.fills[0].nbytes for each in self.values.values()))
 
     def __getitem__(self, rows: Ints) -> dict[str, Any]:
         batch, shape = {}, (len(rows), self.length)

@@ -17,11 +17,11 @@ from ..._core.features import Feature
 from ..._core.ragged import as_variable, depth_of, join_rows
 from .. import columns
 from ..misfit import Blame, Path, of_rows
-from ..references import can_refer
+from ..references import STEP_BYTES, can_refer
 from ..rows import Rows, no_rows
 from ..tables.columns import Columns
 from ..tables.records import Records
-from ..tables.view import join_tables
+from ..tables.view import View, join_tables
 from .base import Context, Step, children_of
 from .episodes import Episodes, flattened
 
@@ -80,6 +80,13 @@ class Unroll(Step):
     def row_bytes(self, before: int) -> int:
         width = max((len(offsets) for _, offsets in self.offsets), default=1)
         return max(1, before * width // _FEW_STEPS)
+
+    def held_bytes(self, given: Rows, made: Rows) -> int:
+        tables = made.table.tables.values() if isinstance(made.table, View) else [made.table]
+        plans = (table.values for table in tables if isinstance(table, Columns))
+        return STEP_BYTES * len(made) + sum(
+            columns.bytes_in(p.values, columns.SAMPLES) for p in plans
+        )
 
     def apply(self, rows: Rows, context: Context) -> Rows:
         plans, blame = self._plans(rows, context), rows.table.blame

@@ -88,9 +88,9 @@ class Table(abc.ABC):
         """About the bytes that it holds itself, and not by referring to a window."""
         return 0
 
+    @abc.abstractmethod
     def row_bytes(self) -> int:
-        """About what each row will take in a batch. 0 if its record's size tells as much."""
-        return 0
+        """About what each row takes, or will take once it is built."""
 
     def holds_records(self) -> bool:
         return False

@@ -31,9 +31,9 @@ class Plan(abc.ABC):
     def __getitem__(self, rows: Ints) -> dict[str, Any]:
         """It may raise RowFaults."""
 
+    @abc.abstractmethod
     def row_bytes(self) -> int:
         """See `Table`."""
-        return 0
 
     def joined(self, plans: Sequence[Any]) -> Plan | None:
         """These plans of its type, of which it is the first, as one, if that pays."""
@@ -99,13 +99,16 @@ class Columns(Table):
     def compacted(self) -> Table:
         if self.is_planned:
             return self
-        return Columns(self._chosen_of(self.values), None, self.blame, self._chosen_shapes())
+        values = columns.without_views(self._chosen_of(self.values))
+        return Columns(values, None, self.blame, self._chosen_shapes())
 
     def merged(self, tables: Sequence[Table]) -> Table | None:
         parts, kind = [each for each in tables if isinstance(each, Columns)], type(self.values)
         plans = [part.values for part in parts if type(part.values) is kind]
         if not self.is_planned or len(plans) < len(tables):
             return None
+        if all(plan is self.values for plan in plans):
+            return Columns(self.values, np.concatenate([p.chosen for p in parts]), self._blame)
         bounds = bounds_of(list(map(len, plans)))
         chosen = [part.chosen + start for part, start in zip(parts, bounds, strict=False)]
         is_sparse = _SPARSE * sum(map(len, chosen)) < bounds[-1]
@@ -118,7 +121,9 @@ class Columns(Table):
         return columns.bytes_in(self._chosen_of(self.values)) if is_own else 0
 
     def row_bytes(self) -> int:
-        return int(self.values.row_bytes()) if self.is_planned else 0
+        if self.is_planned:
+            return int(self.values.row_bytes())
+        return columns.bytes_in(self.values, columns.SAMPLES) // max(1, columns.length(self.values))
 
     def holds_only_arrays(self) -> bool:
         return _are_arrays(self.values)

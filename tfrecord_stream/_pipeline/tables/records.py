@@ -56,8 +56,14 @@ class Records(Table):
             for start, stop in pairwise(bounds)
         ]
 
+    def compacted(self) -> Table:
+        return Records(list(map(columns.without_views, self._records)), self._blame)
+
     def size(self) -> int:
         return columns.bytes_in(self._records)
+
+    def row_bytes(self) -> int:
+        return columns.bytes_in(self._records, columns.SAMPLES) // max(1, len(self._records))
 
     def holds_records(self) -> bool:
         return True

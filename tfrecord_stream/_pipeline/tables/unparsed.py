@@ -45,6 +45,9 @@ class Unparsed(Table):
         """About the bytes of each record."""
         return self._found.sizes()
 
+    def row_bytes(self) -> int:
+        return int(self.sizes().sum()) // len(self._found) if len(self._found) else 0
+
     def records(self) -> list[Any]:
         return self.parsed().records()
 

@@ -79,8 +79,9 @@ class View(Table):
         return sum(table.size() for table in self.tables.values())
 
     def row_bytes(self) -> int:
-        sizes = [table.row_bytes() for table in self.tables.values()]
-        return max(sizes, default=0) if all(sizes) else 0
+        counts = np.bincount(self.owners).tolist()
+        size = sum(table.row_bytes() * counts[owner] for owner, table in self.tables.items())
+        return int(size // max(1, len(self.owners)))
 
     def holds_records(self) -> bool:
         return any(table.holds_records() for table in self.tables.values())

@@ -309,8 +309,9 @@ class Catalog:
                 assert offsets is not None
                 return Scan(len(offsets) - 1, offsets)
 
-            # Through the cache, a remote index can be paged too.
-            version = self.filesystem.source(info.path).cache_version(info) if self._paged else None
+            # Through the cache, a remote index can be paged too, and a machine fetches it once.
+            source = self.filesystem.source(info.path)
+            version = source.cache_version(info) if self._paged or source.is_remote else None
             found = cached(info, version, read, "index")
         else:
             found = self._scan(file, open_files)
