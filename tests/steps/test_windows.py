@@ -9,7 +9,7 @@ import pytest
 import torch
 
 import tfrecord_stream as tfs
-from tests.data import ID, shards
+from tests.data import ID, ids, shards
 from tests.processes import python
 from tests.steps.documents import through_json
 from tests.storage.servers import WebServer
@@ -122,6 +122,10 @@ def test_all_the_lanes_of_a_remote_pass_download_the_data_about_once(tmp_path):
 MEMORY = """
     import sys, numpy as np, torch, tfrecord_stream as tfs
     from itertools import islice
+    from types import SimpleNamespace
+
+    def unwrap(row):
+        return vars(row["o"])
 
     def megabytes(key):
         return next(int(l.split()[1]) for l in open("/proc/self/status") if l.startswith(key)) >> 10
@@ -156,6 +160,9 @@ MEMORY = """
         "records().flat_map(lambda row: [wide(row) for _ in range(20)])",
         "records().map(wide).filter(len)",
         "records().map(wide).flat_map(lambda row: [{'x': row['x'][:5]}])",
+        "records().map(lambda row: {'x': wide(row)['x'][:500]}).filter(len)",
+        "records().flat_map(lambda row: [{'x': x[:9]} for x in wide(row)['x'].reshape(2, -1)])",
+        "records().map(lambda row: {'o': SimpleNamespace(**wide(row))}).filter(len).map(unwrap)",
         "records().map(wide).pack('x', 4096)",
         "records().map(wide).unroll('x')",
         "records().map(wide).batch_by_length('x', max_tokens=500_000)",
@@ -263,6 +270,33 @@ def test_streams_over_the_same_files_shuffle_independently_and_by_the_seed(tmp_p
     assert len(first(1) & first(2)) < 8
 
 
+def test_a_small_stream_does_not_shorten_the_sort_of_its_mix(tmp_path):
+    (tmp_path / "few").mkdir()
+    files = {"many": corpus(tmp_path, [(4000, 10)]), "few": corpus(tmp_path / "few", [(8, 10)])}
+    streams = {
+        n: tfs.TFRecordStream(f, TOKENS, shuffle=True, stop="never") for n, f in files.items()
+    }
+    mixed = tfs.mix(streams, {"many": 9, "few": 1}, lanes=8)
+    batches = islice(mixed.batch_by_length("tokens", max_tokens=1000), 50)
+    assert np.mean([len(batch["tokens"]) for batch in batches]) > 85
+
+
+@pytest.mark.parametrize("has_map", [False, True])
+def test_a_stream_with_a_map_can_join_a_mix_in_the_middle_of_a_window(tmp_path, has_map):
+    def loader(**streams):
+        mixed = tfs.mix(streams, dict.fromkeys(streams, 1))
+        kept = mixed.filter(lambda batch, rng: rng.random(len(batch["id"])) < 0.5, batched=True)
+        return tfs.StreamLoader(kept.batch(10))
+
+    plain = tfs.TFRecordStream(shards(tmp_path, [6000]), ID, shuffle=True, stop="never")
+    first = plain.map(dict) if has_map else plain
+    whole = ids(islice(loader(a=first), 200))
+    before = ids(islice(saved := loader(a=first), 100))
+    grown = loader(a=first, b=plain.map(dict).map(dict, parallel=True))
+    grown.load_state_dict(through_json(saved.state_dict()))
+    assert before + ids(islice(grown, 100)) == whole
+
+
 def copies(size, row):
     return [{"id": 5 * row["id"] + n, "x": np.zeros(size, np.uint8)} for n in range(5)]
 
@@ -275,15 +309,12 @@ def test_a_resume_inside_a_window_goes_on_or_says_that_its_rows_have_changed(
         stream = tfs.TFRecordStream(files, ID, shuffle=True, stop="never", threads=threads)
         return tfs.StreamLoader(stream.flat_map(functools.partial(copies, size)).batch(10))
 
-    def ids(made, steps):
-        return [n for batch in islice(made, steps) for n in batch["id"].tolist()]
-
     tune(window_bytes=1 << 20)
     files = shards(tmp_path, [600])
-    whole, before = ids(loader(2000), 300), ids(saved := loader(2000), 130)
+    whole, before = ids(islice(loader(2000), 300)), ids(islice(saved := loader(2000), 130))
     assert sorted(whole) == list(range(3000))
     (same := loader(2000)).load_state_dict(state := through_json(saved.state_dict()))
-    assert before + ids(same, 170) == whole
+    assert before + ids(islice(same, 170)) == whole
     (other := loader(20)).load_state_dict(state)
     with pytest.raises(tfs.ConfigError, match="rows of other sizes"):
-        ids(other, 1)
+        next(iter(other))

@@ -16,8 +16,8 @@ from .._core.draws import draws
 from .keyed import Use, permutation
 from .spec import OrderSpec
 
-# There are two stripes for each file. Beyond the usual number, a lane's part must be worth a read.
-_FEWEST_STRIPES, _USUAL_STRIPES, _SHORTEST_READ = 256, 1024, 256 << 10
+# A lane reads a part of each stripe. The first are worth that however short it is.
+_FEWEST_STRIPES, _STRIPES_FOR_FILES, _ENOUGH_STRIPES, _SHORTEST_READ = 256, 1024, 4096, 256 << 10
 
 
 def side_by_side(key: int | None, count: int, lanes: int) -> Ints:
@@ -75,8 +75,10 @@ class StripedShares(Shares):
         super().__init__(spec, source, bounds)
         counts = np.diff(bounds)
         measures = bounds_of(sizes * (counts > 0))
-        worthwhile = max(_USUAL_STRIPES, int(measures[-1]) // (spec.lanes * _SHORTEST_READ))
-        stripes = min(max(_FEWEST_STRIPES, min(2 * len(sizes), worthwhile)), max(1, self.records))
+        for_files, worthwhile = 2 * len(sizes), int(measures[-1]) // (spec.lanes * _SHORTEST_READ)
+        fewest = max(_FEWEST_STRIPES, min(for_files, _STRIPES_FOR_FILES))
+        stripes = max(fewest, min(worthwhile, max(for_files, _ENOUGH_STRIPES)))
+        stripes = min(stripes, max(1, self.records))
         self._edges = _cut(measures, bounds - bounds[0], np.arange(stripes + 1), stripes)
 
     def _start(self, share: int) -> int:

@@ -67,8 +67,8 @@ class OrderSpec(Struct, frozen=True, rename={"epoch": "order_epoch", "mode": "co
     balance: Literal["records", "bytes"] | None = None
     # The bytes by which a window's rows are cut into chunks. With 0, it is made whole.
     budget: Whole = 0
-    # Whether maps make its rows, which must then be measured. A mix may gain or lose maps.
-    has_maps: bool = False
+    # Whether only the steps' results tell what its rows take. A mix may gain or lose such steps.
+    is_measured: bool = False
     # Keeps the orders of a mix's streams apart.
     salt: Whole = 0
 

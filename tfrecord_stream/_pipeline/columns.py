@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import fields, is_dataclass
 from itertools import chain, pairwise
 from operator import itemgetter
 from typing import Any, NamedTuple
@@ -100,7 +99,7 @@ def bytes_in(value: Any, samples: int = 1) -> int:
         return _STRING_BYTES + len(value)
     if type(value) is Strings:
         return _STRING_BYTES * (len(value.offsets) - 1) + int(value.offsets[-1] - value.offsets[0])
-    if (size := getattr(value, "nbytes", None)) is not None:
+    if (size := getattr(value, "nbytes", None)) is not None and isinstance(size, int):
         return int(size) + (_ARRAY_BYTES if getattr(value, "ndim", 0) else _NUMBER_BYTES)
     if isinstance(value, Ragged):
         return bytes_in(value.values, samples) + 8 * len(value)
@@ -117,22 +116,11 @@ def bytes_in(value: Any, samples: int = 1) -> int:
         return _DICT_BYTES + sum(bytes_in(each, samples) for each in value.values())
     if hasattr(value, "getbands"):  # An image of Pillow's.
         return int(4 * value.width * value.height)
-    if is_dataclass(value):
-        return bytes_in([getattr(value, each.name) for each in fields(value)], 1 << 10)
-    return _NUMBER_BYTES
-
-
-def without_views(value: Any) -> Any:
-    """With copies of the arrays and tensors that keep far more memory alive than they show."""
-    if type(value) is dict:
-        return {name: without_views(each) for name, each in value.items()}
-    if isinstance(value, np.ndarray):
-        owner = value.base
-        while isinstance(getattr(owner, "base", None), np.ndarray):
-            owner = owner.base  # type: ignore[union-attr]
-        is_own = owner is None or (type(owner) is np.ndarray and owner.nbytes <= 2 * value.nbytes)
-        return value if is_own else value.copy()
-    return value.clone() if hasattr(value, "untyped_storage") else value
+    # Of another object only the arrays and strings count, since the rest may be shared.
+    names = (*getattr(value, "__dict__", ()), *getattr(value, "__slots__", ()))
+    parts = (getattr(value, name, None) for name in names)
+    own = (each for each in parts if isinstance(each, bytes | str) or hasattr(each, "nbytes"))
+    return _NUMBER_BYTES + sum(map(bytes_in, own))
 
 
 def length(column: Any) -> int:

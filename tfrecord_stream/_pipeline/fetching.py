@@ -28,6 +28,8 @@ from .tables.unparsed import Unparsed
 Task: TypeAlias = tuple[list[int], Rows, Ints, int]
 # The first batch should not wait for many others.
 _FIRST_TASK_ROWS = 256
+# In file order, what functions make of the next shard may be far larger than of this one.
+_UNSHUFFLED_TASK_ROWS = 1024
 # Each task that reads remote records singly makes several requests at once.
 _WAITING_TASKS = 8
 
@@ -104,6 +106,8 @@ def tasks(
         # Where readers share a lane, a task's rows lie further apart, in more windows.
         sharing = max(1, len(live) * reader.ranks * stride // order.lanes)
         most = min(most, order.window * order.span // 2) // sharing
+    if order.is_measured and not order.shuffle:
+        most = min(most, _UNSHUFFLED_TASK_ROWS)
     most = 1 if is_heavy else max(1, most // deal.size)
     count = max(1, min(_FIRST_TASK_ROWS // deal.size, most // 64))
     while live if last is None else step < last:

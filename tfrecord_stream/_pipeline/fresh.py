@@ -23,12 +23,14 @@ _PARSED_GROWTH = 4
 # over a window's beginning again. So such windows are this many times smaller.
 _TOKENISED = 4
 # Each window ends with a padded row, so it should give at least this many. A value takes at most
-# about so many stored bytes.
-_PACKED_ROWS, _STORED_VALUE_BYTES = 32, 4
+# about so many stored bytes, and a filter is taken to keep one row in so many.
+_PACKED_ROWS, _STORED_VALUE_BYTES, _FILTERED = 32, 4, 4
 # One part in so many of a mix's budget is divided evenly, since weights may change on a resume.
 _EVEN_PART = 8
 # A stream that gives less than one row in so many does not shorten the windows of its mix.
 _MINOR_STREAM = 20
+# Nor does any stream shorten them below this, or below the second for batches by length.
+_SHORTEST_MIX, _SHORTEST_SORT = 256, 4096
 _WHOLE = 1 << 60
 
 
@@ -66,6 +68,9 @@ def fresh_order(
         budget = max(1, budget // _TOKENISED)
     if not isinstance(source, Source):
         order = _of_mix(source, epoch, lanes, budget, salt, is_cut)
+        shortest = _SHORTEST_SORT if stream.is_by_length else _SHORTEST_MIX
+        cycles = (max(shortest, rows) for rows in _cycles(source, lanes))
+        order = replace(order, window=min([order.window, *cycles]))
     elif stream.episode_bytes:
         order = _of_episodes(source, stream.episode_bytes, epoch, lanes, budget)
     else:
@@ -75,9 +80,12 @@ def fresh_order(
         row_bytes = stream.episode_bytes or parsed_bytes(stream, source)
         budget = max(budget, order.window * order.span * row_bytes)
     elif not stream.episode_bytes and (lengths := [s.length for s in steps if isinstance(s, Pack)]):
-        least = _PACKED_ROWS * max(lengths) * _STORED_VALUE_BYTES // source.record_bytes
+        rows = _PACKED_ROWS * (_FILTERED if any(isinstance(s, Filter) for s in steps) else 1)
+        least = rows * max(lengths) * _STORED_VALUE_BYTES // source.record_bytes
         order = replace(order, span=max(order.span, -(-least // order.window)))
-    order = replace(order, budget=budget, has_maps=stream.has_maps, salt=salt)
+    # Batches by length are sorted with all their values built.
+    is_measured = stream.has_maps or (stream.is_by_length and bool(stream.episode_bytes))
+    order = replace(order, budget=budget, is_measured=is_measured, salt=salt)
     return replace(order, balance="bytes" if is_cut else "records")
 
 
@@ -118,21 +126,26 @@ def _shares(mix: Mix) -> dict[str, int]:
     return {name: rate * _WHOLE // total for name, rate in rates.items()}
 
 
+def _cycles(mix: Mix, lanes: int) -> list[int]:
+    """A lane's rows during one cycle of each endless stream. Steps should not mingle two."""
+    streams = ((mix.streams[name], share) for name, share in _shares(mix).items())
+    return [
+        (stream.source.records * _WHOLE) // (lanes * share)
+        for stream, share in streams
+        if isinstance(stream.source, Source) and stream.source.records and stream.is_endless
+        if share * _MINOR_STREAM >= _WHOLE and not cuts_by_size(stream)
+    ]
+
+
 def _of_mix(mix: Mix, epoch: int, lanes: int, budget: int, salt: int, is_cut: bool) -> OrderSpec:
     options, nothing = mix.options, [0] * lanes
     order = OrderSpec(options.seed, epoch, options.shuffle, options.stop, "none", lanes, 1, 1, 1)
     streams = stream_orders(mix, replace(order, salt=salt), list(mix.streams), budget, is_cut)
     sizes = {name: streams[name].window * streams[name].span for name in mix.periods}
-    # An endless stream's window holds at most one cycle, and later steps should not mingle two.
-    cycles = [
-        sizes[name] * _WHOLE // share
-        for name, share in _shares(mix).items()
-        if streams[name].is_endless and share * _MINOR_STREAM >= _WHOLE
-    ]
     plain = (each for each in mix.streams.values() if each.is_plain)
     parsed = [_parsed_bytes(each, each.sources[0]) for each in plain]
     fitting = max(1, budget // max([mix.record_bytes, *parsed]))
-    window = min(fitting, sum(sizes.values()), mix.tuning.window_records, *cycles)
+    window = min(fitting, sum(sizes.values()), mix.tuning.window_records)
     phase = Phase(mix.periods, nothing, dict.fromkeys(streams, nothing))
     return replace(order, window=window, streams=streams, phases=(phase,))
 

@@ -88,8 +88,7 @@ class Pipeline:
         kinds = [type(step) for step in self.window_steps]
         if Unroll not in kinds or not isinstance(source := self.source, Source):
             return None
-        # Batches by length are sorted with all their values built.
-        return held_per_record(source, can_refer(source) and not self.is_by_length)
+        return held_per_record(source, can_refer(source))
 
     @cached_property
     def default_bytes(self) -> int:

@@ -12,16 +12,18 @@ from collections.abc import Iterator
 import numpy as np
 
 from ..._core.arrays import bounds_of
+from ..columns import SAMPLES
 from ..rows import Rows
-from ..steps.base import Context, Parse, Step, Steps
+from ..steps.base import Steps
 from ..steps.batch_by_length import BatchByLength
 from ..steps.filter import Filter
 from ..steps.flat_map import FlatMap
 from ..steps.map import Map
-from ..steps.merge import Within
 from ..steps.pack import Pack
 from ..steps.unroll import Unroll
+from ..tables.columns import Columns
 from ..tables.unparsed import Unparsed
+from ..views import kept_alive
 from .chunks import Chunk, WindowInput
 from .groups import grouped, packed
 from .records import RecordLane
@@ -32,7 +34,7 @@ _PARTS, _SMALLEST_PART = 4, 64 << 10
 _SINGLE_ROWS, _ROWS = (1, 1 << 10), (8, 1 << 13)
 # A step gets up to so many times the rows that it got last.
 _GROWTH = 16
-# Results are copied if they are so many times smaller than what they were made of.
+# Results are copied if they are so many times smaller than what they may keep alive.
 _SHRUNK = 4
 
 
@@ -54,26 +56,31 @@ class Flow:
 
     def __init__(self, given: WindowInput, threads: int) -> None:
         self._given, self._threads, self._budget = given, threads, given.order.budget
-        # Without maps, the window's length has been chosen so that its rows fit.
-        self._has_maps = given.order.has_maps
+        # Otherwise the window's length has been chosen so that its rows fit.
+        self._is_measured = given.order.is_measured
         # The bytes in one part.
-        part = self._budget // (32 if self._has_maps else 8)
+        part = self._budget // (32 if self._is_measured else 8)
         self._room = max(part, min(self._budget, _SMALLEST_PART))
 
     def chunks(self, steps: Steps) -> Iterator[Chunk]:
         given = self._given
         is_mix = not isinstance(given.lane, RecordLane)
         chunks = self._mixed() if is_mix else self._records()
+        # Parsing and all that a mix adds are one stage, since streams may join it or leave it.
+        count = len(steps) - len(given.stream.window_steps)
+        if count:
+            pace = _Pace(self._room, *_ROWS) if is_mix and self._is_measured else None
+            chunks = self._through(steps[:count], chunks, pace, is_mix, False)
         # Whether the rows have yet to be built, and whether maps have left their size unknown.
-        is_planned, is_unknown = is_mix, is_mix and self._has_maps
-        for step, context in steps:
-            is_map, pace = isinstance(step, Map | FlatMap | Within), None
-            if is_map or (is_unknown and isinstance(step, Parse | Unroll)):
+        is_planned, is_unknown = False, is_mix and self._is_measured
+        for step, context in steps[count:]:
+            is_map, pace = isinstance(step, Map | FlatMap), None
+            if is_map or (is_unknown and isinstance(step, Unroll)):
                 pace = _Pace(self._room, *(_SINGLE_ROWS if step.takes_records else _ROWS))
             is_shuffled = isinstance(step, FlatMap | Unroll) and bool(given.order.shuffle)
             is_grouped = is_shuffled or isinstance(step, BatchByLength)
-            is_measured = is_grouped and self._has_maps
-            chunks = self._through(step, context, chunks, pace, is_planned, is_measured)
+            is_measured = is_grouped and self._is_measured
+            chunks = self._through([(step, context)], chunks, pace, is_planned, is_measured)
             if isinstance(step, Pack):
                 chunks = packed(given, step, context, chunks)
             elif is_grouped:
@@ -121,43 +128,55 @@ class Flow:
     def _mixed(self) -> Iterator[Chunk]:
         given, pace = self._given, _Pace(_PARTS * self._room, _ROWS[0], _PARTS * _ROWS[1])
         while not given.has_ended:
-            rows = given.take(pace.rows if self._has_maps else given.order.window)
+            rows = given.take(pace.rows if self._is_measured else given.order.window)
             pace.note(len(rows), len(rows) * rows.table.row_bytes())
             ends_group = given.has_ended or not given.count % given.order.window
             yield Chunk([rows] * bool(len(rows)), ends_group, given.has_ended)
 
     def _through(
         self,
-        step: Step,
-        context: Context,
+        steps: Steps,
         chunks: Iterator[Chunk],
         pace: _Pace | None,
         is_planned: bool,
         is_measured: bool,
     ) -> Iterator[Chunk]:
+        # A step that takes its parts in turn is measured after each.
+        is_serial = pace and not steps[0][0].is_parallel
         for chunk in chunks:
             waiting, chunk = deque((rows, 0) for rows in chunk.parts), chunk._replace(parts=[])
             if not waiting:
                 yield chunk
             while waiting:
-                parts = self._next_parts(waiting, pace, is_planned)
-                made, size = self._given.run(step, context, parts, self._threads), 0
-                if isinstance(step, Map | FlatMap):
-                    made = list(map(_released, parts, made))
-                if pace or is_measured:
-                    size = sum(map(step.held_bytes, parts, made))
-                if pace:
-                    pace.note(sum(map(len, parts)), size)
-                parts, size = list(filter(len, made)), size * is_measured
-                del made
+                parts: list[Rows] = []
+                size, left = 0, pace.parts if pace else _PARTS
+                while waiting and left and size < _PARTS * self._room:
+                    count = 1 if is_serial else left
+                    given = self._next_parts(waiting, count, pace, is_planned)
+                    made, own = self._run(steps, given, bool(pace or is_measured))
+                    if pace:
+                        pace.note(sum(map(len, given)), own)
+                    parts, size, left = [*parts, *filter(len, made)], size + own, left - count
+                    del given, made
+                size *= is_measured
                 yield Chunk(parts, size=size) if waiting else chunk._replace(parts=parts, size=size)
 
+    def _run(self, steps: Steps, parts: list[Rows], measures: bool) -> tuple[list[Rows], int]:
+        """Also the most bytes that they took on the way, if it `measures`."""
+        size = 0
+        for step, context in steps:
+            made = self._given.run(step, context, parts, self._threads)
+            if isinstance(step, Map | FlatMap):
+                made = list(map(_released, parts, made))
+            parts, size = made, max(size, sum(map(step.held_bytes, parts, made)) if measures else 0)
+        return parts, size
+
     def _next_parts(
-        self, waiting: deque[tuple[Rows, int]], pace: _Pace | None, is_planned: bool
+        self, waiting: deque[tuple[Rows, int]], most: int, pace: _Pace | None, is_planned: bool
     ) -> list[Rows]:
         """`waiting` has each part with the number of its rows that are done."""
         parts: list[Rows] = []
-        while waiting and len(parts) < (pace.parts if pace else _PARTS):
+        while waiting and len(parts) < most:
             rows, first = waiting.popleft()
             count = pace.rows if pace else len(rows)
             if is_planned:
@@ -169,9 +188,16 @@ class Flow:
 
 
 def _released(given: Rows, made: Rows) -> Rows:
-    """A function's small results may be views that keep its large inputs alive."""
+    """A function's small results may be views of its inputs, or of something else that is large."""
+    if not len(made):
+        return made
     before, after = (len(rows) * rows.table.row_bytes() for rows in (given, made))
-    return made.holding(made.table.compacted()) if _SHRUNK * after < before else made
+    inputs, table = getattr(given.table, "values", None), made.table
+    if isinstance(table, Columns):
+        kept = kept_alive([table.values], 1, inputs)
+    else:
+        kept = kept_alive(table.held()[:: -(-len(made) // SAMPLES)], len(made), inputs)
+    return made.holding(table.compacted()) if _SHRUNK * after < max(before, kept) else made
 
 
 def _slice(rows: Rows, first: int, end: int) -> Rows:

@@ -46,7 +46,7 @@ def packed(
     """A group has a fixed number of rows, wherever the chunks end. The rest is carried on."""
     order, fewest = given.order, 1 if step.split else 2
     # Counted as int64, since a dtype may change on a resume and the order must not.
-    fitting = order.budget // (2 if order.has_maps else 1) // 8 // step.length
+    fitting = order.budget // (2 if order.is_measured else 1) // 8 // step.length
     parts: list[Rows] = []
     waiting = skip = most = number = 0
     for chunk in chunks:

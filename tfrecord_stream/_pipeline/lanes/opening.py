@@ -141,7 +141,7 @@ class Lanes:
             reader = Reader(
                 source.catalog, tracks, None if source.catalog.is_remote else self._local
             )
-            pruned = _pruned(stream) if self._is_dry else None
+            pruned = _pruned(stream) if self._is_dry and not spec.is_measured else None
             self._files[stream.path] = source.order(spec), reader, source.decoder(), pruned
         order, reader, decode, pruned = self._files[stream.path]
         allowed = source.window_allowance(spec)

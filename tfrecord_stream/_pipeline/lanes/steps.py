@@ -206,7 +206,7 @@ class StepLane:
             f"In {self.maker.title}: the steps {found}, so rows would be lost or repeated",
             remedy=(
                 "Make each function depend only on its input, and take random numbers from a "
-                "parameter named rng. If you changed one or the features since the state was "
+                "parameter named rng. If you changed one or what it gets since the state was "
                 f"saved, undo that, or {AFRESH}"
             ),
         )

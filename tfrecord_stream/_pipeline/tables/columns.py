@@ -14,6 +14,7 @@ from ..._core.arrays import Ints, bounds_of, ints
 from .. import columns
 from ..columns import Shapes
 from ..misfit import Blame, of_parts, of_rows
+from ..views import without_views
 from .base import NUMPY, Slicer, Table, Tensors
 from .records import Records
 
@@ -99,7 +100,7 @@ class Columns(Table):
     def compacted(self) -> Table:
         if self.is_planned:
             return self
-        values = columns.without_views(self._chosen_of(self.values))
+        values = without_views(self._chosen_of(self.values))
         return Columns(values, None, self.blame, self._chosen_shapes())
 
     def merged(self, tables: Sequence[Table]) -> Table | None:

@@ -11,6 +11,7 @@ from ..._core.errors import Refusal
 from .. import columns
 from ..copies import unshared
 from ..misfit import Blame, blamed, of_rows
+from ..views import without_views
 from .base import NUMPY, Table, Tensors
 
 
@@ -57,7 +58,7 @@ class Records(Table):
         ]
 
     def compacted(self) -> Table:
-        return Records(list(map(columns.without_views, self._records)), self._blame)
+        return Records(list(map(without_views, self._records)), self._blame)
 
     def size(self) -> int:
         return columns.bytes_in(self._records)
