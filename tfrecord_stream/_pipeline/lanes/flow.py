@@ -88,7 +88,8 @@ class Flow:
             is_planned &= isinstance(step, Filter)
             is_planned |= isinstance(step, Unroll | Pack)
             is_unknown |= is_map
-        return chunks
+        fits = not self._is_measured and given.order.span == 1
+        return _paired(chunks) if fits and not given.stream.is_by_length else chunks
 
     def _records(self) -> Iterator[Chunk]:
         given, order = self._given, self._given.order
@@ -185,6 +186,16 @@ class Flow:
             if end < len(rows):
                 waiting.appendleft((rows, end))
         return parts
+
+
+def _paired(chunks: Iterator[Chunk]) -> Iterator[Chunk]:
+    """A lane works one chunk ahead, and a short one would leave it no time for the next window."""
+    for chunk in chunks:
+        if not chunk.ends_window:
+            following = next(chunks)
+            chunk = following._replace(parts=[*chunk.parts, *following.parts])
+            del following
+        yield chunk
 
 
 def _released(given: Rows, made: Rows) -> Rows:

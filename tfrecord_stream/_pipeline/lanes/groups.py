@@ -22,8 +22,7 @@ _HEAD_START = 3
 def grouped(given: WindowInput, step: Step, chunks: Iterator[Chunk], least: int) -> Iterator[Chunk]:
     """Only chunks that were measured fill a group, and never with fewer bytes than `least`."""
     budget = given.order.budget
-    # The others' windows are sized to fill the budget. A quarter more allows for chance.
-    limit = budget // 2 if isinstance(step, FlatMap) else budget * 5 // 4
+    limit = _room(budget, not isinstance(step, FlatMap))
     head_start = _HEAD_START * (not given.number and not isinstance(step, Unroll))
     parts: list[Rows] = []
     size = number = 0
@@ -35,7 +34,7 @@ def grouped(given: WindowInput, step: Step, chunks: Iterator[Chunk], least: int)
             chunk = _group(given, step, parts, chunk, number)
             size, number = 0, number + 1
             # The window's length was no guide, so it may have many more groups.
-            limit = budget // 2 if is_full and number > head_start else limit
+            limit = _room(budget, False) if is_full and number > head_start else limit
             yield chunk
         del chunk
 
@@ -46,7 +45,7 @@ def packed(
     """A group has a fixed number of rows, wherever the chunks end. The rest is carried on."""
     order, fewest = given.order, 1 if step.split else 2
     # Counted as int64, since a dtype may change on a resume and the order must not.
-    fitting = order.budget // (2 if order.is_measured else 1) // 8 // step.length
+    fitting = _room(order.budget, not order.is_measured) // 8 // step.length
     parts: list[Rows] = []
     waiting = skip = most = number = 0
     for chunk in chunks:
@@ -67,6 +66,11 @@ def packed(
             waiting = sum(int(step.sizes(each, context).sum()) - skip for each in parts)
             made, number = [given.shuffled(rows, step, number)] * bool(len(rows)), number + 1
             yield chunk._replace(parts=made) if is_done else Chunk(made)
+
+
+def _room(budget: int, should_fit: bool) -> int:
+    """The bytes of a group. A window that was sized to fit may be larger by chance."""
+    return budget * 5 // 4 if should_fit else budget // 2
 
 
 def _group(given: WindowInput, step: Step, parts: list[Rows], last: Chunk, number: int) -> Chunk:
