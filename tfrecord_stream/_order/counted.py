@@ -5,7 +5,6 @@ A record's id is its number among the records of all files, in the order of the 
 
 from __future__ import annotations
 
-import functools
 from bisect import bisect_right
 from collections.abc import Iterator
 from itertools import pairwise
@@ -237,12 +236,13 @@ class CountedWindows:
 
     def _cycles(self, source: int, begin: int, end: int) -> Iterator[tuple[_Line, list[_Span]]]:
         """Where the lane's records `begin` to `end` of a source lie, in each cycle of theirs."""
-        start, line = self._starts[source], functools.partial(self._order.line, source)
         if self._order.balanced:
             yield from self._balanced_cycles(source, begin, end)
             return
+        start = self._starts[source]
         if self._spec.stop != "never":
-            yield self._spans(source, line(0), start, self._sizes[source], begin, end)
+            line = self._order.line(source, 0)
+            yield self._spans(source, line, start, self._sizes[source], begin, end)
             return
         # In its cycle c the lane reads share (lane + c) mod lanes, so it walks round the source.
         size, lanes = self._order.sizes[source], self._spec.lanes
@@ -252,9 +252,8 @@ class CountedWindows:
             low, high = size * share // lanes, size * (share + 1) // lanes
             until = min(stop, high)
             self.new_cycles += [at - start - begin] * (at == low and len(self._sizes) == 1)
-            yield self._spans(
-                source, line(share - self._lane), low % size, high - low, at - low, until - low
-            )
+            line = self._order.line(source, share - self._lane)
+            yield self._spans(source, line, low % size, high - low, at - low, until - low)
             at = until
 
     def _balanced_cycles(

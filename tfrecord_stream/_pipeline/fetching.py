@@ -207,7 +207,7 @@ def _weights(rows: Rows, bounds: Ints) -> Ints:
         return np.diff(bounds_of(rows.table.sizes())[bounds])
     # Batches by length have fewer rows where those are longer, so all batches count alike.
     count = len(bounds) - 1
-    return np.full(count, max(1, len(rows) * rows.table.row_bytes() // count))
+    return np.full(count, max(1, rows.total_bytes() // count))
 
 
 def _window_bytes(stream: Pipeline, order: OrderSpec) -> int:

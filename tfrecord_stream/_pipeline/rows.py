@@ -45,6 +45,10 @@ class Rows:
     def __len__(self) -> int:
         return len(self.origins)
 
+    def total_bytes(self) -> int:
+        """About what they take, or will take once they are built."""
+        return len(self) * self.table.row_bytes()
+
     def take(self, rows: Ints) -> Rows:
         valid = None if self.valid is None else self.valid[rows]
         chosen = self.table.take(rows), self.origins[rows], self.positions[rows]

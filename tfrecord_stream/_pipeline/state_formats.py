@@ -20,7 +20,7 @@ import msgspec
 
 from .._core.errors import ConfigError
 from .._order.spec import OrderSpec
-from .._order.state import Marks, State
+from .._order.state import Marks, State, latest_marks
 
 _VERSIONS = (1, 2, 3)
 _PUBLIC = ("epoch", "position", "step")
@@ -69,15 +69,14 @@ def opened(given: Any, version: int) -> State | None:
         if (first := _unsealed(listed[0]))["version"] != version:
             return None
         state = from_plain(first, version)
-        marks = dict(state.marks)
+        marks = state.marks
         for other in map(_unsealed, listed[1:]):
             if names := [k for k in {*other, *first} - {"marks"} if other.get(k) != first.get(k)]:
                 raise ConfigError(
                     f"The states in the list differ in {', '.join(sorted(names))}",
                     remedy="Save every rank's state after the same step of one job",
                 )
-            for name, mark in msgspec.convert(other.get("marks", {}), Marks).items():
-                marks[name] = max(marks.get(name, mark), mark, key=lambda each: each.progress)
+            marks = latest_marks(marks, msgspec.convert(other.get("marks", {}), Marks))
         order = state.order
         if version == 1:
             dataset = dict(first["dataset"])

@@ -55,12 +55,12 @@ class Flow:
     """Each stage is a generator of chunks. It holds nothing but its latest one while it waits."""
 
     def __init__(self, given: WindowInput, threads: int) -> None:
-        self._given, self._threads, self._budget = given, threads, given.order.budget
+        self._given, self._threads, budget = given, threads, given.order.budget
         # Otherwise the window's length has been chosen so that its rows fit.
         self._is_measured = given.order.is_measured
         # The bytes in one part.
-        part = self._budget // (32 if self._is_measured else 8)
-        self._room = max(part, min(self._budget, _SMALLEST_PART))
+        part = budget // (32 if self._is_measured else 8)
+        self._room = max(part, min(budget, _SMALLEST_PART))
 
     def chunks(self, steps: Steps) -> Iterator[Chunk]:
         given = self._given
@@ -98,7 +98,8 @@ class Flow:
         has_groups = any(step.makes_rows or step.needs_window for step in given.stream.window_steps)
         while not given.has_ended:
             is_first, rows = not given.count, given.take(order.window)
-            cycles = sorted({*given.lane.new_cycles} - {0 if is_first else -1}) * has_groups
+            starts = given.lane.new_cycles if has_groups else ()
+            cycles = sorted({place for place in starts if place or not is_first})
             # Episodes shrink as they are unrolled, so those of all the reads are shuffled together.
             ends_group = given.has_ended or not given.stream.episode_bytes
             chunks = deque(
@@ -130,7 +131,8 @@ class Flow:
         given, pace = self._given, _Pace(_PARTS * self._room, _ROWS[0], _PARTS * _ROWS[1])
         while not given.has_ended:
             rows = given.take(pace.rows if self._is_measured else given.order.window)
-            pace.note(len(rows), len(rows) * rows.table.row_bytes())
+            if self._is_measured:
+                pace.note(len(rows), rows.total_bytes())
             ends_group = given.has_ended or not given.count % given.order.window
             yield Chunk([rows] * bool(len(rows)), ends_group, given.has_ended)
 
@@ -202,7 +204,7 @@ def _released(given: Rows, made: Rows) -> Rows:
     """A function's small results may be views of its inputs, or of something else that is large."""
     if not len(made):
         return made
-    before, after = (len(rows) * rows.table.row_bytes() for rows in (given, made))
+    before, after = given.total_bytes(), made.total_bytes()
     inputs, table = getattr(given.table, "values", None), made.table
     if isinstance(table, Columns):
         kept = kept_alive([table.values], 1, inputs)

@@ -102,7 +102,7 @@ class Step(abc.ABC):
 
     def held_bytes(self, given: Rows, made: Rows) -> int:
         """About the memory that the rows which it made keep alive."""
-        return len(made) * made.table.row_bytes()
+        return made.total_bytes()
 
     def signature(self) -> str:
         """What a stored state knows it by, so it never changes."""

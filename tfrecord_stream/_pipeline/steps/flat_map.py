@@ -28,7 +28,7 @@ class FlatMap(FunctionStep):
 
     def held_bytes(self, given: Rows, made: Rows) -> int:
         """Its rows may be small views of those that it was given."""
-        return max(len(each) * each.table.row_bytes() for each in (given, made))
+        return max(given.total_bytes(), made.total_bytes())
 
     def apply(self, rows: Rows, context: Context) -> Rows:
         record_of, named = inputs(rows), self.ragged + self.dense
