@@ -45,9 +45,10 @@ def python(source, *arguments, **options):
     return run([sys.executable, "-c", textwrap.dedent(source), *arguments], **options)
 
 
-def torchrun(ranks, module, *arguments, **options):
+def torchrun(ranks, module, *arguments, restarts=0, **options):
     launcher = [sys.executable, "-m", "torch.distributed.run", f"--nproc-per-node={ranks}"]
     meeting = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
+    launcher.append(f"--max-restarts={restarts}")
     return run(
         [*launcher, *meeting, "-m", module, *arguments], GLOO_SOCKET_IFNAME=LOOPBACK, **options
     )

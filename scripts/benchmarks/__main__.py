@@ -15,6 +15,7 @@ from . import (
     episodes,
     gpu,
     large,
+    long_runs,
     mixing,
     remote,
     repeats,
@@ -32,7 +33,8 @@ _MAIN = ["tabular", "tokens", "images", "gzip", "imagenet"]
 _PIPELINES = ["documents", "episodes"]
 _VARIANTS = ["strings", "shuffled-keys", "3-of-200", "cold-tabular", "cold-images"]
 _OTHERS = ["variants", "random-access", "writing", "arrow", "mixing", "scale", "large"]
-_OTHERS += ["stages", "cores", "gpu", "decoder", "deep-resume", "remote", "spark", "soak"]
+_OTHERS += ["stages", "cores", "gpu", "decoder", "remote", "spark", "soak"]
+_OTHERS += ["deep-resume", "ranks"]
 _READERS = [*speed.PEERS, "StreamLoader", "DataLoader", "transform", "compat"]
 
 
@@ -65,8 +67,12 @@ def main() -> None:
         results |= speed.compare(names, ["tf.data", "StreamLoader"], rounds)
     if arguments.chart:
         chart.draw(results, str(_PROJECT / arguments.chart))
-    if "documents" in parts or "deep-resume" in parts:
-        documents.report("deep-resume" in parts)
+    if "documents" in parts:
+        documents.report()
+    if "deep-resume" in parts:
+        long_runs.report_resuming()
+    if "ranks" in parts:
+        long_runs.report_store()
     if "episodes" in parts:
         memory = (f"{n} {each.megabytes:,.0f} MB" for n, each in results["episodes"].items())
         print(f"Peak memory of episodes, with the imports: {', '.join(memory)}.")

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import statistics
-import time
 from collections.abc import Iterator
 from typing import Any
 
@@ -13,7 +11,6 @@ from .isolation import isolated, print_table
 from .workloads import SHARDS, WORKLOADS, Workload
 
 SHORTEST, LENGTH, BATCH = 32, 2048, 16
-_DEEP_STEP = 1_000_000
 
 
 def _documents(work: Workload, **options: Any) -> Any:
@@ -66,46 +63,8 @@ def fills() -> list[float]:
     return [*shares, np.divide(*np.sum(real, axis=0))]
 
 
-def resume_times() -> list[float]:
-    """Seconds to the first batch, from creating the stream."""
-    import tfrecord_stream as tfs
-
-    def loader(rank: int, ranks: int) -> tfs.StreamLoader:
-        return tfs.StreamLoader(stream(WORKLOADS["documents"], rank=rank, world_size=ranks))
-
-    def first_batch(state: Any, ranks: int) -> float:
-        started, resumed = time.perf_counter(), loader(0, ranks)
-        if state:
-            resumed.load_state_dict(state)
-        next(iter(resumed))
-        return time.perf_counter() - started
-
-    # One step that finds its place by a dry run gives the state of a rank that has come this far.
-    states, started = [], time.perf_counter()
-    for rank in range(2):
-        running = loader(rank, 2)
-        position = (_DEEP_STEP - 1) * 2 * BATCH
-        running.load_state_dict({**running.state_dict(), "position": position})
-        next(iter(running))
-        states.append(running.state_dict())
-    dry_run = (time.perf_counter() - started) / 2
-    cases = [(None, 2), (states[0], 2), (states, 1), (states, 3)]
-    return [*(statistics.median(first_batch(*case) for _ in range(5)) for case in cases), dry_run]
-
-
-def report(resumes: bool) -> None:
+def report() -> None:
     WORKLOADS["documents"].write()
     kinds = ["pack", "pack, split=False", "batch_by_length"]
     shares = [f"{share:.2%}" for share in isolated(fills)]
     print_table(["Step", "Full"], [list(row) for row in zip(kinds, shares, strict=True)])
-    if resumes:
-        cases = [
-            "A fresh start",
-            "A rank's own state",
-            "All states, on 1 rank",
-            "All states, on 3 ranks",
-            "Another rank's state",
-        ]
-        seconds = [f"{each:.2f} s" for each in isolated(resume_times)]
-        rows = [list(row) for row in zip(cases, seconds, strict=True)]
-        print_table([f"Resuming 2 ranks at step {_DEEP_STEP:,}", "First batch"], rows)

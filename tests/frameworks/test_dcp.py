@@ -3,6 +3,7 @@
 import json
 import re
 import sys
+import warnings
 from itertools import chain, islice
 from pathlib import Path
 
@@ -174,12 +175,21 @@ def test_a_filtered_stream_does_not_run_its_past_again(tmp_path):
 def test_a_state_of_another_stream_is_refused_and_the_remedy_works(tmp_path, saved, now, message):
     write_data(tmp_path)
     saved, loader = (loader_of(make, tmp_path, **options) for make, options in (saved, now))
-    list(islice(saved, 3))
-    with pytest.raises(tfs.ConfigError, match=rf'{message}.*set_epoch\(state\["epoch"\] \+ 1\)'):
+    seen = ids(islice(saved, 3))
+    with pytest.raises(tfs.ConfigError, match=rf'{message}.*resume="unseen"'):
         through_dcp(saved, loader, tmp_path / "saved")
-    loader.set_epoch(saved.state_dict()["epoch"] + 1)
-    fresh = loader_of(now[0], tmp_path, **now[1])
-    assert batches(islice(loader, 3)) != batches(islice(fresh, 3))
+    loader = tfs.StreamLoader(loader.dataset, resume="unseen")
+    with warnings.catch_warnings(record=True) as warned:
+        warnings.simplefilter("always")
+        if message.startswith("has no steps"):
+            loader.load_state_dict(saved.state_dict())
+        else:
+            through_dcp(saved, loader, tmp_path / "saved")
+    is_afresh = any("starts afresh" in str(each.message) for each in warned)
+    assert is_afresh == (message != "seed")
+    following = ids(islice(loader, 50))
+    assert len(following) > 150
+    assert is_afresh or not set(seen) & set(following)
 
 
 @pytest.mark.parametrize("workers", [0, 2])

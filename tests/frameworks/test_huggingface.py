@@ -8,6 +8,7 @@ import sys
 import time
 from itertools import chain
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -339,9 +340,23 @@ def test_two_processes_train_resume_and_evaluate_and_one_can_take_over(tmp_path)
     for rank in ranks:
         assert rank["resumed"] == rank["whole"][3:]
         check_evaluation(tmp_path, rank["evaluated"], documents)
-    assert len(json.loads((tmp_path / "out/checkpoint-3/stream_state.json").read_text())) == 2
-    alone = trained(tmp_path, packed(tmp_path), 3, num_train_epochs=2)
-    assert sorted(tokens(steps[:6] + alone.seen)) == sorted(chain(*documents * 2))
+    path = tmp_path / "out/checkpoint-3/stream_state.json"
+    state = json.loads(path.read_text())
+    for stored in state, [state, state]:  # 0.1.0 wrote a list.
+        path.write_text(json.dumps(stored))
+        alone = trained(tmp_path, packed(tmp_path), 3, num_train_epochs=2)
+        assert sorted(tokens(steps[:6] + alone.seen)) == sorted(chain(*documents * 2))
+
+
+def test_a_refused_checkpoint_names_the_trainers_remedy(tmp_path):
+    documents = write_data(tmp_path)
+    first = trained(tmp_path, packed(tmp_path), max_steps=2)
+    other = packed(tmp_path, seed=1)
+    with pytest.raises(tfs.ConfigError, match=r'seed.*trainer.stream_resume = "unseen"'):
+        trained(tmp_path, other, 2, num_train_epochs=1)
+    with mock.patch.object(Trainer, "stream_resume", "unseen"):
+        second = trained(tmp_path, other, 2, num_train_epochs=1)
+    assert sorted(tokens(first.seen + second.seen)) == sorted(chain(*documents))
 
 
 if __name__ == "__main__":

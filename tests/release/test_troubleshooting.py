@@ -322,10 +322,28 @@ def other_seed():
 
 
 @remedy_for(other_seed)
-def start_a_new_order(_):
-    loader = tfs.StreamLoader(tfs.TFRecordStream(FILE, seed=1))
-    loader.set_epoch(tfs.StreamLoader(tfs.TFRecordStream(FILE)).state_dict()["epoch"] + 1)
-    assert loader.state_dict()["epoch"] == 1 and len(list(loader)) == 10
+def go_on_with_the_unseen(_):
+    list(islice(saved := tfs.StreamLoader(tfs.TFRecordStream(FILE)), 3))
+    loader = tfs.StreamLoader(tfs.TFRecordStream(FILE, seed=1), resume="unseen")
+    loader.load_state_dict(saved.state_dict())
+    assert [row["label"] for row in loader] == [*range(3, 10)]
+
+
+def seeds_of_ranks():
+    source = """
+        import sys
+        import torch.distributed as dist
+        import torch.testing._internal.distributed.fake_pg
+        import tfrecord_stream as tfs
+
+        rank = int(sys.argv[1])
+        dist.init_process_group("fake", store=dist.FileStore("store", 2), rank=rank, world_size=2)
+        try:
+            list(tfs.TFRecordStream("train.tfrecord", shuffle=True, seed=42 + rank))
+        except tfs.ConfigError as error:
+            print(error)
+    """
+    raise tfs.ConfigError("".join(python(source, rank).stdout for rank in range(2)))
 
 
 def with_dcp(call, parts, folder):
@@ -337,17 +355,28 @@ def with_dcp(call, parts, folder):
             raise error.failures[0][0] from None
 
 
-def dropped_filter():
-    saved = tfs.StreamLoader(tfs.TFRecordStream(FILE).filter(bool))
-    list(saved)
-    with_dcp(dcp.save, {"loader": saved, "model": 7}, "filtered")
-    with_dcp(dcp.load, {"loader": tfs.StreamLoader(tfs.TFRecordStream(FILE))}, "filtered")
+def change_of_steps(before, after):
+    def cause():
+        list(islice(saved := tfs.StreamLoader(before(tfs.TFRecordStream(FILE))), 3))
+        with_dcp(dcp.save, {"loader": saved}, "saved")
+        with_dcp(dcp.load, {"loader": tfs.StreamLoader(after(tfs.TFRecordStream(FILE)))}, "saved")
+
+    @remedy_for(cause)
+    def pass_the_state_on(_):
+        with_dcp(
+            dcp.load,
+            {"loader": (old := tfs.StreamLoader(before(tfs.TFRecordStream(FILE))))},
+            "saved",
+        )
+        loader = tfs.StreamLoader(after(tfs.TFRecordStream(FILE)), resume="unseen")
+        loader.load_state_dict(old.state_dict())
+        assert [row["label"] for row in loader][-7:] == [*range(3, 10)]
+
+    return cause
 
 
-@remedy_for(dropped_filter)
-def load_only_the_epoch(_):
-    with_dcp(dcp.load, parts := {"model": None, "loader": {"epoch": 0}}, "filtered")
-    assert parts == {"model": 7, "loader": {"epoch": 1}}
+dropped_filter = change_of_steps(lambda stream: stream.filter(bool), lambda stream: stream)
+added_filter = change_of_steps(lambda stream: stream, lambda stream: stream.filter(bool))
 
 
 def part_of_version_2():
@@ -414,8 +443,9 @@ CAUSES = {
     "Every reader runs the steps": [
         lambda: iter(tfs.TFRecordStream(FILE, stop="never", rank=0, world_size=16).filter(len))
     ],
+    "The ranks disagree": [seeds_of_ranks],
     "A saved state is refused": [other_seed],
-    "A distributed checkpoint does not load": [dropped_filter, part_of_version_2],
+    "A distributed checkpoint does not load": [dropped_filter, added_filter, part_of_version_2],
     "The native reader is not available": [not_compiled],
 }
 

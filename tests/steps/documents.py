@@ -61,9 +61,9 @@ def through_json(state):
 class Job:
     """A loader for each rank. `make(rank=, world_size=)` gives the stream."""
 
-    def __init__(self, make, ranks, workers=0, state=None):
+    def __init__(self, make, ranks, workers=0, state=None, **options):
         self.loaders = [
-            tfs.StreamLoader(make(rank=rank, world_size=ranks), num_workers=workers)
+            tfs.StreamLoader(make(rank=rank, world_size=ranks), num_workers=workers, **options)
             for rank in range(ranks)
         ]
         for loader in self.loaders if state else ():

@@ -19,6 +19,7 @@ class Remedy(enum.Enum):
     READ_RAW = 'Pass features="raw" and parse the bytes with the message type that wrote them'
     MAKE_FINITE = 'leave out stop="never"'
     RAISE_SIZE_LIMIT = "If that size is right, raise max_record_bytes"
+    RESUME_UNSEEN = 'pass resume="unseen" to StreamLoader, to go on with what has not been seen'
 
 
 class Verbatim(str):
@@ -31,8 +32,6 @@ Remedies: TypeAlias = str | Remedy | tuple[str | Remedy, ...]
 Wording: TypeAlias = Mapping[Remedy, str | None]
 # For a front end that has no error policy.
 WITHOUT_SKIPPING: Wording = {Remedy.SKIP: None}
-# For a state that cannot go on.
-AFRESH = 'leave the state out, and start a new order with set_epoch(state["epoch"] + 1)'
 
 
 class TFRecordError(Exception):

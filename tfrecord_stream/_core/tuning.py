@@ -81,10 +81,13 @@ class Tuning:
     reads_per_window: int = 8
     referenced_windows: int = 16
 
-    # count="auto" allows a dry run over this many bytes of files. Each byte counts `slow_factor`
-    # times if it is remote, and again if a function is called for each row.
+    # count="auto" allows a dry run over this many bytes of files for each rank that shares it.
+    # A byte counts `slow_factor` times if it is remote, and again if a function gets single rows.
     dry_run_bytes: int = 1 * GiB
     slow_factor: int = 8
+
+    # A replay that will take longer than this is announced.
+    long_replay_seconds: float = 10.0
 
     # A pass.
     # A task holds several batches, up to these limits, so that threads seldom need the GIL.

@@ -56,6 +56,9 @@ class Files(Protocol):
 
     def report_empty(self, source: int) -> None: ...
 
+    def report_skipping(self, window: int, wanted: int) -> None:
+        """Before each window that it must pass on the way to the wanted one."""
+
 
 class Windows(Protocol):
     """The order of one lane's records. Not thread-safe."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import zlib
 from collections.abc import Sequence
 from fractions import Fraction
 from typing import Annotated, Any, Literal, TypeAlias
@@ -20,6 +21,8 @@ LastBatch: TypeAlias = Literal["smaller", "drop", "pad"]
 CountMode: TypeAlias = Literal["offsets", "counts", "none"]
 Whole: TypeAlias = Annotated[int, Meta(ge=0, lt=1 << 62)]
 Positive: TypeAlias = Annotated[int, Meta(ge=1, lt=1 << 62)]
+# A lane, and the first and the end of some places in it.
+Span: TypeAlias = tuple[Whole, Whole, Whole]
 
 _SHORTEST_PERIOD = 1 << 20
 _LONGEST_PERIOD = 1 << 50
@@ -36,6 +39,33 @@ class Phase(Struct, frozen=True):
     used: dict[str, list[Whole]]
     # Under stop="first", the stream that ends every lane. None is whichever ends first in it.
     ends_with: str | None = None
+
+
+class Rest(Struct, frozen=True):
+    """The records that an earlier order had left. `Parts` finds those of each lane."""
+
+    base: OrderSpec
+    # The first rounds. With None, each lane goes on with the base's lane of its number.
+    rounds: list[list[Span]] | None = None
+    # If it is endless, rounds follow with `stride` places of every lane, from `start` on.
+    start: Whole = 0
+    stride: Whole = 0
+    # The places that each lane leaves out and, without counts, a bookmark from before their end.
+    firsts: list[Whole] | None = None
+    bookmarks: list[Any] | None = None
+
+
+class Leftover(Struct, frozen=True, array_like=True):
+    """What has not been delivered of a window that steps made in an earlier order."""
+
+    # That order's index in `OrderSpec.earlier`, the lane, and the fields of the window's `Mark`.
+    order: Whole
+    lane: Whole
+    mark: tuple[Whole, Whole, Whole, Any, bool, Whole | None]
+    # Each cut leaves out some first rows. Of the others it keeps those whose number, modulo its
+    # last entry, lies between the middle two. Then the first `skip` are left out.
+    cuts: tuple[tuple[Whole, Whole, Whole, Positive], ...]
+    skip: Whole
 
 
 class OrderSpec(Struct, frozen=True, rename={"epoch": "order_epoch", "mode": "count_mode"}):
@@ -71,9 +101,16 @@ class OrderSpec(Struct, frozen=True, rename={"epoch": "order_epoch", "mode": "co
     is_measured: bool = False
     # Keeps the orders of a mix's streams apart.
     salt: Whole = 0
+    # The others come from resume="unseen". The lanes finish the leftovers first, and then go on
+    # with the rest. An earlier order keeps the `path` that its stream had inside a mix.
+    rest: Rest | None = None
+    leftovers: tuple[Leftover, ...] = ()
+    earlier: tuple[OrderSpec, ...] = ()
+    path: tuple[str, ...] | None = None
 
     def __post_init__(self) -> None:
-        lists = [] if self.lengths is None else [self.lengths]
+        rest = (self.rest.firsts, self.rest.bookmarks) if self.rest else ()
+        lists = [each for each in (self.lengths, *rest) if each is not None]
         for phase in self.phases:
             lists += phase.starts, *phase.used.values()
             if not phase.periods.keys() <= phase.used.keys() <= self.streams.keys():
@@ -87,6 +124,11 @@ class OrderSpec(Struct, frozen=True, rename={"epoch": "order_epoch", "mode": "co
 
     def key(self, use: Use, *parts: int) -> int:
         return derive(self.seed, self.epoch, use, *parts, *[self.salt] * bool(self.salt))
+
+    def key_at(self, path: tuple[str, ...], use: Use, *parts: int) -> int:
+        """Streams of a mix that have one seed still draw different numbers."""
+        names = path if self.path is None else self.path
+        return self.key(use, *parts, *(zlib.crc32(name.encode()) for name in names))
 
 
 def periods_of(weights: Sequence[float | Fraction]) -> list[int]:

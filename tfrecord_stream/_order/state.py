@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from typing import Any, NamedTuple, TypeAlias
+from urllib.parse import quote
 
 from msgspec import Struct
 
@@ -34,6 +35,8 @@ class Mark(NamedTuple):
 
 
 Marks: TypeAlias = Mapping[str, Mark]
+# The names, and then each field. Compressed, this takes half as many bytes.
+MarkColumns: TypeAlias = list[list[Any]]
 
 
 class Part(NamedTuple):
@@ -94,10 +97,24 @@ class State(Struct, frozen=True, rename={"order": "stream"}):
         return self.tail[index] if 0 <= index < len(self.tail) else None
 
 
+def lane_name(path: tuple[str, ...], lane: int) -> str:
+    """What its marks go by. `path` has the names that lead to its stream inside a mix."""
+    return "/".join([*(quote(name, safe="") for name in path), str(lane)])
+
+
+def later_marks(known: Marks, news: Marks) -> dict[str, Mark]:
+    """The news that tell more than what is known."""
+    return {n: new for n, new in news.items() if n not in known or new.progress > known[n].progress}
+
+
 def latest_marks(known: Marks, news: Marks) -> Marks:
-    later = {
-        key: new
-        for key, new in news.items()
-        if key not in known or new.progress > known[key].progress
-    }
-    return {**known, **later} if later else known
+    return {**known, **later} if (later := later_marks(known, news)) else known
+
+
+def as_columns(marks: Marks) -> MarkColumns:
+    names = sorted(marks)
+    return [names, *map(list, zip(*map(marks.__getitem__, names), strict=True))]
+
+
+def from_columns(columns: MarkColumns) -> Marks:
+    return dict(zip(columns[0], map(Mark._make, zip(*columns[1:], strict=True)), strict=True))

@@ -48,6 +48,7 @@ class UncountedWindows:
 
     def read_window(self, number: int, files: Files) -> Ints:
         while self._next_window < number:
+            files.report_skipping(self._next_window, number)
             if len(self.advance(files.skip_pieces, files.report_empty)) < self._spec.window:
                 break
         return self.advance(files.read_pieces, files.report_empty)

@@ -5,8 +5,8 @@ from __future__ import annotations
 import contextlib
 import functools
 import heapq
-from collections.abc import Callable, Mapping
-from typing import Any, TypeAlias
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 from msgspec.structs import replace
@@ -18,17 +18,14 @@ from .lanes.marks import KnownMarks, lasting
 from .lanes.opening import Lanes, dry_lanes
 from .options import ReaderId
 from .pipeline import Pipeline
+from .sharing import ALONE, Share
 from .source import Source
 from .stats import log
 from .steps.function import FunctionStep
 
-# It gives the result of each piece of work, by its name. Other readers may have done some of them.
-Share: TypeAlias = Callable[[Mapping[str, Callable[[], Any]]], Mapping[str, Any]]
 _BEYOND_ANY_LANE = 1 << 48
-
-
-def alone(work: Mapping[str, Callable[[], Any]]) -> Mapping[str, Any]:
-    return {name: do() for name, do in work.items()}
+# Where another reader may finish first, a count looks up each time that it has grown by this part.
+_STEP = 16
 
 
 def dry_run(pipeline: Pipeline, marks: Marks) -> contextlib.closing[Lanes]:
@@ -57,7 +54,7 @@ def has_rival_ends(order: OrderSpec) -> bool:
     return len(finite) > 1 and order.phases[-1].ends_with is None
 
 
-def counted(pipeline: Pipeline, state: State, share: Share = alone) -> tuple[OrderSpec, Marks]:
+def counted(pipeline: Pipeline, state: State, share: Share) -> tuple[OrderSpec, Marks]:
     """The order with the lengths of its lanes, and the marks of all their windows."""
     for before, after, marks in pipeline.learnt:
         if before == state.order:
@@ -84,7 +81,7 @@ def with_signposts(pipeline: Pipeline, state: State, known: Marks) -> State:
     return replace(state, marks=marks)
 
 
-def evened(pipeline: Pipeline, state: State, ranks: int) -> State:
+def evened(pipeline: Pipeline, state: State, ranks: int, share: Share) -> State:
     """Splits some of the last batches by length, until the ranks can share them equally."""
     end, position = state.counted_end, state.position
     if end is None or not (missing := (position - end) % ranks) or position >= end:
@@ -94,9 +91,15 @@ def evened(pipeline: Pipeline, state: State, ranks: int) -> State:
     numbers, places = Slots(state).locate(np.arange(first, known))
     sizes = np.empty_like(places)
     with dry_run(pipeline, state.marks) as lanes:
-        for number in np.unique(numbers).tolist():
-            rows = lanes.open(pipeline, state.order, number).take(places[numbers == number])
-            sizes[numbers == number] = np.unique(rows.dealt, return_counts=True)[1]
+
+        def measure(lane: int, _: object) -> Any:
+            rows = lanes.open(pipeline, state.order, lane).take(places[numbers == lane])
+            return np.unique(rows.dealt, return_counts=True)[1].tolist()
+
+        work = {str(n): functools.partial(measure, n) for n in np.unique(numbers).tolist()}
+        topic = "sizes", state.order, numbers.tolist(), places.tolist()
+        for lane, found in share.results(topic, work).items():
+            sizes[numbers == int(lane)] = found
     parts = [*(Part(first + n, 0, size) for n, size in enumerate(sizes.tolist())), *state.tail]
     done = max(0, position - first)
     return replace(state, tail=(*parts[:done], *_split_largest(parts[done:], missing)))
@@ -119,13 +122,17 @@ def _counted(lanes: Lanes, stream: Pipeline, order: OrderSpec, share: Share) -> 
             )
         order = replace(order, streams=order.streams | streams, phases=(*order.phases[:-1], phase))
 
-    def count(lane: int) -> tuple[int, dict[str, Mark]]:
-        length = lanes.open(stream, order, lane).reach(_BEYOND_ANY_LANE, _BEYOND_ANY_LANE)
+    def count(lane: int, is_done: Callable[[], bool] | None) -> tuple[int, dict[str, Mark]] | None:
+        opened, end = lanes.open(stream, order, lane), 1 if is_done else _BEYOND_ANY_LANE
+        while (length := opened.reach(end, end)) == end:
+            if is_done and is_done():
+                return None
+            end += end // _STEP + _STEP
         names = (inner.lane_name(lane) for inner, _ in stream.walk(order))
         return length, {key: mark for name in names for key, mark in lanes.marks.all(name).items()}
 
     work = {stream.lane_name(n): functools.partial(count, n) for n in range(order.lanes)}
-    found = share(work) if dry_run_bytes(stream) else alone(work)
+    found = (share if dry_run_bytes(stream) else ALONE).results(("rows", order), work)
     for _, marks in found.values():
         lanes.marks.update(marks)
     return replace(order, lengths=[found[name][0] for name in work])

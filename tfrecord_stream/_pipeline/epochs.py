@@ -9,11 +9,14 @@ from msgspec.structs import replace
 from .._core.errors import ConfigError, worded
 from .._core.warn import warn
 from .._order.deal import Deal
+from .._order.rest import is_continued
 from .._order.slots import restarted
+from .._order.spec import OrderSpec
 from .._order.state import State, latest_marks
 from . import counting
-from .fresh import fresh_state, has_one_order
+from .fresh import fresh_lanes, fresh_state, has_one_order
 from .pipeline import Pipeline
+from .sharing import ALONE, Share
 from .source import COUNT_REMEDY, Source
 
 _DRY_RUN_REMEDY = (
@@ -44,18 +47,16 @@ def start(pipeline: Pipeline, epoch: int, ranks: int, workers: int) -> State:
     )
 
 
-def ready(
-    pipeline: Pipeline, state: State, ranks: int, share: counting.Share = counting.alone
-) -> State:
+def ready(pipeline: Pipeline, state: State, ranks: int, share: Share = ALONE) -> State:
     """The same place, with whatever must be known before a pass can start from it."""
     order, size = state.order, pipeline.batch_size or 1
     known = next((each for each in pipeline.learnt if each[0] == order), None)
-    if order.is_endless or pipeline.is_plain:
+    if order.is_endless or is_direct(pipeline, order):
         return replace(state, marks=latest_marks(state.marks, known[2])) if known else state
     if order.lengths is None:
         # One lane on one rank has the same order without counts.
         is_needed = ranks > 1 or order.lanes > 1 or not counting.dry_run_bytes(pipeline)
-        if _may_count(pipeline) and (is_needed or known):
+        if _may_count(pipeline, share) and (is_needed or known):
             counted, marks = counting.counted(pipeline, state, share)
             state = replace(restarted(state, state.position, size), order=counted)
             state = counting.with_signposts(pipeline, state, marks)
@@ -67,8 +68,13 @@ def ready(
         elif state.run != size:  # A batch must not span lanes that may have ended.
             state = restarted(state, state.position, size)
     if pipeline.is_by_length and pipeline.options.last_batch == "smaller":
-        return counting.evened(pipeline, state, ranks)
+        return counting.evened(pipeline, state, ranks, share)
     return state
+
+
+def is_direct(pipeline: Pipeline, order: OrderSpec) -> bool:
+    """Whether the position alone says which records are left."""
+    return pipeline.is_plain and not order.rest
 
 
 def remember(pipeline: Pipeline, state: State) -> None:
@@ -81,13 +87,16 @@ def remember(pipeline: Pipeline, state: State) -> None:
 def deal(pipeline: Pipeline, state: State, ranks: int) -> Deal:
     """The rest of the pass."""
     options, source, size = pipeline.options, pipeline.source, pipeline.batch_size or 1
-    # Fixed lanes promise one order on any ranks. Steps cost too much to keep that after a change.
-    keeps_turns = options.lanes == state.order.lanes and (pipeline.is_plain or state.ranks == ranks)
+    is_in_turn = keeps_turns(pipeline, state, ranks)
     if pipeline.is_endless:
         steps = options.steps_per_epoch and max(0, options.steps_per_epoch - state.step)
-        return Deal(state, None, size, ranks, options.last_batch, steps, keeps_turns)
+        return Deal(state, None, size, ranks, options.last_batch, steps, is_in_turn)
     end = state.counted_end
-    if pipeline.is_plain and isinstance(source, Source) and state.order.mode != "none":
+    if (
+        is_direct(pipeline, state.order)
+        and isinstance(source, Source)
+        and state.order.mode != "none"
+    ):
         end = source.records
     if end is None and ranks > 1:
         hang = f"{ranks} ranks would take unequal steps and hang"
@@ -96,10 +105,16 @@ def deal(pipeline: Pipeline, state: State, ranks: int) -> Deal:
             raise ConfigError(f"Without record counts, {hang}", remedy=remedy)
         problem = f"Without the number of rows, {hang}, and {_why_not(pipeline)}"
         raise ConfigError(problem, remedy=_DRY_RUN_REMEDY)
-    return Deal(state, end, size, ranks, options.last_batch, None, keeps_turns)
+    return Deal(state, end, size, ranks, options.last_batch, None, is_in_turn)
 
 
-def length(pipeline: Pipeline, place: Callable[[], State], ranks: int) -> int:
+def keeps_turns(pipeline: Pipeline, state: State, ranks: int) -> bool:
+    """Fixed lanes promise one order on any ranks. Steps cost too much for that after a change."""
+    is_fixed = pipeline.options.lanes == state.order.lanes
+    return is_fixed and (pipeline.is_plain or state.ranks == ranks)
+
+
+def length(pipeline: Pipeline, place: Callable[[], State], ranks: int, share: Share) -> int:
     """The steps in the whole pass in which `place` lies. list() tolerates only TypeError."""
     pipeline.require_complete()
     options, source = pipeline.options, pipeline.source
@@ -108,11 +123,12 @@ def length(pipeline: Pipeline, place: Callable[[], State], ranks: int) -> int:
             raise TypeError("An endless stream has no length. Pass steps_per_epoch to give it one.")
         return options.steps_per_epoch
     state = place()
-    if pipeline.is_plain and isinstance(source, Source):
+    if is_direct(pipeline, state.order) and isinstance(source, Source):
         if (rows := source.records) is None:
             raise TypeError(f"Without record counts the stream has no length. {COUNT_REMEDY}.")
-    elif state.order.lengths or _may_count(pipeline):
-        rows = sum(state.order.lengths or counting.counted(pipeline, state)[0].lengths or [])
+    elif state.order.lengths or _may_count(pipeline, share):
+        rows = sum(state.order.lengths or counting.counted(pipeline, state, share)[0].lengths or [])
+        rows += (state.origin - sum(state.used)) * is_continued(state.order)
     else:
         problem = f"The stream's length is the number of its rows, and {_why_not(pipeline)}"
         raise TypeError(f"{problem}. {worded(_DRY_RUN_REMEDY)}.")
@@ -120,9 +136,9 @@ def length(pipeline: Pipeline, place: Callable[[], State], ranks: int) -> int:
     return Deal(whole, rows, pipeline.batch_size or 1, ranks, options.last_batch).steps or 0
 
 
-def length_depends_on_lanes(pipeline: Pipeline) -> bool:
+def length_depends_on_lanes(pipeline: Pipeline, share: Share) -> bool:
     """Whether a step that decides it looks beyond its row, or draws by the row's place."""
-    return _rows_depend_on_lanes(pipeline) and _may_count(pipeline)
+    return _rows_depend_on_lanes(pipeline) and _may_count(pipeline, share)
 
 
 def warn_of_empty_epoch(pipeline: Pipeline, state: State, ranks: int) -> None:
@@ -154,9 +170,10 @@ def _rows_depend_on_lanes(stream: Pipeline, feeds_steps: bool = False) -> bool:
     )
 
 
-def _may_count(pipeline: Pipeline) -> bool:
+def _may_count(pipeline: Pipeline, share: Share) -> bool:
     count, size = pipeline.options.count, counting.dry_run_bytes(pipeline)
-    return size <= pipeline.tuning.dry_run_bytes if count == "auto" else count or not size
+    ranks = min(share.ranks, fresh_lanes(pipeline, share.ranks))
+    return size <= ranks * pipeline.tuning.dry_run_bytes if count == "auto" else count or not size
 
 
 def _why_not(pipeline: Pipeline) -> str:

@@ -11,6 +11,7 @@ from .._core.arrays import Ints, bounds_of, ints, ranges
 from .._core.errors import ConfigError
 from .._core.machine import local_ranks, physical_memory
 from .._order.deal import Deal
+from .._order.rest import is_continued
 from .._order.spec import OrderSpec
 from .._storage.records.refs import REF_BYTES
 from .fresh import parsed_bytes
@@ -62,7 +63,7 @@ def lanes_for(pipeline: Pipeline, deal: Deal, reader: ReaderId, threads: int) ->
             *(stream.title, own.mode, own.window * own.span, served.tolist(), order.lanes, threads),
             "by offsets" if is_gathered else "in windows",
         )
-        if not (state.position or reader.rank or reader.worker):
+        if not (state.position or reader.rank or reader.worker or is_continued(own)):
             for name in own.phases[-1].periods if own.phases else ():
                 if (lengths := own.streams[name].lengths) and not any(lengths):
                     warn_of_empty_stream(stream.streams[name])

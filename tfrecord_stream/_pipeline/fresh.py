@@ -36,13 +36,17 @@ _WHOLE = 1 << 60
 
 def fresh_state(pipeline: Pipeline, epoch: int, readers: int) -> State:
     """`readers` counts the workers of all ranks."""
-    lanes = 1 if has_one_order(pipeline) else pipeline.options.lanes or readers
+    lanes = fresh_lanes(pipeline, readers)
     run, budget = pipeline.batch_size or 1, pipeline.tuning.window_bytes
     if pipeline.is_plain:
         order = replace(pipeline.sources[0].fresh_order(epoch, lanes, budget), run=run)
     else:
         order = fresh_order(pipeline, epoch, lanes, budget)
     return State.fresh(order, epoch, run)
+
+
+def fresh_lanes(pipeline: Pipeline, readers: int) -> int:
+    return 1 if has_one_order(pipeline) else pipeline.options.lanes or readers
 
 
 def has_one_order(pipeline: Pipeline) -> bool:

@@ -9,7 +9,7 @@ from typing import Any
 from .._core.cached import cached_property
 from .._core.checks import checked_weights, one_of
 from .._core.errors import ConfigError
-from .._core.features import VALID, as_given
+from .._core.features import VALID, Feature, as_given
 from .._core.tuning import Tuning
 from .._order.spec import periods_of
 from .options import Options
@@ -120,6 +120,8 @@ def _outline(stream: Pipeline) -> Outline | None:
         return None
     natural = {"int": "int64", "float": "float32"}
     given = {name: as_given(feature) for name, feature in selection.items()}
+    if key := stream.options.record_key:
+        given[key] = Feature("int")
     return {
         name: {
             "dtype": natural.get(f.type, "bytes") if f.dtype is None else str(f.dtype),

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from .._core.checks import one_of, whole_number
+from .._core.features import VALID
 from .._core.machine import core_share
 from .._order.spec import LastBatch, Shuffle, Stop
 
@@ -36,6 +37,7 @@ class Options:
     world_size: int | None = None
     lanes: int | None = None
     threads: int | None = None
+    record_key: str | None = None
 
     def __post_init__(self) -> None:
         if (self.rank is None) != (self.world_size is None):
@@ -57,6 +59,8 @@ class Options:
         one_of("stop", self.stop, "all", "first", "never")
         one_of("last_batch", self.last_batch, "smaller", "drop", "pad")
         one_of("on_error", self.on_error, "raise", "skip")
+        if not isinstance(key := self.record_key, str | None) or key in ("", VALID):
+            raise TypeError(f"record_key must be the name of a new feature, not {key!r}.")
         if self.rank is not None and self.world_size and self.rank >= self.world_size:
             raise ValueError(
                 f"rank is {self.rank}, but must be below world_size, which is {self.world_size}."

@@ -4,19 +4,17 @@ from __future__ import annotations
 
 import functools
 import math
-import zlib
 from collections import deque
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
-from urllib.parse import quote
 
 from .._core.cached import cached_property
 from .._core.features import as_given
 from .._core.tuning import Tuning
 from .._order.keyed import Use
 from .._order.spec import OrderSpec
-from .._order.state import Marks
+from .._order.state import Marks, lane_name
 from .options import Options
 from .references import can_refer, held_per_record
 from .source import Source
@@ -129,6 +127,10 @@ class Pipeline:
         return [source for stream in self.streams.values() for source in stream.sources]
 
     @property
+    def record_keys(self) -> set[str]:
+        return {key for source in self.sources if (key := source.options.record_key)}
+
+    @property
     def file_count(self) -> int:
         return sum(len(source.catalog) for source in self.sources)
 
@@ -153,12 +155,11 @@ class Pipeline:
             if name in order.streams:
                 yield from stream.walk(order.streams[name])
 
-    def lane_name(self, lane: int, *inner: str) -> str:
-        return "/".join([*(quote(name, safe="") for name in (*self.path, *inner)), str(lane)])
+    def lane_name(self, lane: int) -> str:
+        return lane_name(self.path, lane)
 
     def key(self, order: OrderSpec, use: Use, *parts: int) -> int:
-        """Streams with one seed still draw different numbers."""
-        return order.key(use, *parts, *(zlib.crc32(name.encode()) for name in self.path))
+        return order.key_at(self.path, use, *parts)
 
     def require_complete(self) -> None:
         """Refuses what a later step could still have put right."""

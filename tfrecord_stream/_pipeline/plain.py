@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from .._core.errors import ConfigError
 from .._order.spec import Sources
 from .._storage.index.catalog import Catalog
-from . import epochs, states
+from . import epochs, state_formats, states
 from .build import build
 from .loader_state import LoaderState
 from .mix import Mix, placed
@@ -94,7 +94,7 @@ def loader_state_to_plain(state: LoaderState, pipeline: Pipeline) -> dict[str, A
 
 def loader_state_from_plain(plain: Mapping[str, Any], pipeline: Pipeline) -> LoaderState:
     require_version(plain)
-    start = plain["start"] and states.from_plain(pipeline, plain["start"])
+    start = plain["start"] and state_formats.from_plain(plain["start"])
     # Stored pickles may lack these.
     plain = {"is_carried_on": bool(start and start.position), "follows_look": False, **plain}
     look = plain.get("before_look")

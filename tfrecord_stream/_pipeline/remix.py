@@ -7,6 +7,7 @@ from typing import cast
 from msgspec.structs import replace
 
 from .._core.errors import ConfigError
+from .._order.rest import leftovers_of
 from .._order.slots import restarted
 from .._order.spec import OrderSpec, Phase
 from .._order.state import Mark, State
@@ -30,6 +31,8 @@ def has_changed(stream: Pipeline, order: OrderSpec) -> bool:
 def require_streams(stream: Pipeline, order: OrderSpec, feeds_steps: bool = False) -> None:
     """A window that was made of a mix's rows can be made again only with all of its streams."""
     feeds_steps = feeds_steps or bool(stream.window_steps)
+    for earlier in order.earlier:
+        require_streams(stream, earlier, feeds_steps)
     for phase in order.phases if feeds_steps else ():
         for name in sorted(phase.periods.keys() - stream.streams.keys()):
             raise still_needed(name)
@@ -107,8 +110,9 @@ def _in_input(
     ends, starts, kept = [], [], dict[str, Mark]()
     for name, lane, rows, floor in zip(names, lanes, used, floors, strict=True):
         first, last = lane.last_window(floor), lane.last_window(rows)
-        starts.append(first.window * size if first else 0)
-        ends.append((last.window + 1) * size if last else 0)
+        inherited = len(leftovers_of(lane.maker.order, lane.maker.lane))
+        starts.append(max(0, first.window - inherited) * size if first else 0)
+        ends.append(max(0, last.window + 1 - inherited) * size if last else 0)
         for mark in filter(None, (first, last)):
             kept |= lasting({name: mark})
     for name in [name for name in marks if lane_of(name) in names]:

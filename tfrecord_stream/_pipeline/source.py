@@ -41,6 +41,7 @@ from .._storage.records.sample import (
 )
 from .absent import check_declared
 from .decoding import Decode, locate, make_decoder
+from .numbering import require_room_for
 from .options import Options
 from .tables.base import Table
 from .windows import no_records, warn_of_empty_source
@@ -91,6 +92,8 @@ class Source:
         selection = resolve_features(features, self.catalog)
         if isinstance(features, Mapping):  # A schema's names are not misspelt.
             check_declared(selection, self.catalog, self.groups)
+        if key := self.options.record_key:
+            require_room_for(key, selection)
         return dataclasses.replace(self, selection=selection)
 
     @property
@@ -192,6 +195,8 @@ class Source:
         if catalog.record_bounds is None:
             if options.stop == "first":
                 raise ConfigError('stop="first" needs record counts', remedy=COUNT_REMEDY)
+            if options.record_key:
+                raise ConfigError("record_key needs record counts", remedy=COUNT_REMEDY)
             return
         if options.stop == "never" and not self.records:
             raise no_records()

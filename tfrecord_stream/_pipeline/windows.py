@@ -11,6 +11,7 @@ import numpy as np
 
 from .._core.arrays import Ints
 from .._core.errors import ConfigError, Remedy
+from .._core.replay import Replay
 from .._core.threads import map_parallel
 from .._core.warn import warn
 from .._order.counted import CountedOrder
@@ -49,6 +50,7 @@ class WindowReader:
         """
         parts: list[Callable[[], RecordRefs]] = []
         self._parts, self._room, self._at_once = parts, Overflow(self._allowed // at_once), at_once
+        self._replay: Replay | None = None
         try:
             with self.meter.timing("read"):
                 order = self.windows.read_window(number, self)
@@ -93,6 +95,14 @@ class WindowReader:
     def report_empty(self, source: int) -> None:
         first_file = self.order.sources.files(source).start
         warn_of_empty_source(self.reader.catalog.info(first_file).path)
+
+    def report_skipping(self, window: int, wanted: int) -> None:
+        self._replay = self._replay or Replay(
+            "read the files again from their start",
+            "Run `tfrecord-stream index` on them, and a new job will resume at once",
+            *(window, wanted, self.reader.open_files.tuning.long_replay_seconds),
+        )
+        self._replay.note(window)
 
     def _read_piece(self, request: Request) -> RecordRefs:
         piece, (first, count) = request.piece, _span(request)

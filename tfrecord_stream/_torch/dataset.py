@@ -12,10 +12,11 @@ from torch.utils.data import IterableDataset, get_worker_info
 from .._core.checks import Names, whole_number
 from .._core.errors import ConfigError
 from .._core.warn import warn
-from .._pipeline import counting, epochs
+from .._pipeline import epochs
 from .._pipeline.build import build
 from .._pipeline.describe import describe
 from .._pipeline.pipeline import Pipeline
+from .._pipeline.sharing import ALONE
 from .._pipeline.steps.base import Step
 from .._pipeline.steps.batch import Batch
 from .._pipeline.steps.batch_by_length import BatchByLength
@@ -32,7 +33,7 @@ from .internals import (
     feeds_default_convert,
     is_batched_by_trainer,
 )
-from .ipc.shared_work import shared_among
+from .ipc.shared_work import AmongWorkers
 from .loop import Loop
 from .parts import StreamParts
 from .stackable import stackable, whole
@@ -123,7 +124,8 @@ class Stream(IterableDataset[Any]):
 
         Args:
             features: The name of the feature to pack, or several names, such as the tokens and
-                their labels. Those must be equally long in each record.
+                their labels. Those must be equally long in each record. A single number, such as
+                a `record_key`, is repeated for each value of its record.
             length: The number of values in a row.
             split: True lets a sequence continue in the next row. False keeps each one whole, and
                 puts together those that fill a row best.
@@ -133,7 +135,8 @@ class Stream(IterableDataset[Any]):
             too_long: With `split=False`, whether to `"raise"` an error for a sequence that is
                 longer than a row, or to `"truncate"` it.
         """
-        return self._then(Pack.of(features, length, split, separator, pad, too_long))
+        keys = self._parts.pipeline.record_keys
+        return self._then(Pack.of(features, length, split, separator, pad, too_long, keys))
 
     def unroll(
         self,
@@ -202,9 +205,9 @@ class Stream(IterableDataset[Any]):
 
     def __len__(self) -> int:
         """The number of items that this rank gets in the running pass, or else in the next."""
-        parts, ranks = self._parts, self._parts.ranks.find()[1]
-        start = partial(epochs.start, parts.pipeline, parts.shared.current_epoch, ranks, 0)
-        return epochs.length(parts.pipeline, start, ranks)
+        parts, ranks = self._parts, self._parts.ranks.find()
+        start = partial(epochs.start, parts.pipeline, parts.shared.current_epoch, ranks[1], 0)
+        return epochs.length(parts.pipeline, start, ranks[1], parts.peers.share(ranks))
 
     def __bool__(self) -> bool:
         return True
@@ -233,12 +236,14 @@ class Stream(IterableDataset[Any]):
                 "as the last one. To carry on, use tfs.StreamLoader, or pass steps_per_epoch."
             )
         loop = Loop(shared, self)
-        # `len` cannot know the workers, so the length must not depend on them.
-        workers = 0 if epochs.length_depends_on_lanes(pipeline) else reader.workers
-        share: counting.Share = counting.alone
+        peers, ranks, within = self._parts.peers, (reader.rank, reader.ranks), ALONE
         if reader.workers > 1 and shared.is_inherited:
-            share = partial(shared_among, shared.folder / str(loop.number), *reader[2:])
+            within = AmongWorkers(shared.folder / str(loop.number), *reader[2:])
+        share = peers.share(ranks, within)
+        # `len` cannot know the workers, so the length must not depend on them.
+        workers = 0 if epochs.length_depends_on_lanes(pipeline, share) else reader.workers
         start = epochs.start(pipeline, loop.epoch, reader.ranks, workers)
+        peers.require_agreement(start, ranks, is_resumed=False)
         start = epochs.ready(pipeline, start, reader.ranks, share)
         epochs.deal(pipeline, start, reader.ranks)  # Refuses a pass that cannot work.
         is_collated = feeds_default_collate() and collation_table() is not None

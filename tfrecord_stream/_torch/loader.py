@@ -15,16 +15,20 @@ import torch
 from msgspec.structs import replace
 from torch.utils.data import DataLoader
 
-from .._core.checks import whole_number
+from .._core.checks import one_of, whole_number
 from .._core.warn import warn
 from .._order.keyed import Use
 from .._order.state import State
 from .._pipeline import epochs, states
 from .._pipeline.loader_state import LoaderState, Started
 from .._pipeline.plain import loader_state_from_plain, loader_state_to_plain
+from .._pipeline.resuming import Resume, resumed
+from .._pipeline.sharing import Share
+from .._pipeline.skipping import skipped
 from .._pipeline.stats import ITEMS, ROWS, WAITED, report
 from .dataset import Stream, parts_of
 from .lightning import TrainerLink
+from .notes.marks import MarkNotes
 from .worker_dataset import Failure, WorkerDataset, unchanged
 
 _FOR_SAMPLERS = "The stream splits and orders itself; for a sampler, use tfs.IndexedDataset"
@@ -52,6 +56,9 @@ class StreamLoader(DataLoader[Any]):
 
     Args:
         stream: The stream to read.
+        resume: What `load_state_dict` goes on with. `"exact"` gives each training step the rows
+            that follow in the saved order. `"unseen"` gives the rows that have not been delivered,
+            in a new order. That allows other steps and files, and any hardware at full speed.
         **dataloader_options: Options of PyTorch's DataLoader, such as `num_workers`,
             `persistent_workers` and `pin_memory`. The stream does the batching and shuffling, so
             `batch_size`, `drop_last`, `shuffle`, samplers and `in_order=False` are refused.
@@ -61,7 +68,9 @@ class StreamLoader(DataLoader[Any]):
     _state: LoaderState
     _latest_pass: weakref.ref[_Iterator] | None
 
-    def __init__(self, stream: Stream, **dataloader_options: Any) -> None:
+    def __init__(
+        self, stream: Stream, *, resume: Resume = "exact", **dataloader_options: Any
+    ) -> None:
         if not isinstance(stream, Stream) or type(stream).__iter__ is not Stream.__iter__:
             raise TypeError(
                 f"StreamLoader cannot count the items of a {type(stream).__name__}. Pass a "
@@ -79,6 +88,7 @@ class StreamLoader(DataLoader[Any]):
             )
         collate_fn = dataloader_options.pop("collate_fn", None) or unchanged
         super().__init__(stream, batch_size=None, collate_fn=collate_fn, **dataloader_options)
+        self.resume = one_of("resume", resume, "exact", "unseen")
         self._parts = parts_of(stream)
         self._parts.pipeline.require_complete()
         self._set_up(LoaderState.initial(self._parts.pipeline.options))
@@ -97,7 +107,7 @@ class StreamLoader(DataLoader[Any]):
         """Returns the position after the last batch that your loop received, for a checkpoint.
 
         It is a small dict that can be saved as JSON, and its `"epoch"` is the epoch to continue
-        with. The state of any one rank can resume all the ranks.
+        with. Save it on any one rank: it resumes them all, and waits for none of them.
         """
         if not self._passes_started and self._parts.shared.latest_loop > self._foreign_passes:
             warn(
@@ -114,13 +124,34 @@ class StreamLoader(DataLoader[Any]):
         The numbers of workers and ranks may differ from those of the job that saved it.
 
         Args:
-            state_dict: What `state_dict` returned on one rank, or a list of what it returned on
-                all ranks. With steps such as `filter` and `pack`, the list resumes faster.
+            state_dict: What `state_dict` returned on one rank. For ranks that had no process
+                group, a list of what it returned on all of them resumes faster.
         """
         pipeline, ranks = self._parts.pipeline, self._parts.ranks.find()[1]
-        place = states.fitted(pipeline, states.opened(pipeline, state_dict), ranks)
-        self._state = self._state.loaded(place, self._parts.shared.choices)
-        self._trainer.earlier.clear()
+        job = ranks, self.num_workers, self._share()
+        self._go_to(resumed(pipeline, state_dict, self.resume, *job))
+        self._is_resumed = True
+
+    def skip(self, n: int) -> None:
+        """Leaves out the next training steps, without building their batches.
+
+        Call it on every rank, before a loop or inside one. It goes on into later epochs if it must.
+
+        Args:
+            n: The number of batches, or of single rows, that each rank leaves out.
+        """
+        count, loop = whole_number("n", n, 0), self._latest_pass and self._latest_pass()
+        if not count:
+            return
+        loop = loop if loop and loop.is_running else None
+        before = self._state if loop else self._following_stream().before_pass()
+        state = before.loaded(self._place(before), before.stream_choices)
+        ranks = self._parts.ranks.find()[1]
+        after = self._place(skipped(self._parts.pipeline, state, count, ranks, self._ready))
+        self._go_to(after)
+        self._state = self._state._replace(is_next_pass_empty=before.is_next_pass_empty)
+        if loop:
+            loop.follow_skip(has_ended=after.epoch != before.epoch)
 
     def stats(self) -> dict[str, Any]:
         """Reports what this loader and its workers have done since it was created.
@@ -141,9 +172,8 @@ class StreamLoader(DataLoader[Any]):
         state = self._state
         if not (state.steps and self._latest_pass and self._latest_pass()):
             state = self._following_stream().before_pass()
-        return epochs.length(
-            self._parts.pipeline, lambda: self._place(state), self._parts.ranks.find()[1]
-        )
+        pipeline, ranks = self._parts.pipeline, self._parts.ranks.find()[1]
+        return epochs.length(pipeline, lambda: self._place(state), ranks, self._share())
 
     def __bool__(self) -> bool:
         return True
@@ -158,7 +188,7 @@ class StreamLoader(DataLoader[Any]):
     def __getstate__(self) -> dict[str, Any]:
         state = {**self.__dict__, "sampler": copy.copy(self.sampler)}
         del state["sampler"].set_epoch
-        for name in ("_trainer", "_workers", "_totals", "_latest_pass"):
+        for name in ("_trainer", "_workers", "_totals", "_latest_pass", "_notes"):
             del state[name]
         state["collate_fn"] = None if self.collate_fn is unchanged else self.collate_fn
         return {**state, "_state": loader_state_to_plain(self._state, self._parts.pipeline)}
@@ -166,6 +196,7 @@ class StreamLoader(DataLoader[Any]):
     def __setstate__(self, state: dict[str, Any]) -> None:
         if "_progress" in state:  # From before pickles had a version.
             state = state["_progress"].migrate(state)
+        self.resume = "exact"
         self.__dict__.update(state, collate_fn=state["collate_fn"] or unchanged)
         self._set_up(loader_state_from_plain(vars(self).pop("_state"), self._parts.pipeline))
 
@@ -179,7 +210,7 @@ class StreamLoader(DataLoader[Any]):
         self._state, self._trainer = state, TrainerLink(self)
         self._totals: defaultdict[str, float] = defaultdict(float)
         self._workers: Any = None
-        self._latest_pass = None
+        self._latest_pass, self._notes, self._is_resumed = None, MarkNotes(), False
         self._passes_started, self._foreign_passes = 0, self._parts.shared.started
         self.sampler.set_epoch = self._trainer  # type: ignore[attr-defined]
 
@@ -191,13 +222,27 @@ class StreamLoader(DataLoader[Any]):
         )
 
     def _saved(self, state: LoaderState) -> dict[str, Any]:
-        return states.save(self._parts.pipeline, self._place(state))
+        parts, place = self._parts, self._place(state)
+        has_marks = not epochs.is_direct(parts.pipeline, place.order) and parts.ranks.find()[1] > 1
+        return states.save(
+            parts.pipeline, parts.peers.with_all_marks(place) if has_marks else place
+        )
+
+    def _go_to(self, place: State) -> None:
+        self._state = self._state.loaded(place, self._parts.shared.choices)
+        self._trainer.earlier.clear()
+
+    def _share(self) -> Share:
+        return self._parts.peers.share(self._parts.ranks.find())
+
+    def _ready(self, state: LoaderState) -> State:
+        ranks = self._parts.ranks.find()[1]
+        return epochs.ready(self._parts.pipeline, self._place(state), ranks, self._share())
 
     def _steps_left(self) -> int | None:
         """In this pass, on today's ranks and with today's batch size."""
         pipeline, ranks = self._parts.pipeline, self._parts.ranks.find()[1]
-        place = epochs.ready(pipeline, self._place(self._state), ranks)
-        return epochs.deal(pipeline, place, ranks).steps
+        return epochs.deal(pipeline, self._ready(self._state), ranks).steps
 
     def _following_stream(self) -> LoaderState:
         """Honours `stream.set_epoch`, which a loop written for torch's DataLoader calls."""
@@ -221,7 +266,7 @@ class StreamLoader(DataLoader[Any]):
             return None
         pipeline, ranks = self._parts.pipeline, self._parts.ranks.for_pass()
         state, started = self._state.before_pass(), time.perf_counter()
-        start = epochs.ready(pipeline, self._place(state), ranks[1])
+        start = self._ready(state)
         self._state, running = state.begun(start, epochs.deal(pipeline, start, ranks[1]))
         self._passes_started += 1
         steps = self._deliveries(start, ranks)
@@ -259,6 +304,17 @@ class _Iterator:
     def __init__(self, loader: StreamLoader) -> None:
         self._loader, self._has_delivered, self._has_failed = loader, False, False
         self._running, self._number = loader._begin(), loader._passes_started
+        self._is_compared = self._has_skipped = False
+
+    @property
+    def is_running(self) -> bool:
+        running = self._running
+        return self._has_skipped or bool(
+            running and not self._loader._state.is_outdated(running[1])
+        )
+
+    def follow_skip(self, has_ended: bool) -> None:
+        self._running, self._has_skipped = None, not has_ended
 
     def __iter__(self) -> _Iterator:
         return self
@@ -271,6 +327,9 @@ class _Iterator:
             if loader._state.is_outdated(self._running[1]):
                 self._running = None
                 self._running, self._number = loader._begin(), loader._passes_started
+        has_skipped, self._has_skipped = self._has_skipped, False
+        if has_skipped:
+            self._running, self._number = loader._begin(), loader._passes_started
         if notify := trainer.before_next_item:
             trainer.before_next_item = None
             notify()
@@ -287,6 +346,10 @@ class _Iterator:
                 "during an epoch, use a second StreamLoader."
             )
         try:
+            if not self._is_compared:
+                self._is_compared, ranks = True, loader._parts.ranks.find()
+                start = self._running[1].start
+                loader._parts.peers.require_agreement(start, ranks, loader._is_resumed)
             return self._deliver(self._running[1])
         except StopIteration:
             raise
@@ -317,11 +380,16 @@ class _Iterator:
             if rows:
                 totals[ITEMS] += 1
                 totals[ROWS] += rows
-                self._has_delivered = True
+                has_delivered, self._has_delivered = self._has_delivered, True
                 if step + 1 == running.deal.steps:
                     self._running = None
                 loader._trainer.earlier.append(loader._state)
                 loader._state = loader._state.delivered(running, step, passed)
+                if not step and has_delivered:  # It has gone on after a skip.
+                    loader._state = loader._state.used()
+                if passed and running.deal.ranks > 1:
+                    position = running.deal.position(step + 1)
+                    loader._parts.peers.post_marks(loader._notes, running.start, position, passed)
                 return value
             asked = now
         loader._trainer.earlier.append(loader._state)

@@ -57,6 +57,8 @@ class TFRecordStream(Stream):
         transform: A function to apply to each record, before batching. It is short for `map`.
         batch_transform: A function to apply to each batch, which is much cheaper. It is short for
             `map` with `batched=True`.
+        record_key: The name of an int64 feature to add: each record's number in file order, from
+            0. `IndexedDataset` finds the record by it. It needs record counts.
         rank: The number of this process in distributed training. By default it comes from
             `torch.distributed` or from the launcher's environment. Pass it with `world_size`.
         world_size: The number of ranks. `rank=0, world_size=1` makes this process read everything.
@@ -97,6 +99,7 @@ class TFRecordStream(Stream):
         last_batch: LastBatch = "smaller",
         transform: Callable[..., Any] | None = None,
         batch_transform: Callable[..., Any] | None = None,
+        record_key: str | None = None,
         rank: int | None = None,
         world_size: int | None = None,
         lanes: int | None = None,
@@ -121,6 +124,7 @@ class TFRecordStream(Stream):
             stop=stop,
             steps_per_epoch=steps_per_epoch,
             last_batch=last_batch,
+            record_key=record_key,
             rank=rank,
             world_size=world_size,
             lanes=lanes,

@@ -9,7 +9,7 @@ from torch.utils.data import get_worker_info
 
 from .._core.errors import ConfigError
 from .._order.state import State
-from .._pipeline import epochs, remix, states
+from .._pipeline import epochs, remix, state_formats, states
 from .._pipeline.options import ReaderId
 from .._pipeline.passes import Pass
 from .._pipeline.plain import PICKLE_VERSION, require_version
@@ -73,7 +73,7 @@ class StreamIterator(Pass):
 
     def __setstate__(self, plain: dict[str, Any]) -> None:
         require_version(plain)
-        start = states.from_plain(plain["stream"].pipeline, plain["start"])
+        start = state_formats.from_plain(plain["start"])
         StreamIterator.__init__(self, plain["stream"], start, ReaderId(*plain["reader"]))
         self._step, self._has_ended = plain["step"], plain["has_ended"]
         self._skipped = set(plain["skipped"])

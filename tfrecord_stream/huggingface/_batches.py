@@ -33,7 +33,7 @@ def loader_for(trainer: Any, stream: Stream, size: int, is_training: bool) -> St
     collator = None if pipeline.is_batched else trainer.data_collator
     inputs = _ModelInputs(_used_names(trainer), collator, counts_rows=not is_training)
     batches = stream if pipeline.is_batched else stream.batch(size)
-    return StreamLoader(batches, collate_fn=inputs, **options)
+    return StreamLoader(batches, resume=trainer.stream_resume, collate_fn=inputs, **options)
 
 
 @dataclass(frozen=True)

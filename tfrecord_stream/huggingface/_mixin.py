@@ -10,6 +10,7 @@ from transformers import Trainer
 from transformers.trainer_utils import get_last_checkpoint
 
 from .._core.extras import install_command
+from .._pipeline.resuming import Resume
 from .._torch.dataset import Stream
 from ._batches import loader_for, train_batch_size
 from ._evaluation import EvaluationBatches
@@ -39,9 +40,13 @@ class StreamTrainerMixin(_Base):  # type: ignore[misc]
 
     If a stream gives batches, they reach the model as they are. If it gives single rows, they are
     batched with the Trainer's batch size and `data_collator`. Other datasets work as usual.
+
+    Attributes:
+        stream_resume: The `resume` of the `StreamLoader` that reads the training stream.
     """
 
     __module__ = "tfrecord_stream.huggingface"
+    stream_resume: Resume = "exact"
     _stream_checkpoint: str | None = None
     _training_batches: TrainingBatches | None = None
     _evaluation_batches: EvaluationBatches | None = None
@@ -99,8 +104,8 @@ class StreamTrainerMixin(_Base):  # type: ignore[misc]
 
     def save_model(self, output_dir: str | None = None, _internal_call: bool = False) -> None:
         # A checkpoint starts with this call, so none is complete without the stream's state.
-        if self._training_batches and output_dir and _internal_call:
-            self._training_batches.save(output_dir, self.args.should_save)
+        if self._training_batches and output_dir and _internal_call and self.args.should_save:
+            self._training_batches.save(output_dir)
         super().save_model(output_dir, _internal_call)
 
     def get_eval_dataloader(self, eval_dataset: Any = None) -> Any:

@@ -12,13 +12,15 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from accelerate.utils import gather_object
 from transformers import TrainerCallback, TrainerState
 
-from .._core.errors import ConfigError
+from .._core.errors import ConfigError, Remedy, reworded
 from .._torch.loader import StreamLoader
 
 STATE_NAME = "stream_state.json"
+_WORDING = {
+    Remedy.RESUME_UNSEEN: 'set trainer.stream_resume = "unseen", to go on with the unseen rows'
+}
 
 
 class TrainingBatches:
@@ -33,7 +35,11 @@ class TrainingBatches:
             saved = TrainerState.load_from_json(str(Path(checkpoint, "trainer_state.json")))
             self.steps_before = saved.global_step
             if skips_data:
-                loader.load_state_dict(_read_states(Path(checkpoint, STATE_NAME)))
+                state = _read_state(Path(checkpoint, STATE_NAME))
+                try:
+                    loader.load_state_dict(state)
+                except ConfigError as error:
+                    raise reworded(error, _WORDING) from None
         self.note_update()
 
     def note_update(self) -> None:
@@ -65,12 +71,9 @@ class TrainingBatches:
             steps += max(0, math.ceil(min(1, epochs - epoch) * (past + rest)) - past)
         return steps
 
-    def save(self, folder: str, writes: bool) -> None:
-        """Every process must call it."""
-        states = gather_object([self.loader._saved(self._trained)])
-        if writes:
-            Path(folder).mkdir(parents=True, exist_ok=True)
-            Path(folder, STATE_NAME).write_text(json.dumps(states))
+    def save(self, folder: str) -> None:
+        Path(folder).mkdir(parents=True, exist_ok=True)
+        Path(folder, STATE_NAME).write_text(json.dumps(self.loader._saved(self._trained)))
 
     def _place(self) -> tuple[int, int, int | None]:
         """The epoch, and the steps that it has taken and has left."""
@@ -94,7 +97,7 @@ class StreamCallback(TrainerCallback):  # type: ignore[misc]
             state.epoch = batches.epoch
 
 
-def _read_states(path: Path) -> Any:
+def _read_state(path: Path) -> Any:
     remedy = "To start the data afresh, pass ignore_data_skip=True"
     try:
         return json.loads(path.read_text())

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 from concurrent.futures import CancelledError
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -19,6 +19,10 @@ from ..rows import Rows, Skipped
 from ..steps.base import Context, Step, run_step
 from .mix import MixLane
 from .records import RecordLane
+from .rest import RestLane
+
+# The lanes that steps can read.
+Input: TypeAlias = RecordLane | RestLane | MixLane
 
 
 class Chunk(NamedTuple):
@@ -44,7 +48,7 @@ class WindowInput:
         order: OrderSpec,
         lane: int,
         number: int,
-        rows: RecordLane | MixLane,
+        rows: Input,
         ending: threading.Event,
     ) -> None:
         self.stream, self.order, self.number, self.lane = stream, order, number, rows

@@ -26,7 +26,7 @@ from ..tables.unparsed import Unparsed
 from ..views import kept_alive
 from .chunks import Chunk, WindowInput
 from .groups import grouped, packed
-from .records import RecordLane
+from .mix import MixLane
 
 # The parts of a chunk, and the bytes below which a part is not worth a call.
 _PARTS, _SMALLEST_PART = 4, 64 << 10
@@ -64,7 +64,7 @@ class Flow:
 
     def chunks(self, steps: Steps) -> Iterator[Chunk]:
         given = self._given
-        is_mix = not isinstance(given.lane, RecordLane)
+        is_mix = isinstance(given.lane, MixLane)
         chunks = self._mixed() if is_mix else self._records()
         # Parsing and all that a mix adds are one stage, since streams may join it or leave it.
         count = len(steps) - len(given.stream.window_steps)
@@ -93,7 +93,7 @@ class Flow:
 
     def _records(self) -> Iterator[Chunk]:
         given, order = self._given, self._given.order
-        assert isinstance(given.lane, RecordLane)
+        assert not isinstance(given.lane, MixLane)
         # A cycle is then complete before the next starts, as it is without steps.
         has_groups = any(step.makes_rows or step.needs_window for step in given.stream.window_steps)
         while not given.has_ended:

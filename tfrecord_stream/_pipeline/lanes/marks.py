@@ -13,7 +13,9 @@ _WINDOW, _FIRST_ROW = attrgetter("window"), attrgetter("first_row")
 class KnownMarks:
     """Only windows with rows have one. One thread at a time uses those of one lane."""
 
-    def __init__(self, marks: Marks) -> None:
+    def __init__(self, marks: Marks, are_checked: bool = True) -> None:
+        """If they `are_checked`, a window that does not fit its mark is an error."""
+        self.are_checked = are_checked
         self._lanes: dict[str, list[Mark]] = {}
         self.update(marks)
 

@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
 
 from ..._core.arrays import Ints, equal_runs, groups, ints
-from ..._core.errors import AFRESH, ConfigError
+from ..._core.errors import ConfigError, Remedy
 from ..._order.keyed import Use
 from ..._order.sampler import ENDLESS, Sampler
 from ..._order.spec import OrderSpec
-from ..._order.state import Marks
-from ..pipeline import Pipeline
+from ..._order.state import Marks, lane_name
 from ..rows import Rows, no_rows
 from ..tables.view import View
 from .lane import Lane, interleaved
@@ -28,18 +27,22 @@ class MixLane:
 
     def __init__(
         self,
-        mix: Pipeline,
+        path: tuple[str, ...],
         order: OrderSpec,
         lane: int,
         streams: Mapping[str, Lane],
         marks: KnownMarks,
-        on_empty: Callable[[str], None],
+        on_empty: Callable[[str], object] = bool,
+        names: Iterable[str] = (),
     ) -> None:
-        """`streams` lacks those that were removed. `on_empty` is told of one that has no row."""
+        """`streams` lacks those that were removed. `on_empty` is told of one that has no row.
+
+        Rows are tagged with their stream's place among the `names`.
+        """
         self.streams, self._order, self._marks = streams, order, marks
-        self._numbers = {name: number for number, name in enumerate(mix.streams)}
+        self._numbers = {name: number for number, name in enumerate(names)}
         self._phases = [
-            _PhaseSampler(mix, order, lane, number, streams, marks, on_empty)
+            _PhaseSampler(path, order, lane, number, streams, marks, on_empty)
             for number in range(len(order.phases))
         ]
         self._starts = ints([phase.starts[lane] for phase in order.phases])
@@ -90,13 +93,13 @@ class _PhaseSampler:
 
     def __init__(
         self,
-        mix: Pipeline,
+        path: tuple[str, ...],
         order: OrderSpec,
         lane: int,
         number: int,
         streams: Mapping[str, Lane],
         marks: KnownMarks,
-        on_empty: Callable[[str], None],
+        on_empty: Callable[[str], object],
     ) -> None:
         phase, following = order.phases[number], order.phases[number + 1 : number + 2]
         self._streams, self._on_empty = streams, on_empty
@@ -106,7 +109,7 @@ class _PhaseSampler:
             following[0].used[name][lane] - self._used[name] if following else ENDLESS
             for name in self._names
         ]
-        key = mix.key(order, Use.SAMPLER, lane, self._start)
+        key = order.key_at(path, Use.SAMPLER, lane, self._start)
         self._sampler = Sampler([phase.periods[name] for name in self._names], sizes, key)
         finite = {
             n: name for n, name in enumerate(self._names) if not order.streams[name].is_endless
@@ -122,7 +125,7 @@ class _PhaseSampler:
         self._checked = self._start
         # Of a stream that has been removed, only the marks tell that it had rows.
         removed = set(finite.values()) - streams.keys()
-        self._known_rows = {name: marks.rows(mix.lane_name(lane, name)) for name in removed}
+        self._known_rows = {name: marks.rows(lane_name((*path, name), lane)) for name in removed}
         lengths = {
             n: streams[name].length if name in streams else own and own[lane]
             for n, name in self._unsized.items()
@@ -201,5 +204,5 @@ class _PhaseSampler:
 def still_needed(name: str) -> ConfigError:
     return ConfigError(
         f"The state's place cannot be found without the stream {name!r}",
-        remedy=("Keep it in the mix with the weight 0", AFRESH),
+        remedy=("Keep it in the mix with the weight 0", Remedy.RESUME_UNSEEN),
     )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 import functools
 import threading
 from collections.abc import Iterator
@@ -11,10 +12,12 @@ from ..._core.arrays import bounds_of
 from ..._core.threads import Pool
 from ..._core.warn import warn
 from ..._order.protocol import Order
-from ..._order.spec import OrderSpec
+from ..._order.rest import Parts, is_continued, leftovers_of
+from ..._order.spec import Leftover, OrderSpec
 from ..._storage.io.open_files import OpenFiles
 from ..._storage.records.reader import Reader
 from ..decoding import Decode, make_decoder
+from ..numbering import numbered
 from ..pipeline import Pipeline
 from ..placing import window_steps
 from ..references import References
@@ -22,10 +25,13 @@ from ..source import Source
 from ..stats import Meter
 from ..steps.base import Context, Steps
 from ..windows import WindowReader
+from .chunks import Input
 from .lane import Lane
+from .leftovers import LeftoverMaker
 from .marks import KnownMarks
 from .mix import MixLane
 from .records import RecordLane
+from .rest import RestLane
 from .steps import StepLane
 from .window_maker import WindowMaker
 
@@ -69,37 +75,34 @@ class Lanes:
         self._stepping = Pool(0 if is_dry else min(threads, 1))
         # Set when the pass is abandoned, which may be in the middle of a long dry run.
         self._ending = threading.Event()
-        self._files: dict[tuple[str, ...], tuple[Order, Reader, Decode, Decode | None]] = {}
-        self._steps: dict[tuple[str, ...], Steps] = {}
+        self._readers: dict[int, Reader] = {}
+        # What the lanes of an order share, by its id. Each entry keeps its order alive.
+        self._files: dict[int, tuple[Order, Decode | None, OrderSpec]] = {}
+        self._parts: dict[int, tuple[OrderSpec, Parts]] = {}
+        self._steps: dict[int, tuple[OrderSpec, Steps]] = {}
         self._opened = 0
 
     def open(
         self, stream: Pipeline, order: OrderSpec, lane: int, feeds_steps: bool = False
     ) -> Lane:
-        has_steps = bool(stream.window_steps)
-        given: RecordLane | MixLane
-        if isinstance(stream.source, Source):
-            # A mix must know where its streams end, which marks tell.
-            has_steps |= bool(stream.path) and order.mode == "none"
-            given = self._open_records(stream, order, lane, has_steps, feeds_steps)
-        else:
-            streams = {
-                name: self.open(each, order.streams[name], lane, feeds_steps or has_steps)
-                for name, each in stream.streams.items()
-                if name in order.streams
-            }
-            # It refers to no lane, or the windows would outlive their pass.
-            on_empty = functools.partial(self._check_empty, stream, order, lane)
-            given = MixLane(stream, order, lane, streams, self.marks, on_empty)
-        if not has_steps:
-            return given
-        if stream.path not in self._steps:
-            self._steps[stream.path] = window_steps(stream, order, self.context)
-        steps = self._steps[stream.path]
-        maker = WindowMaker(stream, order, lane, given, steps, self.threads, self._ending)
+        # A mix must know where its streams end, which marks tell. They also hold bookmarks.
+        is_marked = order.mode == "none" and bool(stream.path or order.rest) and not stream.streams
+        if not (stream.window_steps or is_marked):
+            return self._open_input(stream, order, lane, False, feeds_steps)
+        maker: WindowMaker | LeftoverMaker = (own := self._maker(stream, order, lane, feeds_steps))
+        if leftovers := leftovers_of(order, lane):
+            reopen = functools.partial(self._reopen, stream, order, feeds_steps)
+            maker = LeftoverMaker(own, leftovers, reopen)
         catch_up = functools.partial(self._catch_up, stream, order, lane)
         pool = Pool(0) if feeds_steps else self._stepping
-        return StepLane(maker, self.marks, pool, catch_up if steps and not self._is_dry else None)
+        is_slow = bool(stream.window_steps) and not self._is_dry
+        return StepLane(maker, self.marks, pool, catch_up if is_slow else None)
+
+    def with_marks(self, marks: KnownMarks) -> Lanes:
+        """For the lanes of an earlier order, whose names are the same."""
+        lanes = copy.copy(self)
+        lanes.marks = marks
+        return lanes
 
     def gathers(self, stream: Pipeline, order: OrderSpec) -> bool:
         """Whether it reads records by their offsets: if those are known, and windows are wasted."""
@@ -124,26 +127,63 @@ class Lanes:
             self._ending.set()
         self._stepping.stop()
         self._reading.stop()
-        for _, reader, *_ in list(self._files.values()):
+        for reader in list(self._readers.values()):
             reader.close()
         self._local.close()
         self._stepping.join()
         self._reading.join()
 
+    def _maker(
+        self, stream: Pipeline, order: OrderSpec, lane: int, feeds_steps: bool
+    ) -> WindowMaker:
+        if id(order) not in self._steps:
+            self._steps[id(order)] = order, window_steps(stream, order, self.context)
+        given = self._open_input(stream, order, lane, True, feeds_steps)
+        steps = self._steps[id(order)][1]
+        return WindowMaker(stream, order, lane, given, steps, self.threads, self._ending)
+
+    def _reopen(
+        self, stream: Pipeline, order: OrderSpec, feeds_steps: bool, leftover: Leftover
+    ) -> WindowMaker:
+        """It checks the window as a whole, so the windows of a mix's streams may differ."""
+        lanes = self.with_marks(KnownMarks({}, are_checked=False))
+        return lanes._maker(stream, order.earlier[leftover.order], leftover.lane, feeds_steps)
+
+    def _open_input(
+        self, stream: Pipeline, order: OrderSpec, lane: int, has_steps: bool, feeds_steps: bool
+    ) -> Input:
+        if isinstance(source := stream.source, Source) and stream.first_file not in self._readers:
+            # All the sources share what a process may hold for reading ahead.
+            tracks = self._served * len(self.context.sources) * (order.tracks + len(source.groups))
+            local = None if source.catalog.is_remote else self._local
+            self._readers[stream.first_file] = Reader(source.catalog, tracks, local)
+        if rest := order.rest:
+            if id(order) not in self._parts:
+                self._parts[id(order)] = order, Parts(rest, order.lanes)
+            open_base = functools.partial(self._open_records, stream, order, has_steps, feeds_steps)
+            return RestLane(rest, self._parts[id(order)][1], lane, open_base)
+        if isinstance(source, Source):
+            return self._open_records(stream, order, has_steps, feeds_steps, lane)
+        streams = {
+            name: self.open(each, order.streams[name], lane, feeds_steps or has_steps)
+            for name, each in stream.streams.items()
+            if name in order.streams
+        }
+        # It refers to no lane, or the windows would outlive their pass.
+        on_empty = functools.partial(self._check_empty, stream, order, lane)
+        return MixLane(stream.path, order, lane, streams, self.marks, on_empty, stream.streams)
+
     def _open_records(
-        self, stream: Pipeline, spec: OrderSpec, lane: int, has_steps: bool, feeds_steps: bool
+        self, stream: Pipeline, top: OrderSpec, has_steps: bool, feeds_steps: bool, lane: int
     ) -> RecordLane:
+        """If the order `top` has a rest, the lane is one of its base."""
+        spec = top.rest.base if top.rest else top
         source, count = stream.source, self._served * len(self.context.sources)
         assert isinstance(source, Source)
-        if stream.path not in self._files:
-            # All the sources share what a process may hold for reading ahead.
-            tracks = count * (spec.tracks + len(source.groups))
-            reader = Reader(
-                source.catalog, tracks, None if source.catalog.is_remote else self._local
-            )
-            pruned = _pruned(stream) if self._is_dry and not spec.is_measured else None
-            self._files[stream.path] = source.order(spec), reader, source.decoder(), pruned
-        order, reader, decode, pruned = self._files[stream.path]
+        if id(top) not in self._files:
+            pruned = _pruned(stream) if self._is_dry and not top.is_measured else None
+            self._files[id(top)] = source.order(spec), pruned, top
+        (order, pruned, _), reader = self._files[id(top)], self._readers[stream.first_file]
         allowed = source.window_allowance(spec)
         most = self._at_once // count if order.records is not None else 0
 
@@ -159,13 +199,14 @@ class Lanes:
         files = WindowReader(
             order, lane, reader, source.io_threads(self.threads), self.meter, allowed
         )
-        self._opened += 1
+        self._opened, key = self._opened + 1, source.options.record_key
         return RecordLane(
             files,
-            pruned if pruned and not feeds_steps else decode,
+            pruned if pruned and not feeds_steps else source.decoder(),
             stream.first_file,
             self._reading,
             None if not feeds_steps and self.gathers(stream, spec) else ahead,
+            number=functools.partial(numbered, key, source.catalog) if key else None,
             is_large=source.has_large_records,
             kept_bytes=source.tuning.kept_order_bytes // min(self._opened, count),
             advises=spec.shuffle is True and count <= 2 and not source.catalog.is_remote,
@@ -174,7 +215,7 @@ class Lanes:
     def _check_empty(self, mix: Pipeline, order: OrderSpec, lane: int, name: str) -> None:
         """The first lane speaks for all. A `Pass` does where the rows have been counted."""
         stream, own = mix.streams.get(name), order.streams[name]
-        if lane or self._is_dry or not stream or own.lengths is not None:
+        if lane or self._is_dry or not stream or own.lengths is not None or is_continued(own):
             return
         with self.dry() as dry:
             if not any(dry.open(stream, own, n, True).reach(0, 1) for n in range(1, own.lanes)):
@@ -208,6 +249,7 @@ def _pruned(stream: Pipeline) -> Decode | None:
     if not isinstance(features := source.selection, dict) or source.options.on_error == "skip":
         return None
     names = {name for step in stream.window_steps for name in step.needs(features)}
+    names -= stream.record_keys
     if not names or not names < features.keys():
         return None
     return make_decoder(

@@ -16,6 +16,7 @@ from ..._order.state import Marks
 from ..._storage.records.gather import Gather
 from ..._storage.records.refs import RecordRefs
 from ..decoding import Decode
+from ..numbering import Number
 from ..rows import Rows
 from ..stats import BYTES
 from ..tables.unparsed import Unparsed
@@ -37,6 +38,7 @@ class RecordLane:
         pool: Pool,
         ahead: Callable[[int], int] | None,
         *,
+        number: Number | None,
         is_large: bool,
         kept_bytes: int,
         advises: bool,
@@ -47,7 +49,7 @@ class RecordLane:
         kernel reads each window ahead, in sequence.
         """
         self._files, self._decode, self._first_file, self._pool = files, decode, first_file, pool
-        self._ahead, self._is_large = ahead, is_large
+        self._ahead, self._number, self._is_large = ahead, number, is_large
         self._kept_bytes, self._advises = kept_bytes, advises
         self._size, self.length = files.order.spec.window, files.windows.length
         self._held: dict[int, _Held] = {}
@@ -65,7 +67,7 @@ class RecordLane:
         origins = found.origins()
         if self._first_file:
             origins = origins + ints([self._first_file, 0, 0])
-        table = Unparsed(found, self._decode, self._is_large)
+        table = Unparsed(found, self._decode, self._is_large, self._number)
         return Rows(table, origins, places[: len(found)])
 
     def reach(self, first: int, end: int) -> int:

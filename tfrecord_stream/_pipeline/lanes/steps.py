@@ -10,7 +10,8 @@ from concurrent.futures import Future
 import numpy as np
 
 from ..._core.arrays import Ints, equal_runs, ints, ranges
-from ..._core.errors import AFRESH, ConfigError, problem_of
+from ..._core.errors import ConfigError, Remedy, problem_of
+from ..._core.replay import Replay
 from ..._core.threads import Pool
 from ..._core.warn import warn
 from ..._order.sampler import ENDLESS
@@ -18,6 +19,7 @@ from ..._order.state import Mark, Marks
 from ..rows import Rows, Skipped, no_rows
 from ..steps.base import is_newly_skipped
 from .lane import interleaved
+from .leftovers import LeftoverMaker
 from .marks import KnownMarks
 from .window_maker import Portion, WindowMaker
 
@@ -32,7 +34,7 @@ class StepLane:
 
     def __init__(
         self,
-        maker: WindowMaker,
+        maker: WindowMaker | LeftoverMaker,
         marks: KnownMarks,
         pool: Pool,
         dry_run: Callable[[int], object] | None,
@@ -84,7 +86,12 @@ class StepLane:
         """The window that holds the row before the place."""
         mark = self._marks.before(self._name, place)
         if place and (not mark or mark.end < place):
-            self._cover(place - 1, place)
+            replay = Replay(
+                f"run {self.maker.title} again on the earlier records of lane {self.maker.lane}",
+                "A state knows the lanes of all ranks if it is saved in their process group",
+                *(mark.end if mark else 0, place, self.maker.stream.tuning.long_replay_seconds),
+            )
+            self._cover(place - 1, place, replay.note)
         return self._marks.before(self._name, place)
 
     def _take_from(self, portion: Portion, places: Ints) -> tuple[Ints, Rows]:
@@ -100,7 +107,7 @@ class StepLane:
             rows.met, self._announced = [(0, (self._name, mark)), *rows.met], mark
         return places, rows
 
-    def _cover(self, first: int, end: int) -> None:
+    def _cover(self, first: int, end: int, note: Callable[[int], object] = bool) -> None:
         """Holds the portions with the rows from `first` up to `end`, as far as there are any."""
         held = self._held
         while held and held[0].mark.end <= first:
@@ -123,6 +130,7 @@ class StepLane:
             if portion.mark.end > max(first, portion.first_row):
                 held.append(portion)
             del portion
+            note(self._row)
         if self._is_endless:
             self._marks.forget(self._name, first)
         if self._pool.has_threads and not (self._coming or self._has_ended):
@@ -167,7 +175,8 @@ class StepLane:
         finally:
             del coming  # It would form a cycle with its own error.
         mark = portion.mark
-        self._require_as_before(portion)
+        if self._marks.are_checked:
+            self._require_as_before(portion)
         self._window, self._row = mark.window + (not mark.is_open), mark.end
         self._has_ended = portion.is_last
         self._unreported += portion.skipped
@@ -207,7 +216,8 @@ class StepLane:
             remedy=(
                 "Make each function depend only on its input, and take random numbers from a "
                 "parameter named rng. If you changed one or what it gets since the state was "
-                f"saved, undo that, or {AFRESH}"
+                "saved, undo that",
+                Remedy.RESUME_UNSEEN,
             ),
         )
 

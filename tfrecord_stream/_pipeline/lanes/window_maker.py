@@ -16,10 +16,8 @@ from ..._order.state import Mark
 from ..pipeline import Pipeline
 from ..rows import Rows, Skipped, concat_rows
 from ..steps.base import BadRecord, Steps
-from .chunks import Chunk, WindowInput
+from .chunks import Chunk, Input, WindowInput
 from .flow import Flow
-from .mix import MixLane
-from .records import RecordLane
 from .whole_window import whole_window
 
 # With several lanes, each lap is a random part of the records, and may miss a rare one.
@@ -60,7 +58,7 @@ class WindowMaker:
         stream: Pipeline,
         order: OrderSpec,
         lane: int,
-        given: RecordLane | MixLane,
+        given: Input,
         steps: Steps,
         threads: int,
         ending: threading.Event,
@@ -90,11 +88,7 @@ class WindowMaker:
             raise bad.error from None
         rows, skipped = concat_rows(chunk.parts), given.skipped.copy()
         given.skipped.clear()
-        mark = mark._replace(
-            rows=mark.rows + (len(rows) if chunk.bounds is None else len(chunk.bounds) - 1),
-            is_open=not chunk.ends_window,
-            digest=((mark.digest or 0) + _sum_of(rows.positions)) & _DIGEST,
-        )
+        mark = extended(mark, rows, chunk.bounds, not chunk.ends_window)
         if mark.is_open:
             self._open = mark, given, chunks
         if mark.rows:
@@ -128,6 +122,15 @@ class WindowMaker:
             )
         if before < _FRUITLESS_WARNING <= before + inputs:
             warn(f"{problem}. The stream goes on looking, and raises once it has tried them all.")
+
+
+def extended(mark: Mark, rows: Rows, bounds: Ints | None, is_open: bool) -> Mark:
+    """By the window's next portion."""
+    return mark._replace(
+        rows=mark.rows + (len(rows) if bounds is None else len(bounds) - 1),
+        is_open=is_open,
+        digest=((mark.digest or 0) + _sum_of(rows.positions)) & _DIGEST,
+    )
 
 
 def _sum_of(keys: Ints) -> int:

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import math
 import numbers
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass, replace
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
@@ -50,7 +50,9 @@ class Pack(Step):
         separator: Fill | None,
         pad: Fill,
         too_long: str,
+        numbers: Collection[str],
     ) -> Pack:
+        """The features that are known to be single `numbers` need no separator."""
         names = names_in("features", features)
         if not names or {POSITION_IDS, SEGMENT_IDS} & set(names):
             raise ValueError(
@@ -63,8 +65,8 @@ class Pack(Step):
             names,
             int(length),
             one_of("split", split, True, False),
-            None if separator is None else _for_each("separator", separator, names, None),
-            _for_each("pad", pad, names, 0),
+            None if separator is None else _for_each("separator", separator, names, numbers),
+            _for_each("pad", pad, names, names),
             one_of("too_long", too_long, "raise", "truncate"),
         )
 
@@ -81,6 +83,12 @@ class Pack(Step):
             f"pack(features={self.features!r}, length={self.length}, split={self.split}, "
             f"separators={self.separators!r}, pads={self.pads!r}, too_long={self.too_long!r})"
         )
+
+    def without(self, names: Collection[str]) -> Pack:
+        kept = [n for n, name in enumerate(self.features) if name not in names]
+        features, pads = tuple(self.features[n] for n in kept), tuple(self.pads[n] for n in kept)
+        separators = self.separators and tuple(self.separators[n] for n in kept)
+        return replace(self, features=features, separators=separators, pads=pads)
 
     def needs(self, features: Mapping[str, Feature]) -> Iterable[str]:
         return self.features
@@ -103,13 +111,15 @@ class Pack(Step):
 
     def sizes(self, rows: Rows, context: Context) -> Ints:
         """The room that each takes, with its separator. From here on, rows have been applied."""
-        lengths = sequences_of(rows.table, self.features[0], context.name).lengths
+        found = (sequences_of(rows.table, name, context.name, True) for name in self.features)
+        lengths = next(each for each in found if not each.is_single).lengths
         sizes = lengths + (self.separators is not None)
         return sizes if self.split else np.minimum(sizes, self.length)
 
     def width(self, rows: Rows, context: Context) -> int:
-        """How many numbers stand at one place of a packed row."""
-        return sum(math.prod(each.buffers[0].shape[1:]) for each in self._sequences(rows, context))
+        """How many numbers a window holds for one place of a packed row."""
+        found = self._sequences(rows, context)
+        return sum(math.prod(each.buffers[0].shape[1:]) for each in found if not each.is_single)
 
     def packed(
         self,
@@ -140,7 +150,9 @@ class Pack(Step):
         named = zip(self.features, self._sequences(rows, context), fills, strict=True)
         lengths = sizes - (self.separators is not None)
         values = {
-            name: _Values.of(name, sequences, fill, context).cut(segments, lengths)
+            name: _Repeated.of(name, sequences, fill[1], context, segments.records)
+            if sequences.is_single
+            else _Values.of(name, sequences, fill, context).cut(segments, lengths)
             for name, sequences, fill in named
         }
         firsts = segments.bounds[:-1]
@@ -150,15 +162,19 @@ class Pack(Step):
         return Rows(table, rows.origins[records], keys.view(np.int64)), rows.take(left), skip
 
     def _sequences(self, rows: Rows, context: Context) -> list[Sequences]:
-        return [sequences_of(rows.table, name, context.name) for name in self.features]
+        found = [sequences_of(rows.table, name, context.name, True) for name in self.features]
+        if all(each.is_single for each in found):  # This says that it needs a sequence.
+            sequences_of(rows.table, self.features[0], context.name)
+        return found
 
     def _common_lengths(self, found: list[Sequences], context: Context) -> Ints:
-        first, faults = found[0].lengths, {}
-        for name, other in zip(self.features, found, strict=True):
+        named = [each for each in zip(self.features, found, strict=True) if not each[1].is_single]
+        first, faults = named[0][1].lengths, {}
+        for name, other in named:
             for row in np.flatnonzero(other.lengths != first).tolist():
                 faults[row] = Fault(
                     FeatureError,
-                    f"{context.name} needs features of equal length, but {self.features[0]!r} has "
+                    f"{context.name} needs features of equal length, but {named[0][0]!r} has "
                     f"{first[row]:,} values and {name!r} has {other.lengths[row]:,}",
                     "Give them one length in a map before it, or leave one out",
                 )
@@ -177,10 +193,10 @@ class Pack(Step):
 
 
 def _for_each(
-    argument: str, given: Any, names: tuple[str, ...], default: int | None
+    argument: str, given: Any, names: tuple[str, ...], optional: Collection[str]
 ) -> tuple[float, ...]:
     by_name = given if isinstance(given, Mapping) else dict.fromkeys(names, given)
-    values = [by_name.get(name, default) for name in names]
+    values = [by_name.get(name, 0 if name in optional else None) for name in names]
     values = [value.item() if hasattr(value, "item") else value for value in values]
     if set(by_name) - set(names) or not all(isinstance(each, numbers.Real) for each in values):
         raise ValueError(
@@ -255,6 +271,24 @@ class _Values(NamedTuple):
         return self._replace(places=np.column_stack([owners, firsts + starts, values, sizes]))
 
 
+class _Repeated(NamedTuple):
+    """A feature with one number for each record."""
+
+    # That of each segment, and then the pad.
+    numbers: NDArray[Any]
+
+    @classmethod
+    def of(
+        cls, name: str, found: Sequences, pad: float, context: Context, records: Ints
+    ) -> _Repeated:
+        fills = _Values.of(name, found, (pad, pad), context).fills
+        return cls(np.concatenate([_joined(name, found, context)[records], fills[1:]]))
+
+    @property
+    def fills(self) -> NDArray[Any]:
+        return self.numbers[-1:]
+
+
 def _buffers(
     name: str, found: Sequences, context: Context
 ) -> tuple[list[Any], np.dtype[Any], tuple[int, ...]]:
@@ -277,13 +311,12 @@ def _buffers(
     return buffers, dtype, shapes.pop()
 
 
-def _joined(name: str, found: Sequences, context: Context) -> Ragged:
+def _joined(name: str, found: Sequences, context: Context) -> Any:
     buffers, dtype, shape = _buffers(name, found, context)
     size, bounds = dtype.itemsize * math.prod(shape), bounds_of(found.lengths)
     spans = np.column_stack([found.owners, found.starts * size, found.lengths * size])
-    return Ragged(
-        codec().concatenate(buffers, spans).view(dtype).reshape(bounds[-1], *shape), bounds
-    )
+    values = codec().concatenate(buffers, spans).view(dtype).reshape(bounds[-1], *shape)
+    return values if found.is_single else Ragged(values, bounds)
 
 
 def _array(values: Any) -> NDArray[Any]:
@@ -294,7 +327,7 @@ def _array(values: Any) -> NDArray[Any]:
 
 @dataclass(frozen=True)
 class _Packing(Plan):
-    values: dict[str, _Values]
+    values: dict[str, _Values | _Repeated]
     # Where each row's segments begin.
     bounds: Ints
     length: int
@@ -306,11 +339,18 @@ class _Packing(Plan):
         return self.length * (16 + sum(each.fills[0].nbytes for each in self.values.values()))
 
     def __getitem__(self, rows: Ints) -> dict[str, Any]:
-        batch, shape = {}, (len(rows), self.length)
-        for number, (name, (buffers, places, fills)) in enumerate(self.values.items(), 1):
-            is_last = number == len(self.values)
+        batch, shape = dict[str, Any].fromkeys(self.values), (len(rows), self.length)
+        sequences = {name: each for name, each in self.values.items() if isinstance(each, _Values)}
+        for number, (name, (buffers, places, fills)) in enumerate(sequences.items(), 1):
+            is_last = number == len(sequences)
             values, *ids = codec().pack(
                 buffers, places, self.bounds, rows, self.length, fills.tobytes(), is_last
             )
             batch[name] = values.view(fills.dtype).reshape(*shape, *fills.shape[1:])
-        return batch | {POSITION_IDS: ids[0].reshape(shape), SEGMENT_IDS: ids[1].reshape(shape)}
+        positions, segments = (each.reshape(shape) for each in ids)
+        for name, each in self.values.items():
+            if isinstance(each, _Repeated):
+                batch[name] = each.numbers[
+                    np.where(segments, self.bounds[rows, None] + segments, 0) - 1
+                ]
+        return batch | {POSITION_IDS: positions, SEGMENT_IDS: segments}

@@ -117,6 +117,10 @@ class Columns(Table):
             return None
         return Columns(plan, np.concatenate(chosen), of_parts([p._blame for p in parts], bounds))
 
+    def with_column(self, name: str, column: Ints) -> Columns:
+        """Of a table that has just been parsed."""
+        return Columns({**self.values, name: column}, shapes=self._shapes)
+
     def size(self) -> int:
         is_own = self.chosen is None or isinstance(self.chosen, range)
         return columns.bytes_in(self._chosen_of(self.values)) if is_own else 0

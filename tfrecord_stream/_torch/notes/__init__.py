@@ -1,0 +1,1 @@
+"""What the ranks of a process group tell each other, without any of them waiting."""
