@@ -263,6 +263,34 @@ def test_other_data_may_follow_the_end_of_an_epoch(tmp_path, loader):
     assert model.trained == [batch for epoch in passes(loader(4))[1:] for batch in epoch]
 
 
+def test_unseen_goes_on_with_other_data_in_the_middle_of_an_epoch(tmp_path, loader):
+    trainer_with(max_epochs=1, callbacks=[Saver(tmp_path)]).fit(Model(), loader())
+    path = tmp_path / "2-on_train_batch_end.ckpt"
+    with pytest.raises(tfs.ConfigError, match='resume="unseen"'):
+        trainer_with().fit(Model(), loader(11), ckpt_path=path)
+    other = tfs.StreamLoader(loader(11).dataset, resume="unseen")
+    with pytest.warns(UserWarning, match="had other files"):
+        trainer_with().fit(model := Model(), other, ckpt_path=path)
+    assert model.trained == [batch for epoch in passes(loader(11)) for batch in epoch]
+
+
+@pytest.mark.parametrize("count", [1, 2, 4, 7])
+@pytest.mark.parametrize("options", [{}, ENDLESS, {"count": False}], ids=str)
+@pytest.mark.parametrize("is_combined", [False, True])
+def test_a_callback_can_skip_steps(loader, count, options, is_combined):
+    class Skipper(lightning.Callback):
+        def on_train_batch_end(self, trainer, *_):
+            if trainer.global_step == 2:
+                own.skip(count)
+
+    own, model = loader(12, **options), Model()
+    given = CombinedLoader([loader(**ENDLESS), own], "min_size") if is_combined else own
+    trainer_with(max_steps=8, callbacks=[Skipper()]).fit(model, given)
+    trained = [batch[1] for batch in model.trained] if is_combined else model.trained
+    whole = batches(islice(chain(*[loader(12, **options)] * 3), 8 + count))
+    assert trained == whole[:2] + whole[2 + count :]
+
+
 def test_overfitting_repeats_the_same_batches(loader):
     trainer_with(overfit_batches=2).fit(model := Model(), loader(), loader(8))
     assert model.trained == batches(loader())[:2] * 3

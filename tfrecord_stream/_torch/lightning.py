@@ -69,6 +69,15 @@ class TrainerLink:
         if requests > (self.earlier.maxlen or 0):
             self.earlier = deque(self.earlier, requests)
 
+    def fetched_ahead(self) -> Callable[[Iterator[Any]], None] | None:
+        """If a Trainer holds the next batch: what puts the next of an iterator in its place."""
+        with _guarded():
+            trainer = _calling_trainer()
+            links = list(map(_link_of, _loaders(trainer.fit_loop))) if trainer else []
+            if self in links and getattr(trainer.fit_loop._data_fetcher, "batches", None):
+                return functools.partial(_exchange, trainer.fit_loop, links.index(self))
+        return None
+
     def catch_up(self, epoch: int) -> None:
         """Follows a trainer's count of epochs, where that is ahead."""
         self.loader._follow_stream()
@@ -101,6 +110,18 @@ def _unused_batches(link: TrainerLink) -> int:
         accumulated = progress.current.processed % trainer.accumulate_grad_batches
         return int(is_in_step + goes_on * (reads_ahead + accumulated))
     return 0
+
+
+def _exchange(loop: Any, number: int, batches: Iterator[Any]) -> None:
+    """`number` is the loader's among those that the Trainer combines."""
+    fetcher, layout = loop._data_fetcher, loop._combined_loader._spec
+    combined, *indices = fetcher.batches.pop()
+    parts = layout.flatten_up_to(combined)
+    try:
+        parts[number] = next(batches)
+        fetcher.batches.append((layout.unflatten(parts), *indices))
+    except StopIteration:
+        fetcher.done = True
 
 
 @contextlib.contextmanager

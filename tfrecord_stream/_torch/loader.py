@@ -141,17 +141,11 @@ class StreamLoader(DataLoader[Any]):
             n: The number of batches, or of single rows, that each rank leaves out.
         """
         count, loop = whole_number("n", n, 0), self._latest_pass and self._latest_pass()
-        if not count:
-            return
-        loop = loop if loop and loop.is_running else None
-        before = self._state if loop else self._following_stream().before_pass()
-        state = before.loaded(self._place(before), before.stream_choices)
-        ranks = self._parts.ranks.find()[1]
-        after = self._place(skipped(self._parts.pipeline, state, count, ranks, self._ready))
-        self._go_to(after)
-        self._state = self._state._replace(is_next_pass_empty=before.is_next_pass_empty)
-        if loop:
-            loop.follow_skip(has_ended=after.epoch != before.epoch)
+        if count and loop and (exchange := self._trainer.fetched_ahead()):
+            self._skip(count - 1, loop)
+            exchange(loop)
+        else:
+            self._skip(count, loop)
 
     def stats(self) -> dict[str, Any]:
         """Reports what this loader and its workers have done since it was created.
@@ -227,6 +221,19 @@ class StreamLoader(DataLoader[Any]):
         return states.save(
             parts.pipeline, parts.peers.with_all_marks(place) if has_marks else place
         )
+
+    def _skip(self, count: int, loop: _Iterator | None) -> None:
+        if not count:
+            return
+        loop = loop if loop and loop.is_running else None
+        before = self._state if loop else self._following_stream().before_pass()
+        state = before.loaded(self._place(before), before.stream_choices)
+        ranks = self._parts.ranks.find()[1]
+        after = self._place(skipped(self._parts.pipeline, state, count, ranks, self._ready))
+        self._go_to(after)
+        self._state = self._state._replace(is_next_pass_empty=before.is_next_pass_empty)
+        if loop:
+            loop.follow_skip(has_ended=after.epoch != before.epoch)
 
     def _go_to(self, place: State) -> None:
         self._state = self._state.loaded(place, self._parts.shared.choices)

@@ -36,7 +36,7 @@ class AmongRanks(Share):
         if self._within is ALONE:
             return self._exchange(topic, work, own, None)
         done = self._within.results(topic, {name: work[name] for name in own})
-        rest = {**work, **{name: functools.partial(_given, each) for name, each in done.items()}}
+        rest = dict(work) | {name: functools.partial(_given, each) for name, each in done.items()}
         exchange = functools.partial(self._exchange, topic, rest, own)
         found: Mapping[str, Any] = self._within.results(topic, {"all": exchange})["all"]
         return found
