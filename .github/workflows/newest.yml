@@ -21,7 +21,7 @@ jobs:
       - uses: actions/setup-python@v6
         with:
           python-version: "3.14"
-      - run: sudo apt-get update && sudo apt-get install -y libjpeg-dev openjdk-17-jre-headless
+      - run: sudo apt-get update && sudo apt-get install -y libdeflate-dev libjpeg-dev openjdk-17-jre-headless
       - name: Install without the pins
         # The second command overrules any test tool that holds one of these back.
         run: |

@@ -52,10 +52,12 @@ jobs:
       - if: runner.os == 'Windows'
         uses: ilammy/setup-nasm@v1
       - if: runner.os != 'Linux'
-        name: Build libjpeg-turbo
+        name: Build libjpeg-turbo and libdeflate
         env:
           CC: ${{ runner.os == 'Windows' && 'cl' || 'clang' }}
-        run: scripts/platforms/libjpeg.sh build/libjpeg
+        run: |
+          scripts/platforms/libjpeg.sh build/libjpeg
+          scripts/platforms/libdeflate.sh build/libdeflate
       - if: runner.os != 'Linux'
         name: Build with cibuildwheel
         # Bash on Windows has a `link` of its own, which hides MSVC's.
@@ -99,5 +101,5 @@ jobs:
       - uses: actions/setup-python@v6
         with:
           python-version: ${{ matrix.python }}
-      - run: sudo apt-get update && sudo apt-get install -y libjpeg-dev openjdk-17-jre-headless
+      - run: sudo apt-get update && sudo apt-get install -y libdeflate-dev libjpeg-dev openjdk-17-jre-headless
       - run: scripts/test

@@ -12,7 +12,9 @@ debian_packages "g++-$target" cmake ninja-build
 conda_packages "$python" --platform linux-aarch64 "python=$version"
 [ -x "$out/tools/bin/pip" ] || "${PYTHON:-python3}" -m venv "$out/tools"
 "$out/tools/bin/pip" install -q -c constraints.txt setuptools pybind11
-CC=$target-gcc scripts/platforms/libjpeg.sh "$out/libjpeg" -DCMAKE_SYSTEM_NAME=Linux -DCMAKE_SYSTEM_PROCESSOR=aarch64
+for library in libjpeg libdeflate; do
+  CC=$target-gcc "scripts/platforms/$library.sh" "$out/$library" -DCMAKE_SYSTEM_NAME=Linux -DCMAKE_SYSTEM_PROCESSOR=aarch64
+done
 
 # A copy, so that the ARM extensions never lie beside this machine's.
 rm -rf "$out/tree" && mkdir "$out/tree"
@@ -21,7 +23,7 @@ cd "$out/tree"
 flags="-I$python/include/python$version -DNDEBUG"
 CC=$target-gcc CXX=$target-g++ LDSHARED="$target-gcc -shared" LDCXXSHARED="$target-g++ -shared" \
   CFLAGS=$flags CXXFLAGS=$flags SETUPTOOLS_EXT_SUFFIX=.so \
-  TFRECORD_STREAM_STRICT_BUILD=1 TFRECORD_STREAM_LIBJPEG=$out/libjpeg \
+  TFRECORD_STREAM_STRICT_BUILD=1 TFRECORD_STREAM_LIBJPEG=$out/libjpeg TFRECORD_STREAM_LIBDEFLATE=$out/libdeflate \
   "$out/tools/bin/python" setup.py -q build_ext --inplace
 echo "Both extensions compile for ARM."
 [ "${1:-}" != compile ] || exit 0
@@ -51,7 +53,8 @@ unset PYTHONDONTWRITEBYTECODE
 [ $# -gt 0 ] || set -- tests/codec tests/vision --ignore tests/vision/test_training_script.py
 PYTHONPATH=$PWD TFRECORD_STREAM_BACKEND=native "$python/bin/emulated" -c '
 import platform, tfrecord_stream, tfrecord_stream.vision._native as decoder
-assert platform.machine() == "aarch64" and decoder.LIBJPEG_HAS_SIMD and tfrecord_stream.backend()'
+assert platform.machine() == "aarch64" and decoder.LIBJPEG_HAS_SIMD and decoder.LIBDEFLATE_VERSION
+assert tfrecord_stream.backend()'
 # qemu 7 aborts when the fork of a process with threads starts one. So workers come from a fork
 # server, in which no library may start any.
 PYTHONPATH=$PWD OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 exec "$python/bin/emulated" -c '

@@ -28,7 +28,7 @@ bwrap --clearenv --unshare-net --ro-bind "$glibc" /lib64 --symlink lib64 /lib --
 # Its compiler and its C++ runtime are not those that the other tests see.
 rm -rf "$out/suite" && mkdir "$out/suite" && cp -r tests pyproject.toml "$out/suite"
 (cd "$out/suite" && "$python/bin/python" -m pytest -q tests/codec \
-  tests/vision/test_{broken_images,entropy_hook,native,released}.py)
+  tests/vision/test_{broken_images,entropy_hook,native,png,released}.py)
 
 # The version that manylinux_2_28's own packages have.
 conda_packages "$out/old" --no-deps libjpeg-turbo=1.5.3

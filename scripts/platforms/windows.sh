@@ -8,7 +8,7 @@ out=$PWD/build/platforms/windows version=3.11
 python=$out/python
 
 debian_packages g++-mingw-w64-x86-64-posix make
-conda_packages "$python" --platform win-64 "python=$version" libjpeg-turbo
+conda_packages "$python" --platform win-64 "python=$version" libjpeg-turbo libdeflate
 [ -x "$out/tools/bin/pip" ] || "${PYTHON:-python3}" -m venv "$out/tools"
 "$out/tools/bin/pip" install -q -c constraints.txt pybind11
 includes="-isystem $python/include -isystem $python/Library/include"
@@ -48,7 +48,7 @@ git ls-files -z --cached --others --exclude-standard | tar --null --ignore-faile
 cd "$out/tree"
 cp "$out/mingw-O2/_codec.pyd" tfrecord_stream/_codec/_native.pyd
 cp "$out/mingw-O2/vision.pyd" tfrecord_stream/vision/_native.pyd
-cp "$python/Library/bin/jpeg8.dll" tfrecord_stream/vision/
+cp "$python"/Library/bin/{jpeg8,deflate}.dll tfrecord_stream/vision/
 export PYTHONPATH=Z:$PWD
 unset PYTHONDONTWRITEBYTECODE # Each worker would compile torch anew.
 [ $# -gt 0 ] || set -- tests/platforms

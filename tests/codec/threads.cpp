@@ -1,5 +1,5 @@
 // Uses what the native code shares among threads from several at once. scripts/sanitize runs it
-// under ThreadSanitizer, with the path of a JPEG.
+// under ThreadSanitizer, with the path of a JPEG or PNG.
 #include <atomic>
 #include <cstdlib>
 #include <fstream>
@@ -45,7 +45,7 @@ void churn_memory(unsigned seed, std::atomic<uint8_t*>& passed) {
 
 int main(int, char** arguments) {
   std::ifstream file(arguments[1], std::ios::binary);
-  const std::vector<uint8_t> jpeg(std::istreambuf_iterator<char>(file), {});
+  const std::vector<uint8_t> image(std::istreambuf_iterator<char>(file), {});
   const std::vector<uint8_t> frame = frame_of_numbers(100);
   const std::vector<Bytes> frames(500, {frame.data(), frame.data() + frame.size()});
   const ColumnParser parser({{"a", kInt, false, false, true, 1, std::nullopt}});
@@ -53,11 +53,11 @@ int main(int, char** arguments) {
   std::vector<std::thread> threads;
   for (unsigned seed = 0; seed < 4; ++seed) {
     threads.emplace_back([&, seed] {
-      vision::Decoder decoder({8, 8}, vision::Interpolation::kBicubic, true);
-      uint8_t pixels[8 * 8 * vision::kChannels];
+      vision::Decoder decoder({8, 8}, vision::kRgb, vision::Interpolation::kBicubic, true);
+      uint8_t pixels[8 * 8 * vision::kRgb];
       for (int turn = 0; turn < 20; ++turn) {
         if (parser.parse(frames).columns[0].values.size() != 500 * 100 * 8) std::abort();
-        decoder.decode({jpeg.data(), jpeg.size()}, {{0, 32, 8, 0}, {0, 32, 8, 0}, false}, pixels);
+        decoder.decode({image.data(), image.size()}, {{0, 32, 8, 0}, {0, 32, 8, 0}, false}, pixels);
       }
       churn_memory(seed, passed);
     });

@@ -1,7 +1,7 @@
 """What scripts/check-installs runs in each installation.
 
 The argument is "python" or "native" for the expected backend, or "wheel" for the native one with
-libjpeg-turbo inside.
+libjpeg-turbo and libdeflate inside.
 """
 
 import importlib.metadata
@@ -23,10 +23,11 @@ def check_what_the_wheel_holds():
     from tfrecord_stream.vision import _native
 
     assert _native.LIBJPEG_VERSION == 2_001_005 and _native.LIBJPEG_HAS_SIMD
+    assert _native.LIBDEFLATE_VERSION == "1.14"
     files = importlib.metadata.files("tfrecord-stream")
     licences = {each.name: each.read_text("utf-8") for each in files if "licenses" in each.parts}
-    assert set(licences) == {"LICENSE", "LICENSE.md", "README.ijg"}
-    assert "libjpeg-turbo" in licences["LICENSE.md"]
+    assert set(licences) == {"LICENSE", "LICENSE.md", "README.ijg", "COPYING"}
+    assert "libjpeg-turbo" in licences["LICENSE.md"] and "Eric Biggers" in licences["COPYING"]
 
 
 if __name__ == "__main__":
@@ -44,8 +45,8 @@ if __name__ == "__main__":
     warnings.simplefilter("ignore")
 
     Path("data").mkdir()
-    Image.new("RGB", (64, 48), "red").save(encoded := io.BytesIO(), "JPEG")
     for shard in range(5):
+        Image.new("RGB", (64, 48), "red").save(encoded := io.BytesIO(), ("JPEG", "PNG")[shard % 2])
         with tfs.TFRecordWriter(f"data/train-{shard}") as writer:
             for label in range(20 * shard, 20 * shard + 20):
                 writer.write({"image/encoded": encoded.getvalue(), "image/class/label": label + 1})

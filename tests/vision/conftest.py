@@ -14,6 +14,13 @@ def native(monkeypatch):
     )
 
 
+@pytest.fixture
+def native_png(native):
+    if not native.LIBDEFLATE_VERSION:
+        pytest.skip("built without libdeflate")
+    return native
+
+
 @pytest.fixture(params=["native", "pillow"])
 def decoder_backend(request, monkeypatch):
     if request.param == "native":

@@ -96,3 +96,8 @@ def ruler(width, height, step=1):
 def shown_part(pixels):
     """The (left, top, right, bottom) of a ruler that these enlarged, unflipped pixels show."""
     return (*pixels[0, 0, :2].tolist(), *(pixels[-1, -1, :2].astype(int) + 1).tolist())
+
+
+def without_adobe_marker(data):
+    start = data.index(b"\xff\xee")
+    return data[:start] + data[start + 2 + int.from_bytes(data[start + 2 : start + 4], "big") :]

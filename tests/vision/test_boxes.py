@@ -46,6 +46,7 @@ def moved(boxes, images=None, **options):
         {"fit": "pad"},
         {"fit": "pad", "scale": (0.1, 0.5), "ratio": (0.3, 3)},
         {"size": None},
+        {"size": None, "padding": 30},
         {"size": None, "scale": (0.3, 0.6)},
     ],
 )
@@ -105,6 +106,38 @@ def test_a_batch_without_any_box_keeps_the_shape_of_boxes():
 def test_other_values_are_refused_as_boxes(boxes):
     with pytest.raises(tfs.FeatureError, match="xmin, ymin, xmax, ymax"):
         moved(boxes)
+
+
+FORMATS = {
+    "yxyx": lambda boxes: boxes[..., [1, 0, 3, 2]],
+    "xywh": lambda boxes: torch.cat([boxes[..., :2], boxes[..., 2:] - boxes[..., :2]], dim=-1),
+}
+
+
+@pytest.mark.parametrize("box_format", FORMATS)
+@pytest.mark.parametrize("fit", ["crop", "pad"])
+def test_boxes_come_out_in_the_format_that_they_had(box_format, fit):
+    boxes, options = torch.tensor([[BOX]] * 30), {"train": True, "size": (20, 30), "fit": fit}
+    found = moved(FORMATS[box_format](boxes), box_format=box_format, **options)["boxes"]
+    torch.testing.assert_close(found, FORMATS[box_format](moved(boxes, **options)["boxes"]))
+
+
+@pytest.mark.parametrize(
+    ("box", "wrong", "right"),
+    [([0.6, 0.1, 0.2, 0.2], None, "xywh"), ([0.1, 0.6, 0.2, 0.2], "yxyx", "xywh")],
+)
+def test_a_negative_size_is_refused_even_when_skipping(tmp_path, box, wrong, right):
+    file = write(tmp_path / "boxes", [{"image": painted(), "boxes": each} for each in (BOX, box)])
+    features = {"image": "byte", "boxes": tfs.Feature("float", (None, 4))}
+    stream = tfs.TFRecordStream(file, features, on_error="skip")
+    with pytest.raises(tfs.FeatureError, match=f'record 1 .*negative size.*box_format="{right}"'):
+        list(stream.map(ImageDecoder(train=True, boxes="boxes", box_format=wrong)))
+    assert len(list(stream.map(ImageDecoder(train=True, boxes="boxes", box_format=right)))) == 2
+
+
+def test_a_negative_width_is_refused():
+    with pytest.raises(tfs.FeatureError, match="xmin, ymin, width, height"):
+        moved(torch.tensor([[0.5, 0.5, -0.1, 0.1]]), box_format="xywh")
 
 
 def test_boxes_in_pixels_are_refused_with_their_record(tmp_path):

@@ -1,14 +1,7 @@
-import io
-import struct
-import zlib
-
 import numpy as np
-import PIL.Image
 import pytest
 from PIL import ImageFile
 
-import tfrecord_stream as tfs
-from tests.data import write
 from tfrecord_stream._core.errors import CorruptRecordError, worded
 from tfrecord_stream.vision import ImageDecoder
 
@@ -29,41 +22,6 @@ def test_every_broken_row_is_reported_with_its_cause(decoder_backend):
     for fault in found.values():
         assert fault.error is CorruptRecordError and fault.skippable
         assert "'image'" in fault.cause and 'on_error="skip"' in worded(fault.remedy)
-
-
-LEVELS = np.array([[0, 255, 1000, 4095, 65535]], np.uint16)
-
-
-def refusal_of(path):
-    rows = tfs.TFRecordStream(path, {"image": "byte"}, on_error="skip")
-    with pytest.raises(
-        tfs.FeatureError, match=r"record 0 .*'image' is grey with 16 bits"
-    ) as raised:
-        list(rows.map(small()))
-    return rows, raised.value.remedy.split("`")[1]
-
-
-@pytest.mark.parametrize("format", ["PNG", "TIFF", "PPM"])
-def test_16_bit_grey_is_refused_with_a_way_to_keep_its_values(tmp_path, decoder_backend, format):
-    data = encode(PIL.Image.fromarray(LEVELS), format)
-    rows, code = refusal_of(write(tmp_path / "a", [{"image": data}]))
-    names = {"io": io, "np": np, "PIL": PIL}
-    (batch,) = rows.map(lambda row: {"image": eval(code, names, {"data": row["image"]})}).batch(1)
-    assert batch["image"][0].tolist() == LEVELS.tolist()
-
-
-def test_16_bit_grey_with_alpha_is_refused_too(tmp_path):
-    def chunk(content):
-        return (
-            struct.pack(">I", len(content) - 4) + content + struct.pack(">I", zlib.crc32(content))
-        )
-
-    cv2 = pytest.importorskip("cv2")
-    header = b"IHDR" + struct.pack(">IIBBBBB", LEVELS.size, 1, 16, 4, 0, 0, 0)
-    pixels = b"IDAT" + zlib.compress(b"\0" + LEVELS.repeat(2).astype(">u2").tobytes())
-    data = b"\x89PNG\r\n\x1a\n" + b"".join(map(chunk, [header, pixels, b"IEND"]))
-    _, code = refusal_of(write(tmp_path / "a", [{"image": data}]))
-    assert eval(code, {"cv2": cv2, "np": np, "data": data})[..., 0].tolist() == LEVELS.tolist()
 
 
 @pytest.mark.parametrize("progressive", [False, True])

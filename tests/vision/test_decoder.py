@@ -107,6 +107,23 @@ def test_a_batch_without_encoded_images_is_refused(batch, message):
         ({"ratio": (1, float("inf"))}, "finite"),
         ({"feature": []}, "feature is empty"),
         ({"boxes": "image"}, "besides the images"),
+        ({"masks": "a", "points": "a"}, "'a' is named twice"),
+        ({"points": ["a"]}, "one feature"),
+        ({"box_format": "yxyx"}, "needs boxes"),
+        ({"boxes": "a", "box_format": "cxcywh"}, "box_format must be one of"),
+        ({"masks": {"a": "float64"}}, "mask 'a' must be one of"),
+        ({"masks": {"a": "uint8"}, "mask_fill": -100}, "cannot hold mask_fill=-100"),
+        ({"masks": "a", "mask_fill": {"b": 1}}, "not among the masks"),
+        ({"channels": 2}, "channels must be one of"),
+        ({"dtype": "float32"}, "dtype must be one of"),
+        ({"orientation": "auto"}, "orientation must be one of"),
+        ({"background": "no such colour"}, "background must be"),
+        ({"background": (1.0, 1.0, 1.0)}, "background must be"),
+        ({"background": 256}, "background must be"),
+        ({"background": 0, "channels": 4}, "Leave out background"),
+        ({"padding": 4}, "size=None"),
+        ({"padding": 4, "size": None, "scale": (0.5, 1)}, "leave out scale"),
+        ({"seed": -1}, "seed must be at least 0"),
     ],
 )
 def test_bad_arguments_are_refused(options, message):
@@ -120,10 +137,17 @@ def test_arguments_of_the_wrong_type_are_refused(options):
         ImageDecoder(train=True, **options)
 
 
-def test_every_argument_survives_a_pickle_and_shows_in_the_repr():
-    text = (
-        "ImageDecoder(['a', 'b'], train=True, size=(8, 9), fit='pad', flip=False, "
-        "scale=(0.5, 0.6), ratio=(1.0, 2.0), interpolation='lanczos', boxes='c', missing='zeros', "
-        "max_pixels=99)"
-    )
-    assert repr(pickle.loads(pickle.dumps(eval(text)))) == text
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        "size=(8, 9), fit='pad', flip=False, scale=(0.5, 0.6), ratio=(1.0, 2.0), "
+        "interpolation='lanczos', boxes='c'",
+        "size=None, fit='crop', flip=True, padding=2, interpolation='bilinear', channels=1, "
+        "dtype='uint16', background=(1, 2, 3), orientation='exif', masks={'m': 'int64'}, "
+        "mask_fill={'m': -100}, boxes='c', box_format='xywh', points='p', seed=0",
+    ],
+)
+def test_every_argument_survives_a_pickle_and_shows_in_the_repr(arguments):
+    text = f"ImageDecoder(['a', 'b'], train=True, {arguments}, missing='zeros', max_pixels=99)"
+    stored = pickle.dumps(eval(text))
+    assert repr(pickle.loads(stored)) == text and b"vision._" not in stored

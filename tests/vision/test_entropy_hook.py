@@ -36,6 +36,7 @@ def with_faulty_hook(native, monkeypatch, fault):
         return causes
 
     extension.measure, extension.decode = native.measure, decode
+    extension.LIBDEFLATE_VERSION = native.LIBDEFLATE_VERSION
     monkeypatch.setattr(_backend, "_load", lambda: extension)
     return calls
 

@@ -18,7 +18,7 @@ def measure(jpegs, sizes):
         _native.measure(jpegs, sizes)
 
 jpegs = [pathlib.Path(sys.argv[1]).read_bytes()] * 1000
-threading.Thread(target=measure, args=(jpegs, np.zeros((1000, 2), np.int64)), daemon=True).start()
+threading.Thread(target=measure, args=(jpegs, np.zeros((1000, 6), np.int64)), daemon=True).start()
 sys.slow = SlowToFree()
 time.sleep(0.1)
 print("done")

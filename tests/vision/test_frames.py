@@ -150,11 +150,11 @@ def test_a_broken_frame_fails_every_row_that_repeats_it():
 
 @pytest.mark.parametrize(("train", "decodes"), [(False, 2), (True, 6)])
 def test_a_repeated_frame_is_decoded_once_for_each_crop(monkeypatch, train, decodes):
-    first, second = FRAMES[-1], encode(picture(48, 40, seed=1), "PNG")
+    first, second = (encode(picture(48, 40, seed), "BMP") for seed in (0, 1))
     column = objects([first, first, second, second] * 3, 3, 4)
     copies = [[bytes(bytearray(data)) for data in row] for row in column]
-    wanted, calls, decode = decoded(copies, train=train), [], _pillow.decode
-    monkeypatch.setattr(_pillow, "decode", lambda *given: calls.append(0) or decode(*given))
+    wanted, calls, decode = decoded(copies, train=train), [], _pillow.read
+    monkeypatch.setattr(_pillow, "read", lambda *given: calls.append(0) or decode(*given))
     np.testing.assert_array_equal(decoded(column, train=train), wanted)
     assert len(calls) == decodes
 
@@ -250,15 +250,15 @@ def test_skipping_a_broken_frame_drops_its_row_and_changes_no_other(tmp_path):
     assert torch.equal(batch["steps"].values, clean["steps"][kept].values)
 
 
-def test_png_frames_are_decoded_on_the_stream_s_threads(tmp_path, monkeypatch):
-    threads, decode = [], _pillow.decode
+def test_pillow_s_frames_are_decoded_on_the_stream_s_threads(tmp_path, monkeypatch):
+    threads, read = [], _pillow.read
 
     def watched(*given):
         threads.append(threading.current_thread())
-        decode(*given)
+        return read(*given)
 
-    monkeypatch.setattr(_pillow, "decode", watched)
-    file = write(tmp_path / "png", [{"image": [FRAMES[-1]] * 2}] * 4)
+    monkeypatch.setattr(_pillow, "read", watched)
+    file = write(tmp_path / "bmp", [{"image": [encode(picture(48, 40), "BMP")] * 2}] * 4)
     stream = tfs.TFRecordStream(file, {"image": tfs.Feature("byte", (2,))}, threads=2)
     assert len(list(stream.map(dict).map(ImageDecoder(**SMALL)).batch(2))) == 2
     assert len(threads) == 8 and threading.current_thread() not in threads

@@ -28,8 +28,8 @@ def decode(native, jpegs, crops, size, tuned, interpolation="bilinear"):
 
 
 def sizes_of(native, jpegs):
-    sizes = np.ones((len(jpegs), 2), dtype=np.int64)
-    return sizes, native.measure(jpegs, sizes)
+    headers = np.ones((len(jpegs), 6), dtype=np.int64)
+    return headers[:, :2], native.measure(jpegs, headers)
 
 
 def assert_paths_agree(native, jpegs, size, interpolation="bilinear"):
@@ -162,4 +162,4 @@ def test_a_crop_outside_the_image_is_refused(native, axis):
 def test_an_output_of_the_wrong_shape_is_refused(native):
     crops = centre_crops(np.array([[120, 160]]), 8, 8)
     with pytest.raises(ValueError, match="wrong shape"):
-        native.decode([jpeg()], *crops, np.zeros((1, 8, 8, 4), np.uint8))
+        native.decode([jpeg()], *crops, np.zeros((1, 8, 8, 5), np.uint8))

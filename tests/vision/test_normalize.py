@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 import torch
 
@@ -17,6 +18,24 @@ def test_imagenet_statistics_are_applied_and_the_layout_is_kept(dtype):
 def test_one_image_takes_other_statistics():
     found = normalize(IMAGES[0], mean=[0.5] * 3, std=[0.5] * 3)
     torch.testing.assert_close(found, IMAGES[0] / 127.5 - 1)
+
+
+@pytest.mark.parametrize("channels", [1, 3, 4])
+@pytest.mark.parametrize("half", [0.5, [0.5], np.float32(0.5), torch.tensor(0.5)])
+def test_a_single_number_holds_for_every_channel(channels, half):
+    images = torch.tensor([0, 255], dtype=torch.uint8).expand(2, channels, 1, 2)
+    found = normalize(images, mean=half, std=half)
+    torch.testing.assert_close(found, torch.tensor([-1.0, 1.0]).expand(2, channels, 1, 2))
+
+
+def test_16_bits_are_scaled_by_their_own_white():
+    images = torch.from_numpy(np.array([[[0, 65535]]], np.uint16))
+    torch.testing.assert_close(normalize(images, mean=0, std=1), torch.tensor([[[0.0, 1.0]]]))
+
+
+def test_a_deviation_of_zero_is_refused():
+    with pytest.raises(ValueError, match="divided by 0"):
+        normalize(IMAGES, std=0)
 
 
 def test_the_result_stays_on_the_device_of_the_images():

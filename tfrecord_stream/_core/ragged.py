@@ -251,6 +251,10 @@ def join_rows(rows: Sequence[Any], depth: int | None = None) -> Ragged:
     depth = depth or getattr(filled[0], "depth", 1)
     if depth == 1 and isinstance(filled[0], np.ndarray):
         return Ragged(concatenated(list(map(np.asarray, filled))), offsets)
+    if depth > 1 and all(
+        isinstance(row, np.ndarray) and row.ndim >= depth and row.size for row in filled
+    ):
+        return Ragged(_join_arrays(filled, depth), offsets)
     inner = [
         each for row in filled for each in (np.asarray(row) if isinstance(row, np.ndarray) else row)
     ]
@@ -263,6 +267,15 @@ def join_rows(rows: Sequence[Any], depth: int | None = None) -> Ragged:
         return Ragged(join_rows(inner, depth - 1), offsets)
     is_nested = bool(inner) and isinstance(inner[0], VariableArray | VariableList)
     return Ragged(join_rows(inner) if is_nested else inner, offsets)
+
+
+def _join_arrays(arrays: Sequence[Any], depth: int) -> Any:
+    """What `join_rows` makes of their entries, without an object for each line of an image."""
+    joined = concatenated([np.asarray(each).reshape(-1, *each.shape[depth:]) for each in arrays])
+    shapes = np.array([each.shape[:depth] for each in arrays])
+    for axis in range(depth - 1, 0, -1):
+        joined = Ragged(joined, bounds_of(shapes[:, axis].repeat(shapes[:, :axis].prod(axis=1))))
+    return joined
 
 
 def concatenated(arrays: Sequence[Any]) -> Any:

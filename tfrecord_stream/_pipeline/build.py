@@ -7,34 +7,36 @@ from typing import Any
 
 from .._core.checks import whole_number
 from .._core.errors import ConfigError
+from .fitting import fitted
 from .mix import Mix
 from .pipeline import Pipeline
 from .source import Source
 from .steps.base import Step
 from .steps.batch import Batch
-from .steps.map import Map, RowWise
+from .steps.map import Map
+from .steps.row_wise import RowWise
 from .tables.base import NUMPY, Tensors
 
 
 def build(source: Source | Mix, steps: Iterable[Step] = (), tensors: Tensors = NUMPY) -> Pipeline:
-    fitted: list[Step] = []
-    for step in steps:
-        if not isinstance(step, Map) and any(each.makes_batches for each in fitted):
+    placed: list[Step] = []
+    for step in fitted(source, list(steps)):
+        if not isinstance(step, Map) and any(each.makes_batches for each in placed):
             raise ConfigError(
                 f"{step} comes after batching, where only map is allowed",
                 remedy="Put it before batch(), and leave out batch_size",
             )
-        if not step.takes_records and not any(each.gives_types for each in fitted):
+        if not step.takes_records and not any(each.gives_types for each in placed):
             source.require_types()
-        fitted.append(step.following(fitted))
+        placed.append(step.following(placed))
     is_raw = getattr(source, "selection", None) == "raw"
-    kinds = [step.kind for step in fitted if step.kind != "filter"]
+    kinds = [step.kind for step in placed if step.kind != "filter"]
     if is_raw and kinds == ["batch"] and source.options.last_batch == "pad":
         raise ValueError(
             'last_batch="pad" puts its mask into a dict, but raw batches are lists. '
             "Pass a transform that returns a dict, or another last_batch."
         )
-    return Pipeline(source, tuple(fitted), tensors)
+    return Pipeline(source, tuple(placed), tensors)
 
 
 def shorthand_steps(

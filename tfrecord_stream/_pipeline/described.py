@@ -11,9 +11,9 @@ from .._core.cached import cached_property
 from .._core.errors import FeatureError, TFRecordError
 from .._core.features import Feature, gives_ids, is_deflated, nesting_of
 from .._storage.index.catalog import Catalog
-from .._storage.io.names import shown
+from .._storage.io.names import shown, split
 from .._storage.metadata.schema import find_schema, schema_path
-from .._storage.metadata.tfds_features import find_features
+from .._storage.metadata.tfds_features import TfdsFeatures, find_features
 from .._storage.records.sample import spread
 
 # Among more sets of shards than this, only so many are looked at.
@@ -51,12 +51,25 @@ class Described:
         """Those of `of` that are the bytes of an array, in a form that a user can declare."""
         return [e for e in self.of(name, feature) if holds_raw_array(e) and not nesting_of(e)]
 
+    def for_decoder(self, key: str) -> list[dict[str, Any]]:
+        """The arguments of `ImageDecoder` that suit a stored feature, for each folder."""
+        return [each.for_decoder.get(key, {}) if each else {} for each in self._folders]
+
+    @cached_property
+    def _folders(self) -> list[TfdsFeatures | None]:
+        """None for one that TFDS did not write."""
+        paths = {split(path)[0]: path for path in self._catalog.paths()}
+        found = (self._read(find_features, [path]) for path in self._sample(paths))
+        return [each[0] if each else None for each in found]
+
+    def _sample(self, paths: Mapping[Any, str]) -> list[str]:
+        listed = list(paths.values())
+        most = _REMOTE_SETS if self._catalog.is_remote else _LOCAL_SETS
+        return [listed[n] for n in spread(len(listed), most)]
+
     @cached_property
     def _by_key(self) -> dict[tuple[str, bool], dict[Feature, None]]:
-        catalog = self._catalog
-        sets = list({schema_path(path): path for path in catalog.paths()}.values())
-        most = _REMOTE_SETS if catalog.is_remote else _LOCAL_SETS
-        paths = [sets[n] for n in spread(len(sets), most)]
+        paths = self._sample({schema_path(path): path for path in self._catalog.paths()})
         found = self._read(find_schema, paths)
         if not found:
             found = [each.parts | each.decodable for each in self._read(find_features, paths)]

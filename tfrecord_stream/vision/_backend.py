@@ -11,18 +11,18 @@ from .._codec import BACKEND_VARIABLE
 from .._core.warn import warn
 from ._self_check import hook_agrees
 
-_PROBLEM = "tfrecord_stream's native JPEG decoder is not available"
+_PROBLEM = "tfrecord_stream's native image decoder is not available"
 _REMEDY = (
-    "Install a C++17 compiler and the headers of libjpeg-turbo 2.0 or newer (apt install "
-    "libjpeg-dev, dnf install libjpeg-turbo-devel, brew install jpeg-turbo or conda install "
-    "libjpeg-turbo), then install this package again with pip's --force-reinstall --no-deps "
-    "--no-cache-dir"
+    "Install a C++17 compiler, and the headers of libjpeg-turbo 2.0 or newer and of libdeflate "
+    "(apt install libjpeg-dev libdeflate-dev, dnf install libjpeg-turbo-devel libdeflate-devel, "
+    "brew install jpeg-turbo libdeflate or conda install libjpeg-turbo libdeflate), then install "
+    "this package again with pip's --force-reinstall --no-deps --no-cache-dir"
 )
 HOOK_VARIABLE = "TFRECORD_STREAM_ENTROPY_HOOK"
 
 
 def native() -> ModuleType | None:
-    """The extension, or None if Pillow is to decode JPEGs."""
+    """The extension, or None if Pillow is to decode everything."""
     if os.environ.get(BACKEND_VARIABLE) == "python":
         return None
     loaded = _load()

@@ -17,8 +17,9 @@ Size: TypeAlias = tuple[int, int] | Ints
 SCALE = (0.08, 1.0)
 RATIO = (3 / 4, 4 / 3)
 _ATTEMPTS = 10
-# A key's draws are an area and a ratio for each attempt, the corner, and last the flip.
+# A key's draws are an area and a ratio for each attempt, the corner, the flip, and the shift.
 _FLIP_DRAW = 2 * _ATTEMPTS + 3
+_SHIFT_DRAWS = _FLIP_DRAW + np.array([1, 2])
 
 
 class Crops(NamedTuple):
@@ -74,6 +75,19 @@ def covering(regions: Regions, size: Size, resize: Size) -> Ints:
     """
     needed = regions.lengths * np.flip(resize, -1) // regions.lengths[:, ::-1]
     return _centred(regions, np.maximum(needed, resize), size)
+
+
+def shifted(regions: Regions, size: Size) -> Ints:
+    """The axes that push each of `shifted_regions` against the other edge of the output."""
+    offsets = np.where(regions.starts > 0, 0, regions.lengths - size)
+    return np.stack([*regions, regions.lengths, offsets], axis=2)
+
+
+def shifted_regions(sizes: Ints, keys: NDArray[np.uint64], padding: int) -> Regions:
+    """What torchvision's RandomCrop(size, padding) keeps of an image of that very size."""
+    shifts = (_uniform(keys, _SHIFT_DRAWS) * (2 * padding + 1)).astype(np.int64) - padding
+    shifts = np.clip(shifts, 1 - sizes, sizes - 1)
+    return Regions(np.maximum(shifts, 0), sizes - abs(shifts))
 
 
 def random_regions(

@@ -72,7 +72,9 @@ def imagenet(
         **stream_options: Any other arguments of `TFRecordStream`. Its `transform` and
             `batch_transform` run after the decoder.
     """
-    if others := sorted(stream_options.keys() & inspect.signature(ImageDecoder).parameters):
+    # A seed is the stream's.
+    of_decoder = inspect.signature(ImageDecoder).parameters.keys() - {"seed"}
+    if others := sorted(stream_options.keys() & of_decoder):
         raise TypeError(
             f"imagenet does not take {others[0]}. Pass it to an ImageDecoder, and that to the map "
             "of a TFRecordStream."

@@ -27,6 +27,7 @@ class Framing(NamedTuple):
     # For a random crop.
     scale: Interval | None
     ratio: Interval | None
+    padding: int = 0
 
     @classmethod
     def of(
@@ -38,6 +39,7 @@ class Framing(NamedTuple):
         flip: bool | None = None,
         scale: Any = None,
         ratio: Any = None,
+        padding: int = 0,
     ) -> Framing:
         fit = one_of("fit", fit, "crop", "stretch", "pad")
         flip = bool(train) if flip is None else one_of("flip", flip, True, False, None)
@@ -48,17 +50,28 @@ class Framing(NamedTuple):
             raise ValueError("resize applies to evaluation only. Leave it out with train=True.")
         if resize is not None and not crops:
             raise ValueError('resize needs fit="crop" and a size. Leave it out otherwise.')
+        if (padding := whole_number("padding", padding, 0)) and (size or scale or ratio):
+            raise ValueError(
+                "padding shifts an image at its stored size. Pass size=None, and leave out scale "
+                "and ratio."
+            )
         if crops and not train:
             default = [side * 256 // 224 for side in size]
             resize = _sides("resize", default if resize is None else resize, size)
         if train and (crops or scale or ratio):
             return cls(size, fit, flip, None, scale or _crops.SCALE, ratio or _crops.RATIO)
-        return cls(size, fit, flip, resize, None, None)
+        return cls(size, fit, flip, resize, None, None, padding if train else 0)
+
+    @property
+    def is_random(self) -> bool:
+        return bool(self.flip or self.scale or self.padding)
 
     def regions(self, sizes: Ints, keys: NDArray[np.uint64]) -> Regions:
         """What each row keeps of an image of its size."""
         if self.scale and self.ratio:
             return _crops.random_regions(sizes, keys, self.scale, self.ratio)
+        if self.padding:
+            return _crops.shifted_regions(sizes, keys, self.padding)
         return Regions.whole(sizes)
 
     def flips(self, keys: NDArray[np.uint64]) -> NDArray[np.bool_]:
@@ -66,6 +79,8 @@ class Framing(NamedTuple):
 
     def axes(self, regions: Regions, output: Size) -> Ints:
         """Those of `Crops`, which fit the regions into an output of that size."""
+        if self.padding:
+            return _crops.shifted(regions, output)
         if self.resize:
             return _crops.covering(regions, output, self.resize)
         return (_crops.padded if self.fit == "pad" else _crops.stretched)(regions, output)

@@ -1,90 +1,145 @@
-"""Decodes the images of one feature of a batch, and notes what is wrong with any."""
+"""The images of one feature of a batch: their headers, who reads each, and their faults."""
 
 from __future__ import annotations
 
 import contextlib
-import math
 from collections.abc import Iterator
+from itertools import repeat
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from .._codec import codec
 from .._core.arrays import Ints
-from .._core.errors import Fault, FeatureError, Refusal
-from .._core.threads import in_parts
+from .._core.errors import Fault, Refusal
 from . import _backend, _pillow
-from ._crops import Crops
 from ._frames import Frames
+from ._orientation import TURNS, Turn
+from ._refusals import JPEG_START, PNG_START, broken, corrupt, unfit, unusual_kind
 
-_JPEG_START = b"\xff\xd8"
+# At best, deflate stores 258 bytes in two bits.
+_MOST_BITS_PER_BYTE = 1032 * 8
+
+
+class Headers(NamedTuple):
+    """For each frame, as it is stored. One that is missing, or whose header fails, has zeros."""
+
+    heights: Ints
+    widths: Ints
+    # A palette's ids are one.
+    channels: Ints
+    # Of each channel. Floats and signed numbers count as 32.
+    bits: Ints
+    has_palette: Ints
+    has_alpha: Ints
 
 
 class Images:
-    """It reads the headers at once. The extension takes the JPEGs, and Pillow the rest."""
+    """It reads the headers at once. Several threads may work on different frames."""
 
-    def __init__(self, frames: Frames, max_pixels: int, allows_missing: bool) -> None:
-        self.frames = frames
-        # Each height and width. An image that is missing, or whose header fails, has one pixel.
-        self.sizes = np.ones((len(frames.data), 2), dtype=np.int64)
+    def __init__(
+        self, frames: Frames, max_pixels: int, allows_missing: bool, is_upright: bool
+    ) -> None:
+        self.frames, self.native = frames, _backend.native()
+        self._lengths = np.fromiter(map(len, frames.data), np.int64, len(frames.data))
         # Whether it is there, and has no fault so far.
-        self._is_good = np.array(list(map(bool, frames.data)), dtype=np.bool_)
+        self.is_good = self._lengths > 0
         # By frame. Their causes go on from a description of it.
-        self._faults: dict[int, Fault] = {}
-        self._native = _backend.native()
-        self._hook = _backend.uses_hook()
+        self.faults: dict[int, Fault] = {}
+        # Whether the extension reads it, and not Pillow.
+        self.is_native = self._native_frames()
+        self._table = np.zeros((len(frames.data), len(Headers._fields)), dtype=np.int64)
+        self.headers = Headers(*self._table.T)
         if not allows_missing:
             remedy = 'If that marks a missing camera, give the decoder missing="zeros"'
-            for frame in np.flatnonzero(~self._is_good).tolist():
-                self._refuse(frame, _pillow.corrupt("cannot be decoded: it is empty", remedy))
-        self._measure(max_pixels)
+            self.refuse(~self.is_good, corrupt("cannot be decoded: it is empty", remedy))
+        self._measure()
+        # Each height and width once it is turned. One that is not good has one pixel.
+        self.sizes = self._table[:, :2].copy()
+        self._limit(max_pixels)
+        self.sizes[~self.is_good] = 1
+        self.turns: dict[int, Turn] = {}
+        if is_upright:
+            self._find_turns()
+
+    def good_frames(self) -> list[int]:
+        return np.flatnonzero(self.is_good).tolist()
 
     def firsts(self) -> tuple[Ints, Ints]:
         """The rows that have a good image, and the first such frame of each."""
-        good = np.flatnonzero(self._is_good)
+        good = np.flatnonzero(self.is_good)
         rows, places = np.unique(self.frames.rows[good], return_index=True)
         return rows, good[places]
 
     def stored_size(self) -> tuple[int, int]:
         """The height and width of the first image. One that differs is at fault."""
-        good = np.flatnonzero(self._is_good)
+        name, good = self.frames.name, np.flatnonzero(self.is_good)
+        # Which rows a skip lost would depend on what they are batched with.
+        remedy = "Give the decoder a size in place of size=None"
         if not len(good):
-            if len(self.sizes) and not self._faults:
-                self._misfit(0, "is missing, and no image in its batch shows the stored size")
+            if len(self.sizes) and not self.faults:
+                cause = "is missing, and no image in its batch shows the stored size"
+                self.refuse(0, unfit(cause, remedy))
             return 0, 0
-        first = good[0]
+        first, rows = good[0], self.frames.rows
         for frame in good[(self.sizes[good] != self.sizes[first]).any(axis=1)].tolist():
-            sizes = self._shown_size(frame), self._shown_size(first)
-            self._misfit(frame, "has {} pixels, but the first in its batch has {}".format(*sizes))
+            whole = "row" if rows[frame] == rows[first] else "batch"
+            cause = f"has {self.shown_size(frame)} pixels, but the first in its {whole} has"
+            others = f", crop each row in a map after it, or pass ragged={name!r} to its map()"
+            self.refuse(
+                frame,
+                unfit(f"{cause} {self.shown_size(first)}", remedy + others * (whole == "batch")),
+            )
         return int(self.sizes[first, 0]), int(self.sizes[first, 1])
 
-    def decode(self, crops: Crops, size: tuple[int, int], interpolation: str) -> NDArray[np.uint8]:
-        """(frames, height, width, 3) pixels. Those of a frame with a fault are undefined."""
-        shape = (len(self.sizes), *size, 3)
-        # Memory that was used before, which the system need not clear.
-        pixels = codec().allocate(math.prod(shape)).reshape(shape)
-        pixels[~self._is_good] = 0
-        repeats = self._repeats(crops)
-        self._is_good[list(repeats)] = False
-        jpegs, others = self._shared_out()
+    def read(self, frame: int, as_stored: bool = False, wants_grey: bool = False) -> NDArray[Any]:
+        """All its pixels before any turn, as (height, width, channels). Raises a Refusal.
 
-        def decode_part(part: slice) -> None:
-            if self._native:
-                own = jpegs[part], crops.axes[part], crops.flips[part], pixels[part]
-                causes = self._native.decode(*own, interpolation=interpolation, hook=self._hook)
-                self._broken({part.start + frame: cause for frame, cause in causes.items()})
-            for frame in sorted(others.keys() & range(len(jpegs))[part]):
-                with self._catching(frame):
-                    axes, flip = crops.axes[frame], crops.flips[frame]
-                    _pillow.decode(others[frame], axes, flip, interpolation, pixels[frame])
+        `as_stored` gives a palette's ids, and levels of fewer than 8 bits as they are. Otherwise
+        those become colours, and a colour that is transparent becomes an alpha channel.
+        """
+        data = self.frames.data[frame]
+        if isinstance(data, np.ndarray):
+            return data
+        if not (self.native and self.is_native[frame] and data.startswith(PNG_START)):
+            return _pillow.read(data, as_stored, wants_grey)
+        try:
+            pixels: NDArray[Any] = self.native.read_png(data, as_stored)
+        except self.native.BrokenImage as error:
+            raise broken(str(error)) from None
+        return pixels.astype(pixels.dtype.newbyteorder("="), copy=False)
 
-        in_parts(decode_part, len(jpegs))
-        for frame, first in repeats.items():
-            if first in self._faults:
-                self._faults[frame] = self._faults[first]
-            else:
-                pixels[frame], self._is_good[frame] = pixels[first], True
-        return pixels
+    def require_all_bits(self, frame: int, pixels: NDArray[Any]) -> None:
+        if self.headers.bits[frame] > 8 * pixels.itemsize:
+            raise unfit(
+                "has several channels of 16 bits, of which Pillow keeps only 8",
+                "Store it as a PNG, and install this package with its native PNG decoder",
+            )
+
+    def only(self, chosen: NDArray[np.bool_]) -> list[Any]:
+        """The data of these frames, with None in every other place."""
+        if chosen.all():
+            return self.frames.data
+        pairs = zip(self.frames.data, chosen.tolist(), strict=True)
+        return [data if is_chosen else None for data, is_chosen in pairs]
+
+    def refused_natively(self, causes: dict[int, str]) -> None:
+        """Those that are of an unusual kind may be valid, so they are left to Pillow."""
+        for frame, cause in causes.items():
+            self.is_native[frame] = False
+            if not unusual_kind(self.frames.data[frame]):
+                self.refuse(frame, broken(cause))
+
+    def refuse(self, frames: int | NDArray[np.bool_], refusal: Refusal) -> None:
+        for frame in [frames] if isinstance(frames, int) else np.flatnonzero(frames).tolist():
+            self.faults[frame], self.is_good[frame] = refusal.fault(), False
+
+    @contextlib.contextmanager
+    def catching(self, frame: int) -> Iterator[None]:
+        try:
+            yield
+        except Refusal as refusal:
+            self.refuse(frame, refusal)
 
     def row_faults(self) -> dict[int, Fault]:
         """The first fault of each row that has any."""
@@ -92,64 +147,49 @@ class Images:
             int(self.frames.rows[frame]): fault._replace(
                 cause=f"{self.frames.describe(frame)} {fault.cause}"
             )
-            for frame, fault in sorted(self._faults.items(), reverse=True)
+            for frame, fault in sorted(self.faults.items(), reverse=True)
         }
 
-    def _measure(self, max_pixels: int) -> None:
-        jpegs, others = self._shared_out()
-        if self._native:
-            self._broken(self._native.measure(jpegs, self.sizes))
-        for frame, data in others.items():
-            with self._catching(frame):
-                self.sizes[frame] = _pillow.measure(data)
-        for frame in np.flatnonzero(self.sizes.prod(axis=1) > max_pixels).tolist():
-            cause = f"declares {self._shown_size(frame)} pixels, and max_pixels is {max_pixels:,}"
-            self._refuse(frame, _pillow.corrupt(cause, "Raise max_pixels if the image is genuine"))
-            self.sizes[frame] = 1
-
-    def _shared_out(self) -> tuple[list[bytes | None], dict[int, bytes]]:
-        """The good images for the extension, with None in every other place, and for Pillow."""
-        jpegs: list[bytes | None] = [None] * len(self.sizes)
-        others = {}
-        for frame in np.flatnonzero(self._is_good).tolist():
-            data = self.frames.data[frame]
-            if self._native and data.startswith(_JPEG_START):
-                jpegs[frame] = data
-            else:
-                others[frame] = data
-        return jpegs, others
-
-    def _repeats(self, crops: Crops) -> dict[int, int]:
-        """The frames that have the same bytes object and crop as an earlier one, and which."""
-        data, repeats = self.frames.data, {}
-        if len(set(map(id, data))) == len(data):
-            return {}
-        seen: dict[tuple[int, bytes, bool], int] = {}
-        for frame in np.flatnonzero(self._is_good).tolist():
-            key = id(data[frame]), crops.axes[frame].tobytes(), bool(crops.flips[frame])
-            if (first := seen.setdefault(key, frame)) != frame:
-                repeats[frame] = first
-        return repeats
-
-    def _shown_size(self, frame: int) -> str:
+    def shown_size(self, frame: int) -> str:
         height, width = self.sizes[frame]
         return f"{width:,} x {height:,}"
 
-    @contextlib.contextmanager
-    def _catching(self, frame: int) -> Iterator[None]:
-        try:
-            yield
-        except Refusal as refusal:
-            self._refuse(frame, refusal)
+    def _native_frames(self) -> NDArray[np.bool_]:
+        data = self.frames.data
+        if not self.native:
+            return np.zeros(len(data), dtype=np.bool_)
+        starts = (JPEG_START, PNG_START) if self.native.LIBDEFLATE_VERSION else (JPEG_START,)
+        if self.frames.are_encoded:
+            return np.fromiter(map(bytes.startswith, data, repeat(starts)), np.bool_, len(data))
+        return np.array([not isinstance(each, bytes) or each.startswith(starts) for each in data])
 
-    def _broken(self, causes: dict[int, str]) -> None:
-        for frame, cause in causes.items():
-            self._refuse(frame, _pillow.broken(cause))
+    def _measure(self) -> None:
+        data, is_encoded = self.frames.data, self.is_good.copy()
+        for frame in () if self.frames.are_encoded else self.good_frames():
+            if isinstance(pixels := data[frame], np.ndarray):
+                self._table[frame] = *pixels.shape, 8, False, pixels.shape[2] % 2 == 0
+                is_encoded[frame] = False
+        if self.native:
+            chosen = self.only(is_encoded & self.is_native)
+            self.refused_natively(self.native.measure(chosen, self._table))
+        for frame in np.flatnonzero(is_encoded & self.is_good & ~self.is_native).tolist():
+            with self.catching(frame):
+                self._table[frame] = _pillow.measure(data[frame])
 
-    def _refuse(self, frame: int, refusal: Refusal) -> None:
-        self._faults[frame], self._is_good[frame] = refusal.fault(), False
+    def _limit(self, max_pixels: int) -> None:
+        pixels = self.sizes.prod(axis=1, dtype=np.float64)
+        for frame in np.flatnonzero(pixels > max_pixels).tolist():
+            cause = f"declares {self.shown_size(frame)} pixels, and max_pixels is {max_pixels:,}"
+            self.refuse(frame, corrupt(cause, "Raise max_pixels if the image is genuine"))
+        bits = pixels * self.headers.channels * self.headers.bits
+        for frame in np.flatnonzero(bits > _MOST_BITS_PER_BYTE * self._lengths).tolist():
+            if isinstance(data := self.frames.data[frame], bytes) and data.startswith(PNG_START):
+                size = self.shown_size(frame)
+                self.refuse(frame, broken(f"it declares {size} pixels, in {len(data):,} bytes"))
 
-    def _misfit(self, frame: int, cause: str) -> None:
-        # Which rows a skip lost would depend on what they are batched with.
-        remedy = "Give the decoder a size in place of size=None"
-        self._refuse(frame, Refusal(cause, remedy, FeatureError, skippable=False))
+    def _find_turns(self) -> None:
+        for frame in self.good_frames():
+            data = self.frames.data[frame]
+            if isinstance(data, bytes) and (turn := TURNS.get(_pillow.orientation(data))):
+                self.turns[frame] = turn
+                self.sizes[frame] = self.sizes[frame, :: -1 if turn.transposes else 1]

@@ -6,12 +6,16 @@ from numpy.typing import NDArray
 # Of the libjpeg-turbo that it was built with. Version 2.1.5 is 2001005.
 LIBJPEG_VERSION: int
 LIBJPEG_HAS_SIMD: bool
+# None if it was built without libdeflate. It then reads no PNG.
+LIBDEFLATE_VERSION: str | None
 
-def measure(jpegs: Sequence[bytes | None], sizes: NDArray[np.int64]) -> dict[int, str]:
-    """Writes each height and width, passing over None. Returns why each broken row is broken."""
+class BrokenImage(Exception): ...
+
+def measure(images: Sequence[bytes | None], headers: NDArray[np.int64]) -> dict[int, str]:
+    """Writes each row of `Headers`, passing over None. Returns why each broken row is broken."""
 
 def decode(
-    jpegs: Sequence[bytes | None],
+    images: Sequence[bytes | NDArray[np.uint8] | None],
     axes: NDArray[np.int64],
     flips: NDArray[np.bool_],
     pixels: NDArray[np.uint8],
@@ -19,7 +23,13 @@ def decode(
     interpolation: str = "bilinear",
     hook: bool = True,
 ) -> dict[int, str]:
-    """Writes each crop, passing over None. Returns why each broken row is broken."""
+    """Writes each crop, passing over None. Returns why each broken row is broken.
+
+    An image is a JPEG, a PNG, or contiguous pixels of the shape (height, width, channels).
+    """
+
+def read_png(png: bytes, as_stored: bool) -> NDArray[np.uint8 | np.uint16]:
+    """All its pixels, as for `Images.read`, with the upper byte first. Raises BrokenImage."""
 
 def allow_wide_vectors(allow: bool) -> None:
     """For tests: whether AVX-512 is used, on a processor that has it."""

@@ -14,7 +14,7 @@ import numpy as np
 
 from ..._core.arrays import Ints, ranges
 from ..._core.draws import derive, draws
-from ..._core.errors import Place, RowFaults, TFRecordError, problem_of, with_remedy
+from ..._core.errors import Fault, Place, RowFaults, TFRecordError, problem_of, with_remedy
 from ..._core.features import Feature
 from ..._storage.io.names import shown
 from ..._storage.records.gather import offset_of
@@ -51,6 +51,11 @@ class Context:
         if place.offset < 0:
             place = place._replace(offset=offset_of(source.catalog, file, place.record))
         return source, place
+
+    @property
+    def skips(self) -> bool:
+        """Whether any of its files may have records left out."""
+        return any(source.options.on_error == "skip" for source in self.sources)
 
     def blame(self, origins: Ints) -> Blame:
         """For the rows that this step has made of these records."""
@@ -120,6 +125,21 @@ class Step(abc.ABC):
     def apply(self, rows: Rows, context: Context) -> Rows:
         """It may raise RowFaults, and is then called again without those rows."""
 
+    def run(self, rows: Rows, context: Context, skipped: list[Skipped]) -> Rows:
+        """`apply` under the stream's error policy."""
+        while len(rows):
+            try:
+                return self.apply(rows, context)
+            except Interrupted as failure:
+                faults, after, is_done = failure.faults, failure.rows, failure.is_done
+            except RowFaults as failure:
+                faults, after, is_done = failure.faults, rows, False
+            _skip(faults, rows, context, skipped)
+            if is_done:
+                return after
+            rows = without(after, list(faults))
+        return rows
+
 
 @dataclass(frozen=True)
 class Parse(Step):
@@ -151,25 +171,30 @@ class BadRecord(Exception):
         self.error = error
 
 
+class Interrupted(RowFaults):
+    """From a step that must not get the same rows again, since a function may have changed them."""
+
+    def __init__(self, faults: dict[int, Fault], rows: Rows, is_done: bool) -> None:
+        """`rows` are its result without the failed ones, or else a copy of those that it got."""
+        super().__init__(faults)
+        self.rows, self.is_done = rows, is_done
+
+
 def run_step(step: Step, context: Context, rows: Rows, skipped: list[Skipped]) -> Rows:
     """Leaves out the rows that fail, if the stream allows it, and adds them to `skipped`."""
     started = time.perf_counter()
-    rows = step.prepare(rows) if len(rows) else rows
-    while len(rows):
-        try:
-            rows = step.apply(rows, context)
-            break
-        except RowFaults as failure:
-            faults = sorted(failure.faults.items())
-        for row, fault in faults:
-            source, place = context.locate(rows.origins[row])
-            if source.options.on_error == "raise" or not fault.skippable:
-                raise BadRecord(fault.at(*place))
-            if rows.valid is None or rows.valid[row] or rows.is_filler:
-                skipped.append((int(rows.origins[row, 0]), fault.at(*place)))
-        rows = _without(rows, [row for row, _ in faults])
+    rows = step.run(step.prepare(rows), context, skipped) if len(rows) else rows
     context.meter.add(context.name, time.perf_counter() - started)
     return rows
+
+
+def _skip(faults: dict[int, Fault], rows: Rows, context: Context, skipped: list[Skipped]) -> None:
+    for row, fault in sorted(faults.items()):
+        source, place = context.locate(rows.origins[row])
+        if source.options.on_error == "raise" or not fault.skippable:
+            raise BadRecord(fault.at(*place))
+        if rows.valid is None or rows.valid[row] or rows.is_filler:
+            skipped.append((int(rows.origins[row, 0]), fault.at(*place)))
 
 
 def is_newly_skipped(error: TFRecordError, seen: set[str], limit: int) -> bool:
@@ -183,11 +208,14 @@ def is_newly_skipped(error: TFRecordError, seen: set[str], limit: int) -> bool:
 
 def too_many_skipped(error: TFRecordError, limit: int) -> TFRecordError:
     problem = f"{problem_of(error)}. This process has already skipped {limit} records in this epoch"
-    remedy = "Find all the damage with `tfrecord-stream verify`, or raise max_errors"
+    remedy = "Mend the records that the warnings have named, or raise max_errors"
+    # It checks frames, and looks at no feature.
+    if str(error.remedy).startswith("Copy "):
+        remedy = "Find all the damage with `tfrecord-stream verify`, or raise max_errors"
     return with_remedy(error, remedy, problem=problem)
 
 
-def _without(rows: Rows, bad: list[int]) -> Rows:
+def without(rows: Rows, bad: list[int]) -> Rows:
     is_good = np.ones(len(rows), dtype=bool)
     is_good[bad] = False
     good = np.flatnonzero(is_good)

@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from ..._core.errors import ConfigError
+from ..._core.errors import ConfigError, Fault, RowFaults
 from .. import columns
 from ..rows import Rows
-from .base import Context
+from .base import Context, Interrupted
 from .function import FunctionStep, inputs
 
 # Where it keeps fewer than one row in so many, a copy is worth the memory that it frees.
@@ -24,16 +24,20 @@ class Filter(FunctionStep):
     changes_count = True
 
     def apply(self, rows: Rows, context: Context) -> Rows:
+        faults: dict[int, Fault] = {}
         if self.batched:
             mask = self._mask(rows, context)
         else:
             records = enumerate(map(inputs(rows), range(len(rows))))
-            mask = [self._verdict(record, rows, row, context) for row, record in records]
+            mask = [self._verdict(record, rows, row, context, faults) for row, record in records]
         kept = rows.take(np.flatnonzero(mask))
-        return kept.holding(kept.table.compacted()) if len(kept) * _SPARSE < len(rows) else kept
+        kept = kept.holding(kept.table.compacted()) if len(kept) * _SPARSE < len(rows) else kept
+        if faults:
+            raise Interrupted(faults, kept, is_done=True)
+        return kept
 
     def _mask(self, rows: Rows, context: Context) -> Any:
-        result = self.call_on(rows.table.batch(context.tensors), rows, 0, context)
+        result = self.call_on_batch(rows.table.batch(context.tensors), rows, context)
         mask = np.asarray(columns.to_numpy(result))
         if mask.shape != (len(rows),) or mask.dtype != bool:
             raise ConfigError(
@@ -43,8 +47,14 @@ class Filter(FunctionStep):
             )
         return mask
 
-    def _verdict(self, record: Any, rows: Rows, row: int, context: Context) -> bool:
-        result = self.call_on(record, rows, row, context)
+    def _verdict(
+        self, record: Any, rows: Rows, row: int, context: Context, faults: dict[int, Fault]
+    ) -> bool:
+        try:
+            result = self.call_on(record, rows, row, context)
+        except RowFaults as failure:
+            faults |= failure.faults
+            return False
         if math.prod(getattr(result, "shape", ())) == 1:
             return bool(result)
         raise ConfigError(

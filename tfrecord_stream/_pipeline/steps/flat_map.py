@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 
 from ..._core.arrays import ints
-from ..._core.errors import Refusal
+from ..._core.errors import Fault, Refusal, RowFaults
 from ..copies import Returned
 from ..misfit import error_in
 from ..rows import Rows
 from ..tables.records import Records
 from . import kinds
-from .base import Context, children_of
+from .base import Context, Interrupted, children_of
 from .function import FunctionStep, inputs
 
 
@@ -50,13 +50,21 @@ class FlatMap(FunctionStep):
             return None
 
         ends: list[int] = []
+        faults: dict[int, Fault] = {}
         for row in range(len(rows)):
-            if refusal := self.call_on(record_of(row), rows, row, context, add):
-                raise error_in(refusal, *context.blame(rows.origins)(row))
+            try:
+                if refusal := self.call_on(record_of(row), rows, row, context, add):
+                    raise error_in(refusal, *context.blame(rows.origins)(row))
+            except RowFaults as failure:
+                faults |= failure.faults
+                del made[ends[-1] if ends else 0 :]
             ends.append(len(made))
         counts = np.diff(ints(ends), prepend=0)
         children = children_of(rows, counts, Records(made))
-        return children.holding(Records(made, context.blame(children.origins)))
+        children = children.holding(Records(made, context.blame(children.origins)))
+        if faults:
+            raise Interrupted(faults, children, is_done=True)
+        return children
 
 
 def _rows_in(result: Any) -> Iterable[Any]:

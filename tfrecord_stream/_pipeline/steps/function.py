@@ -13,11 +13,13 @@ from typing import Any
 from numpy.random import PCG64, Generator
 
 from ..._core.cached import cached_property
-from ..._core.errors import add_note
+from ..._core.errors import RowFaults, TFRecordError, add_note
 from ..._order.keyed import Use
 from ..copies import unshared
 from ..rows import Rows
-from .base import Context, Step
+from ..tables.columns import Columns
+from .base import Context, Interrupted, Step
+from .failures import fault_of, faults_in, spare_copy
 
 _MOST_PLACES_NAMED = 3
 _STOPPED = "A transform raised StopIteration."
@@ -89,7 +91,10 @@ class FunctionStep(Step):
         context: Context,
         function: Callable[..., Any] | None = None,
     ) -> Any:
-        """`value` is one of the rows or, if batched, all. `function` stands in for the user's."""
+        """`value` is one of the rows or, if batched, all. `function` stands in for the user's.
+
+        It raises RowFaults for a single row that is to be skipped.
+        """
         try:
             if not self.takes_rng:
                 try:  # As `call` does, which would cost as much as a small function.
@@ -101,8 +106,27 @@ class FunctionStep(Step):
             rng = Generator(PCG64(key))
             return call(function or self.function, value, rng=rng)
         except Exception as error:
+            if not self.batched and (fault := fault_of(error, context.name)):
+                source, place = context.locate(rows.origins[row])
+                if source.options.on_error == "skip":
+                    raise RowFaults({row: fault}) from None
+                if vars(error).get("path") is None:
+                    vars(error).update(path=place.path, record=place.record, offset=place.offset)
             add_note(error, f"In {self.whereabouts(rows, row, context)}.")
             raise
+
+    def call_on_batch(self, batch: Any, rows: Rows, context: Context) -> Any:
+        """It raises RowFaults for the images that a decoder inside the function refuses."""
+        given = dict(batch) if isinstance(batch, dict) else batch
+        spare = spare_copy(batch, len(rows)) if context.skips else None
+        try:
+            return self.call_on(batch, rows, 0, context)
+        except TFRecordError as error:
+            faults = faults_in(error, given, len(rows))
+            if not faults or (context.skips and spare is None):
+                raise
+        again = rows.holding(Columns(spare, blame=rows.table.blame))
+        raise Interrupted(faults, again, is_done=False)
 
     def whereabouts(self, rows: Rows, row: int, context: Context) -> str:
         if not self.batched or len(rows) == 1:

@@ -5,13 +5,10 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Callable, Mapping, MutableMapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol, runtime_checkable
-
-import numpy as np
-from numpy.typing import NDArray
+from typing import Any
 
 from ..._core.draws import draws
-from ..._core.errors import ConfigError, Refusal
+from ..._core.errors import ConfigError, Fault, Refusal, RowFaults
 from ..._core.features import VALID
 from ..._core.ragged import Ragged
 from ..._core.threads import in_parts
@@ -23,19 +20,9 @@ from ..rows import Rows
 from ..tables.columns import Columns
 from ..tables.records import Records
 from . import kinds
-from .base import Context, Step
+from .base import Context, Interrupted, Step, without
 from .function import FunctionStep, inputs
-
-
-@runtime_checkable
-class RowWise(Protocol):
-    """A batched function of this package's own, whose rows do not depend on each other."""
-
-    def __map_rows__(self, batch: dict[str, Any], keys: NDArray[np.uint64]) -> dict[str, Any]:
-        """Takes and gives NumPy values. Several threads call it at once.
-
-        `keys` holds 64 random bits for each row. It raises `RowFaults` with every row that fails.
-        """
+from .row_wise import RowWise, map_rows, with_ragged_axes
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,6 +35,8 @@ class Map(FunctionStep):
     # The constructor's argument that it stands for, if any.
     shorthand: str | None = None
     is_after_batch: bool = dataclasses.field(default=False, compare=False)
+    # Whether its rows go into a batch with no function of the user's in between.
+    ends_in_batch: bool = dataclasses.field(default=False, compare=False)
 
     @classmethod
     def of(cls, function: Any, batched: bool = False, parallel: bool = False, **rest: Any) -> Map:
@@ -81,26 +70,36 @@ class Map(FunctionStep):
 
     def apply(self, rows: Rows, context: Context) -> Rows:
         if not self.batched:
-            return rows.holding(
-                Records(self._map_records(rows, context), context.blame(rows.origins))
-            )
+            return self._map_records(rows, context)
         try:
-            return self._map_batch(rows, context)
+            return (self._map_ours if self.is_row_wise else self._map_batch)(rows, context)
         except Refusal as refusal:
             raise self._unfit(refusal, rows, 0, context) from None
 
-    def _map_records(self, rows: Rows, context: Context) -> list[Any]:
-        record_of, every = inputs(rows), range(len(rows))
-        if not self.parallel:
-            return self._map_part(record_of, every, rows, context)
-        parts = in_parts(
-            lambda own: self._map_part(record_of, every[own], rows, context), len(every)
-        )
-        return [result for part in parts for result in part]
+    def _map_records(self, rows: Rows, context: Context) -> Rows:
+        record_of, every, faults = inputs(rows), range(len(rows)), dict[int, Fault]()
+
+        def map_part(own: slice) -> list[Any]:
+            return self._map_part(record_of, every[own], rows, context, faults)
+
+        if self.parallel:
+            results = [result for part in in_parts(map_part, len(every)) for result in part]
+        else:
+            results = map_part(slice(None))
+        made = rows.holding(Records(results, context.blame(rows.origins)))
+        if faults:
+            raise Interrupted(faults, without(made, list(faults)), is_done=True)
+        return made
 
     def _map_part(
-        self, record_of: Callable[[int], Any], own: range, rows: Rows, context: Context
+        self,
+        record_of: Callable[[int], Any],
+        own: range,
+        rows: Rows,
+        context: Context,
+        faults: dict[int, Fault],
     ) -> list[Any]:
+        """A row that is to be skipped gives None, and is added to `faults`."""
         results: list[Any] = []
         depths, first, named = None, None, self.ragged + self.dense
         try:
@@ -109,7 +108,12 @@ class Map(FunctionStep):
                 # With a shorthand, the types of the arrays decide what is ragged.
                 if depths is None and not self.shorthand:
                     depths = kinds.depths_after(record, self.ragged, self.dense)
-                result = self.call_on(record, rows, row, context)
+                try:
+                    result = self.call_on(record, rows, row, context)
+                except RowFaults as failure:
+                    faults |= failure.faults
+                    results.append(None)
+                    continue
                 if first is None and len(own) > 1:
                     first = Returned(result)
                 results.append(
@@ -125,14 +129,20 @@ class Map(FunctionStep):
         place = context.locate(rows.origins[row])[1]
         return error_in(refusal, self.whereabouts(rows, row, context), place)
 
+    def _map_ours(self, rows: Rows, context: Context) -> Rows:
+        keys = draws(context.key(Use.RECORD), rows.positions)
+        uneven = [n for n in getattr(self.function, "__uneven__", tuple)() if n in self.ragged]
+        may_differ, ragged = bool(uneven) or not self.ends_in_batch, set(self.ragged) - set(uneven)
+        made = map_rows(self.function, rows.table, keys, context.tensors, may_differ)
+        parts = made if isinstance(made, list) else [made]
+        parts = [part | kinds.shape_batch(part, ragged, self.dense) for part in parts]
+        if len(parts) == 1 and not uneven:
+            return rows.holding(Columns(parts[0]))
+        records = [with_ragged_axes(each, uneven) for part in parts for each in columns.split(part)]
+        return rows.holding(Records(records, rows.table.blame or context.blame(rows.origins)))
+
     def _map_batch(self, rows: Rows, context: Context) -> Rows:
-        function, tensors = self.function, context.tensors
-        if self.is_row_wise:
-            keys = draws(context.key(Use.RECORD), rows.positions)
-            result = function.__map_rows__(rows.table.columns(tensors), keys)  # type: ignore[attr-defined]
-            return rows.holding(
-                Columns(result | kinds.shape_batch(result, self.ragged, self.dense))
-            )
+        tensors = context.tensors
         batch = rows.batch(tensors)
         if rows.valid is not None and isinstance(batch, MutableMapping):
             batch.setdefault(VALID, tensors.wrap_array(rows.valid))
@@ -166,7 +176,7 @@ class Map(FunctionStep):
         """The result shares no memory with another batch, such as that of a constant."""
         given = _parts_of(batch)
         kept = set(map(id, given))
-        results = [self.call_on(batch, rows, 0, context)]
+        results = [self.call_on_batch(batch, rows, context)]
         if results[0] is batch and type(batch) is dict:
             return with_unshared_parts(batch, kept)
         if isinstance(results[0], Mapping) and not self.is_after_batch:

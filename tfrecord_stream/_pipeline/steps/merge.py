@@ -6,15 +6,15 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from ..._core.arrays import Ints
+import numpy as np
+
 from ..._core.errors import ConfigError
 from ..outline import Outline, outline_of_batch, outline_of_record, require_agreement
-from ..rows import Rows
-from ..tables.base import Table
+from ..rows import Rows, Skipped
 from ..tables.columns import Columns
 from ..tables.records import Records
 from ..tables.view import View
-from .base import Context, Step
+from .base import Context, Step, run_step
 
 
 @dataclass(frozen=True)
@@ -30,15 +30,23 @@ class Within(Step):
         return next(iter(self.steps.values()))[0].is_parallel
 
     def apply(self, rows: Rows, context: Context) -> Rows:
-        def change(stream: int, table: Table, own: Ints) -> Table:
-            if stream not in self.steps:
-                return table
-            step, named = self.steps[stream]
-            with named.meter.timing(named.name):
-                return step.apply(Rows(table, rows.origins[own], rows.positions[own]), named).table
+        return self.run(rows, context, [])
 
-        assert isinstance(rows.table, View)
-        return rows.holding(rows.table.changed(change))
+    def run(self, rows: Rows, context: Context, skipped: list[Skipped]) -> Rows:
+        """Each stream leaves out its own failed rows, so that no other's function runs twice."""
+        mixed = rows.table
+        assert isinstance(mixed, View)
+        tables, is_kept = {}, np.ones(len(rows), dtype=bool)
+        for stream, table, own in mixed.parts():
+            made = Rows(table, rows.origins[own], rows.positions[own])
+            if stream in self.steps:
+                made = run_step(*self.steps[stream], made, skipped)
+            if len(made) < len(own):
+                is_kept[own] = np.isin(rows.positions[own], made.positions)
+            if len(made):
+                tables[stream] = made.table
+        kept = rows if is_kept.all() else rows.take(np.flatnonzero(is_kept))
+        return kept.holding(View(tables, mixed.owners[is_kept], mixed.is_mix))
 
 
 @dataclass(frozen=True)

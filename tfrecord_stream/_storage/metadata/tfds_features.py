@@ -44,6 +44,8 @@ class TfdsFeatures:
         self.refused: dict[str, str] = {}
         # The pieces in which some features are stored.
         self.parts: dict[str, Feature] = {}
+        # See `Leaf`.
+        self.for_decoder: dict[str, dict[str, Any]] = {}
         # What a choice of everything, or of a group, includes.
         self._listed: list[str] = []
         for leaf in leaves:
@@ -53,6 +55,7 @@ class TfdsFeatures:
             except Refusal as refusal:
                 self.refused[leaf.key], parts = refusal.cause, {}
             self.parts |= parts
+            self.for_decoder[leaf.key] = leaf.for_decoder or {}
             # Every feature of an episode has one row for each step, which a piece has not.
             self._listed += [leaf.key, *([] if leaf.is_in_episode else parts)]
         self._listed.sort()
@@ -124,6 +127,11 @@ def find_features(data_paths: Iterable[str], filesystem: FileSystem) -> TfdsFeat
 def _leaves(node: dict[str, Any], place: Leaf) -> Iterator[Leaf]:
     """`place` has the key of the node and the Sequences around it."""
     name, kind, content = _open(node)
+    if kind in ("image", "video"):
+        place = place._replace(for_decoder=_of_image(name, content))
+    elif kind == "boundingBox" or name == "BBoxFeature":
+        stored = content.get("bboxFormat") or content.get("bbox_format") or "yxyx"
+        place = place._replace(for_decoder={"box_format": stored.lower().removeprefix("rel_")})
     if kind == "featuresDict":
         is_proto = "pythonClassName" in node or node.get("proto_cls")
         for key, child in (content.get("features", {}) if is_proto else content).items():
@@ -164,6 +172,15 @@ def _open(node: dict[str, Any]) -> tuple[str, str | None, dict[str, Any]]:
     content = node[kind] if kind else node.get("content", node.get("jsonFeature", {}).get("json"))
     content = json.loads(content) if isinstance(content, str) else content
     return name, kind or _KINDS.get(name), content or {}
+
+
+def _of_image(name: str, content: dict[str, Any]) -> dict[str, Any]:
+    channels = (_shape(content) or (None,))[-1]
+    return {
+        "channels": channels if channels in (1, 2, 3, 4) else None,
+        "dtype": (content.get("dtype") or "uint8").removeprefix("tf."),
+        "is_mask": name == "LabeledImage",
+    }
 
 
 def _tensor(content: dict[str, Any], place: Leaf) -> Leaf:

@@ -34,6 +34,8 @@ class Leaf(NamedTuple):
     is_in_episode: bool = False
     # Why it cannot be read, where its class shows that.
     obstacle: str = ""
+    # For an image or a box, the arguments of `ImageDecoder` that give what TFDS gives.
+    for_decoder: dict[str, Any] | None = None
 
     def child(self, name: str) -> Leaf:
         return self._replace(key=f"{self.key}/{name}" if self.key else name)

@@ -8,7 +8,9 @@
 
 namespace tfs::vision {
 
-constexpr int kChannels = 3;
+// A pixel is grey, grey with alpha, RGB or RGBA, by its number of channels.
+constexpr int kRgb = 3;
+constexpr int kMaxChannels = 4;
 
 struct Bytes {
   const uint8_t* data;
@@ -18,6 +20,15 @@ struct Bytes {
 struct Size {
   int height;
   int width;
+};
+
+// What an image says of itself before its pixels.
+struct Header {
+  Size size;
+  int channels;  // As stored. A palette's ids are one.
+  int bits;      // Of each channel.
+  bool has_palette;
+  bool has_alpha;  // As a channel, or as colours that are transparent.
 };
 
 // The half-open range [begin, end).

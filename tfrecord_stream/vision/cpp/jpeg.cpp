@@ -5,6 +5,8 @@
 #include <string>
 #include <string_view>
 
+#include "channels.h"
+
 namespace tfs::vision {
 namespace {
 
@@ -43,11 +45,15 @@ std::string describe(jpeg_decompress_struct& info) {
   return message;
 }
 
-// The inks are stored inverted, as Adobe's programs write them and Pillow reads them.
-void inks_to_rgb(const std::vector<uint8_t>& inks, uint8_t* rgb) {
-  for (size_t pixel = 0; pixel < inks.size(); pixel += kInks) {
-    for (int channel = 0; channel < kChannels; ++channel) {
-      *rgb++ = static_cast<uint8_t>((inks[pixel + channel] * inks[pixel + 3] + 127) / 255);
+// In place. Adobe's programs store the inks inverted, and leave a marker. The rounding is Pillow's
+// for those, and TensorFlow's for the others.
+void inks_to_rgb(std::vector<uint8_t>& line, bool is_inverted) {
+  const int inversion = is_inverted ? 0 : 255, half = is_inverted ? 127 : 0;
+  uint8_t* rgb = line.data();
+  for (size_t pixel = 0; pixel < line.size(); pixel += kInks) {
+    const int light = line[pixel + 3] ^ inversion;
+    for (int channel = 0; channel < kRgb; ++channel) {
+      *rgb++ = static_cast<uint8_t>(((line[pixel + channel] ^ inversion) * light + half) / 255);
     }
   }
 }
@@ -86,20 +92,22 @@ JpegReader::JpegReader() {
 
 JpegReader::~JpegReader() { jpeg_destroy_decompress(&info_); }
 
-Size JpegReader::open(Bytes data) {
+Header JpegReader::open(Bytes data) {
   guarded([&] {
     jpeg_create_decompress(&info_);
     info_.progress = &progress_;
     jpeg_mem_src(&info_, data.data, static_cast<unsigned long>(data.size));
     jpeg_read_header(&info_, TRUE);
   });
-  return {static_cast<int>(info_.image_height), static_cast<int>(info_.image_width)};
+  const Size size{static_cast<int>(info_.image_height), static_cast<int>(info_.image_width)};
+  return {size, std::min(info_.num_components, kRgb), info_.data_precision, false, false};
 }
 
-Span JpegReader::start(int shrink, Span rows, Span columns, ScanDecoder* scan) {
+Span JpegReader::start(int shrink, Span rows, Span columns, int channels, ScanDecoder* scan) {
   if (!has_end_marker(*info_.src)) throw BrokenImage(kCutShort);
   const bool has_inks = info_.num_components == kInks;
-  info_.out_color_space = has_inks ? JCS_CMYK : JCS_EXT_RGB;
+  info_.out_color_space = has_inks ? JCS_CMYK : channels < kRgb ? JCS_GRAYSCALE : JCS_EXT_RGB;
+  channels_ = channels;
   info_.scale_num = 1;
   info_.scale_denom = shrink;
   guarded([&] { jpeg_start_decompress(&info_); });
@@ -113,18 +121,23 @@ Span JpegReader::start(int shrink, Span rows, Span columns, ScanDecoder* scan) {
     guarded([&] { jpeg_crop_scanline(&info_, &left, &width); });
   }
   const Span held{static_cast<int>(left), static_cast<int>(left + width)};
-  if (has_inks) inks_.resize(size_t{width} * kInks);
+  if (has_inks || info_.output_components != channels) {
+    line_.resize(size_t{width} * info_.output_components);
+  }
   if (scan) hook_.install(info_, *scan, rows, held);
   if (rows.begin > 0) guarded([&] { jpeg_skip_scanlines(&info_, rows.begin); });
   return held;
 }
 
-void JpegReader::read_row(uint8_t* rgb) {
-  JSAMPROW row = inks_.empty() ? rgb : inks_.data();
+void JpegReader::read_row(uint8_t* pixels) {
+  JSAMPROW row = line_.empty() ? pixels : line_.data();
   JDIMENSION rows = 0;
   guarded([&] { rows = jpeg_read_scanlines(&info_, &row, 1); });
   if (rows != 1) throw BrokenImage(kCutShort);
-  inks_to_rgb(inks_, rgb);
+  if (line_.empty()) return;
+  if (info_.output_components == kInks) inks_to_rgb(line_, info_.saw_Adobe_marker);
+  const int channels = std::min(info_.output_components, kRgb);
+  convert_channels({row, channels, 1}, info_.output_width, channels_, pixels);
 }
 
 }  // namespace tfs::vision

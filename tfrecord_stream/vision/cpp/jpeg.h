@@ -1,4 +1,4 @@
-// Reads a rectangle of one JPEG as rows of RGB. Every method may throw BrokenImage.
+// Reads a rectangle of one JPEG as rows of pixels. Every method may throw BrokenImage.
 #pragma once
 
 #include <vector>
@@ -19,14 +19,14 @@ class JpegReader {
   JpegReader& operator=(const JpegReader&) = delete;
 
   // Reads the header, and allocates nothing that grows with the image. `data` must outlive this.
-  Size open(Bytes data);
+  Header open(Bytes data);
 
   // Prepares to read these rows and columns of the image, shrunk by 1, 2, 4 or 8. Returns the
   // columns that each row will hold, which include those asked for. Without `scan`, libjpeg's own
   // Huffman decoder is used.
-  Span start(int shrink, Span rows, Span columns, ScanDecoder* scan);
+  Span start(int shrink, Span rows, Span columns, int channels, ScanDecoder* scan);
 
-  void read_row(uint8_t* rgb);
+  void read_row(uint8_t* pixels);
 
  private:
   struct Errors {
@@ -44,7 +44,8 @@ class JpegReader {
   Errors errors_{};
   jpeg_progress_mgr progress_{};
   EntropyHook hook_;
-  std::vector<uint8_t> inks_;
+  int channels_ = kRgb;
+  std::vector<uint8_t> line_;  // libjpeg's row, where that has to be converted.
 };
 
 }  // namespace tfs::vision

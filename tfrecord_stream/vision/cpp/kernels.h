@@ -15,7 +15,7 @@ constexpr size_t kRowPadding = 32;
 class Kernels {
  public:
   // `columns` must outlive this.
-  explicit Kernels(const Filter& columns) : columns_(columns) {}
+  Kernels(const Filter& columns, int channels) : columns_(columns), channels_(channels) {}
   virtual ~Kernels() = default;
 
   // The weighted sum of an even number of rows.
@@ -30,9 +30,10 @@ class Kernels {
   void resize_from(int first, const uint8_t* blended, uint8_t* out) const;
 
   const Filter& columns_;
+  int channels_;
 };
 
-// Null on a processor with neither AVX2 nor NEON.
-std::unique_ptr<Kernels> vector_kernels(const Filter& columns);
+// Null on a processor with neither AVX2 nor NEON. Their second pass is vectorised only for RGB.
+std::unique_ptr<Kernels> vector_kernels(const Filter& columns, int channels);
 
 }  // namespace tfs::vision

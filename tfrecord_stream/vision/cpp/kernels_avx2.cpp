@@ -45,7 +45,7 @@ TFS_AVX2 __m256i to_bytes(__m256i (&sums)[4]) {
 
 class Avx2Kernels final : public Kernels {
  public:
-  explicit Avx2Kernels(const Filter& columns);
+  Avx2Kernels(const Filter& columns, int channels);
 
   TFS_AVX2 void blend(const uint8_t* const* rows, const int16_t* weights, int count, size_t bytes,
                       uint8_t* blended) const override;
@@ -56,14 +56,14 @@ class Avx2Kernels final : public Kernels {
   std::vector<int32_t> weights_;   // Pairs, as whole registers in the order of their use.
 };
 
-Avx2Kernels::Avx2Kernels(const Filter& columns)
-    : Kernels(columns),
-      offsets_(columns.size() / kStep * kStep),
+Avx2Kernels::Avx2Kernels(const Filter& columns, int channels)
+    : Kernels(columns, channels),
+      offsets_(channels == kRgb ? columns.size() / kStep * kStep : 0),
       weights_(offsets_.size() * columns.taps * 2) {
   int32_t* next = weights_.data();
   for (size_t first = 0; first < offsets_.size(); first += kStep) {
     for (size_t output = first; output < first + kStep; ++output) {
-      offsets_[output] = (columns.inputs[output].begin - columns.source.begin) * kChannels;
+      offsets_[output] = (columns.inputs[output].begin - columns.source.begin) * kRgb;
     }
     for (int group = 0; group < columns.taps; group += kTapGroup) {
       for (int low = first; low < static_cast<int>(first) + kRegisters; ++low) {
@@ -111,10 +111,10 @@ void Avx2Kernels::resize(const uint8_t* blended, uint8_t* out) const {
   const int32_t* weights = weights_.data();
   const uint32_t* offsets = offsets_.data();
   const int outputs = static_cast<int>(offsets_.size());
-  const uint8_t* const groups_end = blended + columns_.taps * kChannels;
+  const uint8_t* const groups_end = blended + columns_.taps * kRgb;
   for (int first = 0; first < outputs; first += kStep, offsets += kStep) {
     __m256i sums[kRegisters] = {half, half, half, half};
-    for (const uint8_t* group = blended; group < groups_end; group += kTapGroup * kChannels) {
+    for (const uint8_t* group = blended; group < groups_end; group += kTapGroup * kRgb) {
       for (int r = 0; r < kRegisters; ++r, weights += 16) {
         const __m256i pixels = load_halves(group + offsets[r], group + offsets[r + kRegisters]);
         add_products(sums[r], _mm256_shuffle_epi8(pixels, first_two), load(weights));
@@ -123,7 +123,7 @@ void Avx2Kernels::resize(const uint8_t* blended, uint8_t* out) const {
     }
     const __m256i rgb =
         _mm256_permutevar8x32_epi32(_mm256_shuffle_epi8(to_bytes(sums), drop_fourth), join_halves);
-    auto* const to = reinterpret_cast<__m128i*>(out + first * kChannels);
+    auto* const to = reinterpret_cast<__m128i*>(out + first * kRgb);
     _mm_storeu_si128(to, _mm256_castsi256_si128(rgb));
     _mm_storel_epi64(to + 1, _mm256_extracti128_si256(rgb, 1));
   }
@@ -132,8 +132,8 @@ void Avx2Kernels::resize(const uint8_t* blended, uint8_t* out) const {
 
 }  // namespace
 
-std::unique_ptr<Kernels> vector_kernels(const Filter& columns) {
-  return cpu::kFound.vectors ? std::make_unique<Avx2Kernels>(columns) : nullptr;
+std::unique_ptr<Kernels> vector_kernels(const Filter& columns, int channels) {
+  return cpu::kFound.vectors ? std::make_unique<Avx2Kernels>(columns, channels) : nullptr;
 }
 
 }  // namespace tfs::vision

@@ -32,7 +32,7 @@ TFS_INLINE uint8x16_t to_bytes(const int32x4_t (&sums)[4]) {
 
 class NeonKernels final : public Kernels {
  public:
-  explicit NeonKernels(const Filter& columns);
+  NeonKernels(const Filter& columns, int channels);
 
   void blend(const uint8_t* const* rows, const int16_t* weights, int count, size_t bytes,
              uint8_t* blended) const override;
@@ -42,10 +42,11 @@ class NeonKernels final : public Kernels {
   std::vector<uint32_t> offsets_;  // Of each output pixel's first input, in bytes.
 };
 
-NeonKernels::NeonKernels(const Filter& columns)
-    : Kernels(columns), offsets_(columns.size() / kStep * kStep) {
+NeonKernels::NeonKernels(const Filter& columns, int channels)
+    : Kernels(columns, channels),
+      offsets_(channels == kRgb ? columns.size() / kStep * kStep : 0) {
   for (size_t output = 0; output < offsets_.size(); ++output) {
-    offsets_[output] = (columns.inputs[output].begin - columns.source.begin) * kChannels;
+    offsets_[output] = (columns.inputs[output].begin - columns.source.begin) * kRgb;
   }
 }
 
@@ -83,7 +84,7 @@ void NeonKernels::resize(const uint8_t* blended, uint8_t* out) const {
     for (size_t tap = 0; tap < taps; tap += kTapGroup) {
       TFS_UNROLL(4)
       for (int r = 0; r < kStep; ++r) {
-        const uint8x16_t pixels = vld1q_u8(blended + offsets[r] + tap * kChannels);
+        const uint8x16_t pixels = vld1q_u8(blended + offsets[r] + tap * kRgb);
         const int16x8_t left = vreinterpretq_s16_u8(vqtbl1q_u8(pixels, first_two));
         const int16x8_t right = vreinterpretq_s16_u8(vqtbl1q_u8(pixels, next_two));
         const int16x4_t group = vld1_s16(weights + r * taps + tap);
@@ -95,16 +96,16 @@ void NeonKernels::resize(const uint8_t* blended, uint8_t* out) const {
     }
     const uint8x16_t rgb = vqtbl1q_u8(to_bytes(sums), drop_fourth);
     const uint32_t last_four = vgetq_lane_u32(vreinterpretq_u32_u8(rgb), 2);
-    vst1_u8(out + first * kChannels, vget_low_u8(rgb));
-    std::memcpy(out + first * kChannels + 8, &last_four, sizeof last_four);
+    vst1_u8(out + first * kRgb, vget_low_u8(rgb));
+    std::memcpy(out + first * kRgb + 8, &last_four, sizeof last_four);
   }
   if (outputs < columns_.size()) resize_from(outputs, blended, out);
 }
 
 }  // namespace
 
-std::unique_ptr<Kernels> vector_kernels(const Filter& columns) {
-  return std::make_unique<NeonKernels>(columns);
+std::unique_ptr<Kernels> vector_kernels(const Filter& columns, int channels) {
+  return std::make_unique<NeonKernels>(columns, channels);
 }
 
 }  // namespace tfs::vision

@@ -1,6 +1,7 @@
 #include "resize.h"
 
 #include <algorithm>
+#include <array>
 #include <cstring>
 
 namespace tfs::vision {
@@ -11,23 +12,29 @@ constexpr size_t kCacheLine = 64;
 // The row is read again at once, so it starts this far off the allocator's alignment.
 constexpr size_t kMisalignment = 8;
 
-size_t bytes_of(int pixels) { return size_t{kChannels} * pixels; }
+template <int kChannels>
+void mirror(const uint8_t* from, int pixels, uint8_t* to) {
+  for (from += size_t{kChannels} * pixels; pixels > 0; --pixels, to += kChannels) {
+    std::memcpy(to, from -= kChannels, kChannels);
+  }
+}
 
 }  // namespace
 
-Resizer::Resizer(const Crop& crop, Interpolation interpolation, int shrink, Size size,
+Resizer::Resizer(const Crop& crop, Interpolation interpolation, int shrink, Size size, int channels,
                  bool vectorise)
     : size_(size),
+      channels_(channels),
       rows_(crop.rows, interpolation, shrink, size.height, false),
       columns_(crop.columns, interpolation, shrink, size.width, crop.flip),
       // Blending first is faster. But a filter with negative lobes overshoots, and each pass clips
       // that, so it takes Pillow's usual order to give Pillow's edges.
       columns_first_(interpolation != Interpolation::kBilinear && !columns_.copies),
-      kernels_(vectorise ? vector_kernels(columns_) : nullptr) {
-  if (!kernels_) kernels_ = std::make_unique<Kernels>(columns_);
+      kernels_(vectorise ? vector_kernels(columns_, channels) : nullptr) {
+  if (!kernels_) kernels_ = std::make_unique<Kernels>(columns_, channels);
 }
 
-void Resizer::run(const std::function<void(uint8_t*)>& read_row, Span held, uint8_t* out) {
+void Resizer::run(const RowReader& read_row, Span held, uint8_t* out) {
   const size_t pitch = bytes_of(size_.width);
   if (rows_.size() < size_.height || columns_.size() < size_.width) {
     std::memset(out, 0, pitch * size_.height);
@@ -61,6 +68,47 @@ void Resizer::run(const std::function<void(uint8_t*)>& read_row, Span held, uint
       std::memcpy(out, line, bytes_of(columns_.size()));
     } else {
       kernels_->resize(line, out);
+    }
+  }
+}
+
+bool Copier::suits(const Crop& crop) {
+  return crop.rows.length == crop.rows.resized && crop.columns.length == crop.columns.resized;
+}
+
+Copier::Part::Part(const Axis& axis, int size, bool flip) {
+  const int length = static_cast<int>(std::min<int64_t>(axis.length, size));
+  const int padding = static_cast<int>(std::max<int64_t>(-axis.offset, 0));
+  const int first = static_cast<int>(axis.start + axis.offset + padding);
+  source = {first, first + length};
+  target = flip ? size - padding - length : padding;
+}
+
+Copier::Copier(const Crop& crop, Size size, int channels)
+    : size_(size),
+      channels_(channels),
+      flip_(crop.flip),
+      rows_(crop.rows, size.height, false),
+      columns_(crop.columns, size.width, crop.flip) {}
+
+void Copier::run(const RowReader& read_row, Span held, uint8_t* out) const {
+  constexpr std::array kMirrors{mirror<1>, mirror<2>, mirror<3>, mirror<4>};
+  const size_t pixel = channels_, pitch = pixel * size_.width;
+  const int width = columns().length();
+  if (rows().length() < size_.height || width < size_.width) {
+    std::memset(out, 0, pitch * size_.height);
+    out += pitch * rows_.target + pixel * columns_.target;
+  }
+  const bool is_direct = !flip_ && held.length() == width;
+  std::vector<uint8_t> line(is_direct ? 0 : kMisalignment + pixel * held.length());
+  for (int row = 0; row < rows().length(); ++row, out += pitch) {
+    read_row(is_direct ? out : &line[kMisalignment]);
+    if (is_direct) continue;
+    const uint8_t* const wanted = &line[kMisalignment + pixel * (columns().begin - held.begin)];
+    if (flip_) {
+      kMirrors[channels_ - 1](wanted, width, out);
+    } else {
+      std::memcpy(out, wanted, pixel * width);
     }
   }
 }
