@@ -30,6 +30,7 @@ from . import (
 _PROJECT = Path(__file__).parents[2]
 _MAIN = ["tabular", "tokens", "images", "gzip", "imagenet"]
 _PIPELINES = ["documents", "episodes"]
+_PICTURES = ["cifar", "png", "photos", "progressive"]
 _VARIANTS = ["strings", "shuffled-keys", "3-of-200", "cold-tabular", "cold-images"]
 _OTHERS = ["variants", "random-access", "writing", "arrow", "mixing", "scale", "large"]
 _OTHERS += ["stages", "cores", "gpu", "decoder", "deep-resume", "remote", "spark", "soak"]
@@ -38,7 +39,7 @@ _READERS = [*speed.PEERS, "StreamLoader", "DataLoader", "transform", "compat"]
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="scripts/benchmark", description=__doc__)
-    choices = [*_MAIN, *_PIPELINES, *_VARIANTS, *_OTHERS]
+    choices = [*_MAIN, *_PIPELINES, *_PICTURES, *_VARIANTS, *_OTHERS]
     parser.add_argument("parts", nargs="*", help=f"{', '.join(choices)}; default: the first seven")
     parser.add_argument("--readers", nargs="+", choices=_READERS, help="only these")
     parser.add_argument("--against", metavar="COMMIT", help="compare with that, and not with peers")
@@ -56,7 +57,7 @@ def main() -> None:
     names, results = [name for name in _MAIN if name in parts], {}
     if arguments.against:
         earlier = revision.built(arguments.against)
-        names += [name for name in _PIPELINES if name in parts]
+        names += [name for name in (*_PIPELINES, *_PICTURES) if name in parts]
         speed.compare(names, [speed.EARLIER, "StreamLoader"], rounds, earlier)
         return
     if names:
@@ -73,6 +74,8 @@ def main() -> None:
         episodes.report()
     if names := [name for name in _VARIANTS if name in parts or "variants" in parts]:
         speed.compare(names, ["tf.data", "DALI", "StreamLoader"], rounds)
+    if names := [name for name in _PICTURES if name in parts]:
+        speed.compare(names, ["tf.data", "StreamLoader"], rounds)
     if "random-access" in parts:
         speed.compare(["random-rows"], ["h5py", "IndexedDataset"], rounds)
     if "writing" in parts:

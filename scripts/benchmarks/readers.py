@@ -13,11 +13,12 @@ from typing import Any
 
 import numpy as np
 
-from . import documents, episodes
+from . import documents, episodes, pictures
 from .workloads import BATCH, IMAGE, LABEL, SHARDS, Workload
 
 CORES = 2
 _PIPELINES = {"documents": documents, "episodes": episodes}
+_PIPELINES |= dict.fromkeys(pictures.BATCHES, pictures)
 # An iterator of the number of records in each batch that was delivered.
 Sizes = Iterator[int]
 

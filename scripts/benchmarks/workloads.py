@@ -97,6 +97,17 @@ def _images(count: int) -> Records:
         yield {IMAGE: encoded, LABEL: label + 1, "image/height": 375, "image/width": 500}
 
 
+def _pictures(size: tuple[int, int], **saving: Any) -> Callable[[int], Records]:
+    def make(count: int) -> Records:
+        from photographs import mosaics, photographs
+
+        # Enlarged, a photograph would have too little detail.
+        made = (photographs if size[0] <= 640 else mosaics)(count, size=size, **saving)
+        return ({IMAGE: encoded, LABEL: label} for label, encoded in made)
+
+    return make
+
+
 def _documents(count: int) -> Records:
     rng = np.random.default_rng(0)
     for length in rng.lognormal(np.log(300), 1.1, count).clip(1, 8192).astype(int):
@@ -125,6 +136,7 @@ _TABLE = _table(13, 26)
 _CLICKS = _table(13, 2) | {f"S{n + 1}": ("byte", 1) for n in range(28)}
 _PICTURE = {IMAGE: ("byte", 1), LABEL: ("int", 1)}
 _IMAGES = {**_PICTURE, "image/height": ("int", 1), "image/width": ("int", 1)}
+_LABELLED = {LABEL: ("int", 1), IMAGE: ("byte", 1)}
 _THREE = {"label": ("int", 1), "I30": ("float", 1), "C100": ("int", 1)}
 
 WORKLOADS = {
@@ -135,6 +147,20 @@ WORKLOADS = {
     "imagenet": Workload("images", 4800, _images, _PICTURE, shuffle_buffer=1000, decodes=True),
     "documents": Workload("documents", 80_000, _documents, {}),
     "episodes": Workload("episodes", 160, _episodes, {}, shuffle_buffer=8000),
+    "cifar": Workload("cifar", 16_000, _pictures((32, 32), format="PNG"), _LABELLED),
+    "png": Workload(
+        "png", 1600, _pictures((256, 256), format="PNG"), _LABELLED, shuffle_buffer=1000
+    ),
+    "photos": Workload(
+        "photos", 160, _pictures((3000, 2000), quality=90), _LABELLED, shuffle_buffer=100
+    ),
+    "progressive": Workload(
+        "progressive",
+        1600,
+        _pictures((640, 480), quality=90, progressive=True),
+        _LABELLED,
+        shuffle_buffer=1000,
+    ),
     "shuffled-keys": Workload("shuffled-keys", 400_000, _shuffled_keys, _TABLE),
     "strings": Workload("strings", 240_000, _strings, _CLICKS, hash_buckets=1_000_000),
     "3-of-200": Workload("wide", 80_000, lambda count: tabular(count, 66, 133), _THREE),
