@@ -54,6 +54,10 @@ def varied_jpegs():
         jpeg(restart_marker_blocks=7),
         jpeg(restart_marker_rows=2),
         jpeg(progressive=True),
+        jpeg(157, 113, progressive=True, subsampling=1, restart_marker_blocks=5),
+        encode(noise, quality=100, progressive=True),
+        encode(noise.convert("L"), quality=3, progressive=True),
+        encode(picture().convert("CMYK"), progressive=True),
         encode(picture().convert("L")),
         encode(picture().convert("L"), subsampling=2),
         encode(picture().convert("CMYK")),
@@ -112,7 +116,8 @@ def test_tuned_and_plain_paths_clip_overshoots_alike(native, size, interpolation
 
 @pytest.mark.parametrize("size", [20, 224])
 def test_tuned_and_plain_paths_agree_on_photographs(native, photos, size):
-    assert_paths_agree(native, [data for data in photos.values() if data[0] == 0xFF], size)
+    jpegs = [data for data in photos.values() if data[0] == 0xFF]
+    assert_paths_agree(native, jpegs + [encode(rgb(each), progressive=True) for each in jpegs], size)
 
 
 def test_mutated_jpegs_are_refused_or_decoded_as_libjpeg_does(native):
@@ -122,7 +127,7 @@ def test_mutated_jpegs_are_refused_or_decoded_as_libjpeg_does(native):
 
 def test_a_crop_at_its_own_size_has_exactly_the_pixels_of_the_whole_image(native):
     rng = np.random.default_rng(0)
-    for data in varied_jpegs()[:11]:
+    for data in varied_jpegs()[:15]:
         whole = np.asarray(rgb(data))
         corners = rng.integers(0, np.array(whole.shape[:2]) - 20, (30, 2))
         axes = np.stack(np.broadcast_arrays(corners, 21, 21, 0), axis=2)

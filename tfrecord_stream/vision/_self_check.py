@@ -25,6 +25,7 @@ def hook_agrees(extension: ModuleType) -> bool:
         _pillow.encode_jpeg(noise, subsampling="4:2:0"),
         _pillow.encode_jpeg(noise, subsampling="4:4:4", optimize=True),
         _pillow.encode_jpeg(noise[..., 0], restart_marker_blocks=3),
+        _pillow.encode_jpeg(noise, progressive=True),
     ]
     axes, flips = np.array([_CROP] * len(jpegs), np.int64), np.zeros(len(jpegs), np.bool_)
     hooked, plain = np.zeros((2, len(jpegs), 12, 12, 3), np.uint8)

@@ -96,12 +96,12 @@ void Decoder::resize(Pixels pixels, Size size, const Crop& crop, uint8_t* out) {
 void Decoder::decode_jpeg(Bytes jpeg, const Crop& crop, uint8_t* out) {
   JpegReader reader;
   require_fit(crop, reader.open(jpeg).size);
-  if (tuned_ && hook_ && !scan_) scan_.reset(new ScanDecoder);
+  if (tuned_ && hook_ && !huffman_) huffman_.reset(new HuffmanDecoders);
   // The sharper filters are chosen to match other libraries, so they get every pixel.
   const int shrink = interpolation_ == Interpolation::kBilinear ? dct_shrink(crop) : 1;
   with_resizer(crop, shrink, [&](auto& resizer) {
     const Span held =
-        reader.start(shrink, resizer.rows(), resizer.columns(), channels_, scan_.get());
+        reader.start(shrink, resizer.rows(), resizer.columns(), channels_, huffman_.get());
     resizer.run([&](uint8_t* row) { reader.read_row(row); }, held, out);
   });
 }

@@ -3,10 +3,10 @@
 
 #include <memory>
 
+#include "entropy_hook.h"
 #include "image.h"
 #include "png_reader.h"
 #include "resize.h"
-#include "scan.h"
 
 namespace tfs::vision {
 
@@ -51,7 +51,7 @@ class Decoder {
   Crop last_crop_{};
   int last_shrink_ = 0;
   std::unique_ptr<Resizer> resizer_;
-  std::unique_ptr<ScanDecoder> scan_;
+  std::unique_ptr<HuffmanDecoders> huffman_;
   PngReader png_;
 };
 

@@ -11,10 +11,10 @@ namespace {
 constexpr uint8_t kEndOfBlock = kLastCoefficient + 1;
 constexpr Pair kNeverApplies{0, 0, 0, kEndOfBlock, 0, 0};
 
-Symbol symbol_of(int code_bits, uint8_t meaning) {
+Symbol symbol_of(int code_bits, uint8_t meaning, bool has_runs) {
   const int zeros = meaning >> 4;
-  const int value_bits = meaning & 15;
-  const bool ends = value_bits == 0 && zeros != 15;
+  const bool ends = (meaning & 15) == 0 && zeros != 15;
+  const int value_bits = ends && has_runs ? zeros : meaning & 15;
   return {static_cast<uint8_t>(code_bits + value_bits),
           static_cast<uint8_t>(ends ? kEndOfBlock : zeros + 1),
           static_cast<uint16_t>((1 << value_bits) - 1)};
@@ -22,7 +22,7 @@ Symbol symbol_of(int code_bits, uint8_t meaning) {
 
 }  // namespace
 
-bool SymbolTable::build(const uint8_t* counts, const uint8_t* values) {
+bool SymbolTable::build(const uint8_t* counts, const uint8_t* values, bool has_runs) {
   decltype(definition_) definition;
   std::copy_n(values, symbols_.size(), std::copy_n(counts + 1, kMaxCodeBits, definition.begin()));
   if (built_ && definition == definition_) return false;
@@ -37,7 +37,7 @@ bool SymbolTable::build(const uint8_t* counts, const uint8_t* values) {
       throw BrokenImage("a Huffman table has too many codes");
     }
     for (; code < limits_[length]; ++code, ++place) {
-      symbols_[place] = symbol_of(length, values[place]);
+      symbols_[place] = symbol_of(length, values[place], has_runs);
       if (const int spare = kIndexBits - length; spare >= 0) {
         std::fill_n(&short_[code << spare], 1 << spare, symbols_[place]);
       }

@@ -1,4 +1,4 @@
-// Look-up tables for the Huffman codes of a sequential JPEG.
+// Look-up tables for the Huffman codes of a JPEG.
 //
 // Decoding is bound by latency: a look-up cannot start until the one before has given its length.
 // So each entry holds the length of the code and its value together, and covers two coefficients
@@ -34,7 +34,8 @@ class SymbolTable {
 
   // `counts[n]` codes have n bits, for n from 1 to 16; `values` has 256 places for their meanings.
   // Most encoders use the same tables for every image, so it returns false if nothing changed.
-  bool build(const uint8_t* counts, const uint8_t* values);
+  // With `has_runs`, as in a progressive scan, the end of a block has a value: how many more end.
+  bool build(const uint8_t* counts, const uint8_t* values, bool has_runs = false);
 
   // The symbol that starts these 16 bits.
   Symbol find(uint64_t bits) const {

@@ -79,15 +79,17 @@ void JpegReader::warn(j_common_ptr info, int level) {
   if (level < 0 && loses_pixels(info->err->msg_code)) fail(info);
 }
 
-void JpegReader::limit_scans(j_common_ptr info) {
-  if (reinterpret_cast<j_decompress_ptr>(info)->input_scan_number > kMaxScans) fail(info);
+void JpegReader::watch_scans(j_common_ptr info) {
+  const auto decompression = reinterpret_cast<j_decompress_ptr>(info);
+  if (decompression->input_scan_number > kMaxScans) fail(info);
+  EntropyHook::follow_scans(decompression);
 }
 
 JpegReader::JpegReader() {
   info_.err = jpeg_std_error(&errors_.manager);
   errors_.manager.error_exit = fail;
   errors_.manager.emit_message = warn;
-  progress_.progress_monitor = limit_scans;
+  progress_.progress_monitor = watch_scans;
 }
 
 JpegReader::~JpegReader() { jpeg_destroy_decompress(&info_); }
@@ -103,13 +105,14 @@ Header JpegReader::open(Bytes data) {
   return {size, std::min(info_.num_components, kRgb), info_.data_precision, false, false};
 }
 
-Span JpegReader::start(int shrink, Span rows, Span columns, int channels, ScanDecoder* scan) {
+Span JpegReader::start(int shrink, Span rows, Span columns, int channels, HuffmanDecoders* decoders) {
   if (!has_end_marker(*info_.src)) throw BrokenImage(kCutShort);
   const bool has_inks = info_.num_components == kInks;
   info_.out_color_space = has_inks ? JCS_CMYK : channels < kRgb ? JCS_GRAYSCALE : JCS_EXT_RGB;
   channels_ = channels;
   info_.scale_num = 1;
   info_.scale_denom = shrink;
+  if (decoders) hook_.prepare(info_, *decoders, rows, columns);
   guarded([&] { jpeg_start_decompress(&info_); });
 
   JDIMENSION left = 0;
@@ -124,7 +127,7 @@ Span JpegReader::start(int shrink, Span rows, Span columns, int channels, ScanDe
   if (has_inks || info_.output_components != channels) {
     line_.resize(size_t{width} * info_.output_components);
   }
-  if (scan) hook_.install(info_, *scan, rows, held);
+  hook_.install(info_, held);
   if (rows.begin > 0) guarded([&] { jpeg_skip_scanlines(&info_, rows.begin); });
   return held;
 }

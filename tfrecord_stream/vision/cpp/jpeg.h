@@ -22,9 +22,9 @@ class JpegReader {
   Header open(Bytes data);
 
   // Prepares to read these rows and columns of the image, shrunk by 1, 2, 4 or 8. Returns the
-  // columns that each row will hold, which include those asked for. Without `scan`, libjpeg's own
-  // Huffman decoder is used.
-  Span start(int shrink, Span rows, Span columns, int channels, ScanDecoder* scan);
+  // columns that each row will hold, which include those asked for. Without `decoders`, libjpeg's
+  // own Huffman decoder is used.
+  Span start(int shrink, Span rows, Span columns, int channels, HuffmanDecoders* decoders);
 
   void read_row(uint8_t* pixels);
 
@@ -38,7 +38,7 @@ class JpegReader {
   void guarded(Call call);
   [[noreturn]] static void fail(j_common_ptr info);
   static void warn(j_common_ptr info, int level);
-  static void limit_scans(j_common_ptr info);
+  static void watch_scans(j_common_ptr info);
 
   jpeg_decompress_struct info_{};
   Errors errors_{};

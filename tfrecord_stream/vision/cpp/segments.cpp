@@ -11,7 +11,7 @@ constexpr size_t kRestartCycle = 8;
 
 }  // namespace
 
-void Segments::load(Bytes scan) {
+size_t Segments::load(Bytes scan) {
   if (data_.size() < scan.size + kPadding) data_.resize(scan.size + kPadding);
   bounds_.assign(1, 0);
   const uint8_t* next = scan.data;
@@ -31,12 +31,14 @@ void Segments::load(Bytes scan) {
     } else if (kind == kFirstRestart + count() % kRestartCycle) {
       bounds_.push_back(size);
     } else {
+      next -= 2;
       break;
     }
   }
   bounds_.push_back(size);
   // What an earlier image left here must not decide how a damaged one fails.
   std::memset(&data_[size], 0, kPadding);
+  return next - scan.data;
 }
 
 }  // namespace tfs::vision

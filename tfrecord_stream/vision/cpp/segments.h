@@ -13,8 +13,8 @@ class Segments {
   // This many bytes may be read beyond the end of any segment.
   static constexpr size_t kPadding = 4096;
 
-  // Reads up to the first marker that is not the next restart marker.
-  void load(Bytes scan);
+  // Reads up to the first marker that is not the next restart marker. Returns where it is.
+  size_t load(Bytes scan);
 
   size_t count() const { return bounds_.size() - 1; }
   const uint8_t* begin(size_t segment) const { return data_.data() + bounds_[segment]; }

@@ -9,13 +9,16 @@ namespace {
 
 enum Guess { kNone, kLeft, kAbove, kAverage, kPaeth };
 
-// Whichever of the three is nearest to left + above - corner. This form of the rule has no branch,
-// and few steps that wait for `left`.
+// A compiler may turn `?:` into a branch, which on a photograph is a coin toss.
+TFS_INLINE int if_less(int first, int second, int then, int otherwise) {
+  return otherwise ^ ((then ^ otherwise) & (first - second) >> 31);
+}
+
+// Whichever of the three is nearest to left + above - corner, in few steps that wait for `left`.
 TFS_INLINE int paeth(int left, int above, int corner) {
   const int threshold = 3 * corner - above - left;
   const int low = std::min(left, above), high = std::max(left, above);
-  const int unless_high = high <= threshold ? low : corner;
-  return threshold <= low ? high : unless_high;
+  return if_less(low, threshold, if_less(threshold, high, corner, low), high);
 }
 
 // The pixel to the left stays in registers, since reading it back would wait for the store.
