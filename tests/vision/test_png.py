@@ -15,7 +15,7 @@ from . import pngs
 from .images import encode, faults, keys, picture, run
 from .pngs import GREY, KINDS, PALETTE, RGB, chunk, header, png, samples
 
-SHAPES = [(1, 1), (1, 9), (9, 1), (2, 3), (5, 4), (8, 8), (21, 35)]
+SHAPES = [(1, 1), (1, 9), (9, 1), (2, 3), (5, 4), (8, 8), (21, 35), (35, 150)]
 MODES = {1: "L", 3: "RGB", 4: "RGBA"}
 each_kind = pytest.mark.parametrize(("kind", "bits"), KINDS)
 each_order = pytest.mark.parametrize("interlaced", [False, True])
@@ -42,7 +42,8 @@ def by_pillow(data, channels):
 @each_order
 def test_every_kind_equals_pillow(decoder_backend, kind, bits, interlaced):
     for number, shape in enumerate(SHAPES):
-        options = {"interlaced": interlaced, "pieces": 1 + number % 3, "first_filter": number}
+        filters = np.roll(pngs.FILTERS, number)
+        options = {"interlaced": interlaced, "pieces": 1 + number % 3, "filters": filters}
         data = png(samples(kind, bits, *shape), kind, bits, **options)
         for channels in MODES:
             (found,) = run(whole(channels=channels, dtype="uint8"), [data])
@@ -74,7 +75,14 @@ def test_the_paeth_filter_is_right_for_any_neighbours(native_png):
     # Ties between the three neighbours are common only where they are close.
     for levels in 4, 256:
         values = np.random.default_rng(0).integers(0, levels, (1000, 300, 3), np.uint8)
-        np.testing.assert_array_equal(run(whole(), [png(values, RGB, 8)])[0], values)
+        np.testing.assert_array_equal(run(whole(), [png(values, RGB, 8, filters=[4])])[0], values)
+
+
+@pytest.mark.parametrize("filters", [[0], [1], [2], [3], [4], [2, 0, 2], [2] * 16 + [4] * 16])
+@pytest.mark.parametrize("width", [1, 47, 48, 49, 63, 64, 65])
+def test_any_run_of_filters_is_undone(native_png, filters, width):
+    values = samples(RGB, 8, 50, width)
+    np.testing.assert_array_equal(run(whole(), [png(values, RGB, 8, filters=filters)])[0], values)
 
 
 @pytest.mark.parametrize(("kind", "bits"), [each for each in KINDS if each[0] in (GREY, RGB)])

@@ -11,8 +11,6 @@ namespace {
 
 // At best, two bits stand for 258 bytes.
 constexpr double kMaxGrowth = 1032;
-// libdeflate's fast loop stops some hundred bytes before the end of its output.
-constexpr size_t kSlack = 1024;
 
 }  // namespace
 
@@ -30,7 +28,7 @@ uint8_t* Inflater::inflate(Bytes stream, double size) {
   if (!decompressor_ && !(decompressor_ = libdeflate_alloc_decompressor())) throw std::bad_alloc();
   const auto wanted = static_cast<size_t>(size);
   // Some encoders write more than the image, and other decoders ignore that.
-  for (const size_t room : {wanted + kSlack, 2 * wanted + 64 * kSlack}) {
+  for (const size_t room : {wanted + kPadding, 2 * wanted + 64 * kPadding}) {
     if (capacity_ < room) {
       buffer_.reset(new uint8_t[room]);
       capacity_ = room;

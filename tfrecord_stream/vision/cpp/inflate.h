@@ -17,6 +17,9 @@ uint32_t crc32_of(Bytes data);
 // For one thread at a time. It keeps its memory from one call to the next.
 class Inflater {
  public:
+  // This many bytes follow a result. libdeflate's fast loop stops some hundred before the end.
+  static constexpr size_t kPadding = 1024;
+
   Inflater() = default;
   ~Inflater();
   Inflater(const Inflater&) = delete;

@@ -19,6 +19,8 @@ Bytes joined_pixels(PngChunks& chunks, std::vector<uint8_t>& joined) {
   return {joined.data(), joined.size()};
 }
 
+static_assert(kUnfilterPadding <= Inflater::kPadding);
+
 }  // namespace
 
 Size PngReader::Pass::size_in(Size image) const {
@@ -45,7 +47,6 @@ void PngReader::start(PngChunks chunks) {
   }
   filtered_ = inflater_.inflate(joined_pixels(chunks, joined_), total);
   unfiltered_rows_ = 0;
-  zeros_.resize(packed_bytes(size.width));
   fill_table(chunks);
   if (!is_interlaced_) return;
   whole_.resize(static_cast<size_t>(size.height) * size.width * header_.channels * sample_bytes_);
@@ -95,11 +96,9 @@ const uint8_t* PngReader::unpacked(const uint8_t* row, int pixels) {
 void PngReader::deinterlace(const Pass& pass, uint8_t*& next) {
   const Size size = pass.size_in(header_.size);
   const size_t bytes = packed_bytes(size.width), pixel = header_.channels * sample_bytes_;
-  const uint8_t* above = zeros_.data();
+  unfilter(next, size.height, true, bytes, static_cast<int>(pixel));
   for (size_t row = 0; row < static_cast<size_t>(size.height); ++row, next += bytes + 1) {
-    unfilter(next, above, bytes, static_cast<int>(pixel));
-    above = next + 1;
-    const uint8_t* const from = unpacked(above, size.width);
+    const uint8_t* const from = unpacked(next + 1, size.width);
     const size_t first = (pass.top + row * pass.row_step) * header_.size.width + pass.left;
     for (size_t column = 0; column < static_cast<size_t>(size.width); ++column) {
       std::copy_n(from + column * pixel, pixel, &whole_[(first + column * pass.column_step) * pixel]);
@@ -113,9 +112,11 @@ Pixels PngReader::stored(int row) {
     return Pixels{whole_.data(), channels, sample_bytes_}.from(static_cast<size_t>(row) * width);
   }
   const size_t bytes = packed_bytes(width), pitch = bytes + 1;
-  for (; unfiltered_rows_ <= row; ++unfiltered_rows_) {
-    uint8_t* const next = filtered_ + pitch * unfiltered_rows_;
-    unfilter(next, unfiltered_rows_ ? next - bytes : zeros_.data(), bytes, channels * sample_bytes_);
+  while (unfiltered_rows_ <= row) {
+    const int count = std::min(kBandRows, header_.size.height - unfiltered_rows_);
+    unfilter(filtered_ + pitch * unfiltered_rows_, count, unfiltered_rows_ == 0, bytes,
+             channels * sample_bytes_);
+    unfiltered_rows_ += count;
   }
   return {unpacked(filtered_ + pitch * row + 1, width), channels, sample_bytes_};
 }

@@ -45,7 +45,7 @@ class PngReader {
   std::array<std::array<uint8_t, kMaxChannels>, 256> table_;
   int table_channels_ = 0;  // 0: the stored numbers are colours.
   std::vector<uint8_t> transparent_;  // One pixel, or none.
-  std::vector<uint8_t> joined_, zeros_, whole_, unpacked_, coloured_;
+  std::vector<uint8_t> joined_, whole_, unpacked_, coloured_;
 };
 
 }  // namespace tfs::vision

@@ -5,8 +5,13 @@
 
 namespace tfs::vision {
 
-// In place. `row` starts with the number of its filter, and `bytes` more follow. `above` is the
-// row before it without that number, or zeros. Throws BrokenImage.
-void unfilter(uint8_t* row, const uint8_t* above, size_t bytes, int pixel_bytes);
+// Rows are worked on in bands of this many, so fewer take as long.
+constexpr int kBandRows = 16;
+// This many bytes after the last row may be read, and written back as they were.
+constexpr size_t kUnfilterPadding = 2;
+
+// In place. Each row is the number of its filter and `bytes` more. Unless they start a pass, the
+// row before them lies right before them, and has been unfiltered. Throws BrokenImage.
+void unfilter(uint8_t* rows, int count, bool starts_pass, size_t bytes, int pixel_bytes);
 
 }  // namespace tfs::vision
