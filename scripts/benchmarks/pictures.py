@@ -24,7 +24,8 @@ def stream(work: Workload) -> Any:
     return rows.map(decoder).batch(BATCHES[work.folder])
 
 
-def tf_data(work: Workload, readers: int) -> Iterator[int]:
+def tf_data(work: Workload, setting: int) -> Iterator[int]:
+    """Its two settings decode images one by one, or in a loop over each batch."""
     import tensorflow as tf
 
     spec = {LABEL: tf.io.FixedLenFeature((), tf.int64), IMAGE: tf.io.FixedLenFeature((), tf.string)}
@@ -39,9 +40,15 @@ def tf_data(work: Workload, readers: int) -> Iterator[int]:
     def decoded(record: dict[str, Any]) -> dict[str, Any]:
         return {**record, IMAGE: decode(record[IMAGE])}
 
+    def all_decoded(rows: dict[str, Any]) -> dict[str, Any]:
+        return {**rows, IMAGE: tf.map_fn(decode, rows[IMAGE], fn_output_signature=tf.uint8)}
+
     dataset = tf.data.Dataset.from_tensor_slices(work.files).shuffle(SHARDS).repeat()
-    dataset = dataset.interleave(tf.data.TFRecordDataset, 4, num_parallel_calls=readers or None)
-    # Parsing in batches is faster than one by one, even though they are taken apart again.
-    dataset = dataset.shuffle(work.shuffle_buffer).batch(batch)
-    dataset = dataset.map(lambda payloads: tf.io.parse_example(payloads, spec)).unbatch()
-    return (batch for _ in dataset.map(decoded, auto).batch(batch).prefetch(auto))
+    dataset = dataset.interleave(tf.data.TFRecordDataset, 4).shuffle(work.shuffle_buffer)
+    # Parsing in batches is faster than one by one, even if they are taken apart again.
+    dataset = dataset.batch(batch).map(lambda payloads: tf.io.parse_example(payloads, spec))
+    if setting:
+        dataset = dataset.map(all_decoded, auto)
+    else:
+        dataset = dataset.unbatch().map(decoded, auto).batch(batch)
+    return (batch for _ in dataset.prefetch(auto))

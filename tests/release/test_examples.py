@@ -4,6 +4,7 @@ import re
 import sys
 
 import pytest
+from PIL import Image
 
 from tests.processes import LOOPBACK, ROOT, run
 
@@ -30,6 +31,12 @@ def pretraining_learns(output):
 def fine_tuning_learns(output):
     epoch, first, last = numbers(output, "Ended")
     return 0 < numbers(output, "Stopped")[0] < epoch == 4 and last < first / 4
+
+
+def segmentation_learns(output):
+    has_picture = Image.open("segmentation.png").size == (8 * 136, 3 * 136)
+    has_ids = numbers(output, "The masks") == [0, 1, 2, 3, 255]
+    return has_picture and has_ids and numbers(output, "Validation")[0] >= 90
 
 
 def speech_is_recognised(output):
@@ -78,6 +85,7 @@ CHECKS = {
     "pretraining": pretraining_learns,
     "recommender": recommender_learns,
     "robot_episodes": policy_learns,
+    "segmentation": segmentation_learns,
     "speech": speech_is_recognised,
 }
 

@@ -117,7 +117,9 @@ def test_tuned_and_plain_paths_clip_overshoots_alike(native, size, interpolation
 @pytest.mark.parametrize("size", [20, 224])
 def test_tuned_and_plain_paths_agree_on_photographs(native, photos, size):
     jpegs = [data for data in photos.values() if data[0] == 0xFF]
-    assert_paths_agree(native, jpegs + [encode(rgb(each), progressive=True) for each in jpegs], size)
+    assert_paths_agree(
+        native, jpegs + [encode(rgb(each), progressive=True) for each in jpegs], size
+    )
 
 
 def test_mutated_jpegs_are_refused_or_decoded_as_libjpeg_does(native):
