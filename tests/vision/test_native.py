@@ -28,8 +28,8 @@ def decode(native, jpegs, crops, size, tuned, interpolation="bilinear"):
 
 
 def sizes_of(native, jpegs):
-    sizes = np.ones((len(jpegs), 2), dtype=np.int64)
-    return sizes, native.measure(jpegs, sizes)
+    headers = np.ones((len(jpegs), 6), dtype=np.int64)
+    return headers[:, :2], native.measure(jpegs, headers)
 
 
 def assert_paths_agree(native, jpegs, size, interpolation="bilinear"):
@@ -54,6 +54,10 @@ def varied_jpegs():
         jpeg(restart_marker_blocks=7),
         jpeg(restart_marker_rows=2),
         jpeg(progressive=True),
+        jpeg(157, 113, progressive=True, subsampling=1, restart_marker_blocks=5),
+        encode(noise, quality=100, progressive=True),
+        encode(noise.convert("L"), quality=3, progressive=True),
+        encode(picture().convert("CMYK"), progressive=True),
         encode(picture().convert("L")),
         encode(picture().convert("L"), subsampling=2),
         encode(picture().convert("CMYK")),
@@ -112,7 +116,10 @@ def test_tuned_and_plain_paths_clip_overshoots_alike(native, size, interpolation
 
 @pytest.mark.parametrize("size", [20, 224])
 def test_tuned_and_plain_paths_agree_on_photographs(native, photos, size):
-    assert_paths_agree(native, [data for data in photos.values() if data[0] == 0xFF], size)
+    jpegs = [data for data in photos.values() if data[0] == 0xFF]
+    assert_paths_agree(
+        native, jpegs + [encode(rgb(each), progressive=True) for each in jpegs], size
+    )
 
 
 def test_mutated_jpegs_are_refused_or_decoded_as_libjpeg_does(native):
@@ -122,7 +129,7 @@ def test_mutated_jpegs_are_refused_or_decoded_as_libjpeg_does(native):
 
 def test_a_crop_at_its_own_size_has_exactly_the_pixels_of_the_whole_image(native):
     rng = np.random.default_rng(0)
-    for data in varied_jpegs()[:11]:
+    for data in varied_jpegs()[:15]:
         whole = np.asarray(rgb(data))
         corners = rng.integers(0, np.array(whole.shape[:2]) - 20, (30, 2))
         axes = np.stack(np.broadcast_arrays(corners, 21, 21, 0), axis=2)
@@ -162,4 +169,4 @@ def test_a_crop_outside_the_image_is_refused(native, axis):
 def test_an_output_of_the_wrong_shape_is_refused(native):
     crops = centre_crops(np.array([[120, 160]]), 8, 8)
     with pytest.raises(ValueError, match="wrong shape"):
-        native.decode([jpeg()], *crops, np.zeros((1, 8, 8, 4), np.uint8))
+        native.decode([jpeg()], *crops, np.zeros((1, 8, 8, 5), np.uint8))
