@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from ._torch.indexed import IndexedDataset
     from ._torch.loader import StreamLoader
     from ._torch.mix import mix
+    from ._torch.parse import parse
     from ._torch.record_stream import TFRecordStream
     from ._torch.tfds import tfds
     from ._writing.shards import ShardWriter
@@ -45,6 +46,7 @@ __all__ = [
     "TFRecordWriter",
     "backend",
     "mix",
+    "parse",
     "tfds",
 ]
 
@@ -55,10 +57,12 @@ _LAZY = {
     "Stream": "._torch.dataset",
     "TFRecordStream": "._torch.record_stream",
     "mix": "._torch.mix",
+    "parse": "._torch.parse",
     "tfds": "._torch.tfds",
     "ShardWriter": "._writing.shards",
     "TFRecordWriter": "._writing.writer",
     # Only for pickles, which must name a place that never moves.
+    "MessageFeatures": "._pipeline.messages",
     "StreamIterator": "._torch.stream_iterator",
     "StreamParts": "._torch.parts",
     "StringList": "._core.ragged",

@@ -14,6 +14,7 @@ import numpy as np
 from .._codec import codec
 from .._codec.interface import HEADER_SIZE, Values
 from .._codec.tensors import recognised
+from .._core.errors import FeatureError
 from .._core.features import Feature
 from .._pipeline.checked import plain_catalog, read_checked
 from .._storage.io.filesystem import FileSystem
@@ -21,6 +22,7 @@ from .._storage.io.info import FileInfo
 from .._storage.io.names import shown
 from .._storage.io.open_files import OpenFiles
 from .._storage.records.refs import RECORD
+from . import messages
 from .common import (
     counted,
     files_argument,
@@ -44,6 +46,8 @@ class _Record(NamedTuple):
     sequences: dict[str, list[Values | None]]
     # Only for a record that is no Example.
     payload: bytes | None = None
+    # Only with --message.
+    message: Any = None
 
 
 @click.command(short_help="Print the first records.")
@@ -58,9 +62,12 @@ class _Record(NamedTuple):
     show_default=True,
     help="How many records to print, in all.",
 )
+@messages.message_option
 @storage_option
 @json_option
-def head(files: tuple[str, ...], count: int, filesystem: FileSystem, as_json: bool) -> None:
+def head(
+    files: tuple[str, ...], count: int, message: Any, filesystem: FileSystem, as_json: bool
+) -> None:
     """Print the first records of FILES, with long values shortened.
 
     With --json the values are whole, and bytes that are not UTF-8 are {"base64": ...}.
@@ -69,7 +76,7 @@ def head(files: tuple[str, ...], count: int, filesystem: FileSystem, as_json: bo
     Example:
       tfrecord-stream head -n 1 data/train-00000-of-00008
     """
-    records = _read(list_files(files, filesystem, is_strict=True), filesystem, count)
+    records = _read(list_files(files, filesystem, is_strict=True), filesystem, count, message)
     if as_json:
         say_json({"records": list(map(_described, records))})
         return
@@ -81,7 +88,9 @@ def head(files: tuple[str, ...], count: int, filesystem: FileSystem, as_json: bo
         click.echo("There are no records.", err=True)
 
 
-def _read(infos: list[FileInfo], filesystem: FileSystem, count: int) -> Iterator[_Record]:
+def _read(
+    infos: list[FileInfo], filesystem: FileSystem, count: int, message: Any
+) -> Iterator[_Record]:
     catalog = plain_catalog(infos, filesystem)
     with contextlib.closing(OpenFiles(filesystem)) as open_files:
         for file, info in enumerate(infos):
@@ -94,8 +103,11 @@ def _read(infos: list[FileInfo], filesystem: FileSystem, count: int) -> Iterator
                     if row in errors:
                         raise errors[row]
                     place = shown(info.path), int(frames.table[row, RECORD])
-                    parsed, _ = codec().records(frames.buffers, frames.table[row : row + 1], None)
                     count -= 1
+                    if message:
+                        yield _of_message(*place, message, frames.bytes_of(row)[HEADER_SIZE:-4])
+                        continue
+                    parsed, _ = codec().records(frames.buffers, frames.table[row : row + 1], None)
                     if not parsed:
                         yield _Record(*place, {}, {}, frames.bytes_of(row)[HEADER_SIZE:-4])
                         continue
@@ -108,6 +120,15 @@ def _read(infos: list[FileInfo], filesystem: FileSystem, count: int) -> Iterator
                             for key, steps in lists
                         },
                     )
+
+
+def _of_message(path: str, number: int, message: Any, payload: bytes) -> _Record:
+    if (found := messages.parsed(message, payload)) is None:
+        raise FeatureError(
+            f"{path}, record {number}: it is no valid {message.DESCRIPTOR.name}",
+            remedy="Check that --message is the type that wrote it, or leave that out",
+        )
+    return _Record(path, number, {}, {}, message=found)
 
 
 def _typed(values: Any, feature: Feature | None) -> Any:
@@ -127,7 +148,9 @@ def _typed(values: Any, feature: Feature | None) -> Any:
 
 def _lines(record: _Record) -> Iterator[str]:
     yield f"{record.path}, record {record.number}"
-    if record.payload is not None:
+    if record.message is not None:
+        yield from messages.shortened(record.message, _string_text)
+    elif record.payload is not None:
         yield f"  no Example: {_string_text(record.payload)}"
     elif not record.features and not record.sequences:
         yield "  no features"
@@ -169,6 +192,8 @@ def _string_text(data: bytes) -> str:
 
 def _described(record: _Record) -> dict[str, Any]:
     described = {"path": record.path, "record": record.number}
+    if record.message is not None:
+        return {**described, "message": messages.as_json(record.message)}
     if record.payload is not None:
         return {**described, "payload": {"base64": base64.b64encode(record.payload).decode()}}
     return {

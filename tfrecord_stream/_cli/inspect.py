@@ -11,6 +11,7 @@ import click
 
 from .._codec import codec
 from .._codec.inference import Observed, Survey
+from .._codec.interface import HEADER_SIZE
 from .._core.errors import StaleIndexError
 from .._core.progress import progress_bar
 from .._core.threads import map_parallel
@@ -24,7 +25,7 @@ from .._storage.io.info import FileInfo
 from .._storage.io.names import shown
 from .._storage.io.open_files import OpenFiles
 from .._storage.records.refs import RecordRefs
-from .._storage.records.sample import sample_frames
+from .._storage.records.sample import sample_frames, spread
 from .common import (
     complain,
     counted,
@@ -40,8 +41,11 @@ from .common import (
     storage_option,
 )
 from .features import described, features_block, schema_of, type_text
+from .messages import PathSurvey, message_option, parsed
 
 _MOST_FILES_LISTED = 10
+# Going through a message in Python takes about a second for each 4 MB.
+_MESSAGE_BYTES = 16 << 20
 
 
 @click.command(short_help="Describe files and their features.")
@@ -49,15 +53,18 @@ _MOST_FILES_LISTED = 10
 @click.option(
     "--all", "reads_all", is_flag=True, help="Read every record, not the first of a few files."
 )
+@message_option
 @storage_option
 @json_option
-def inspect(files: tuple[str, ...], reads_all: bool, filesystem: FileSystem, as_json: bool) -> None:
+def inspect(
+    files: tuple[str, ...], reads_all: bool, message: Any, filesystem: FileSystem, as_json: bool
+) -> None:
     """Print the size, record count and compression of FILES, and the features that they hold.
 
     It lists what a folder or glob leaves out, and why.
 
     It ends with a features={...} block to paste into TFRecordStream. Shapes and presence come
-    from a sample, unless you pass --all.
+    from a sample, unless you pass --all. With --message, it lists the paths that have a value.
 
     \b
     Example:
@@ -66,15 +73,18 @@ def inspect(files: tuple[str, ...], reads_all: bool, filesystem: FileSystem, as_
     found = find_files(files, filesystem)
     left_out = examined(found.left_out, filesystem)
     warn_of(found._replace(left_out=left_out), set_mistakes(found, filesystem), filesystem)
-    report = _report(found.files, filesystem, reads_all)
+    report = _report(found.files, filesystem, reads_all, message)
     report["left_out"] = described_left_out(left_out)
     if as_json:
         say_json(report)
     else:
-        say("\n".join([*_files_text(report), *_left_out_text(report), "", *_features_text(report)]))
+        last = _paths_text(report) if message else _features_text(report)
+        say("\n".join([*_files_text(report), *_left_out_text(report), "", *last]))
 
 
-def _report(infos: list[FileInfo], filesystem: FileSystem, reads_all: bool) -> dict[str, Any]:
+def _report(
+    infos: list[FileInfo], filesystem: FileSystem, reads_all: bool, message: Any
+) -> dict[str, Any]:
     catalog = plain_catalog(infos, filesystem)
     try:
         if not reads_all:
@@ -83,7 +93,7 @@ def _report(infos: list[FileInfo], filesystem: FileSystem, reads_all: bool) -> d
         complain(f"Warning: {error}")
     numbers = range(len(infos))
     counts = [None if catalog.record_bounds is None else catalog.records(n) for n in numbers]
-    survey, unread = Survey(), Counter[str]()
+    survey, paths, unread = Survey(), PathSurvey(message), Counter[str]()
     with contextlib.closing(OpenFiles(filesystem)) as open_files:
         compressions = map_parallel(
             lambda file: catalog.compression(file, open_files),
@@ -95,10 +105,12 @@ def _report(infos: list[FileInfo], filesystem: FileSystem, reads_all: bool) -> d
         else:
             parts = iter([sample_frames(catalog, records_per_file=256, files=16)])
         for frames in parts:
-            _add(frames, survey, unread)
+            _add_messages(frames, paths, unread, reads_all) if message else _add(
+                frames, survey, unread
+            )
     if unread["damaged"]:
         complain(f"Warning: {counted(unread['damaged'], 'damaged record')}. Run `verify`.")
-    schema = schema_of(infos, filesystem)
+    schema = None if message else schema_of(infos, filesystem)
     block = survey.features_block() if survey.features() else None
     return {
         "files": [
@@ -115,7 +127,29 @@ def _report(infos: list[FileInfo], filesystem: FileSystem, reads_all: bool) -> d
         "features": [_feature(observed, schema) for observed in survey.features()],
         "schema": described(schema),
         "python": features_block(schema) if schema else block or 'features="raw"',
-    }
+    } | (_of_messages(paths) if message else {})
+
+
+def _of_messages(survey: PathSurvey) -> dict[str, Any]:
+    found = {"name": survey.message.DESCRIPTOR.full_name, "records": survey.records}
+    return {"message": found, "paths": survey.paths(), "python": survey.features_block()}
+
+
+def _add_messages(
+    frames: RecordRefs, survey: PathSurvey, unread: Counter[str], reads_all: bool
+) -> None:
+    damaged = set(codec().bad_frames(frames.buffers, frames.table))
+    most = (
+        len(frames) if reads_all else max(1, len(frames) * _MESSAGE_BYTES // max(1, frames.size()))
+    )
+    for row in spread(len(frames), most):
+        found = (
+            None if row in damaged else parsed(survey.message, frames.bytes_of(row)[HEADER_SIZE:-4])
+        )
+        if found is None:
+            unread["damaged" if row in damaged else "other"] += 1
+        else:
+            survey.add(found)
 
 
 def _everything(
@@ -214,6 +248,25 @@ def _features_text(report: dict[str, Any]) -> list[str]:
     return [*lines, report["python"]]
 
 
+def _paths_text(report: dict[str, Any]) -> list[str]:
+    records, others = report["message"]["records"], report["sampled"]["other"]
+    name, verb = report["message"]["name"], "is" if others == 1 else "are"
+    lines = [f"{counted(others, 'record')} of those read {verb} no {name}.", ""] * bool(others)
+    if not report["paths"]:
+        return [*lines, "No field has a value."]
+    rows = [
+        (each["path"], each["type"], str(each["levels"]), _presence(each["present"], records))
+        for each in report["paths"]
+    ]
+    extent = "all" if records == report["records"] else "a sample of"
+    table = _table(("path", "type", "ragged levels", "present"), rows)
+    return [*lines, f"In {extent} {counted(records, 'record')}:", *table, "", report["python"]]
+
+
+def _presence(present: int, records: int) -> str:
+    return "always" if present == records else f"{present:,} of {records:,}"
+
+
 def _feature_row(feature: dict[str, Any], records: int) -> tuple[str, ...]:
     least, most = feature["min_values"], feature["max_values"]
     sizes = [f"{least} to {most}" if least < most else str(most)] * ((least, most) != (1, 1))
@@ -221,12 +274,11 @@ def _feature_row(feature: dict[str, Any], records: int) -> tuple[str, ...]:
     if tensor := feature["tensor"]:
         types, sizes = f"tensor of {tensor['dtype'] or 'strings'}", list(map(str, tensor["shape"]))
     shape = ["steps"] * feature["sequence"] + sizes
-    present = feature["present"]
     return (
         feature["name"],
         types,
         f"({', '.join(shape)}{',' * (len(shape) == 1)})",
-        "always" if present == records else f"{present:,} of {records:,}",
+        _presence(feature["present"], records),
         feature["read_as"] or "-",
     )
 

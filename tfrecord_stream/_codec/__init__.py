@@ -11,6 +11,10 @@ from .._core.warn import warn
 from .interface import Codec
 
 BACKEND_VARIABLE = "TFRECORD_STREAM_BACKEND"
+INSTALL_REMEDY = (
+    "Install a C++17 compiler, then install this package again with pip's "
+    "--force-reinstall --no-deps --no-cache-dir"
+)
 
 
 def backend() -> Literal["native", "python"]:
@@ -44,10 +48,7 @@ def _choose(forced: str) -> Literal["native", "python"]:
         _load("native")
     except ImportError as error:
         problem = f"tfrecord_stream's native reader is not available ({error})"
-        remedy = (
-            "Install a C++17 compiler, then install this package again with pip's "
-            "--force-reinstall --no-deps --no-cache-dir"
-        )
+        remedy = INSTALL_REMEDY
         if forced:
             raise ImportError(f"{problem}, but {BACKEND_VARIABLE} demands it. {remedy}.") from error
         warn(

@@ -36,7 +36,7 @@ def column_of(name: str, feature: Feature, nullable: bool = False) -> Column:
         )
     is_joined = feature.type == "byte" and feature.dtype is not None and not gives_ids(feature)
     elements = math.prod(size for size in feature.shape if size is not None)
-    ids, values = _ids(feature), default_values(feature)
+    ids, values = ids_of(feature), default_values(feature)
     if ids and values:
         values = [ids.find(each) if isinstance(each, bytes) else each for each in values]
     if nullable:
@@ -61,7 +61,7 @@ def with_placeholder(feature: Feature) -> Feature:
     return dataclasses.replace(feature, default=b"" if holds_strings(feature) else 0)
 
 
-def _ids(feature: Feature) -> Ids | None:
+def ids_of(feature: Feature) -> Ids | None:
     if not gives_ids(feature):
         return None
     vocabulary: tuple[Any, ...] = tuple(feature.vocabulary or ())

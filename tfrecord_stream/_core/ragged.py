@@ -38,7 +38,8 @@ class Ragged:
         """Builds a `Ragged` from separate rows.
 
         Args:
-            rows: Each is a tensor, an array, a list of numbers or a list of byte strings.
+            rows: Each is a tensor, an array, a list of numbers, a list of byte strings or, for
+                one more level, a `Ragged`.
         """
         import torch  # Only users' functions call this, and they work on tensors.
 
@@ -226,6 +227,11 @@ def as_variable(value: Any, depth: int) -> Any:
     """One record's value, marked so that `depth` levels of it are ragged in a batch."""
     if type(value) is VariableArray and value.depth == depth == 1 and value.ndim:
         return value
+    if isinstance(value, Ragged):  # It says itself how many levels it has.
+        own = convert(value, _on_host)
+        steps = VariableList(as_variable(each, 1) for each in own)
+        steps.blank = as_variable(own.values[:0], 1)
+        return steps
     if isinstance(value, (list, tuple)):
         if depth > 1:
             steps = VariableList(as_variable(each, depth - 1) for each in value)

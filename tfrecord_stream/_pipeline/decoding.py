@@ -18,6 +18,7 @@ from .._codec.strings import Strings
 from .._core.arrays import bounds_of
 from .._core.errors import Fault, FeatureError, Refusal, RowFaults, TFRecordError
 from .._core.features import Feature, Selection, as_given, holds_strings, nesting_of
+from .._storage.framing.cursor import MAX_RECORD_BYTES
 from .._storage.index.catalog import Catalog
 from .._storage.io.names import shown
 from .._storage.records.refs import FILE, OFFSET, RecordRefs
@@ -49,13 +50,13 @@ def locate(fault: Fault, frames: RecordRefs, row: int, catalog: Catalog) -> TFRe
     return fault.at(shown(catalog.info(file).path), record, offset)
 
 
-def frame_fault(frames: RecordRefs, row: int, catalog: Catalog) -> Fault | None:
+def frame_fault(frames: RecordRefs, row: int, catalog: Catalog | None) -> Fault | None:
     """What is wrong with a row's framing, if anything."""
     file, record, offset = frames.table[row, FILE : OFFSET + 1].tolist()
     if fault := frames.faults.get((file, record)):
         return fault
     frame = frames.bytes_of(row)
-    ends_file = offset + len(frame) == catalog.sizes[file]
+    ends_file = catalog is not None and offset + len(frame) == catalog.sizes[file]
     return explain_span(frame[:HEADER_SIZE], len(frame), ends_file) or explain_payload(frame)
 
 
@@ -63,12 +64,15 @@ class TypedDecoder:
     def __init__(
         self,
         features: dict[str, Feature],
-        catalog: Catalog,
+        catalog: Catalog | None,
         *,
         nullable: bool = False,
         exhaustive: bool = False,
     ) -> None:
-        """`column_of` and `Codec.ColumnParser` explain the options."""
+        """`column_of` and `Codec.ColumnParser` explain the options.
+
+        Without a catalog, the frames lie in no file.
+        """
         self._features = {name: as_given(feature) for name, feature in features.items()}
         self._declared, self._catalog, self._exhaustive = features, catalog, exhaustive
         self._columns = [
@@ -78,7 +82,7 @@ class TypedDecoder:
         ]
         self._parts = {name: stored_parts(name, each) for name, each in self._features.items()}
         self._parser: Parser = codec().ColumnParser(self._columns, exhaustive)
-        limit = catalog.max_record_bytes
+        self._limit = limit = MAX_RECORD_BYTES if catalog is None else catalog.max_record_bytes
         self._tensors = {
             name: TensorColumn(name, with_placeholder(feature) if nullable else feature, limit)
             for name, feature in features.items()
@@ -90,7 +94,7 @@ class TypedDecoder:
         )
         # Tables have dozens of features that need no more than their shape.
         self._plain = {name for name, feature in self._features.items() if _is_plain(feature)}
-        self._described = Described(catalog)
+        self._described = None if catalog is None else Described(catalog)
         # Each feature's first column, which holds its values.
         starts = bounds_of(list(map(len, self._parts.values()))).tolist()
         self._firsts = {name: self._columns[n] for name, n in zip(features, starts, strict=False)}
@@ -121,9 +125,7 @@ class TypedDecoder:
     def _described_remedy(self, key: str | None) -> str | None:
         """For a raw array that the user has declared otherwise. No record tells its dtype."""
         for name, feature in self._declared.items():
-            stored = (
-                self._described.raw_arrays(name, feature) if key == (feature.key or name) else []
-            )
+            stored = self._raw_arrays(name, feature) if key == (feature.key or name) else []
             if stored and not (holds_raw_array(feature) and feature.dtype == stored[0].dtype):
                 return (
                     f"The schema file says that it holds the bytes of {stored[0].dtype} numbers. "
@@ -131,20 +133,24 @@ class TypedDecoder:
                 )
         return None
 
+    def _raw_arrays(self, name: str, feature: Feature) -> list[Feature]:
+        return self._described.raw_arrays(name, feature) if self._described else []
+
     def _checked(self, name: str, parsed: ParsedColumn) -> Flat:
         """What can only be told from a feature's values and its description together."""
         feature, column, flat = self._declared[name], self._firsts[name], _flat(parsed)
         if column.joined and (faults := misread_tensors(name, feature, column, flat)):
-            if not self._described.raw_arrays(name, feature):
+            if not self._raw_arrays(name, feature):
                 raise RowFaults(faults)
         elif column.type == "int" and feature.dtype == np.uint64 and (flat[0] < 0).any():
             # TFDS stores a uint64 as the int64 with the same bits.
-            are_bits = any(each.dtype == np.uint64 for each in self._described.of(name, feature))
+            described = self._described.of(name, feature) if self._described else ()
+            are_bits = any(each.dtype == np.uint64 for each in described)
             return (flat[0].view(np.uint64), flat[1], flat[2]) if are_bits else flat
         return flat
 
     def _shape(self, parsed: list[ParsedColumn]) -> tuple[Columns, dict[str, Absent]]:
-        limit, unused = self._catalog.max_record_bytes, iter(parsed)
+        limit, unused = self._limit, iter(parsed)
         batched, shapes, absent = {}, {}, {}
         for name, feature in self._features.items():
             column = next(unused)
@@ -226,7 +232,7 @@ def _missing(name: str, frames: RecordRefs, row: int) -> Fault:
 
 
 def _explain(
-    frames: RecordRefs, rows: list[int], catalog: Catalog, parse: Callable[[bytes], object]
+    frames: RecordRefs, rows: list[int], catalog: Catalog | None, parse: Callable[[bytes], object]
 ) -> NoReturn:
     faults = {}
     for row in rows:

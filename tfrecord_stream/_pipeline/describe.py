@@ -6,6 +6,7 @@ import dataclasses
 
 from .._storage.index.catalog import Catalog
 from .._storage.io.names import shown
+from .messages import MessageFeatures
 from .mix import Mix
 from .options import Options
 from .pipeline import Pipeline
@@ -32,7 +33,9 @@ def _describe_source(source: Source) -> str:
         describe_files(source.catalog),
         *[f"{len(source.groups)} sources"] * (len(source.groups) > 1),
     ]
-    if isinstance(source.selection, dict | tuple):
+    if isinstance(source.selection, MessageFeatures):
+        parts.append(f"message={source.selection.message.name}")
+    if isinstance(source.selection, dict | tuple | MessageFeatures):
         names = list(map(repr, source.selection))
         more = [f"... {len(names):,} in all"] * (len(names) > _MOST_FEATURES)
         parts.append(f"features=[{', '.join(names[:_MOST_FEATURES] + more)}]")

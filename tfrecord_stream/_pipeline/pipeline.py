@@ -148,6 +148,12 @@ class Pipeline:
         path, first = (name, *self.path), first_file + self.first_file
         return Pipeline(source, self.steps, self.tensors, path, first)
 
+    def everything(self) -> Iterator[Pipeline]:
+        """Itself and the streams inside it."""
+        yield self
+        for stream in self.streams.values():
+            yield from stream.everything()
+
     def walk(self, order: OrderSpec) -> Iterator[tuple[Pipeline, OrderSpec]]:
         """Itself and the streams inside it that the order has too, each with its own order."""
         yield self, order

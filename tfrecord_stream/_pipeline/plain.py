@@ -32,6 +32,7 @@ _STEPS = {step.kind: step for step in (Map, Filter, FlatMap, Pack, Unroll, Batch
 _LOADER_FIELDS = (
     *("epoch", "steps", "stream_choices"),
     *("is_loaded", "follows_whole_pass", "is_next_pass_empty", "is_carried_on", "follows_look"),
+    "skipped_epochs",
 )
 
 
@@ -97,6 +98,7 @@ def loader_state_from_plain(plain: Mapping[str, Any], pipeline: Pipeline) -> Loa
     start = plain["start"] and state_formats.from_plain(plain["start"])
     # Stored pickles may lack these.
     plain = {"is_carried_on": bool(start and start.position), "follows_look": False, **plain}
+    plain.setdefault("skipped_epochs", 0)
     look = plain.get("before_look")
     return LoaderState.initial(pipeline.options)._replace(
         start=start,

@@ -41,6 +41,7 @@ from .._storage.records.sample import (
 )
 from .absent import check_declared
 from .decoding import Decode, locate, make_decoder
+from .messages import MessageFeatures
 from .numbering import require_room_for
 from .options import Options
 from .tables.base import Table
@@ -88,10 +89,14 @@ class Source:
         sizes = [typical_frame_size(catalog, groups.files(group)) for group in sampled]
         return dataclasses.replace(source, record_bytes=max(64, *sizes))
 
-    def reading(self, features: Features) -> Source:
-        selection = resolve_features(features, self.catalog)
-        if isinstance(features, Mapping):  # A schema's names are not misspelt.
-            check_declared(selection, self.catalog, self.groups)
+    def reading(self, features: Features, message: Any = None) -> Source:
+        selection: Selection | MessageFeatures
+        if message is not None:
+            selection = MessageFeatures.in_files(message, features, self.catalog)
+        else:
+            selection = resolve_features(features, self.catalog)
+            if isinstance(features, Mapping):  # A schema's names are not misspelt.
+                check_declared(selection, self.catalog, self.groups)
         if key := self.options.record_key:
             require_room_for(key, selection)
         return dataclasses.replace(self, selection=selection)

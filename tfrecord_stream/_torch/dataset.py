@@ -243,7 +243,7 @@ class Stream(IterableDataset[Any]):
         # `len` cannot know the workers, so the length must not depend on them.
         workers = 0 if epochs.length_depends_on_lanes(pipeline, share) else reader.workers
         start = epochs.start(pipeline, loop.epoch, reader.ranks, workers)
-        peers.require_agreement(start, ranks, is_resumed=False)
+        peers.require_agreement(start, ranks)
         start = epochs.ready(pipeline, start, reader.ranks, share)
         epochs.deal(pipeline, start, reader.ranks)  # Refuses a pass that cannot work.
         is_collated = feeds_default_collate() and collation_table() is not None

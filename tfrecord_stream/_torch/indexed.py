@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import operator
 import os
 from collections.abc import Callable, Mapping, Sequence
@@ -16,6 +17,7 @@ from .._core.features import Features, Selection
 from .._pipeline.absent import check_declared
 from .._pipeline.decoding import Decode, locate, make_decoder
 from .._pipeline.describe import describe_files
+from .._pipeline.messages import MessageFeatures
 from .._pipeline.plain import PICKLE_VERSION, require_version
 from .._pipeline.source import open_catalog, resolve_features
 from .._pipeline.tables.base import Table
@@ -43,6 +45,7 @@ class IndexedDataset(Dataset[Any]):
         files: A path, glob, folder or URL, or a list of those, as for `TFRecordStream`.
         features: What to read from each record, as for `TFRecordStream`. The shards of a TFDS
             folder get their types from its `features.json`.
+        message: The class of the records, if they are no Examples, as for `TFRecordStream`.
         subset: The part of the records to use, such as `"[95%:]"`.
         transform: A function to apply to each record. Unlike in a stream, it gets no `rng`.
         index: Where the index files are, if not beside the data. Files without one are scanned.
@@ -59,6 +62,7 @@ class IndexedDataset(Dataset[Any]):
         files: Files,
         features: Features = None,
         *,
+        message: Any = None,
         subset: str | None = None,
         transform: Callable[[Any], Any] | None = None,
         index: IndexPlace = None,
@@ -79,8 +83,12 @@ class IndexedDataset(Dataset[Any]):
             needs_offsets=True,
             subset=subset,
         )
-        self._selection = _typed(resolve_features(features, self._catalog), self._catalog)
-        check_declared(self._selection, self._catalog, groups)
+        self._selection: Selection | MessageFeatures
+        if message is not None:
+            self._selection = MessageFeatures.in_files(message, features, self._catalog)
+        else:
+            self._selection = _typed(resolve_features(features, self._catalog), self._catalog)
+            check_declared(self._selection, self._catalog, groups)
         self._transform = transform
         self._is_stackable = transform is None and _has_fixed_shapes(self._selection)
         self._opened: tuple[int, OpenFiles, Decode] | None = None
@@ -131,7 +139,11 @@ class IndexedDataset(Dataset[Any]):
         if len(outside := indices[(indices < -size) | (indices >= size)]):
             raise IndexError(f"There is no record {outside[0]}: the dataset has {size:,}.")
         if not self._opened or self._opened[0] != os.getpid():
-            decode = make_decoder(self._selection, self._catalog)
+            decode: Decode
+            if isinstance(self._selection, MessageFeatures):
+                decode = functools.partial(self._selection, self._catalog)
+            else:
+                decode = make_decoder(self._selection, self._catalog)
             self._opened = os.getpid(), OpenFiles(self._catalog.filesystem), decode
         _, open_files, decode = self._opened
         frames = Gather(self._catalog, open_files, indices % size).frames()
@@ -143,7 +155,7 @@ class IndexedDataset(Dataset[Any]):
             raise reworded(error, WITHOUT_SKIPPING) from None
 
 
-def _has_fixed_shapes(selection: Selection) -> bool:
+def _has_fixed_shapes(selection: Selection | MessageFeatures) -> bool:
     return isinstance(selection, dict) and not any(
         each.sequence or None in each.shape for each in selection.values()
     )

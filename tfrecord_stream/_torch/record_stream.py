@@ -36,6 +36,9 @@ class TFRecordStream(Stream):
             or a `Feature`. None reads all features, and a list of names reads those. Batches need
             the dict, unless `ShardWriter` left a schema file beside the data. `"raw"` gives each
             record's bytes, unparsed.
+        message: The generated class or the `Descriptor` of the records, if they are no Examples.
+            `features` is then a list of paths such as `"tracks.states.x"`, or a dict from names to
+            paths or to `Feature(key=path)`. Each repeated field on a path adds a level of `Ragged`.
         subset: The part of each source to read, such as `"[:95%]"`, `"[100:200]"` or
             `"[:10]+[-10:]"`. It is taken before shuffling.
         batch_size: The number of records in a batch, on each rank. A batch is a dict of tensors.
@@ -89,6 +92,7 @@ class TFRecordStream(Stream):
         files: Files,
         features: Features = None,
         *,
+        message: Any = None,
         subset: str | None = None,
         batch_size: int | None = None,
         shuffle: Shuffle = False,
@@ -139,4 +143,4 @@ class TFRecordStream(Stream):
             cache_bytes=cache_bytes,
             max_record_bytes=max_record_bytes,
         )
-        attach(self, build(source.reading(features), steps, TORCH))
+        attach(self, build(source.reading(features, message), steps, TORCH))

@@ -13,6 +13,7 @@ from .._core.cached import cached_property
 from .._core.errors import ConfigError, Fault, FeatureError, Remedy, RowFaults, Verbatim
 from .._core.features import Feature, is_text
 from .._pipeline.decoding import TypedDecoder, make_decoder
+from .._pipeline.messages import MessageFeatures
 from .._pipeline.survey import INCOMPLETE, readable, surveyed
 from .._pipeline.tables.base import Table
 from .._pipeline.tables.columns import Columns
@@ -76,6 +77,24 @@ class ArrowDecoder:
     @cached_property
     def _survey(self) -> tuple[Survey, bool]:
         return surveyed(self._catalog, None)
+
+
+class ArrowMessageDecoder:
+    """The same for `message=`. An absent field has its default, so nothing is null."""
+
+    def __init__(self, chosen: MessageFeatures, catalog: Catalog) -> None:
+        self._chosen = chosen
+        self._features = {
+            name: each if isinstance(each, Feature) else Feature("byte")
+            for name, each in chosen.features.items()
+        }
+        _refuse_complex(self._features)
+        self.schema: pa.Schema = self(catalog, RecordRefs.of_blocks([])).columns().schema
+
+    def __call__(self, catalog: Catalog, frames: RecordRefs) -> Table:
+        values = self._chosen(catalog, frames).values
+        arrays = {name: to_arrow(values[name], each) for name, each in self._features.items()}
+        return Columns(pa.record_batch(arrays))
 
 
 def _is_misfit(fault: Fault) -> bool:

@@ -14,14 +14,15 @@ from .._core.features import Features
 from .._pipeline import epochs
 from .._pipeline.absent import check_declared
 from .._pipeline.build import build
+from .._pipeline.messages import MessageFeatures
 from .._pipeline.passes import Pass
 from .._pipeline.source import Source
 from .._pipeline.steps.batch import Batch
 from .._storage.discovery.listing import Files
 from .._storage.framing.cursor import MAX_RECORD_BYTES
 from .._storage.index.published import IndexPlace
-from ._decoding import ArrowDecoder
-from ._features import TableFeatures, table_features
+from ._decoding import ArrowDecoder, ArrowMessageDecoder
+from ._features import table_features
 
 # The limits on a default batch.
 _BATCH_ROWS, _BATCH_BYTES = 1 << 14, 8 << 20
@@ -31,6 +32,7 @@ def read(
     files: Files,
     features: Features = None,
     *,
+    message: Any = None,
     batch_size: int | None = None,
     subset: str | None = None,
     on_error: Literal["raise", "skip"] = "raise",
@@ -53,6 +55,8 @@ def read(
         features: The columns to read, as for `TFRecordStream`. If you give no types, they come
             from the schema file, or else from the first records. `"raw"` gives one column of
             bytes, `"payload"`. A feature that a record lacks is null, unless it has a default.
+        message: The class of the records, if they are no Examples, as for `TFRecordStream`. Each
+            repeated field on a path is a level of lists.
         batch_size: The number of rows in each record batch. The default is about 8 MB of records.
         subset: The part of the records to read, such as `"[:1000]"`.
         on_error: Whether to `"raise"` an error for a bad record, or to `"skip"` it with a warning.
@@ -77,10 +81,13 @@ def read(
     options: dict[str, Any] = {"on_error": on_error, "max_errors": max_errors, "threads": threads}
     # A slice needs counts whatever they cost. A scan from start to end needs none.
     source = Source.open(files, *reading, count=subset is not None or index is not None, **options)
+    if message is not None:
+        paths = MessageFeatures.in_files(message, features, source.catalog)
+        return ArrowStream(source, ArrowMessageDecoder(paths, source.catalog), size)
     chosen = table_features(features, source.catalog)
     if isinstance(features, Mapping):
         check_declared(chosen.features, source.catalog, source.groups, as_nulls=True)
-    return ArrowStream(source, chosen, size)
+    return ArrowStream(source, ArrowDecoder(chosen, source.catalog), size)
 
 
 class ArrowStream:
@@ -90,8 +97,9 @@ class ArrowStream:
         schema: A `pyarrow.Schema`.
     """
 
-    def __init__(self, source: Source, chosen: TableFeatures, batch_size: int | None) -> None:
-        decoder = ArrowDecoder(chosen, source.catalog)
+    def __init__(
+        self, source: Source, decoder: ArrowDecoder | ArrowMessageDecoder, batch_size: int | None
+    ) -> None:
         fitting = max(1, min(_BATCH_ROWS, _BATCH_BYTES // source.record_bytes))
         self._pipeline = build(
             dataclasses.replace(source, selection=decoder), [Batch(batch_size or fitting)]

@@ -132,7 +132,7 @@ class TableReader(DataSourceReader):  # type: ignore[misc]
         for catalog in map(Catalog.from_plain, partition.value):
             try:
                 source = Source.of(catalog, Sources([1], ints([0, len(catalog)])), self.options)
-                for batch in ArrowStream(source, self.chosen, None):
+                for batch in ArrowStream(source, ArrowDecoder(self.chosen, catalog), None):
                     columns = [_cast(batch[each.name], each, catalog) for each in self.schema]
                     yield pa.record_batch(columns, schema=self.schema)
             except TFRecordError as error:

@@ -4,6 +4,7 @@
 #include <functional>
 
 #include "bytes_objects.h"
+#include "column_objects.h"
 #include "columns.h"
 #include "convert.h"
 #include "cpu.h"
@@ -21,6 +22,7 @@ namespace tfs::python {
 
 void bind_encoder(py::module_& module);
 void bind_tensors(py::module_& module);
+void bind_walker(py::module_& module);
 
 namespace {
 
@@ -28,13 +30,6 @@ struct Parser {
   ColumnParser core;
   BytesPool pool;
 };
-
-std::shared_ptr<const Ids> make_ids(const py::object& ids) {
-  if (ids.is_none()) return nullptr;
-  return std::make_shared<Ids>(ids.attr("vocabulary").cast<std::vector<std::string>>(),
-                               ids.attr("buckets").cast<uint64_t>(),
-                               ids.attr("unknown").cast<std::optional<int64_t>>());
-}
 
 Parser make_parser(const py::iterable& columns, bool is_exhaustive) {
   std::vector<ColumnSpec> specs;
@@ -48,15 +43,6 @@ Parser make_parser(const py::iterable& columns, bool is_exhaustive) {
                      make_ids(column.attr("ids")), column.attr("nullable").cast<bool>()});
   }
   return {ColumnParser(std::move(specs), is_exhaustive), {}};
-}
-
-// Long strings become objects at once. A buffer in between would cost more than the objects do.
-bool are_long(const Values& strings) {
-  const auto* const first = reinterpret_cast<const Bytes*>(strings.data());
-  const size_t count = strings.size() / sizeof(Bytes);
-  size_t bytes = 0;
-  for (size_t index = 0; index < count; ++index) bytes += first[index].size();
-  return bytes > count * BytesMaker::kLong;
 }
 
 bool lie_end_to_end(const Values& strings, const uint8_t* start) {
@@ -456,6 +442,7 @@ PYBIND11_MODULE(_native, module) {
   module.def("best_fit", best_fit_bins);
   bind_encoder(module);
   bind_tensors(module);
+  bind_walker(module);
   py::class_<Parser>(module, "ColumnParser")
       .def(py::init(&make_parser), py::arg("columns"), py::arg("exhaustive") = false)
       .def("parse", parse_memory)

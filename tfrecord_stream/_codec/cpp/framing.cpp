@@ -49,4 +49,15 @@ bool is_intact(Bytes frame) {
   return is_framed(frame) && masked_crc(payload_of(frame)) == load<uint32_t>(frame.end - 4);
 }
 
+void append_frame(Bytes payload, Values& frames) {
+  uint8_t* const at = frames.room<uint8_t>(payload.size() + kFrameOverhead);
+  const uint64_t size = payload.size();
+  std::memcpy(at, &size, sizeof size);
+  const uint32_t sums[] = {masked_crc({at, at + sizeof size}), masked_crc(payload)};
+  std::memcpy(at + sizeof size, &sums[0], 4);
+  if (size) std::memcpy(at + kHeaderSize, payload.begin, size);
+  std::memcpy(at + kHeaderSize + size, &sums[1], 4);
+  frames.grow(size + kFrameOverhead);
+}
+
 }  // namespace tfs

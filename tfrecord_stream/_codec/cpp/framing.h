@@ -26,6 +26,9 @@ bool is_framed(Bytes frame);
 // Whether its payload's checksum is right too.
 bool is_intact(Bytes frame);
 
+// Appends the frame of a payload.
+void append_frame(Bytes payload, Values& frames);
+
 // Only for one that `is_framed`.
 inline Bytes payload_of(Bytes frame) { return {frame.begin + kHeaderSize, frame.end - 4}; }
 

@@ -54,10 +54,10 @@ TFS_INLINE bool take_expected(Bytes& from, uint32_t number, Bytes& body) {
 
 struct Field {
   uint32_t tag;
-  Bytes body;  // The value's bytes, without a length prefix. Unset for groups.
+  Bytes body;  // The value's bytes, without a length prefix or a group's tags.
 };
 
-bool skip_group(Bytes& from, uint32_t start_tag, int depth);
+bool take_group(Bytes& from, uint32_t start_tag, int depth, Bytes& body);
 
 TFS_INLINE bool take_field(Bytes& from, Field& field, int depth) {
   uint64_t number;
@@ -76,7 +76,7 @@ TFS_INLINE bool take_field(Bytes& from, Field& field, int depth) {
     case kFixed64:
       return take_bytes(from, 8, field.body);
     case kGroupStart:
-      return skip_group(from, field.tag, depth + 1);
+      return take_group(from, field.tag, depth + 1, field.body);
     case kGroupEnd:
       return true;
     default:
@@ -84,9 +84,10 @@ TFS_INLINE bool take_field(Bytes& from, Field& field, int depth) {
   }
 }
 
-inline bool skip_group(Bytes& from, uint32_t start_tag, int depth) {
+inline bool take_group(Bytes& from, uint32_t start_tag, int depth, Bytes& body) {
   if (depth > kMostDepth) return false;
-  for (Field field; take_field(from, field, depth);) {
+  body = {from.begin, from.begin};
+  for (Field field; take_field(from, field, depth); body.end = from.begin) {
     if ((field.tag & 7) == kGroupEnd) return field.tag == start_tag + 1;
   }
   return false;

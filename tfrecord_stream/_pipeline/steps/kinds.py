@@ -60,7 +60,8 @@ def shape_record(result: Any, depths: Mapping[str, int], named: Iterable[str]) -
     if not _LEAVES.issuperset(map(type, record.values())):
         for name, value in record.items():
             if type(value) not in _LEAVES and name not in depths:
-                record[name] = _dense(value, (name,))
+                is_ragged = isinstance(value, Ragged)
+                record[name] = as_variable(value, 1) if is_ragged else _dense(value, (name,))
     for name, depth in depths.items() if depths else ():
         if name in record:
             record[name] = _ragged_value(name, record[name], depth)
@@ -142,7 +143,7 @@ def _ragged_value(name: str, value: Any, depth: int) -> Any:
     except (TypeError, ValueError) as error:
         raise Refusal(
             f"the ragged feature {name!r} cannot be read as a row of values ({error})",
-            f"Return an array, or pass dense={name!r}",
+            f"Return an array or, for several levels, a tfs.Ragged, or pass dense={name!r}",
         ) from None
 
 

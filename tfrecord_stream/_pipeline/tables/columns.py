@@ -63,6 +63,10 @@ class Columns(Table):
     def blame(self) -> Blame | None:
         return of_rows(self._blame, self.chosen)
 
+    @property
+    def shapes(self) -> Mapping[str, Shapes]:
+        return self._chosen_shapes() or {}
+
     def take(self, rows: Ints) -> Table:
         chosen = rows if self.chosen is None else ints(self.chosen)[rows]
         return Columns(self.values, chosen, self._blame, self._shapes)
