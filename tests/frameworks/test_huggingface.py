@@ -350,7 +350,7 @@ def test_two_processes_train_resume_and_evaluate_and_one_can_take_over(tmp_path)
 
 def test_a_refused_checkpoint_names_the_trainers_remedy(tmp_path):
     documents = write_data(tmp_path)
-    first = trained(tmp_path, packed(tmp_path), max_steps=2)
+    first = trained(tmp_path, packed(tmp_path), max_steps=2, save_strategy="steps", save_steps=2)
     other = packed(tmp_path, seed=1)
     with pytest.raises(tfs.ConfigError, match=r'seed.*trainer.stream_resume = "unseen"'):
         trained(tmp_path, other, 2, num_train_epochs=1)

@@ -269,7 +269,7 @@ def test_unseen_goes_on_with_other_data_in_the_middle_of_an_epoch(tmp_path, load
     with pytest.raises(tfs.ConfigError, match='resume="unseen"'):
         trainer_with().fit(Model(), loader(11), ckpt_path=path)
     other = tfs.StreamLoader(loader(11).dataset, resume="unseen")
-    with pytest.warns(UserWarning, match="had other files"):
+    with pytest.warns(UserWarning, match="starts afresh"):
         trainer_with().fit(model := Model(), other, ckpt_path=path)
     assert model.trained == [batch for epoch in passes(loader(11)) for batch in epoch]
 
@@ -289,6 +289,17 @@ def test_a_callback_can_skip_steps(loader, count, options, is_combined):
     trained = [batch[1] for batch in model.trained] if is_combined else model.trained
     whole = batches(islice(chain(*[loader(12, **options)] * 3), 8 + count))
     assert trained == whole[:2] + whole[2 + count :]
+
+
+@pytest.mark.parametrize("count", [1, 4, 6])
+def test_an_epoch_with_a_skip_still_validates(loader, count):
+    class Skipper(lightning.Callback):
+        def on_train_batch_end(self, trainer, *_):
+            if trainer.global_step == 2:
+                trainer.train_dataloader.skip(count)
+
+    trainer_with(callbacks=[Skipper()]).fit(model := Model(), loader(12), loader(2))
+    assert [step for step, _ in model.validated] == [max(2, 6 - count), 12 - count, 18 - count]
 
 
 def test_overfitting_repeats_the_same_batches(loader):

@@ -1,5 +1,6 @@
 """Ranks that disagree raise, and right jobs never do."""
 
+import itertools
 import json
 import os
 import re
@@ -142,6 +143,56 @@ def made_in_another_order(folder, rank):
     return seen["train"]
 
 
+def a_retry_on_one_rank(folder, rank):
+    calls = itertools.count()
+
+    def flaky(batch):
+        assert (rank, next(calls)) not in [(1, 3), (2, 10)]
+        return batch
+
+    shared = loader(folder, batch_transform=flaky)
+    for _ in range(3):
+        seen = []
+        for _ in range(2):
+            try:
+                for batch in shared:
+                    seen += batch["id"].tolist()
+                break
+            except AssertionError:
+                shared.load_state_dict(shared.state_dict())
+    return seen
+
+
+def validation_on_rank_0_in_the_same_loop(folder, rank):
+    seen = {}
+    for epoch in range(3):
+        for name in ("train", "validation")[: 1 + (not rank)]:
+            own = {"rank": 0, "world_size": 1} if name == "validation" and epoch else {}
+            seen[name] = ids(loader(folder, name, seed=epoch, **own))
+    return seen["train"]
+
+
+def a_generator_that_is_advanced_from_two_lines(folder, rank):
+    def cycle(shared):
+        while True:
+            yield from shared
+
+    batches, seen = cycle(loader(folder)), []
+    for step in range(30):
+        if not rank and step < 11:
+            seen.append(next(batches))
+            continue
+        seen.append(next(batches))
+    return ids(seen[20:])
+
+
+def teams_with_other_thresholds(folder, rank):
+    least = 50 * (rank % 2)
+    rows = stream(folder, batch_size=None, rank=rank // 2, world_size=2)
+    seen = ids(tfs.StreamLoader(rows.filter(lambda row: row["id"] >= least).batch(5)))
+    return [] if least else seen
+
+
 def an_ensemble(folder, rank):
     seen = in_pairs(folder, rank, seed=rank % 2)
     return seen if rank % 2 else []
@@ -157,6 +208,10 @@ RIGHT = {
     "made in another order": made_in_another_order,
     "tensor parallel": lambda f, r: in_pairs(f, r) * (r % 2),
     "an ensemble": an_ensemble,
+    "teams with other thresholds": teams_with_other_thresholds,
+    "a retry on one rank": a_retry_on_one_rank,
+    "validation in the same loop": validation_on_rank_0_in_the_same_loop,
+    "a generator": a_generator_that_is_advanced_from_two_lines,
     "fixed lanes": lambda f, r: ids(loader(f, workers=r % 2 * 2, lanes=8)),
     "file order": lambda f, r: ids(loader(f, workers=r % 2, shuffle=False, seed=r)),
     "files divided by hand": lambda f, r: ids(

@@ -72,6 +72,16 @@ def test_it_can_be_called_inside_the_loop(make, workers):
     assert seen == [[first[0], *first[4:7]], second[2:]]
 
 
+@pytest.mark.parametrize("count", [16, 28, 31])
+def test_a_loop_that_sets_its_epochs_keeps_a_skip_across_them(make, count):
+    whole, loader, seen = through_epochs(make("plain"), 42), make("plain"), []
+    loader.skip(count)
+    for epoch in range(3):
+        loader.set_epoch(epoch)
+        seen += batches(loader)
+    assert seen == whole[count:]
+
+
 def test_one_batch_after_a_skip_is_no_look(make):
     whole = through_epochs(make("plain", stop="never"), 9)
     items = iter(loader := make("plain", stop="never"))

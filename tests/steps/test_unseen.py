@@ -1,5 +1,6 @@
 """resume="unseen": another order, in which nothing is lost."""
 
+import contextlib
 import copy
 import pickle
 import random
@@ -285,6 +286,52 @@ def test_a_corpus_grows_by_a_mix_and_shrinks_again(corpus, steps, options):
     assert sorted(own) == corpus.tokens("a")
 
 
+@pytest.mark.parametrize("names", [["de", "en"], ["en", "de"]])
+def test_of_two_streams_of_its_files_the_one_with_its_rows_goes_on(corpus, names):
+    def language(name, **options):
+        return corpus.stream("a", **options).filter(lambda row: row["id"] % 2 == (name == "en"))
+
+    def both(**options):
+        streams = {name: language(name) for name in names}
+        return tfs.mix(streams, dict.fromkeys(names, 1), last_batch="pad", **options).batch(2)
+
+    seen = tokens_in((first := Job(partial(language, "en"), 2)).rows(40))
+    assert sorted(seen + tokens_in(Unseen(both, 3, state=first.states()).rows())) == corpus.tokens(
+        "a"
+    )
+
+
+def test_ranks_of_an_unshuffled_endless_stream_get_different_records(corpus):
+    def make(shuffle, **options):
+        streams = {"a": corpus.stream("a", shuffle=shuffle, shuffle_buffer=None, stop="never")}
+        return tfs.mix(streams, {"a": 1}, **options).batch(5)
+
+    (first := Job(partial(make, False), 2)).run(7)
+    for step in zip(*Unseen(partial(make, False), 4, state=first.states()).run(100), strict=True):
+        assert len(set(all_rows(step))) == 20
+    with pytest.warns(UserWarning, match="shuffle=False for good"):
+        Unseen(partial(make, True), 4, state=first.states())
+
+
+@pytest.mark.parametrize("steps", range(3, 60, 9))
+def test_a_window_whose_rows_now_come_in_another_order_is_noticed(corpus, tune, steps):
+    tune(window_bytes=1 << 14)
+
+    def make(key, **options):
+        rows = corpus.stream("a", shuffle_buffer=None, record_key=key, **options)
+        return rows.flat_map(
+            lambda row: [{**row, "tokens": row["tokens"] + n} for n in (0, 500)]
+        ).batch(4)
+
+    seen, whole = (
+        (first := Job(partial(make, None), 1)).rows(steps),
+        Job(partial(make, None), 1).rows(),
+    )
+    with contextlib.suppress(tfs.ConfigError):
+        assert seen + Job(partial(make, "number"), 1, state=first.states()).rows() == whole
+    assert set(seen + Unseen(partial(make, "number"), 1, state=first.states()).rows()) == set(whole)
+
+
 def test_a_stream_with_other_files_starts_afresh_and_says_so(corpus):
     def make(second, **options):
         streams = {"one": corpus.stream("a"), "two": corpus.stream(second)}
@@ -292,11 +339,11 @@ def test_a_stream_with_other_files_starts_afresh_and_says_so(corpus):
 
     first = Job(partial(make, "b"), 2)
     seen = [n for n in tokens_in(first.rows(20)) if n < 100_000 * SPAN]
-    with pytest.warns(UserWarning, match="'two' had other files.*starts afresh"):
+    with pytest.warns(UserWarning, match="'two' differs.*starts afresh.*the size of the files"):
         second = Unseen(partial(make, "c"), 3, state=first.states())
     assert sorted(seen + tokens_in(second.rows())) == corpus.tokens("ac")
 
-    with pytest.warns(UserWarning, match="stream had other files.*starts afresh"):
+    with pytest.warns(UserWarning, match="'one' differs.*starts afresh"):
         other = Unseen(lambda **o: corpus.stream("c", **o).batch(5), 2, state=first.states())
     assert sorted(tokens_in(other.rows())) == corpus.tokens("c")
 

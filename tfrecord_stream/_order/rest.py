@@ -19,6 +19,9 @@ from .counted import CountedOrder
 from .sampler import ENDLESS
 from .spec import Leftover, OrderSpec, Rest, Span
 
+# Fewer records are not worth a turn of a lane.
+_SHORTEST_PART = 32
+
 
 class Parts:
     """Where the places of each lane of an order with a `rest` lie in the base's lanes."""
@@ -85,8 +88,8 @@ def dealt_anew(base: CountedOrder, left: list[tuple[Parts, int, int]], lanes: in
     middle = _cycle_end(min((first + 1 for _, first, _ in found), default=start), cycle)
     early = _merged((lane, first, min(end, middle)) for lane, first, end in found)
     late = _merged((lane, max(first, middle), end) for lane, first, end in found)
-    # A lane should not have to read a window for only a part of it.
-    least = spec.window * -(-lanes // spec.lanes)
+    # In a round of several cycles, two lanes may give a record at once, and unshuffled they would.
+    least = -(-lanes // spec.lanes) * (_SHORTEST_PART if spec.shuffle else 1)
     return Rest(spec, [early, late], start, _cycle_end(least, cycle))
 
 

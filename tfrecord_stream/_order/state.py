@@ -21,7 +21,7 @@ class Mark(NamedTuple):
     bookmark: Any = None
     # Whether the window may have more rows than these.
     is_open: bool = False
-    # The sum of their keys, which shows whether the same rows are made again.
+    # A sum over their keys, which shows whether the same rows are made again.
     digest: Whole | None = None
 
     @property

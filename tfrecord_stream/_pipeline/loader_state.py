@@ -44,6 +44,8 @@ class LoaderState(NamedTuple):
     # Where the pass began, while it has delivered only one item and may prove to be a look.
     before_look: LoaderState | None = None
     follows_look: bool = False
+    # How many epochs before this one a skip has left nothing of.
+    skipped_epochs: int = 0
 
     @classmethod
     def initial(cls, options: Options) -> LoaderState:
@@ -121,7 +123,7 @@ class LoaderState(NamedTuple):
     def with_epoch(self, epoch: int) -> LoaderState:
         if self.before_look:  # The look's iterator no longer counts either.
             return self._without_look()._replace(choices=self.choices + 1).with_epoch(epoch)
-        is_behind = self.follows_whole_pass and epoch == self.epoch - 1
+        is_behind = 0 < self.epoch - epoch <= max(self.follows_whole_pass, self.skipped_epochs)
         if self.is_loaded and (epoch == self.epoch or is_behind):
             return self._replace(is_next_pass_empty=is_behind, follows_look=False)
         chosen = self._replace(choices=self.choices + 1)

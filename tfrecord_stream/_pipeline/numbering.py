@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import TypeAlias
 
 from .._core.arrays import Ints
 from .._core.errors import ConfigError, Fault, FeatureError, RowFaults
-from .._core.features import Selection
 from .._storage.index.catalog import Catalog
 from .tables.base import Table
 from .tables.columns import Columns
@@ -18,7 +17,7 @@ Number: TypeAlias = Callable[[Table, Ints], Table]
 _RENAME = "Choose another name"
 
 
-def require_room_for(key: str, selection: Selection) -> None:
+def require_room_for(key: str, selection: Iterable[str] | None) -> None:
     if selection == "raw":
         raise ConfigError(
             'record_key adds a feature, and with features="raw" a record is only bytes',

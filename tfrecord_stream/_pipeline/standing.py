@@ -152,8 +152,8 @@ def _unknown_place(path: Path, lane: int) -> ConfigError:
         f"The state does not say how far lane {lane}{stream} had got in the files, and only the "
         "saved steps could find that out",
         remedy=(
-            "Resume with the steps as they were, in a process group, and save again after a few "
-            "batches",
+            "Resume with the steps as they were, and save again after a few batches, on several "
+            "ranks in a process group",
             "pass the list of all the ranks' states",
         ),
     )

@@ -75,10 +75,10 @@ def can_go_on(pipeline: Pipeline, saved: State, ranks: int) -> bool:
     return is_same and not _misfit(pipeline, saved, ranks)
 
 
-def has_same_records(stream: Pipeline, saved: OrderSpec) -> bool:
-    """Whether a lane of the saved order can be read from this stream's files."""
+def other_records(stream: Pipeline, saved: OrderSpec) -> list[str]:
+    """What keeps a lane of the saved order from being read from this stream's files."""
     with state_formats.reading():
-        return saved.stop == stream.options.stop and not any(_other_files(stream, saved))
+        return [*_other_files(stream, saved), *["stop"] * (saved.stop != stream.options.stop)]
 
 
 def has_same_steps(stream: Pipeline, saved: OrderSpec) -> bool:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import functools
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
@@ -11,7 +10,6 @@ from typing import Any, cast
 import msgspec
 from msgspec.structs import replace
 
-from .._core.warn import warn
 from .._order.counted import CountedOrder
 from .._order.rest import Parts, dealt_anew
 from .._order.slots import restarted
@@ -20,6 +18,7 @@ from .._order.state import State
 from . import states
 from .counting import dry_run
 from .fresh import fresh_lanes, fresh_order
+from .heirs import as_saved, heirs_of
 from .pipeline import Pipeline
 from .sharing import Share
 from .source import Source
@@ -29,7 +28,7 @@ from .standing import Path, Route, Saved, Standing, order_at, path_of, standing
 def unseen(pipeline: Pipeline, saved: State, ranks: int, workers: int, share: Share) -> State:
     """`saved` has the identities of its streams."""
     orders, readers = dict(_by_path(saved.order)), ranks * max(1, workers)
-    heirs = _heirs(pipeline, orders) if saved.position else {}
+    heirs = heirs_of(pipeline, saved, orders) if saved.position else {}
     if not heirs:
         return states.afresh(pipeline, saved, readers, ranks)
     for path, heir in heirs.items():
@@ -69,46 +68,6 @@ def _by_path(order: OrderSpec, path: Path = ()) -> Iterator[tuple[Path, OrderSpe
         yield from _by_path(own, (*path, name))
 
 
-def _streams(stream: Pipeline) -> Iterator[Pipeline]:
-    yield stream
-    for each in stream.streams.values():
-        yield from _streams(each)
-
-
-def _heirs(pipeline: Pipeline, orders: Mapping[Path, OrderSpec]) -> dict[Path, Pipeline]:
-    """For each saved stream of files, the one that reads those now. It says where there is none."""
-    saved = {path: order for path, order in orders.items() if not order.phases}
-    streams = [each for each in _streams(pipeline) if not each.streams]
-    pairs = [
-        (path, stream)
-        for path, order in saved.items()
-        for stream in streams
-        if states.has_same_records(stream, order)
-    ]
-
-    def distance(pair: tuple[Path, Pipeline]) -> tuple[bool, ...]:
-        (path, stream), order = pair, saved[pair[0]]
-        names = path != stream.path, path[-1:] != stream.path[-1:]
-        return *names, not states.has_same_steps(stream, order), stream.options.seed != order.seed
-
-    heirs: dict[Path, Pipeline] = {}
-    for path, stream in sorted(pairs, key=distance):
-        if path not in heirs and stream not in heirs.values():
-            heirs[path] = stream
-    new = {each.path for each in streams if each not in heirs.values()}
-    for path in sorted(saved.keys() - heirs.keys()) if heirs else [()]:
-        title = f"The saved stream {'/'.join(path)!r}" if path else "The saved stream"
-        if path in new or not heirs:
-            warn(
-                f"{title} had other files or another stop, so the new one starts afresh, and may "
-                "give records again that have been seen. To add files and keep the place in the "
-                "old ones, give the new files a stream of their own, and tfs.mix the two."
-            )
-        else:
-            warn(f"{title} is gone, and so is its place. To keep that, give it the weight 0.")
-    return heirs
-
-
 def _standing(
     pipeline: Pipeline,
     state: State,
@@ -120,10 +79,8 @@ def _standing(
     makers: dict[Path, Pipeline] = {}
     for path, heir in heirs.items():
         if path not in with_steps or states.has_same_steps(heir, orders[path]):
-            makers[path] = dataclasses.replace(
-                heir, steps=heir.steps * (path in with_steps), path=path
-            )
-    for mix in _streams(pipeline):
+            makers[path] = as_saved(heir, path, orders[path])
+    for mix in pipeline.everything():
         if mix.streams and (order := orders.get(mix.path)) and _is_as_saved(mix, order, heirs):
             makers[mix.path] = mix
     wanted = {path[:end] for path in heirs for end in range(len(path) + 1)}

@@ -78,6 +78,16 @@ class TrainerLink:
                 return functools.partial(_exchange, trainer.fit_loop, links.index(self))
         return None
 
+    def follow_skip(self, has_ended: bool) -> None:
+        """The Trainer validates after as many batches as it expects of the epoch."""
+        with _guarded():
+            if (trainer := _calling_trainer()) and self in _links(loop := trainer.fit_loop):
+                done = loop.epoch_loop.batch_progress.current.ready
+                if loop.max_batches != math.inf:
+                    length = done if has_ended else _epoch_length(trainer, done)
+                    _resize(trainer, length)
+                    loop._data_fetcher.length = length
+
     def catch_up(self, epoch: int) -> None:
         """Follows a trainer's count of epochs, where that is ahead."""
         self.loader._follow_stream()

@@ -129,8 +129,9 @@ class StreamLoader(DataLoader[Any]):
         """
         pipeline, ranks = self._parts.pipeline, self._parts.ranks.find()[1]
         job = ranks, self.num_workers, self._share()
-        self._go_to(resumed(pipeline, state_dict, self.resume, *job))
-        self._is_resumed = True
+        self._go_to(place := resumed(pipeline, state_dict, self.resume, *job))
+        # One rank may well go back to a state of its own, as after an error.
+        self._is_resumed |= (place.epoch, place.position) != self._last_saved
 
     def skip(self, n: int) -> None:
         """Leaves out the next training steps, without building their batches.
@@ -140,7 +141,7 @@ class StreamLoader(DataLoader[Any]):
         Args:
             n: The number of batches, or of single rows, that each rank leaves out.
         """
-        count, loop = whole_number("n", n, 0), self._latest_pass and self._latest_pass()
+        count, loop = whole_number("n", n, 0), self._latest_pass() if self._latest_pass else None
         if count and loop and (exchange := self._trainer.fetched_ahead()):
             self._skip(count - 1, loop)
             exchange(loop)
@@ -205,6 +206,8 @@ class StreamLoader(DataLoader[Any]):
         self._totals: defaultdict[str, float] = defaultdict(float)
         self._workers: Any = None
         self._latest_pass, self._notes, self._is_resumed = None, MarkNotes(), False
+        self._last_saved: tuple[int, int] | None = None
+        self._has_failed = False
         self._passes_started, self._foreign_passes = 0, self._parts.shared.started
         self.sampler.set_epoch = self._trainer  # type: ignore[attr-defined]
 
@@ -217,6 +220,7 @@ class StreamLoader(DataLoader[Any]):
 
     def _saved(self, state: LoaderState) -> dict[str, Any]:
         parts, place = self._parts, self._place(state)
+        self._last_saved = place.epoch, place.position
         has_marks = not epochs.is_direct(parts.pipeline, place.order) and parts.ranks.find()[1] > 1
         return states.save(
             parts.pipeline, parts.peers.with_all_marks(place) if has_marks else place
@@ -231,9 +235,13 @@ class StreamLoader(DataLoader[Any]):
         ranks = self._parts.ranks.find()[1]
         after = self._place(skipped(self._parts.pipeline, state, count, ranks, self._ready))
         self._go_to(after)
-        self._state = self._state._replace(is_next_pass_empty=before.is_next_pass_empty)
+        passed = before.skipped_epochs * before.is_loaded + after.epoch - before.epoch
+        self._state = self._state._replace(
+            is_next_pass_empty=before.is_next_pass_empty, skipped_epochs=passed
+        )
         if loop:
             loop.follow_skip(has_ended=after.epoch != before.epoch)
+            self._trainer.follow_skip(has_ended=after.epoch != before.epoch)
 
     def _go_to(self, place: State) -> None:
         self._state = self._state.loaded(place, self._parts.shared.choices)
@@ -355,15 +363,20 @@ class _Iterator:
         try:
             if not self._is_compared:
                 self._is_compared, ranks = True, loader._parts.ranks.find()
-                start = self._running[1].start
-                loader._parts.peers.require_agreement(start, ranks, loader._is_resumed)
+                start, is_retry, loader._has_failed = (
+                    self._running[1].start,
+                    loader._has_failed,
+                    False,
+                )
+                loader._parts.peers.require_agreement(start, ranks, loader._is_resumed, is_retry)
             return self._deliver(self._running[1])
         except StopIteration:
             raise
         except BaseException:
             # The pass is over, but not complete: the state stays at the failed step. The workers
             # go too, since Ctrl-C may have cut one of their messages in two.
-            self._running, self._has_failed, loader._workers = None, True, None
+            self._running, loader._workers = None, None
+            self._has_failed = loader._has_failed = True
             self._rule_out_look()
             raise
 

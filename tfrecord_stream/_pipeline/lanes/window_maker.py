@@ -45,9 +45,11 @@ class Portion(NamedTuple):
         """That of the window's rows before this one, if it lies in the portion or just after."""
         if not self.first_row <= end <= self.mark.end or self.mark.digest is None:
             return None
-        row = end - self.first_row
-        later = self.rows.positions[row if self.bounds is None else self.bounds[row] :]
-        return (self.mark.digest - _sum_of(later)) & _DIGEST
+        first, mark = end - self.first_row, self.mark
+        start = first if self.bounds is None else self.bounds[first]
+        bounds = None if self.bounds is None else self.bounds[first:]
+        later = _sum_of(self.rows.positions[start:], bounds, end - mark.first_row)
+        return (self.mark.digest - later) & _DIGEST
 
 
 class WindowMaker:
@@ -129,9 +131,13 @@ def extended(mark: Mark, rows: Rows, bounds: Ints | None, is_open: bool) -> Mark
     return mark._replace(
         rows=mark.rows + (len(rows) if bounds is None else len(bounds) - 1),
         is_open=is_open,
-        digest=((mark.digest or 0) + _sum_of(rows.positions)) & _DIGEST,
+        digest=((mark.digest or 0) + _sum_of(rows.positions, bounds, mark.rows)) & _DIGEST,
     )
 
 
-def _sum_of(keys: Ints) -> int:
-    return int(keys.view(np.uint64).sum())
+def _sum_of(keys: Ints, bounds: Ints | None, first: int) -> int:
+    """Each is weighted by the number of its row or batch in the window, so their order counts."""
+    count = len(keys) if bounds is None else len(bounds) - 1
+    weights = np.arange(2 * first + 1, 2 * (first + count), 2, dtype=np.uint64)
+    weights = weights if bounds is None else weights.repeat(np.diff(bounds))
+    return int((keys.view(np.uint64) * weights).sum())

@@ -19,14 +19,15 @@ from .store import Notes
 # Whatever decides which rank gets which rows, by name and in words.
 Facts: TypeAlias = dict[str, str]
 # Each comparison leaves a note for good.
-_MOST_COMPARISONS = 10_000
+_MOST_COMPARISONS, _MOST_KINDS = 10_000, 256
+LOADED = "whether a state was loaded"
 _ALIKE = "Create the stream with the same arguments on every rank"
 # Of several differences, the first of these is named, since it may have caused the others.
 _REMEDIES = {
     "files": "Give every rank all the files, which the stream divides by itself. To divide them "
     "yourself, pass rank=0, world_size=1",
     "seed": "Pass the same seed on every rank. Each still gets other records and random numbers",
-    "whether a state was loaded": "Load the loader's state on every rank",
+    LOADED: "Load the loader's state on every rank",
     "epoch": "Loop over the stream equally often on every rank, or call set_epoch with the same "
     "number on all of them",
     "record counts": "Make the same index files available to every rank",
@@ -43,7 +44,7 @@ def require_agreement(
     The later of two ranks sees the difference. Where a stream has fewer ranks than the group, as
     under tensor parallelism, there are several teams, and each may read its own order.
     """
-    (rank, size), key = ranks, f"{origin.name}/{occasion}/{ranks[1]}"
+    (rank, size), key = ranks, f"{occasion}/{ranks[1]}"
     number = notes.count(f"{key}/of/{notes.rank}")
     if not (teams := notes.ranks // size) or not 0 < number <= _MOST_COMPARISONS:
         return
@@ -51,11 +52,17 @@ def require_agreement(
     team = notes.count(f"{key}/{own}/{rank}") if teams > 1 else 1  # It has each rank once.
     if notes.count(f"{key}/{own}.{team}") != 1:
         return
-    notes.add_line(key, json.dumps([notes.rank, origin.kind, facts]))
+    notes.add_line(
+        key, json.dumps([notes.rank, facts, origin.kind, [*origin.siblings][:_MOST_KINDS]])
+    )
     found = list(map(json.loads, notes.lines(key)))
-    # The rest are of streams that this rank has too, and has only made in another order.
-    found = [each for each in found if each[1] == origin.kind or each[1] not in origin.siblings]
-    for other, _, theirs in found if len(found) > teams else ():
+    # One of two ranks may have both streams, and only have used them in another order.
+    found = [
+        (other, theirs)
+        for other, theirs, kind, siblings in found
+        if kind == origin.kind or not (kind in origin.siblings or origin.kind in siblings)
+    ]
+    for other, theirs in found if len(found) > teams else ():
         if theirs != facts:
             raise _disagreement(notes.rank, facts, other, theirs)
 
@@ -64,11 +71,10 @@ def facts_of_stream(pipeline: Pipeline) -> Facts:
     return _in_words({**_of_stream(pipeline), "batch size": pipeline.batch_size})
 
 
-def facts_of_loop(pipeline: Pipeline, start: State, is_resumed: bool) -> Facts:
+def facts_of_loop(pipeline: Pipeline, start: State) -> Facts:
     order, has_steps_per_epoch = start.order, bool(pipeline.options.steps_per_epoch)
     epoch = start.epoch if has_steps_per_epoch else order.epoch * _is_random(pipeline)
     own = {
-        "whether a state was loaded": is_resumed and bool(start.position),
         "epoch": epoch,
         "lanes": order.lanes,
         "the order's hash": digest(_numbers(order)),

@@ -16,38 +16,67 @@ from ..._pipeline.pipeline import Pipeline
 from ..._pipeline.source import Source
 from ..._storage.io.names import split
 
-# Their frames differ with the number of workers, and with how the process was started.
-_PLUMBING = ("tfrecord_stream.", "torch.utils.data.", "multiprocessing.", "runpy.")
+# Their frames differ with the number of workers, with how the process was started, and where only
+# rank 0 shows a progress bar.
+_PLUMBING = (
+    *("tfrecord_stream.", "torch.utils.data.", "multiprocessing.", "runpy."),
+    *("tqdm.", "rich.", "fastprogress."),
+)
 _made = Counter[str]()
 _kinds = defaultdict[str, set[str]](set)
 
 
 class Origin(NamedTuple):
-    # The place in the program, and how many streams had been made there.
-    name: str
-    # What tells it from those, without reading a file.
+    place: str
+    # What tells it from other streams that are made there, without reading a file.
     kind: str
+    # How many of its kind had been made there.
+    number: int
     # The kinds of all the streams that this process makes there, in whichever order.
     siblings: set[str]
 
     @classmethod
     def here(cls, pipeline: Pipeline) -> Origin:
-        place, kind = place_in_program(), digest(_kind(pipeline))
-        _made[place] += 1
-        _kinds[place].add(kind)
-        return cls(f"{place}.{_made[place]}", kind, _kinds[place])
+        place, kind = digest(_calls()[0]), digest(_kind(pipeline))
+        if pipeline.options.world_size != 1:  # Such a one is no other rank's business.
+            _made[place + kind] += 1
+            _kinds[place].add(kind)
+        return cls(place, kind, _made[place + kind], _kinds[place])
+
+    @property
+    def name(self) -> str:
+        return f"{self.place}.{self.kind}.{self.number}"
 
 
-def place_in_program() -> str:
-    """Without generators, such as the progress bar that only rank 0 puts around its loader."""
-    return digest(
-        [
-            (frame.f_code.co_name, line)
-            for frame, line in traceback.walk_stack(inspect.currentframe())
-            if not frame.f_code.co_flags & inspect.CO_GENERATOR
-            if not f"{frame.f_globals.get('__name__')}.".startswith(_PLUMBING)
-        ]
-    )
+class LoopPlace(NamedTuple):
+    name: str
+    # Whether later loops at it can be told apart. A generator may be advanced from anywhere.
+    is_fixed: bool
+
+    @classmethod
+    def here(cls) -> LoopPlace:
+        calls, generators = _calls()
+        return cls(digest(calls[: generators[0] + 1] if generators else calls), not generators)
+
+
+def given_numbers(stream: Pipeline) -> list[Any]:
+    """Those that its functions hold. They may be thresholds, but also the number of the rank."""
+    return [
+        list(map(repr, _given_to(step, int | float)))
+        for each in stream.everything()
+        for step in each.steps
+    ]
+
+
+def _calls() -> tuple[list[tuple[str, int]], list[int]]:
+    """From the innermost on, and which of them are generators."""
+    frames = [
+        (frame.f_code, line)
+        for frame, line in traceback.walk_stack(inspect.currentframe())
+        if not f"{frame.f_globals.get('__name__')}.".startswith(_PLUMBING)
+    ]
+    generators = [n for n, (code, _) in enumerate(frames) if code.co_flags & inspect.CO_GENERATOR]
+    return [(code.co_name, line) for code, line in frames], generators
 
 
 def digest(value: Any) -> str:
@@ -55,22 +84,20 @@ def digest(value: Any) -> str:
 
 
 def _kind(stream: Pipeline) -> list[Any]:
-    steps = [_strings_in(getattr(step, "function", None)) for step in stream.steps]
+    steps = [list(map(ascii, _given_to(step, str | bytes))) for step in stream.steps]
     if not isinstance(source := stream.source, Source):
         return [steps, {name: _kind(each) for name, each in stream.streams.items()}]
     catalog = source.catalog
     return [steps, ascii(split(catalog.info(0).path)[1]), catalog.sizes.tobytes()]
 
 
-def _strings_in(function: Any) -> list[str]:
-    """Those that it was given, such as the language that a filter keeps.
-
-    A loop over a set of strings makes its streams in another order in each process.
-    """
+def _given_to(step: Any, kind: Any) -> list[Any]:
+    """The values of this type that its function holds, such as the language that a filter keeps."""
+    function = getattr(step, "function", None)
     values = list(getattr(function, "__defaults__", None) or ())
     if isinstance(function, functools.partial):
         values += *function.args, *function.keywords.values()
     for cell in getattr(function, "__closure__", None) or ():
         with contextlib.suppress(ValueError):  # It is empty.
             values.append(cell.cell_contents)
-    return [ascii(value) for value in values if isinstance(value, str | bytes)]
+    return [value for value in values if isinstance(value, kind)]

@@ -14,8 +14,8 @@ from ..._pipeline import states
 from ..._pipeline.pipeline import Pipeline
 from ..._pipeline.sharing import ALONE, Share
 from ..internals import prefetch_factor
-from .agreement import facts_of_loop, facts_of_stream, require_agreement
-from .identity import Origin, digest, place_in_program
+from .agreement import LOADED, Facts, facts_of_loop, facts_of_stream, require_agreement
+from .identity import LoopPlace, Origin, digest, given_numbers
 from .marks import MarkNotes, marks_of_all
 from .store import Address, Notes, group_notes
 from .work import AmongRanks
@@ -25,11 +25,12 @@ class _Parent(NamedTuple):
     """What a DataLoader's worker is told by the rank that starts it."""
 
     address: Address
-    loop: str
+    loop: LoopPlace
 
 
 # That of the workers which this process is forking or, in one of them, its own.
 _forked: list[_Parent | None] = [None]
+_compared_places: set[str] = set()
 
 
 class Peers:
@@ -40,33 +41,36 @@ class Peers:
         self._origin, self._spawner = sent or (Origin.here(pipeline), None)
         # A stream that a worker has made may differ in each epoch, with no sign of it.
         self._is_linked = get_worker_info() is None
-        self._has_looped = self._has_compared = False
+        self._has_compared, self._loops = False, dict[LoopPlace, Facts]()
 
     def for_spawning(self) -> tuple[Origin, _Parent | None]:
         return self._origin, _parent()
 
-    def require_agreement(self, start: State, ranks: tuple[int, int], is_resumed: bool) -> None:
-        """At the start of a loop."""
+    def require_agreement(
+        self, start: State, ranks: tuple[int, int], is_resumed: bool = False, is_retry: bool = False
+    ) -> None:
+        """At the start of a loop. It `is_retry` if the last one ended in an error."""
         worker, parent = get_worker_info(), self._parent
         # A persistent worker cannot tell where in the program its later loops are.
-        is_known, self._has_looped = not (worker and (worker.id or self._has_looped)), bool(worker)
-        if is_known and ranks[1] > 1 and (notes := self._notes()):
-            self._compare_streams(notes, ranks)
-            loop = parent.loop if worker and parent else place_in_program()
-            facts = facts_of_loop(self._pipeline, start, is_resumed)
-            require_agreement(notes, self._origin, loop, facts, ranks)
+        if ranks[1] == 1 or (worker and (worker.id or self._loops)) or not (notes := self._notes()):
+            return
+        self._compare_streams(notes, ranks)
+        place = parent.loop if worker and parent else LoopPlace.here()
+        last, facts = self._loops.get(place), facts_of_loop(self._pipeline, start)
+        self._loops[place] = facts
+        # One rank alone may take up its loop again.
+        if last and not (place.is_fixed and (facts != last or not (is_retry or start.step))):
+            return
+        loaded = {LOADED: str(is_resumed and bool(start.position) and not last)}
+        occasion = f"{self._origin.name}/{place.name}"
+        require_agreement(notes, self._origin, occasion, facts | loaded, ranks)
 
     def share(self, ranks: tuple[int, int], within: Share = ALONE) -> Share:
         """`within` is how the workers of this rank share."""
-        if ranks[1] == 1:
+        if ranks[1] == 1 or not (group := self._group):
             return within
-        group: Address | Notes | None
-        if get_worker_info():
-            group = self._parent and self._parent.address
-        elif group := group_notes():
+        if isinstance(group, Notes):
             self._compare_streams(group, ranks)  # Ranks that disagree would each do all the work.
-        if not group:
-            return within
         count = min(ranks[1], group.ranks)
         return AmongRanks(self._notes, lambda: f"{self._key}/work", ranks[0], count, within)
 
@@ -82,17 +86,30 @@ class Peers:
     @cached_property
     def _key(self) -> str:
         """Equal on two ranks only if their orders hold the same rows."""
-        origin = self._origin
-        return f"{origin.name}/{digest([origin.kind, states.identities(self._pipeline)])}"
+        pipeline = self._pipeline
+        size, group = pipeline.options.world_size, self._group
+        # Several teams in one group may each have functions of their own.
+        numbers = given_numbers(pipeline) if size and group and group.ranks >= 2 * size else None
+        return f"{self._origin.name}/{digest([numbers, states.identities(pipeline)])}"
 
     @property
     def _parent(self) -> _Parent | None:
         return (self._spawner or _forked[0]) if self._is_linked else None
 
+    @property
+    def _group(self) -> Address | Notes | None:
+        """It makes no connection."""
+        if get_worker_info() is None:
+            return group_notes()
+        return self._parent.address if self._parent else None
+
     def _compare_streams(self, notes: Notes, ranks: tuple[int, int]) -> None:
-        if not self._has_compared:
-            self._has_compared, facts = True, facts_of_stream(self._pipeline)
-            require_agreement(notes, self._origin, "stream", facts, ranks)
+        origin, was_compared, self._has_compared = self._origin, self._has_compared, True
+        # Streams of other files have other names, so only their place can match them.
+        occasions = [origin.name, *[origin.place] * (origin.place not in _compared_places)]
+        _compared_places.add(origin.place)
+        for occasion in () if was_compared else occasions:
+            require_agreement(notes, origin, occasion, facts_of_stream(self._pipeline), ranks)
 
     def _notes(self) -> Notes | None:
         if get_worker_info() is None:
@@ -103,7 +120,7 @@ class Peers:
 def _parent() -> _Parent | None:
     """If a DataLoader is starting a worker."""
     notes: Any = prefetch_factor() and get_worker_info() is None and group_notes()
-    return _Parent(notes.address, place_in_program()) if notes and notes.address else None
+    return _Parent(notes.address, LoopPlace.here()) if notes and notes.address else None
 
 
 def _before_fork() -> None:
