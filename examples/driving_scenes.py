@@ -43,22 +43,16 @@ def write_scenes(prefix: str, count: int, seed: int) -> None:
             writer.write(scene.SerializeToString())
 
 
-def parse(payload: bytes) -> dict:
-    """The positions relative to the present one, as (tracks, time steps, 2)."""
-    tracks = Scene.FromString(payload).tracks
-    positions = np.array([(track.x, track.y) for track in tracks], np.float32).transpose(0, 2, 1)
-    positions = positions - positions[:, PAST - 1 : PAST]
-    return {"past": positions[:, :PAST], "future": positions[:, PAST:]}
-
-
 def scenes(files: str, **options) -> tfs.Stream:
-    payloads = tfs.TFRecordStream(files, "raw", **options)
-    return payloads.map(parse, ragged=["past", "future"]).batch(16)
+    paths = {"x": "tracks.x", "y": "tracks.y"}
+    return tfs.TFRecordStream(files, paths, message=Scene, batch_size=16, **options)
 
 
 def mean_error(model: nn.Module, batch: dict) -> torch.Tensor:
     # `values` holds the tracks of all the batch's scenes, one after the other.
-    past, future = batch["past"].values, batch["future"].values
+    positions = torch.stack([batch[axis].values.to_padded() for axis in "xy"], dim=-1)
+    positions = positions - positions[:, PAST - 1 : PAST]
+    past, future = positions[:, :PAST], positions[:, PAST:]
     return (model(past.flatten(1)).view_as(future) - future).norm(dim=-1).mean()
 
 
@@ -72,9 +66,7 @@ def main() -> None:
         (test,) = scenes(f"{folder}/test-*")
         before = mean_error(model, test).item()
 
-        # Parsing in Python holds the GIL, so it needs processes to use several cores.
-        stream = scenes(f"{folder}/train-*", shuffle=True)
-        loader = tfs.StreamLoader(stream, num_workers=2, persistent_workers=True)
+        loader = tfs.StreamLoader(scenes(f"{folder}/train-*", shuffle=True))
         for _ in range(3):
             for batch in loader:
                 optimizer.zero_grad()

@@ -16,6 +16,7 @@ from . import (
     gpu,
     large,
     long_runs,
+    messages,
     mixing,
     remote,
     repeats,
@@ -35,7 +36,7 @@ _PICTURES = ["cifar", "png", "photos", "progressive"]
 _VARIANTS = ["strings", "shuffled-keys", "3-of-200", "cold-tabular", "cold-images"]
 _OTHERS = ["variants", "random-access", "writing", "arrow", "mixing", "scale", "large"]
 _OTHERS += ["stages", "cores", "gpu", "decoder", "remote", "spark", "soak"]
-_OTHERS += ["deep-resume", "ranks"]
+_OTHERS += ["deep-resume", "ranks", "messages"]
 _READERS = [*speed.PEERS, "StreamLoader", "DataLoader", "transform", "compat"]
 
 
@@ -88,6 +89,8 @@ def main() -> None:
         writing.report(rounds)
     if "arrow" in parts:
         arrow.report(rounds)
+    if "messages" in parts:
+        messages.report(rounds)
     if "mixing" in parts:
         mixing.report()
         repeats.report()

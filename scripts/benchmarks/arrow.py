@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import statistics
-import struct
 import subprocess
 import sys
 import time
@@ -13,7 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from .isolation import Isolated, print_table, spread, take_turns
-from .workloads import ROOT, WORKLOADS, Workload
+from .workloads import ROOT, WORKLOADS, Workload, payloads_in
 
 # It pins an older TensorFlow, which its decoder does not need, so it gets its own environment.
 _TFX_BSL = ["tfx-bsl==1.21.0", "tensorflow-metadata", "protobuf", "pyarrow", "numpy", "psutil"]
@@ -30,20 +29,12 @@ def _ours(work: Workload, _: int) -> Scan:
     return lambda: sum(map(len, arrow.read(work.files)))
 
 
-def _payloads(path: str) -> Iterator[bytes]:
-    content, at = Path(path).read_bytes(), 0
-    while at < len(content):
-        (size,) = struct.unpack_from("<Q", content, at)
-        yield content[at + 12 : at + 12 + size]
-        at += 16 + size
-
-
 def _tfx_bsl(work: Workload, threads: int) -> Scan:
     """It only decodes, so it gets the payloads in memory, and checks no checksums."""
     from tensorflow_metadata.proto.v0 import schema_pb2
     from tfx_bsl.coders.example_coder import ExamplesToRecordBatchDecoder
 
-    payloads = [each for path in work.files[:4] for each in _payloads(path)]
+    payloads = [each for path in work.files[:4] for each in payloads_in(path)]
     batches = [payloads[n : n + _ROWS_AT_ONCE] for n in range(0, len(payloads), _ROWS_AT_ONCE)]
     types = {"int": schema_pb2.INT, "float": schema_pb2.FLOAT, "byte": schema_pb2.BYTES}
     features = [{"name": name, "type": types[kind]} for name, (kind, _) in work.features.items()]

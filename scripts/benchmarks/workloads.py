@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import random
+import struct
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,7 +17,7 @@ SHARDS = 16
 IMAGE, LABEL = "image/encoded", "image/class/label"
 CAMERAS = ["steps/observation/image", "steps/observation/wrist_image"]
 
-Records = Iterator[dict[str, Any]]
+Records = Iterator[dict[str, Any] | bytes]
 
 
 @dataclass(frozen=True)
@@ -52,6 +53,14 @@ class Workload:
         ) as writer:
             for record in self.make(self.records):
                 writer.write(record)
+
+
+def payloads_in(path: str | Path) -> Iterator[bytes]:
+    content, at = Path(path).read_bytes(), 0
+    while at < len(content):
+        (size,) = struct.unpack_from("<Q", content, at)
+        yield content[at + 12 : at + 12 + size]
+        at += 16 + size
 
 
 def _table(floats: int, ints: int) -> dict[str, tuple[str, int]]:

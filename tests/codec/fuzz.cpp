@@ -1,4 +1,5 @@
-// A libFuzzer target for the framing, the parsers, the encoder and packing. scripts/fuzz runs it.
+// A libFuzzer target for the framing, the parsers, the walker, the encoder and packing.
+// scripts/fuzz runs it.
 #include <cstdlib>
 
 #include "columns.h"
@@ -8,6 +9,7 @@
 #include "framing.h"
 #include "offsets.h"
 #include "packing.h"
+#include "random_walker.h"
 #include "records.h"
 
 using namespace tfs;
@@ -133,6 +135,12 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   if (!is_intact(frames[1])) std::abort();
   parse_records(frames, std::nullopt);
   parse_records(frames, KeyTable({"a"}));
+  static const std::vector<RandomWalker> walkers(64);
+  for (size_t turn = 0; turn < 4; ++turn) {
+    const RandomWalker& walker = walkers[(size + 17 * turn) % walkers.size()];
+    walker.check(frames);
+    walker.check({frames[1]});
+  }
   for (size_t turn = 0; turn < 3; ++turn) {
     const ColumnParser& chosen = parser(sums[1] + 64 * turn);
     cpu::allow_vector = false;

@@ -10,6 +10,7 @@
 #include "crc32c.h"
 #include "decoder.h"
 #include "framing.h"
+#include "random_walker.h"
 
 using namespace tfs;
 
@@ -49,6 +50,7 @@ int main(int, char** arguments) {
   const std::vector<uint8_t> frame = frame_of_numbers(100);
   const std::vector<Bytes> frames(500, {frame.data(), frame.data() + frame.size()});
   const ColumnParser parser({{"a", kInt, false, false, true, 1, std::nullopt}});
+  const std::vector<RandomWalker> walkers(20);
   std::atomic<uint8_t*> passed{nullptr};
   std::vector<std::thread> threads;
   for (unsigned seed = 0; seed < 4; ++seed) {
@@ -57,6 +59,7 @@ int main(int, char** arguments) {
       uint8_t pixels[8 * 8 * vision::kRgb];
       for (int turn = 0; turn < 20; ++turn) {
         if (parser.parse(frames).columns[0].values.size() != 500 * 100 * 8) std::abort();
+        walkers[turn].check(frames);
         decoder.decode({image.data(), image.size()}, {{0, 32, 8, 0}, {0, 32, 8, 0}, false}, pixels);
       }
       churn_memory(seed, passed);

@@ -264,7 +264,7 @@ def test_parse_reads_what_is_compressed_or_nested_as_bytes(tmp_path):
         found = list(stream.map(inner, batched=True).batch(4))
     assert checked_ids(found) == [0, 1, 2, 3, 4, 5, 6, 8]
     assert listed(found[0]["label"]) == [[], [1], [2, 2], []]
-    with pytest.raises(tfs.FeatureError, match="Payload 1 cannot be parsed.*'label'"):
+    with pytest.raises(tfs.FeatureError, match=r"Payload 1 cannot be parsed.*'label'"):
         tfs.parse([example({"label": 1}), example({"other": 1})], {"label": "int"})
     with pytest.raises(TypeError, match=r"pass \[payload\]"):
         tfs.parse(payloads[0], PATHS, message=Scene)

@@ -16,7 +16,7 @@ class Remedy(enum.Enum):
 
     SKIP = 'pass on_error="skip"'
     DETECT_COMPRESSION = 'Leave compression="auto" to detect it for each file'
-    READ_RAW = 'Pass features="raw" and parse the bytes with the message type that wrote them'
+    READ_RAW = 'Pass message= with the class that wrote it, or features="raw" for its bytes'
     MAKE_FINITE = 'leave out stop="never"'
     RAISE_SIZE_LIMIT = "If that size is right, raise max_record_bytes"
     RESUME_UNSEEN = 'pass resume="unseen" to StreamLoader, to go on with what has not been seen'
