@@ -1,5 +1,6 @@
 """ImageDecoder follows what a TFDS folder says. tensorflow-datasets wrote the folder."""
 
+import json
 import pickle
 import shutil
 import sys
@@ -9,8 +10,9 @@ import pytest
 import torch
 
 import tfrecord_stream as tfs
+from tests.data import write
 from tests.processes import run
-from tfrecord_stream.vision import ImageDecoder
+from tfrecord_stream.vision import ImageDecoder, imagenet
 
 pytestmark = [pytest.mark.timeout(400), pytest.mark.filterwarnings("error::UserWarning")]
 CORNERS_YXYX = [[0, 0, 0.25, 0.5], [0, 0.5, 0.25, 1]]
@@ -79,6 +81,29 @@ def test_declared_features_and_other_names_are_followed_too(folder):
     assert first(rows.map(dict).map(whole("digit")), "digit").shape == (1, 6, 8)
     rows = tfs.TFRecordStream(files, {"grey": "byte"}, batch_size=2, batch_transform=whole("grey"))
     assert first(rows, "grey").shape == (2, 1, 6, 8)
+
+
+def test_shards_may_lie_in_a_folder_for_each_split(folder, tmp_path):
+    copy = shutil.copytree(folder, tmp_path / "toy")
+    info = json.loads((copy / "dataset_info.json").read_text())
+    info["splits"][0]["filepathTemplate"] = "{SPLIT}/{DATASET}.{FILEFORMAT}-{SHARD_INDEX}"
+    (copy / "dataset_info.json").write_text(json.dumps(info))
+    (copy / "train").mkdir()
+    (copy / "toy-train.tfrecord-00000-of-00001").rename(copy / "train/toy.tfrecord-00000")
+    assert first(tfs.tfds(copy, "train").map(whole("depth")), "depth").dtype == np.float32
+
+
+def test_imagenet_always_gives_colour(folder, tmp_path):
+    (copy := tmp_path / "toy").mkdir()
+    shutil.copy(folder / "dataset_info.json", copy)
+    (copy / "features.json").write_text(
+        (folder / "features.json").read_text().replace('"grey"', '"image"')
+    )
+    grey = first(tfs.tfds(folder, "train"), "grey")
+    write(copy / "toy-train.tfrecord-00000-of-00001", [{"image": grey, "label": 0}] * 12)
+    rows = tfs.tfds(copy, "train", features=["image"])
+    assert len(first(rows.map(whole("image")), "image")) == 1
+    assert first(imagenet(copy, train=False, batch_size=2), "image").shape == (2, 3, 224, 224)
 
 
 def test_a_pickle_knows_it_without_the_folder_s_metadata(folder, tmp_path):

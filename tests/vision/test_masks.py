@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image, ImageOps
+from torch.utils.data import DataLoader
 
 import tfrecord_stream as tfs
 from tfrecord_stream.vision import ImageDecoder
@@ -163,6 +164,19 @@ def test_a_value_that_does_not_fit_raises_whatever_the_crop(tmp_path, kind, dtyp
     with pytest.raises(tfs.FeatureError, match=f"record 0 .*value {value}.*'mask': \"{wider}\""):
         list(rows.map(ImageDecoder(train=False, size=1, masks={"mask": dtype})))
     assert len(list(rows.map(ImageDecoder(train=False, size=1, masks={"mask": wider})))) == 1
+
+
+@pytest.mark.parametrize("kind", ["one bit", "16 bits", "TFDS's floats"])
+def test_masks_of_any_dtype_come_through_workers_and_collation(tmp_path, kind):
+    data, dtype, values = STORED[kind]
+    decoder = ImageDecoder(train=False, size=None, masks={"mask": dtype})
+    rows = rows_of(tmp_path, [data] * 4).map(decoder)
+    for loader in (
+        tfs.StreamLoader(rows.batch(2), num_workers=2),
+        DataLoader(rows, 2, num_workers=2),
+    ):
+        found = np.concatenate([batch["mask"] for batch in loader])
+        np.testing.assert_array_equal(found, np.array([values] * 4, dtype), strict=True)
 
 
 def test_a_fill_that_does_not_fit_raises_when_the_step_is_added(tmp_path):

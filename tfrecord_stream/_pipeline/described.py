@@ -13,7 +13,7 @@ from .._core.features import Feature, gives_ids, is_deflated, nesting_of
 from .._storage.index.catalog import Catalog
 from .._storage.io.names import shown, split
 from .._storage.metadata.schema import find_schema, schema_path
-from .._storage.metadata.tfds_features import TfdsFeatures, find_features
+from .._storage.metadata.tfds_features import TfdsFeatures, features_of_shard, find_features
 from .._storage.records.sample import spread
 
 # Among more sets of shards than this, only so many are looked at.
@@ -59,8 +59,12 @@ class Described:
     def _folders(self) -> list[TfdsFeatures | None]:
         """None for one that TFDS did not write."""
         paths = {split(path)[0]: path for path in self._catalog.paths()}
-        found = (self._read(find_features, [path]) for path in self._sample(paths))
-        return [each[0] if each else None for each in found]
+        found: list[TfdsFeatures | None] = []
+        for path in self._sample(paths):
+            found.append(None)
+            with contextlib.suppress(TFRecordError, OSError):  # As in `_read`.
+                found[-1] = features_of_shard(path, self._catalog.filesystem)
+        return found
 
     def _sample(self, paths: Mapping[Any, str]) -> list[str]:
         listed = list(paths.values())

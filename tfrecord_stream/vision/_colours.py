@@ -28,7 +28,7 @@ class Colours(NamedTuple):
         channels = one_of("channels", channels, None, 1, 3, 4)
         if channels == 4 and background is not None:
             raise ValueError("channels=4 keeps the alpha channel. Leave out background.")
-        dtype = dtype and one_of("dtype", dtype_name(dtype), "uint8", "uint16")
+        dtype = None if dtype is None else one_of("dtype", dtype_name(dtype), "uint8", "uint16")
         return cls(channels, dtype, None if background is None else _colour(background))
 
     def following(self, described: dict[str, Any]) -> Colours:

@@ -79,7 +79,7 @@ def imagenet(
             f"imagenet does not take {others[0]}. Pass it to an ImageDecoder, and that to the map "
             "of a TFRecordStream."
         )
-    decoder = ImageDecoder(train=train, size=size, resize=resize, max_pixels=max_pixels)
+    decoder = ImageDecoder(train=train, size=size, resize=resize, channels=3, max_pixels=max_pixels)
     if num_classes is not None:
         num_classes = whole_number("num_classes", num_classes, 1)
     if features is not None and (

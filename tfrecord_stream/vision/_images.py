@@ -15,7 +15,7 @@ from .._core.errors import Fault, Refusal
 from . import _backend, _pillow
 from ._frames import Frames
 from ._orientation import TURNS, Turn
-from ._refusals import JPEG_START, PNG_START, broken, corrupt, unfit, unusual_kind
+from ._refusals import ARITHMETIC_JPEG, JPEG_START, PNG_START, broken, corrupt, unfit, unusual_kind
 
 # At best, deflate stores 258 bytes in two bits.
 _MOST_BITS_PER_BYTE = 1032 * 8
@@ -127,7 +127,9 @@ class Images:
         """Those that are of an unusual kind may be valid, so they are left to Pillow."""
         for frame, cause in causes.items():
             self.is_native[frame] = False
-            if not unusual_kind(self.frames.data[frame]):
+            kind = unusual_kind(self.frames.data[frame])
+            # Most builds of libjpeg-turbo read these, and the others say that they do not.
+            if not kind or (kind == ARITHMETIC_JPEG and "arithmetic" not in cause):
                 self.refuse(frame, broken(cause))
 
     def refuse(self, frames: int | NDArray[np.bool_], refusal: Refusal) -> None:

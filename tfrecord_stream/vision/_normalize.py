@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 import torch
 
+_WHITE = {torch.uint8: 255, torch.uint16: 65535}
+
 
 def normalize(
     images: torch.Tensor,
@@ -28,12 +30,12 @@ def normalize(
         std: The standard deviation, in the same form. The default is ImageNet's.
         dtype: The type of the result.
     """
-    if images.dtype not in (torch.uint8, torch.uint16) or images.ndim < 3:
+    if images.dtype not in _WHITE or images.ndim < 3:
         raise ValueError(
             f"normalize expected uint8 or uint16 images (..., C, H, W), and got {images.dtype} "
             f"{tuple(images.shape)}. Pass the decoder's output as it is."
         )
-    channels, white = images.shape[-3], torch.iinfo(images.dtype).max
+    channels, white = images.shape[-3], _WHITE[images.dtype]
     mean, std = (_for_each(channels, each) for each in (mean, std))
     if not channels == len(mean) == len(std):
         raise ValueError(

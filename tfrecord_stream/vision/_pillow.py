@@ -16,7 +16,7 @@ from .._core.extras import install_command
 from ._refusals import JPEG_START, PNG_START, broken, corrupt, unreadable, unusual_kind
 
 try:
-    from PIL import ExifTags, Image, ImageColor, UnidentifiedImageError, features
+    from PIL import ExifTags, Image, ImageColor, UnidentifiedImageError
 except ImportError as error:
     raise ImportError(
         f"tfrecord_stream.vision needs Pillow. Run: {install_command('vision')}"
@@ -26,9 +26,8 @@ except ImportError as error:
 Image.init()
 
 # Pillow knows many more, and hands some of them to other programs.
-_FORMATS = ["JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "PPM"]
-_FORMATS += ["AVIF"] * ("avif" in features.get_supported_modules())
-_FORMATS += ["JPEG2000"] * features.check_codec("jpg_2000")
+_FORMATS = ["JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "PPM", "JPEG2000", "AVIF"]
+_FORMATS = [name for name in _FORMATS if name in Image.OPEN]
 _PLAIN_MODES = ("L", "LA", "P", "PA", "RGB", "RGBA", "I", "F")
 _PNG_BITS, _PNG_COLOUR_TYPE = 24, 25
 _PNG_CHANNELS = {0: 1, 2: 3, 3: 1, 4: 2, 6: 4}

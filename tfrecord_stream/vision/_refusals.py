@@ -7,6 +7,7 @@ import struct
 from .._core.errors import CorruptRecordError, FeatureError, Refusal, Remedy
 
 JPEG_START, PNG_START = b"\xff\xd8", b"\x89PNG\r\n\x1a\n"
+ARITHMETIC_JPEG = "a JPEG with arithmetic coding"
 
 # Bytes at a place in a file, and the kind that they show.
 _SIGNATURES = [
@@ -38,7 +39,7 @@ _FRAMES = {
     **dict.fromkeys([0xC0, 0xC1, 0xC2], ""),
     **dict.fromkeys([0xC3, 0xCB], "a lossless JPEG"),
     **dict.fromkeys([0xC5, 0xC6, 0xC7, 0xCD, 0xCE, 0xCF, 0xDE], "a hierarchical JPEG"),
-    **dict.fromkeys([0xC9, 0xCA], "a JPEG with arithmetic coding"),
+    **dict.fromkeys([0xC9, 0xCA], ARITHMETIC_JPEG),
     0xF7: "a JPEG-LS",
 }
 _LONGEST_JPEG_SIDE = 65_500
@@ -84,7 +85,6 @@ def _unusual_jpeg(data: bytes) -> str:
             return ""
         axes = zip(*samplings, strict=True)
         oddities = {
-            _FRAMES[marker]: marker > 0xC2,
             "a JPEG with 12 bits": bits == 12,
             f"a JPEG with {channels} channels": channels == 2 or channels > 4,
             "a JPEG that gives its height last": not height and b"\xff\xdc" in data,
@@ -94,6 +94,7 @@ def _unusual_jpeg(data: bytes) -> str:
             "a JPEG with fractional subsampling": any(
                 0 < each < max(axis) <= 4 and max(axis) % each for axis in axes for each in axis
             ),
+            _FRAMES[marker]: True,
         }
-        return next((kind for kind, applies in oddities.items() if applies), "")
+        return next(kind for kind, applies in oddities.items() if applies)
     return ""

@@ -124,6 +124,17 @@ def find_features(data_paths: Iterable[str], filesystem: FileSystem) -> TfdsFeat
     return first
 
 
+def features_of_shard(path: str, filesystem: FileSystem) -> TfdsFeatures | None:
+    """Like `find_features` for one file, which a template may have put into a split's folder."""
+    folder, name = split(path)
+    if found := find_features([path], filesystem):
+        return found
+    parent, inner = split(folder)
+    splits = read_splits(parent, filesystem) if "tfrecord" in name else None
+    is_tfds = any(f"{inner}/{name}" in shards for shards in (splits or {}).values())
+    return read_features(parent, filesystem, is_guess=True) if is_tfds else None
+
+
 def _leaves(node: dict[str, Any], place: Leaf) -> Iterator[Leaf]:
     """`place` has the key of the node and the Sequences around it."""
     name, kind, content = _open(node)
