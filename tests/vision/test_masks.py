@@ -131,6 +131,8 @@ STORED = {
     "16 bits that fit 8": (as_png(DEEP % 256), "uint8", DEEP % 256),
     "16 bits to floats": (as_png(DEEP), "float32", DEEP),
     "TIFF of 16 bits": (encode(Image.fromarray(DEEP), "TIFF"), "int32", DEEP),
+    "PGM of 20 levels": (b"P5 4 1 20\n\0\3\7\x14", "uint8", [[0, 3, 7, 20]]),
+    "PGM of 12 bits": (b"P2 4 1 4095\n0 7 8 4095", "uint16", [[0, 7, 8, 4095]]),
     "TIFF of floats": (encode(Image.fromarray(FLOATS), "TIFF"), "float32", FLOATS),
     "TFDS's floats": (as_png(FLOATS[..., None].view(np.uint8)), np.float32, FLOATS),
     "array": (np.array([[0, 1, 2, -100]]), "int16", [[0, 1, 2, -100]]),

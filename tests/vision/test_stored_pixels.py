@@ -218,6 +218,15 @@ def test_stored_arrays_are_decoded_with_their_frames(tmp_path):
     np.testing.assert_array_equal(batch["video"][1].permute(0, 2, 3, 1), frames[:2])
 
 
+def test_raw_bytes_are_refused_with_the_feature_that_reads_them(tmp_path):
+    file = write(tmp_path / "a", [{"image": picture(8, 6).tobytes()}])
+    with pytest.raises(tfs.CorruptRecordError, match='raw pixels, give its Feature dtype="uint8"'):
+        list(tfs.TFRecordStream(file, {"image": "byte"}).map(whole()))
+    features = {"image": tfs.Feature("byte", (6, 8, 3), dtype="uint8")}
+    (row,) = tfs.TFRecordStream(file, features).map(whole())
+    np.testing.assert_array_equal(row["image"].transpose(1, 2, 0), picture(8, 6))
+
+
 def test_an_array_may_vary_in_both_its_sides():
     pixels = [np.asarray(picture(*size)) for size in [(8, 6), (5, 7)]]
     lines = tfs.Ragged.from_rows([line.copy() for each in pixels for line in each])

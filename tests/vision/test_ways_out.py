@@ -72,6 +72,8 @@ def test_a_row_s_flip_does_not_depend_on_the_sizes_beside_it(tmp_path):
 def test_mixed_sizes_in_a_batch_are_refused_with_both_ways_out(tmp_path):
     with pytest.raises(tfs.FeatureError, match=r"record 1 .*in a map after it.*ragged='image'"):
         list(stream(tmp_path, on_error="skip").map(WHOLE).batch(3))
+    with pytest.raises(tfs.ConfigError, match=r"record 1 .*ragged of an ImageDecoder's own map"):
+        list(stream(tmp_path).map(WHOLE).map(dict, ragged="image").batch(3))
 
 
 @pytest.mark.parametrize("workers", [0, 2])

@@ -71,7 +71,7 @@ def read(data: bytes, as_stored: bool, wants_grey: bool) -> NDArray[Any]:
             # Pillow takes the inks to be inverted even so. This is TensorFlow's arithmetic.
             light = np.asarray(image, np.uint16)
             return (light[..., :3] * light[..., 3:] // 255).astype(np.uint8)
-        bits = _bits(image, data)
+        bits, ppm_white = _bits(image, data), _ppm_white(image)
         if image.mode in ("P", "PA") and not as_stored:
             return np.asarray(image.convert("RGBA" if _has_alpha(image) else "RGB"))
         if image.mode.startswith("I") and bits == 16:
@@ -83,6 +83,8 @@ def read(data: bytes, as_stored: bool, wants_grey: bool) -> NDArray[Any]:
         pixels = np.atleast_3d(pixels)
         # Pillow stretches the levels of fewer than 8 bits.
         step = 255 // (2**bits - 1) if bits < 8 and image.mode in ("1", "L") else 1
+        if as_stored and ppm_white:
+            return np.rint(pixels * (ppm_white / np.iinfo(pixels.dtype).max)).astype(pixels.dtype)
         if as_stored:
             return pixels // step if step > 1 else pixels
         if (hidden := image.info.get("transparency")) is None or pixels.shape[2] % 2 == 0:
@@ -160,7 +162,11 @@ def _refusal(data: bytes, error: Exception) -> Refusal:
     if kind and (is_unknown or data.startswith((JPEG_START, PNG_START))):
         return unreadable(kind)
     if is_unknown:
-        return broken(f"it has no header of a known format, and starts with {data[:12]!r}")
+        return corrupt(
+            f"cannot be decoded: it has no header of a known format, and starts with {data[:12]!r}",
+            'If it is raw pixels, give its Feature dtype="uint8" and their shape. Otherwise write '
+            "the file again without it",
+        )
     if any(words in cause.lower() for words in _LIMITS):
         return unreadable(f"an unusual image ({cause})")
     return broken(cause or type(error).__name__)
@@ -176,9 +182,13 @@ def _bits(image: Any, data: bytes) -> int:
         return 16
     if image.format == "TIFF":
         return int(np.max(image.tag_v2.get(ExifTags.Base.BitsPerSample, 1)))
-    if image.format == "PPM" and image.mode == "RGB" and image.tile[0][0] != "raw":
-        return 16 if image.tile[0][3][-1] > 255 else 8
-    return 1 if image.mode == "1" else 8
+    return 1 if image.mode == "1" else 16 if _ppm_white(image) > 255 else 8
+
+
+def _ppm_white(image: Any) -> int:
+    """The highest level of a PPM whose levels Pillow will stretch, and otherwise 0."""
+    is_stretched = image.format == "PPM" and image.mode != "1" and image.tile[0][0] != "raw"
+    return int(image.tile[0][3][-1]) if is_stretched else 0
 
 
 def _has_alpha(image: Image.Image) -> bool:
