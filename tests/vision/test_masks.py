@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image, ImageOps
+from torch.utils.data import DataLoader
 
 import tfrecord_stream as tfs
 from tfrecord_stream.vision import ImageDecoder
@@ -130,6 +131,8 @@ STORED = {
     "16 bits that fit 8": (as_png(DEEP % 256), "uint8", DEEP % 256),
     "16 bits to floats": (as_png(DEEP), "float32", DEEP),
     "TIFF of 16 bits": (encode(Image.fromarray(DEEP), "TIFF"), "int32", DEEP),
+    "PGM of 20 levels": (b"P5 4 1 20\n\0\3\7\x14", "uint8", [[0, 3, 7, 20]]),
+    "PGM of 12 bits": (b"P2 4 1 4095\n0 7 8 4095", "uint16", [[0, 7, 8, 4095]]),
     "TIFF of floats": (encode(Image.fromarray(FLOATS), "TIFF"), "float32", FLOATS),
     "TFDS's floats": (as_png(FLOATS[..., None].view(np.uint8)), np.float32, FLOATS),
     "array": (np.array([[0, 1, 2, -100]]), "int16", [[0, 1, 2, -100]]),
@@ -163,6 +166,19 @@ def test_a_value_that_does_not_fit_raises_whatever_the_crop(tmp_path, kind, dtyp
     with pytest.raises(tfs.FeatureError, match=f"record 0 .*value {value}.*'mask': \"{wider}\""):
         list(rows.map(ImageDecoder(train=False, size=1, masks={"mask": dtype})))
     assert len(list(rows.map(ImageDecoder(train=False, size=1, masks={"mask": wider})))) == 1
+
+
+@pytest.mark.parametrize("kind", ["one bit", "16 bits", "TFDS's floats"])
+def test_masks_of_any_dtype_come_through_workers_and_collation(tmp_path, kind):
+    data, dtype, values = STORED[kind]
+    decoder = ImageDecoder(train=False, size=None, masks={"mask": dtype})
+    rows = rows_of(tmp_path, [data] * 4).map(decoder)
+    for loader in (
+        tfs.StreamLoader(rows.batch(2), num_workers=2),
+        DataLoader(rows, 2, num_workers=2),
+    ):
+        found = np.concatenate([batch["mask"] for batch in loader])
+        np.testing.assert_array_equal(found, np.array([values] * 4, dtype), strict=True)
 
 
 def test_a_fill_that_does_not_fit_raises_when_the_step_is_added(tmp_path):
