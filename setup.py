@@ -18,6 +18,8 @@ STRICT = os.environ.get("TFRECORD_STREAM_STRICT_BUILD") == "1"
 
 # Fused multiplications, which are the default on ARM, would round the resizer's weights otherwise.
 GCC_FLAGS = ["-O3", "-ffp-contract=off"]
+# Otherwise GCC does not vectorise a loop that chooses between floats.
+GCC_FLAGS += ["-fno-trapping-math"]
 # Where a result becomes its base class, C++17 needs the move that newer GCCs call redundant.
 GCC_FLAGS += ["-Wall", "-Wextra", "-Wno-redundant-move", *(["-Werror"] if STRICT else [])]
 # The compiler computes the checksum's tables, in more steps than MSVC allows by default.

@@ -216,8 +216,3 @@ def test_the_decoder_works_in_any_stream_alone_or_composed(tmp_path):
     expected = decoder({"jpg": IMAGES})["jpg"]
     np.testing.assert_array_equal(pixels(decoder), expected)
     np.testing.assert_array_equal(pixels(lambda batch, rng: decoder(batch, rng)), expected)
-
-
-def test_an_argument_of_the_decoder_is_refused_with_where_it_goes(tmp_path):
-    with pytest.raises(TypeError, match=r"does not take scale\. Pass it to an ImageDecoder"):
-        small(shards(tmp_path), scale=(0.5, 1))

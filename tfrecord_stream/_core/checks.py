@@ -18,6 +18,14 @@ def whole_number(name: str, value: Any, least: int) -> int:
     return int(value)
 
 
+def real_number(name: str, value: Any, least: float, most: float) -> float:
+    if not isinstance(value, numbers.Real):
+        raise TypeError(f"{name} must be a number, not {value!r}.")
+    if not least <= float(value) <= most:
+        raise ValueError(f"{name} must be from {least} to {most}, not {value}.")
+    return float(value)
+
+
 def one_of(name: str, value: Any, *choices: Any) -> Any:
     if value not in choices:
         raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}.")

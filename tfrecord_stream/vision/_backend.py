@@ -29,6 +29,15 @@ def native() -> ModuleType | None:
     return None if isinstance(loaded, str) else loaded
 
 
+def augmenter() -> ModuleType:
+    """The extension, without which nothing is augmented."""
+    if extension := native():
+        return extension
+    if os.environ.get(BACKEND_VARIABLE) == "python":
+        raise ImportError(f"augment= needs the native image decoder. Unset {BACKEND_VARIABLE}.")
+    raise ImportError(f"{_PROBLEM} ({_load()}), and augment= needs it. {_REMEDY}.")
+
+
 def uses_hook() -> bool:
     """Whether the extension is to put its own Huffman decoder in the place of libjpeg-turbo's."""
     return _wants_hook() and (extension := native()) is not None and hook_agrees(extension)

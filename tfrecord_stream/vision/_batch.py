@@ -12,15 +12,18 @@ from .._core.arrays import Ints
 from .._core.errors import Fault, FeatureError, RowFaults
 from .._core.warn import warn
 from .._pipeline.steps.row_wise import UnevenRows
+from ._augment import Operation, edits_of, moves_pixels
 from ._colours import Colours
 from ._coordinates import Boxes, Points
 from ._crops import Crops
+from ._edits import Canvas
 from ._frames import Frames
 from ._framing import Framing
 from ._images import Images
 from ._masks import Mask, decode_masks
-from ._pixels import Pixels
+from ._pixels import Pixels, Target
 from ._refusals import unfit
+from ._views import FramedView
 
 
 class Recipe(NamedTuple):
@@ -37,12 +40,49 @@ class Recipe(NamedTuple):
     boxes: str | None
     box_format: str | None
     points: str | None
+    augment: tuple[Operation, ...]
+    views: dict[str, FramedView]
 
     @property
     def names(self) -> list[str]:
         """Of all the features that it changes."""
         coordinates = [name for name in (self.boxes, self.points) if name is not None]
         return [*self.features, *self.masks, *coordinates]
+
+    @property
+    def operations(self) -> list[Operation]:
+        return [*self.augment, *(each for view in self.views.values() for each in view.augment)]
+
+    @property
+    def is_random(self) -> bool:
+        return bool(self.framing.is_random or self.augment or self.views)
+
+    def require_harmony(self, described: Mapping[str, dict[str, Any]]) -> None:
+        """Refuses what operations and views cannot do. `described` is as for `Decoding`."""
+        labels = self.names[len(self.features) :]
+        for name in self.features:
+            own = described.get(name, {})
+            dtype = self.colours.following(own).dtype
+            if own.get("is_mask") and self.colours.channels in (None, 1):
+                labels.append(name)
+            elif self.operations and dtype not in (None, "uint8"):
+                raise ValueError(
+                    f"augment works on uint8, and {name!r} is decoded as {dtype}. Pass "
+                    'dtype="uint8", or give the feature a decoder without augment.'
+                )
+        if self.views and len(self.features) > 1:
+            raise ValueError("views takes one feature. Give each feature a decoder of its own.")
+        if self.views and labels:
+            raise ValueError(
+                f"{labels[0]!r} cannot follow several views. For each view, read the image and it "
+                "under other names, with Feature(key=...), and give those a decoder of their own."
+            )
+        if labels and (moving := list(filter(moves_pixels, self.operations))):
+            raise ValueError(
+                f"{type(moving[0]).__name__} rotates, shears and shifts the image, and "
+                f"{labels[0]!r} would not follow. Use the operations that leave pixels in place, "
+                "such as ColorJitter, GaussianBlur and RandomErasing."
+            )
 
 
 class Decoding:
@@ -85,8 +125,33 @@ class Decoding:
         return found
 
     def columns(self, keys: NDArray[np.uint64]) -> dict[str, Any]:
-        """Those that change. Raises RowFaults."""
-        framing = self._recipe.framing
+        """The batch's, after decoding. Raises RowFaults."""
+        if not self._recipe.views:
+            return {**self._batch, **self._decoded(keys)}
+        others = {k: v for k, v in self._batch.items() if k not in self._recipe.features}
+        if taken := sorted(others.keys() & self._recipe.views.keys()):
+            raise FeatureError(
+                f"The view {taken[0]!r} would replace another feature of that name",
+                remedy="Give the view another name",
+            )
+        return others | self._views(keys)
+
+    def _views(self, keys: NDArray[np.uint64]) -> dict[str, Any]:
+        recipe, images = self._recipe, self._images(self.features[0])
+        frames, rows = images.frames, images.frames.rows
+        firsts = _first_images([images], [(1, 1)], len(keys))[0][rows]
+        targets = [
+            view.target(name, keys[rows], firsts, images.sizes, recipe.interpolation)
+            for name, view in recipe.views.items()
+        ]
+        views = self._pixels(images).decode_views(targets)
+        if faults := images.row_faults():
+            raise RowFaults(dict(sorted(faults.items())))
+        columns = (frames.column(np.moveaxis(pixels, 4, 2)) for pixels in views)
+        return dict(zip(recipe.views, columns, strict=True))
+
+    def _decoded(self, keys: NDArray[np.uint64]) -> dict[str, Any]:
+        recipe, framing = self._recipe, self._recipe.framing
         features = list(map(self._images, self.features))
         self._warn_of_palettes(features)
         outputs = self._outputs(features)
@@ -97,7 +162,9 @@ class Decoding:
         for images, output in zip(features, outputs, strict=True):
             frames, rows = images.frames, images.frames.rows
             own = regions.take(rows).rescaled(sizes[rows], images.sizes)
-            pixels = self._pixels(images, Crops(framing.axes(own, output), flips[rows]), output)
+            edits = edits_of(recipe.augment, keys[rows], Canvas(*output, recipe.interpolation))
+            target = Target(Crops(framing.axes(own, output), flips[rows]), edits, output)
+            pixels = self._feature(images, target)
             columns[frames.name] = frames.column(pixels.transpose(0, 3, 1, 2))
 
         masks, coordinates = list(map(self._images, self._masks)), self._coordinates()
@@ -137,16 +204,19 @@ class Decoding:
             images.refuse(images.is_good & is_small, unfit(cause, "Pass a smaller padding"))
         return outputs
 
-    def _pixels(self, images: Images, crops: Crops, output: tuple[int, int]) -> NDArray[Any]:
+    def _feature(self, images: Images, target: Target) -> NDArray[Any]:
         described, asked = self._described[images.frames.name], self._recipe.colours
-        colours = asked.following(described)
-        if described.get("is_mask") and asked.channels in (None, 1):
-            mask = Mask(colours.dtype, 0)
-            return decode_masks(images, mask, described, crops, images.sizes, output)
+        if not (described.get("is_mask") and asked.channels in (None, 1)):
+            return self._pixels(images).decode(target)
+        mask = Mask(asked.following(described).dtype, 0)
+        return decode_masks(images, mask, described, target.crops, images.sizes, target.size)
+
+    def _pixels(self, images: Images) -> Pixels:
+        described, asked = self._described[images.frames.name], self._recipe.colours
         if described.get("dtype") == "float32" and asked.dtype:
             cause = f"holds floats, which dtype={asked.dtype!r} cannot hold"
             images.refuse(images.is_good, unfit(cause, "Leave out dtype, or give it a decoder"))
-        return Pixels(images, colours, self._recipe.interpolation).decode(crops, output)
+        return Pixels(images, asked.following(described), self._recipe.interpolation)
 
     def _mask(
         self,

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._core.arrays import Ints
-from .._core.draws import draws
+from ._keys import uniform
 
 Interval: TypeAlias = tuple[float, float]
 # A (height, width) for all images, or one for each.
@@ -85,7 +85,7 @@ def shifted(regions: Regions, size: Size) -> Ints:
 
 def shifted_regions(sizes: Ints, keys: NDArray[np.uint64], padding: int) -> Regions:
     """What torchvision's RandomCrop(size, padding) keeps of an image of that very size."""
-    shifts = (_uniform(keys, _SHIFT_DRAWS) * (2 * padding + 1)).astype(np.int64) - padding
+    shifts = (uniform(keys, _SHIFT_DRAWS) * (2 * padding + 1)).astype(np.int64) - padding
     shifts = np.clip(shifts, 1 - sizes, sizes - 1)
     return Regions(np.maximum(shifts, 0), sizes - abs(shifts))
 
@@ -94,7 +94,7 @@ def random_regions(
     sizes: Ints, keys: NDArray[np.uint64], scale: Interval = SCALE, ratio: Interval = RATIO
 ) -> Regions:
     """What torchvision's RandomResizedCrop cuts out, decided by `keys` alone."""
-    numbers = _uniform(keys, np.arange(1, _FLIP_DRAW))
+    numbers = uniform(keys, np.arange(1, _FLIP_DRAW))
     areas, ratios, corners = np.split(numbers, [_ATTEMPTS, 2 * _ATTEMPTS], axis=1)
     areas = (scale[0] + (scale[1] - scale[0]) * areas) * sizes.prod(axis=1, keepdims=True)
     middle = np.sqrt(ratio[0] * ratio[1])
@@ -112,14 +112,9 @@ def random_regions(
 
 
 def random_flips(keys: NDArray[np.uint64]) -> NDArray[np.bool_]:
-    return _uniform(keys, np.array([_FLIP_DRAW]))[:, 0] < 0.5
+    return uniform(keys, np.array([_FLIP_DRAW]))[:, 0] < 0.5
 
 
 def _centred(regions: Regions, resized: Ints, size: Size) -> Ints:
     offsets = np.rint((resized - size) / 2).astype(np.int64)
     return np.stack([*regions, resized, offsets], axis=2)
-
-
-def _uniform(keys: NDArray[np.uint64], counters: Ints) -> NDArray[np.float64]:
-    """For each key, one number in [0, 1) per counter."""
-    return (draws(keys[:, None], np.tile(counters, (len(keys), 1))) >> np.uint64(32)) / 2.0**32

@@ -48,7 +48,7 @@ def imagenet(
     num_classes: int | None = 1000,
     max_pixels: int = MAX_PIXELS,
     features: Mapping[str, Any] | None = None,
-    **stream_options: Any,
+    **options: Any,
 ) -> TFRecordStream:
     """Returns a stream of decoded ImageNet batches, with the usual crops and flips.
 
@@ -69,17 +69,19 @@ def imagenet(
         num_classes: A label outside `range(num_classes)` is an error. None accepts any label.
         max_pixels: The most pixels that a stored image may have.
         features: More features to read, as a dict from names to types or `Feature`.
-        **stream_options: Any other arguments of `TFRecordStream`. Its `transform` and
-            `batch_transform` run after the decoder.
+        **options: Any other arguments of `ImageDecoder`, such as `augment` and `views`, or of
+            `TFRecordStream`. `seed` is the stream's. Its `transform` and `batch_transform` run
+            after the decoder.
     """
-    # A seed is the stream's.
     of_decoder = inspect.signature(ImageDecoder).parameters.keys() - {"seed"}
-    if others := sorted(stream_options.keys() & of_decoder):
-        raise TypeError(
-            f"imagenet does not take {others[0]}. Pass it to an ImageDecoder, and that to the map "
-            "of a TFRecordStream."
-        )
-    decoder = ImageDecoder(train=train, size=size, resize=resize, channels=3, max_pixels=max_pixels)
+    decoding = {name: options.pop(name) for name in of_decoder & options.keys()}
+    given: dict[str, Any] = {
+        "channels": 3,
+        "size": size,
+        "resize": resize,
+        "max_pixels": max_pixels,
+    }
+    decoder = ImageDecoder("image", train=train, **given | decoding)
     if num_classes is not None:
         num_classes = whole_number("num_classes", num_classes, 1)
     if features is not None and (
@@ -89,10 +91,10 @@ def imagenet(
             f'features is {features!r}. Pass a dict of the features to read besides "image" and '
             '"label", each with its type.'
         )
-    stream_options.setdefault("shuffle", train)
-    transforms = [stream_options.pop(name, None) for name in ("transform", "batch_transform")]
+    options.setdefault("shuffle", train)
+    transforms = [options.pop(name, None) for name in ("transform", "batch_transform")]
     rest = shorthand_steps(whole_number("batch_size", batch_size, 1), *transforms)
-    source = Source.open(files, **stream_options)
+    source = Source.open(files, **options)
     layout = _recognise(source.catalog)
     own = {"image": Feature("byte", key=layout.image), "label": Feature("int", key=layout.label)}
     offset = layout.label_offset if label_offset is None else operator.index(label_offset)

@@ -16,12 +16,15 @@ from .._pipeline.steps.failures import with_culprits
 from .._pipeline.steps.row_wise import Surroundings
 from .._torch.tensors import to_tensors
 from . import _backend, _pillow, _stream
+from ._augment import Operation, checked_operations
 from ._batch import Decoding, Recipe
 from ._colours import Colours
 from ._coordinates import BOX_FORMATS
 from ._framing import Framing
+from ._keys import branch
 from ._masks import Mask, checked_masks
 from ._stream import Rival
+from ._views import FramedView, View, framed
 
 MAX_PIXELS = 80_000_000
 
@@ -58,6 +61,10 @@ class ImageDecoder:
         interpolation: `"bilinear"`, `"bicubic"` or `"lanczos"`. All are antialiased, as in Pillow.
         padding: With `size=None` in training, the image is padded with so many black pixels on
             each side, and cropped back to its size at random.
+        augment: Operations such as `RandAugment`, which run in order on the resized pixels, with
+            any `train`. All the images of a row get the same draws.
+        views: A dict from new feature names to a `View` each. The image is decoded once, and is
+            replaced by these features, of the shape (count, channels, height, width).
         channels: 1 for grey, 3 for RGB or 4 for RGBA. None gives 3, or what a TFDS folder says.
         dtype: `"uint8"` scales an image of 16 bits down, and `"uint16"` keeps it. None gives what
             a TFDS folder says, or else uint8 and an error for grey with 16 bits.
@@ -99,6 +106,8 @@ class ImageDecoder:
         ratio: Sequence[float] | None = None,
         interpolation: Literal["bilinear", "bicubic", "lanczos"] = "bilinear",
         padding: int = 0,
+        augment: Operation | Sequence[Operation] = (),
+        views: Mapping[str, View] | None = None,
         channels: Literal[1, 3, 4] | None = None,
         dtype: Any = None,
         background: str | int | Sequence[int] | None = None,
@@ -120,6 +129,9 @@ class ImageDecoder:
                 raise ValueError(f"{argument} must name one feature, not {name!r}.")
         if box_format is not None and boxes is None:
             raise ValueError("box_format needs boxes. Name their feature, or leave it out.")
+        if views and (size != 224 or resize or padding):
+            raise ValueError("Each view has its own size. Leave out size, resize and padding.")
+        operations = checked_operations(augment)
         self._train, self._seed = train, None if seed is None else whole_number("seed", seed, 0)
         self._recipe = Recipe(
             features,
@@ -133,7 +145,12 @@ class ImageDecoder:
             boxes,
             one_of("box_format", box_format, None, *BOX_FORMATS),
             points,
+            operations,
+            framed(views, train, operations, fit=fit, flip=flip, scale=scale, ratio=ratio),
         )
+        self._recipe.require_harmony({})
+        if self._recipe.operations:
+            _backend.augmenter()
         names = self._recipe.names
         if repeated := [name for name in names if names.count(name) > 1]:
             raise ValueError(
@@ -156,6 +173,9 @@ class ImageDecoder:
             **recipe.framing._asdict(),
             "padding": recipe.framing.padding or None,
             "interpolation": recipe.interpolation,
+            "augment": list(recipe.augment) or None,
+            "views": {name: view.shown(recipe.augment) for name, view in recipe.views.items()}
+            or None,
             **recipe.colours._asdict(),
             "orientation": None if recipe.orientation == "stored" else recipe.orientation,
             "masks": (dtypes if any(dtypes.values()) else list(masks)) or None,
@@ -172,6 +192,7 @@ class ImageDecoder:
         recipe = self._recipe._asdict()
         recipe |= {name: recipe[name]._asdict() for name in ("framing", "colours")}
         recipe["masks"] = {name: mask._asdict() for name, mask in recipe["masks"].items()}
+        recipe["views"] = {k: (n, f._asdict(), ops) for k, (n, f, ops) in recipe["views"].items()}
         rivals = None if self._rivals is None else [tuple(rival) for rival in self._rivals]
         return {**self.__dict__, "_recipe": recipe, "_rivals": rivals, "version": PICKLE_VERSION}
 
@@ -183,6 +204,8 @@ class ImageDecoder:
         recipe["framing"] = Framing(**recipe["framing"])
         recipe["colours"] = Colours(**recipe["colours"])
         recipe["masks"] = {name: Mask(**mask) for name, mask in recipe["masks"].items()}
+        views = recipe["views"].items()
+        recipe["views"] = {k: FramedView(n, Framing(**f), ops) for k, (n, f, ops) in views}
         rivals = state["_rivals"] and [Rival(*each) for each in state["_rivals"]]
         self.__dict__.update(state, _recipe=Recipe(**recipe), _rivals=rivals)
 
@@ -193,7 +216,11 @@ class ImageDecoder:
         decoding = self._decoding(batch)
         keys = np.random.default_rng(rng).integers(2**64, size=decoding.rows, dtype=np.uint64)
         try:
-            return {**batch, **to_tensors(decoding.columns(self._seeded(keys)))}
+            found = decoding.columns(self._seeded(keys))
+            return {
+                **found,
+                **to_tensors({k: v for k, v in found.items() if v is not batch.get(k)}),
+            }
         except RowFaults as failure:
             row, fault = min(failure.faults.items())
             error = fault.error(f"Row {row} of the batch: {fault.cause}", remedy=fault.remedy)
@@ -204,7 +231,7 @@ class ImageDecoder:
         decoding = self._decoding(batch)
         if self._rivals:
             keys = _stream.apart_from(self._rivals, decoding.features, batch, keys)
-        return {**batch, **decoding.columns(self._seeded(keys))}
+        return decoding.columns(self._seeded(keys))
 
     def __uneven__(self) -> tuple[str, ...]:
         recipe = self._recipe
@@ -223,6 +250,7 @@ class ImageDecoder:
                 fitted._described[recipe.boxes] = _stream.box_description(recipe.boxes, around)
             for name, mask in recipe.masks.items():
                 mask.following(fitted._described[name]).require_fill(name)
+            recipe.require_harmony(fitted._described)
         later = [each for each in around.later_functions if isinstance(each, ImageDecoder)]
         others = *around.earlier_functions, *later
         fitted._has_company = any(isinstance(each, ImageDecoder) for each in others)
@@ -233,10 +261,10 @@ class ImageDecoder:
 
     @property
     def _draws_from_stream(self) -> bool:
-        return self._seed is None and self._recipe.framing.is_random
+        return self._seed is None and self._recipe.is_random
 
     def _seeded(self, keys: NDArray[np.uint64]) -> NDArray[np.uint64]:
-        return keys if self._seed is None else _stream.seeded(keys, self._seed)
+        return keys if self._seed is None else branch(keys, self._seed)
 
     def _decoding(self, batch: Mapping[str, Any]) -> Decoding:
         return Decoding(self._recipe, self._described or {}, self._has_company, batch)
@@ -252,6 +280,6 @@ def _from_release(state: dict[str, Any]) -> dict[str, Any]:
     kept = "features", "framing", "interpolation", "boxes", "missing", "max_pixels"
     recipe = {name: state.pop(f"_{name}") for name in kept}
     recipe |= {"colours": {}, "orientation": "stored", "masks": {}}
-    recipe |= {"box_format": None, "points": None}
+    recipe |= {"box_format": None, "points": None, "augment": (), "views": {}}
     state |= {"_seed": None, "_described": {}, "_rivals": None, "_has_company": False}
     return {**state, "_recipe": recipe}

@@ -43,8 +43,9 @@ class Framing(NamedTuple):
     ) -> Framing:
         fit = one_of("fit", fit, "crop", "stretch", "pad")
         flip = bool(train) if flip is None else one_of("flip", flip, True, False, None)
-        size = None if size is None else _sides("size", size, (1, 1))
-        scale, ratio = _interval("scale", scale, 1), _interval("ratio", ratio, math.inf)
+        size = None if size is None else sides("size", size, (1, 1))
+        scale = None if scale is None else interval("scale", scale, 1)
+        ratio = None if ratio is None else interval("ratio", ratio, math.inf)
         crops = fit == "crop" and size is not None
         if train and resize is not None:
             raise ValueError("resize applies to evaluation only. Leave it out with train=True.")
@@ -57,7 +58,7 @@ class Framing(NamedTuple):
             )
         if crops and not train:
             default = [side * 256 // 224 for side in size]
-            resize = _sides("resize", default if resize is None else resize, size)
+            resize = sides("resize", default if resize is None else resize, size)
         if train and (crops or scale or ratio):
             return cls(size, fit, flip, None, scale or _crops.SCALE, ratio or _crops.RATIO)
         return cls(size, fit, flip, resize, None, None, padding if train else 0)
@@ -86,16 +87,14 @@ class Framing(NamedTuple):
         return (_crops.padded if self.fit == "pad" else _crops.stretched)(regions, output)
 
 
-def _sides(name: str, value: Any, least: tuple[int, int]) -> tuple[int, int]:
-    sides = list(value) if np.ndim(value) == 1 else [value, value]
-    if len(sides) != 2:
+def sides(name: str, value: Any, least: tuple[int, int]) -> tuple[int, int]:
+    both = list(value) if np.ndim(value) == 1 else [value, value]
+    if len(both) != 2:
         raise ValueError(f"{name} must be a number or (height, width), not {value!r}.")
-    return whole_number(name, sides[0], least[0]), whole_number(name, sides[1], least[1])
+    return whole_number(name, both[0], least[0]), whole_number(name, both[1], least[1])
 
 
-def _interval(name: str, value: Any, most: float) -> Interval | None:
-    if value is None:
-        return None
+def interval(name: str, value: Any, most: float) -> Interval:
     if np.shape(value) != (2,) or not all(isinstance(end, numbers.Real) for end in value):
         raise TypeError(f"{name} must be two numbers, (lowest, highest), not {value!r}.")
     lowest, highest = map(float, value)

@@ -22,11 +22,15 @@ def decode(
     tuned: bool = True,
     interpolation: str = "bilinear",
     hook: bool = True,
+    edits: NDArray[np.float64] | None = None,
 ) -> dict[int, str]:
     """Writes each crop, passing over None. Returns why each broken row is broken.
 
     An image is a JPEG, a PNG, or contiguous pixels of the shape (height, width, channels).
     """
+
+def augment(pixels: NDArray[np.uint8], edits: NDArray[np.float64]) -> None:
+    """Makes one image's edits in place, as `decode` does for each that it has written."""
 
 def read_png(png: bytes, as_stored: bool) -> NDArray[np.uint8 | np.uint16]:
     """All its pixels, as for `Images.read`, with the upper byte first. Raises BrokenImage."""

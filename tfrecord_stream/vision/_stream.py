@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from .._core.draws import derive, draws
+from .._core.draws import draws
 from .._core.errors import ConfigError, FeatureError
 from .._core.warn import warn
 from .._pipeline.steps.row_wise import Surroundings
@@ -54,10 +54,6 @@ def box_description(name: str, around: Surroundings) -> dict[str, Any]:
             remedy="Give them one order with a map on each stream, and name that in box_format",
         )
     return {"box_format": formats.pop()} if formats else {}
-
-
-def seeded(keys: NDArray[np.uint64], seed: int) -> NDArray[np.uint64]:
-    return draws(keys ^ np.uint64(derive(seed)), np.zeros(len(keys), np.int64))
 
 
 def apart_from(

@@ -27,6 +27,7 @@
 #if defined(_MSC_VER)
 #define TFS_INLINE __forceinline
 #define TFS_NOINLINE __declspec(noinline)
+#define TFS_FLATTEN
 #define TFS_LIKELY(condition) (!!(condition))
 #define TFS_UNROLL(times)
 #define TFS_ALLOW_DEPRECATED __pragma(warning(push)) __pragma(warning(disable : 4996))
@@ -35,6 +36,7 @@
 #define TFS_PRAGMA(words) _Pragma(#words)
 #define TFS_INLINE inline __attribute__((always_inline))
 #define TFS_NOINLINE __attribute__((noinline))
+#define TFS_FLATTEN __attribute__((flatten))
 #define TFS_LIKELY(condition) __builtin_expect(!!(condition), 1)
 #define TFS_UNROLL(times) TFS_PRAGMA(GCC unroll times)
 #define TFS_ALLOW_DEPRECATED \

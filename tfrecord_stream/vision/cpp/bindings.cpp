@@ -6,11 +6,13 @@
 #include <algorithm>
 #include <cstring>
 #include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "../../_codec/cpp/cpu.h"
 #include "../../_codec/cpp/without_gil.h"
+#include "augment.h"
 #include "decoder.h"
 
 namespace py = pybind11;
@@ -24,7 +26,7 @@ using Array = py::array_t<Value, py::array::c_style>;
 using Images = std::vector<py::object>;
 using Causes = std::map<size_t, std::string>;
 
-constexpr size_t kHeaderFields = 6;
+constexpr size_t kHeaderFields = 6, kEditFields = sizeof(Edit) / sizeof(double);
 
 struct Input {
   size_t row;
@@ -95,18 +97,23 @@ Interpolation interpolation_named(const std::string& name) {
 }
 
 Causes decode(const Images& images, const Array<int64_t>& axes, const Array<bool>& flips,
-              Array<uint8_t> pixels, bool tuned, const std::string& interpolation, bool hook) {
+              Array<uint8_t> pixels, bool tuned, const std::string& interpolation, bool hook,
+              const std::optional<Array<double>>& edits) {
   const size_t height = pixels.shape(1);
   const size_t width = pixels.shape(2);
   const size_t channels = std::clamp<size_t>(pixels.shape(3), 1, kMaxChannels);
   require_shape(axes, {images.size(), 2, 4});
   require_shape(flips, {images.size()});
   require_shape(pixels, {images.size(), height, width, channels});
+  const size_t edit_count = edits ? edits->shape(1) : 0;
+  if (edits) require_shape(*edits, {images.size(), edit_count, kEditFields});
+  const auto* const all_edits = reinterpret_cast<const Edit*>(edits ? edits->data() : nullptr);
   const auto numbers = axes.unchecked<3>();
   const bool* const flipped = flips.data();
   uint8_t* const batch = pixels.mutable_data();
-  Decoder decoder({static_cast<int>(height), static_cast<int>(width)}, static_cast<int>(channels),
-                  interpolation_named(interpolation), tuned, hook);
+  const Size size{static_cast<int>(height), static_cast<int>(width)};
+  Decoder decoder(size, static_cast<int>(channels), interpolation_named(interpolation), tuned, hook);
+  Augmenter augmenter;
   return for_each_image(images, [&](const Input& input) {
     const size_t row = input.row;
     const auto axis = [&](int index) {
@@ -120,7 +127,18 @@ Causes decode(const Images& images, const Array<int64_t>& axes, const Array<bool
     } else {
       decoder.decode(input.bytes, crop, out);
     }
+    augmenter.run(out, size, static_cast<int>(channels), all_edits + row * edit_count, edit_count);
   });
+}
+
+void augment(Array<uint8_t> pixels, const Array<double>& edits) {
+  const Input image = input_of(0, pixels);
+  const size_t count = edits.shape(0);
+  require_shape(edits, {count, kEditFields});
+  uint8_t* const out = pixels.mutable_data();
+  const auto* const first = reinterpret_cast<const Edit*>(edits.data());
+  const python::WithoutGil released;
+  Augmenter().run(out, image.size, image.channels, first, count);
 }
 
 py::array read_png(const py::bytes& png, bool as_stored) {
@@ -155,7 +173,9 @@ PYBIND11_MODULE(_native, module) {
   module.def("measure", &measure, py::arg("images"), py::arg("headers").noconvert());
   module.def("decode", &decode, py::arg("images"), py::arg("axes"), py::arg("flips"),
              py::arg("pixels").noconvert(), py::arg("tuned") = true,
-             py::arg("interpolation") = "bilinear", py::arg("hook") = true);
+             py::arg("interpolation") = "bilinear", py::arg("hook") = true,
+             py::arg("edits") = py::none());
+  module.def("augment", &augment, py::arg("pixels").noconvert(), py::arg("edits"));
   module.def("read_png", &read_png, py::arg("png"), py::arg("as_stored"));
   module.def("allow_wide_vectors", [](bool allow) { tfs::cpu::allow_wide = allow; });
   module.attr("LIBJPEG_VERSION") = libjpeg().version;

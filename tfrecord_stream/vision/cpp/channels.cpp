@@ -6,11 +6,6 @@
 namespace tfs::vision {
 namespace {
 
-// ITU-R 601.
-uint8_t luma(unsigned red, unsigned green, unsigned blue) {
-  return static_cast<uint8_t>((19595 * red + 38470 * green + 7471 * blue + 0x8000) >> 16);
-}
-
 template <int kFrom, int kTo>
 void convert(const uint8_t* in, size_t step, size_t count, uint8_t* out) {
   for (; count > 0; --count, in += kFrom * step, out += kTo) {
@@ -19,7 +14,7 @@ void convert(const uint8_t* in, size_t step, size_t count, uint8_t* out) {
         out[channel] = in[kFrom >= kRgb ? channel * step : 0];
       }
     } else {
-      out[0] = kFrom >= kRgb ? luma(in[0], in[step], in[2 * step]) : in[0];
+      out[0] = kFrom >= kRgb ? luma_of(in[0], in[step], in[2 * step]) : in[0];
     }
     if constexpr (kTo % 2 == 0) out[kTo - 1] = kFrom % 2 == 0 ? in[(kFrom - 1) * step] : 255;
   }

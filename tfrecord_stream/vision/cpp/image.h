@@ -12,6 +12,11 @@ namespace tfs::vision {
 constexpr int kRgb = 3;
 constexpr int kMaxChannels = 4;
 
+// ITU-R 601.
+constexpr uint8_t luma_of(unsigned red, unsigned green, unsigned blue) {
+  return static_cast<uint8_t>((19595 * red + 38470 * green + 7471 * blue + 0x8000) >> 16);
+}
+
 struct Bytes {
   const uint8_t* data;
   size_t size;
