@@ -17,7 +17,7 @@ from PIL import Image
 from tqdm import tqdm
 
 import tfrecord_stream as tfs
-from tfrecord_stream.vision import imagenet
+from tfrecord_stream.vision import RandAugment, RandomErasing, imagenet
 
 OUT = Path(__file__).resolve().parent.parent / "build" / "demo"
 
@@ -61,7 +61,12 @@ def report(loader: tfs.StreamLoader, unit: str) -> None:
 
 
 def show_images() -> None:
-    stream = imagenet(write_imagenet_shards(), train=True, batch_size=32)
+    files, augment = write_imagenet_shards(), [RandAugment(), RandomErasing(p=0.25)]
+    try:
+        stream = imagenet(files, train=True, batch_size=32, augment=augment)
+    except ImportError as error:
+        print(f"{error}\nThe images are only cropped and flipped.")
+        stream = imagenet(files, train=True, batch_size=32)
     report(loader := tfs.StreamLoader(stream), "batches")
     images = next(iter(loader))["image"]
     sheet = images.reshape(4, 8, 3, 224, 224).permute(0, 3, 1, 4, 2).reshape(4 * 224, 8 * 224, 3)

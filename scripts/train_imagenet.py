@@ -11,15 +11,16 @@ import os
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 import torch.distributed as dist
 import torch.distributed.nn  # Imported later, it would keep the process group alive until exit.
 from torch import nn
-from torch.nn.functional import cross_entropy, relu
+from torch.nn.functional import cross_entropy, one_hot, relu
 from torch.nn.parallel import DistributedDataParallel
 
 import tfrecord_stream as tfs
-from tfrecord_stream.vision import imagenet, normalize
+from tfrecord_stream.vision import RandAugment, RandomErasing, imagenet, normalize
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -32,6 +33,11 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--epochs", type=int, default=90)
     parser.add_argument("--batch-size", type=int, default=256, help="on each rank")
     parser.add_argument("--lr", type=float, default=0.1, help="for 256 images over all ranks")
+    parser.add_argument(
+        "--modern",
+        action="store_true",
+        help="bicubic crops, RandAugment, erasing, Mixup, CutMix and label smoothing, as in DeiT",
+    )
     parser.add_argument("--size", type=int, default=224, help="of the crops")
     parser.add_argument("--classes", type=int, default=1000)
     parser.add_argument("--label-offset", type=int, help="the default follows from the files")
@@ -65,6 +71,9 @@ def resnet18(width: int, classes: int) -> nn.Module:
 
 
 def make_loader(args: argparse.Namespace, train: bool) -> tfs.StreamLoader:
+    recipe: dict[str, Any] = {"interpolation": "bicubic"} if args.modern else {}
+    if args.modern and train:
+        recipe["augment"] = [RandAugment(), RandomErasing(p=0.25)]
     stream = imagenet(
         args.train if train else args.validation,
         train=train,
@@ -74,16 +83,36 @@ def make_loader(args: argparse.Namespace, train: bool) -> tfs.StreamLoader:
         label_offset=args.label_offset,
         last_batch="drop" if train else "pad",
         count=True,
+        **recipe,
     )
     return tfs.StreamLoader(stream, num_workers=args.workers, pin_memory=torch.cuda.is_available())
 
 
-def predict(
-    model: nn.Module, batch: dict[str, Any], device: torch.device
+def on_device(batch: dict[str, Any], device: torch.device) -> tuple[torch.Tensor, torch.Tensor]:
+    images, labels = (batch[name].to(device, non_blocking=True) for name in ("image", "label"))
+    return normalize(images), labels
+
+
+def mixed(
+    images: torch.Tensor, labels: torch.Tensor, classes: int, rng: np.random.Generator
 ) -> tuple[torch.Tensor, torch.Tensor]:
-    images = normalize(batch["image"].to(device, non_blocking=True))
-    with torch.autocast(device.type, torch.bfloat16, enabled=device.type == "cuda"):
-        return model(images).float(), batch["label"].to(device, non_blocking=True)
+    """Mixup or CutMix of a batch with its reverse, and the probabilities of the classes."""
+    if rng.random() < 0.5:
+        share = rng.beta(0.8, 0.8)
+        images = images.lerp(images.flip(0), share)
+    else:
+        side = images.shape[-1]
+        centre, reach = rng.integers(side, size=2), int(side * math.sqrt(rng.random())) // 2
+        (top, left), (bottom, right) = np.clip([centre - reach, centre + reach], 0, side).tolist()
+        images[..., top:bottom, left:right] = images[..., top:bottom, left:right].flip(0)
+        share = (bottom - top) * (right - left) / side**2
+    targets = one_hot(labels, classes).float()
+    return images, targets.lerp(targets.flip(0), share)
+
+
+def predict(model: nn.Module, images: torch.Tensor) -> Any:
+    with torch.autocast(images.device.type, torch.bfloat16, enabled=images.is_cuda):
+        return model(images).float()
 
 
 @torch.no_grad()
@@ -94,14 +123,15 @@ def validate(model: nn.Module, loader: tfs.StreamLoader, device: torch.device) -
     model.eval()
     totals = torch.zeros(3, dtype=torch.float64, device=device)
     for batch in loader:
-        logits, labels = predict(model, batch, device)
+        images, labels = on_device(batch, device)
+        logits = predict(model, images)
         losses = cross_entropy(logits, labels, reduction="none")
         rows = torch.stack([losses, logits.argmax(1) == labels, torch.ones_like(losses)])
         totals += rows[:, batch[tfs.VALID].to(device)].sum(1)
     model.train()
     dist.all_reduce(totals)
-    loss, correct, images = totals.tolist()
-    return f"loss {loss / images:.4f}, top-1 {correct / images:.2%} of {images:.0f} images"
+    loss, correct, count = totals.tolist()
+    return f"loss {loss / count:.4f}, top-1 {correct / count:.2%} of {count:.0f} images"
 
 
 def learning_rate(peak: float, progress: float) -> float:
@@ -147,7 +177,13 @@ def train(args: argparse.Namespace, device: torch.device) -> None:
             rate = learning_rate(args.lr * step_images / 256, images / all_images)
             optimizer.param_groups[0]["lr"] = rate
             optimizer.zero_grad()
-            torch.autograd.backward(cross_entropy(*predict(parallel, batch, device)))
+            inputs, targets = on_device(batch, device)
+            if args.modern:  # Seeded by the step, so that a resumed job mixes alike.
+                rng = np.random.default_rng([step, dist.get_rank()])
+                inputs, targets = mixed(inputs, targets, args.classes, rng)
+            logits = predict(parallel, inputs)
+            loss = cross_entropy(logits, targets, label_smoothing=0.1 * args.modern)
+            torch.autograd.backward(loss)
             optimizer.step()
             if step % args.save_every == 0 or step == args.stop_at:
                 save(epoch)

@@ -33,6 +33,7 @@ _PROJECT = Path(__file__).parents[2]
 _MAIN = ["tabular", "tokens", "images", "gzip", "imagenet"]
 _PIPELINES = ["documents", "episodes"]
 _PICTURES = ["cifar", "png", "photos", "progressive"]
+_RECIPES = ["deit", "dino"]
 _VARIANTS = ["strings", "shuffled-keys", "3-of-200", "cold-tabular", "cold-images"]
 _OTHERS = ["variants", "random-access", "writing", "arrow", "mixing", "scale", "large"]
 _OTHERS += ["stages", "cores", "gpu", "decoder", "remote", "spark", "soak"]
@@ -42,7 +43,7 @@ _READERS = [*speed.PEERS, "StreamLoader", "DataLoader", "transform", "compat"]
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="scripts/benchmark", description=__doc__)
-    choices = [*_MAIN, *_PIPELINES, *_PICTURES, *_VARIANTS, *_OTHERS]
+    choices = [*_MAIN, *_PIPELINES, *_PICTURES, *_RECIPES, *_VARIANTS, *_OTHERS]
     parser.add_argument("parts", nargs="*", help=f"{', '.join(choices)}; default: the first seven")
     parser.add_argument("--readers", nargs="+", choices=_READERS, help="only these")
     parser.add_argument("--against", metavar="COMMIT", help="compare with that, and not with peers")
@@ -83,6 +84,8 @@ def main() -> None:
         speed.compare(names, ["tf.data", "DALI", "StreamLoader"], rounds)
     if names := [name for name in _PICTURES if name in parts]:
         speed.compare(names, ["tf.data", "StreamLoader"], rounds)
+    if names := [name for name in _RECIPES if name in parts]:
+        speed.compare(names, ["Pillow", "DALI", "StreamLoader", "DataLoader"], rounds)
     if "random-access" in parts:
         speed.compare(["random-rows"], ["h5py", "IndexedDataset"], rounds)
     if "writing" in parts:

@@ -17,9 +17,9 @@ import numpy as np
 from google.protobuf import descriptor_pb2, message_factory
 
 from .isolation import Isolated, median_rate, print_table, ratio_spread, ratios_of, take_turns
-from .readers import CORES, Sizes
+from .readers import Sizes
 from .speed import rate_of
-from .workloads import ROOT, SHARDS, Records, Workload, payloads_in
+from .workloads import CORES, ROOT, SHARDS, Records, Workload, payloads_in
 
 _SAMPLE = "samples/waymo/motion_data_one_scenario.tfrecord"
 _TYPES = ROOT / "messages.descriptors"

@@ -13,10 +13,9 @@ from typing import Any
 
 import numpy as np
 
-from . import documents, episodes, pictures
-from .workloads import BATCH, IMAGE, LABEL, SHARDS, Workload
+from . import documents, episodes, pictures, recipes
+from .workloads import BATCH, CORES, IMAGE, LABEL, SHARDS, Workload
 
-CORES = 2
 _PIPELINES = {"documents": documents, "episodes": episodes}
 _PIPELINES |= dict.fromkeys(pictures.BATCHES, pictures)
 # An iterator of the number of records in each batch that was delivered.
@@ -47,6 +46,8 @@ def make_stream(work: Workload, **options: Any) -> Any:
 
     if work.folder in _PIPELINES:
         return _PIPELINES[work.folder].stream(work)
+    if work.recipe:
+        return recipes.stream(work)
     if work.decodes:
         return imagenet(work.files, train=True, batch_size=BATCH, **options)
     return tfs.TFRecordStream(
@@ -158,6 +159,8 @@ def dali(work: Workload, _: int) -> Sizes:
     from nvidia.dali import fn, pipeline_def
     from nvidia.dali import tfrecord as tfrec
 
+    if work.recipe:
+        return recipes.dali(work)
     types = {"int": (tfrec.int64, 0), "float": (tfrec.float32, 0.0), "byte": (tfrec.string, "")}
     spec = {
         name: tfrec.FixedLenFeature([] if size == 1 else [size], *types[kind])
@@ -234,6 +237,7 @@ READERS: dict[str, Callable[[Workload, int], Sizes]] = {
     "tfrecord": functools.partial(_tfrecord_api, "tfrecord"),
     "tf.data": tf_data,
     "DALI": dali,
+    "Pillow": recipes.pillow,
     "IndexedDataset": indexed,
     "h5py": h5py_rows,
 }

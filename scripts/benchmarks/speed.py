@@ -23,7 +23,7 @@ PEERS = ("tfrecord", "tf.data", "DALI")
 # StreamLoader, imported from another commit.
 EARLIER = "earlier"
 # Each reader's settings: DataLoader workers or, for tf.data, parallel file reads (-1 is autotuned).
-_SETTINGS = {"DataLoader": [2], "tf.data": [0, -1], "DALI": [0]}
+_SETTINGS = {"DataLoader": [2], "tf.data": [0, -1], "DALI": [0], "Pillow": [2]}
 _RIVALS = {"compat": ["tfrecord"], "IndexedDataset": ["h5py"]}
 
 
@@ -123,7 +123,7 @@ def _cell(reader: str, results: dict[str, Result]) -> str:
     if reader not in results:
         return "not run"
     rate = median_rate(results[reader].rates)
-    if reader in (*PEERS, "h5py", EARLIER):
+    if reader in (*PEERS, "Pillow", "h5py", EARLIER):
         return rate
     form = ".2f" if EARLIER in results else ".1f"
     return f"{rate}: {ratio_spread(ratios(reader, results), form)}"

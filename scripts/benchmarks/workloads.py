@@ -14,6 +14,7 @@ import numpy as np
 ROOT = Path(__file__).resolve().parents[2] / "build" / "benchmark"
 BATCH = 256
 SHARDS = 16
+CORES = 2
 IMAGE, LABEL = "image/encoded", "image/class/label"
 CAMERAS = ["steps/observation/image", "steps/observation/wrist_image"]
 
@@ -31,6 +32,8 @@ class Workload:
     shuffle_buffer: int = 10_000
     decodes: bool = False
     is_cold: bool = False
+    # One of recipes.py.
+    recipe: str = ""
     # If set, strings are hashed to this many ids.
     hash_buckets: int | None = None
 
@@ -154,6 +157,10 @@ WORKLOADS = {
     "images": Workload("images", 4800, _images, _IMAGES, shuffle_buffer=1000),
     "gzip": Workload("gzip", 400_000, tabular, _TABLE, compression="gzip"),
     "imagenet": Workload("images", 4800, _images, _PICTURE, shuffle_buffer=1000, decodes=True),
+    **{
+        name: Workload("images", 4800, _images, _PICTURE, "none", 1000, decodes=True, recipe=name)
+        for name in ("deit", "dino")
+    },
     "documents": Workload("documents", 80_000, _documents, {}),
     "episodes": Workload("episodes", 160, _episodes, {}, shuffle_buffer=8000),
     "cifar": Workload("cifar", 16_000, _pictures((32, 32), format="PNG"), _LABELLED),

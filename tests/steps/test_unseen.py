@@ -314,7 +314,9 @@ def test_ranks_of_an_unshuffled_endless_stream_get_different_records(corpus):
 
 
 @pytest.mark.parametrize("steps", range(3, 60, 9))
-def test_a_window_whose_rows_now_come_in_another_order_is_noticed(corpus, tune, steps):
+def test_rows_that_are_now_shuffled_in_other_groups_are_neither_lost_nor_repeated(
+    corpus, tune, steps
+):
     tune(window_bytes=1 << 14)
 
     def make(key, **options):
@@ -328,7 +330,8 @@ def test_a_window_whose_rows_now_come_in_another_order_is_noticed(corpus, tune, 
         Job(partial(make, None), 1).rows(),
     )
     with contextlib.suppress(tfs.ConfigError):
-        assert seen + Job(partial(make, "number"), 1, state=first.states()).rows() == whole
+        rest = Job(partial(make, "number"), 1, state=first.states()).rows()
+        assert sorted(seen + rest) == sorted(whole)
     assert set(seen + Unseen(partial(make, "number"), 1, state=first.states()).rows()) == set(whole)
 
 

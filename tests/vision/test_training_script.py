@@ -96,6 +96,23 @@ def test_a_run_stopped_within_an_epoch_resumes_to_the_same_weights(folder, unbro
     torch.testing.assert_close(weights(folder / "resumed.pt"), weights(folder / "unbroken.pt"))
 
 
+def test_the_modern_recipe_learns_and_resumes(folder, native):
+    whole = torchrun(folder, "modern.pt", "--modern")
+    assert figures(whole[-1])[1] > 75
+    head = torchrun(folder, "modern-resumed.pt", "--modern", "--stop-at", "30")
+    assert torchrun(folder, "modern-resumed.pt", "--modern")[1:] == whole[len(head) :]
+
+
+def test_mixed_targets_have_the_shares_of_their_pixels():
+    mixed, shares = runpy.run_path(str(SCRIPT))["mixed"], set()
+    for seed in range(20):
+        images = torch.arange(2.0).view(2, 1, 1, 1).repeat(1, 3, 16, 16)
+        images, targets = mixed(images, torch.arange(2), 3, np.random.default_rng(seed))
+        torch.testing.assert_close(targets[:, 1], images.mean(dim=(1, 2, 3)))
+        shares.add(targets[0, 1].item())
+    assert len(shares) > 15
+
+
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="It needs a GPU")
 @pytest.mark.parametrize("workers", ["0", "2"])
 def test_on_a_gpu_it_learns_and_resumes(folder, workers):

@@ -77,9 +77,9 @@ def require_one_shape(shapes: list[tuple[int, ...]], path: Path, is_ragged: bool
         return
     remedy = "Give it one shape in all rows"
     if is_ragged or () in shapes or len({shape[1:] for shape in shapes}) > 1:
-        remedy += ", by padding or resizing it. Only the first axis of a Ragged may vary"
+        remedy += ", by padding or resizing it. For several axes that vary, return a tfs.Ragged"
         if all(len(shape) == 3 and shape[0] in (1, 3, 4) for shape in shapes):
-            remedy += ", unless it is named in the ragged of an ImageDecoder's own map"
+            remedy += ", or name it in the ragged of an ImageDecoder's own map"
     elif len(path) == 1 and isinstance(path[0], str):
         remedy += f", or batch it as a Ragged, with stream.map(..., ragged={path[0]!r})"
     else:

@@ -133,6 +133,9 @@ def _of_variable(rows: Sequence[Any], path: Path) -> Any:
     types = set(map(type, rows))
     if np.ndarray in types:  # A transform cut or padded the others to this length.
         return _stack(rows, path)
+    if type(None) in types:
+        row = [each is None for each in rows].index(True)
+        raise unbatchable(path, "it is a Ragged in another row, and None here", row)
     if len(types) > 1:
         require_one_type([row if len(row) else next(filter(len, rows), row) for row in rows], path)
     try:
