@@ -68,9 +68,9 @@ def dali(work: Workload) -> Iterator[int]:
         )
         image = fn.flip(image, horizontal=fn.random.coin_flip())
         if chance(_P_JITTER):
-            factors = zip(["brightness", "contrast", "saturation"], _JITTER, strict=False)
-            twists = {name: around(1, reach) for name, reach in factors}
-            image = fn.color_twist(image, hue=around(0, 360 * _JITTER[3]), **twists)
+            b, c, s = [around(1, reach) for reach in _JITTER[:3]]
+            hue = around(0, 360 * _JITTER[3])
+            image = fn.color_twist(image, brightness=b, contrast=c, saturation=s, hue=hue)
         if chance(_P_GREY):
             image = fn.hsv(image, saturation=0)
         if chance(_P_BLUR):

@@ -17,7 +17,7 @@ from ._keys import OPERATION, Keys, branch, uniform
 
 _IMAGENET_MEAN = 0x7C7468
 _ERASING_ATTEMPTS = 10
-_MOST_FACTOR, _MOST_SIGMA, _MOST_COUNT = 1000, 1000, 100
+_MOST_FACTOR, _MOST_SIGMA, _MOST_COUNT = 1000, 100, 100
 
 
 class Operation:

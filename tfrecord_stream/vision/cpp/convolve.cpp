@@ -1,11 +1,14 @@
 // Kernels that blend a value with its neighbours.
 #include <cmath>
 #include <cstring>
+#include <memory>
 
 #include "planes.h"
 
 namespace tfs::vision {
 namespace {
+
+constexpr int kStrip = 16;
 
 // As in a mirror that stands on the outermost pixels.
 int reflected(int place, int length) {
@@ -13,21 +16,13 @@ int reflected(int place, int length) {
   return within < length ? within : period - within;
 }
 
-// `at(distance)` gives the values so far to one side, and `store` takes each block of sums.
-template <typename At, typename Store>
-TFS_INLINE void convolve(const std::vector<float>& weights, int width, At at, Store store) {
-  const int reach = static_cast<int>(weights.size()) - 1;
-  for (int first = 0; first < width; first += kBlock) {
-    float sums[kBlock];
-    const auto* const middle = at(0) + first;
-    for (int i = 0; i < kBlock; ++i) sums[i] = weights[0] * middle[i];
-    for (int distance = 1; distance <= reach; ++distance) {
-      const auto *before = at(-distance) + first, *after = at(distance) + first;
-      const float weight = weights[distance];
-      TFS_UNROLL(4)
-      for (int i = 0; i < kBlock; ++i) sums[i] += weight * (before[i] + after[i]);
-    }
-    store(first, sums);
+// The weighted sums of a block of values and of those so many steps to either side.
+TFS_INLINE void convolve(const float* weights, int reach, const float* middle, ptrdiff_t step,
+                         float* __restrict sums) {
+  for (int i = 0; i < kBlock; ++i) sums[i] = weights[0] * middle[i];
+  for (int distance = 1; distance <= reach; ++distance) {
+    const float *before = middle - distance * step, *after = middle + distance * step;
+    for (int i = 0; i < kBlock; ++i) sums[i] += weights[distance] * (before[i] + after[i]);
   }
 }
 
@@ -59,28 +54,38 @@ void blur(const uint8_t* values, Size size, double sigma, uint8_t* out) {
   }
   for (float& weight : weights) weight /= total;
 
-  std::vector<const uint8_t*> rows;
+  // A strip of rows at a time, with its mirrored surroundings, is one long line of floats.
+  const int strip = std::max(kStrip, reach);
+  const size_t pitch = width + 2 * reach, slack = kBlock + 2 * reach;
+  const std::unique_ptr<float[]> memory(new float[pitch * (2 * strip + 2 * reach) + 2 * slack]());
   std::vector<int> margin;
-  for (int row = -reach; row < size.height + reach; ++row) {
-    rows.push_back(values + size_t{1} * width * reflected(row, size.height));
-  }
-  for (int distance = 1; distance <= reach; ++distance) margin.push_back(reflected(distance, width));
-  std::vector<float> buffer(width + 2 * reach + kBlock);
+  for (int beyond = 1; beyond <= reach; ++beyond) margin.push_back(reflected(beyond, width));
   vectorised([&] {
-    float* const line = &buffer[reach];
-    for (int row = 0; row < size.height; ++row) {
-      const uint8_t* const* const around = &rows[row + reach];
-      convolve(weights, width, [=](int distance) { return around[distance]; },
-               [=](int first, const float* sums) { std::copy_n(sums, kBlock, line + first); });
-      for (int beyond = 0; beyond < reach; ++beyond) {
-        line[-1 - beyond] = line[margin[beyond]];
-        line[width + beyond] = line[width - 1 - margin[beyond]];
+    float *const given = memory.get(), *const down = given + pitch * (strip + 2 * reach) + slack;
+    const int columns = width, taps = reach;
+    for (int top = 0; top < size.height; top += strip) {
+      const int rows = std::min(strip, size.height - top), kept = top ? 2 * reach : 0;
+      std::copy_n(given + pitch * strip, pitch * kept, given);
+      for (int row = kept; row < rows + 2 * reach; ++row) {
+        const uint8_t* from = values + size_t{1} * width * reflected(top + row - reach, size.height);
+        float* __restrict const line = given + pitch * row + reach;
+        for (int column = 0; column < columns; ++column) line[column] = from[column];
+        for (int beyond = 0; beyond < taps; ++beyond) {
+          line[-1 - beyond] = from[margin[beyond]];
+          line[columns + beyond] = from[columns - 1 - margin[beyond]];
+        }
       }
-      uint8_t* const to = out + size_t{1} * width * row;
-      convolve(weights, width, [=](int distance) { return line + distance; },
-               [=](int first, const float* sums) {
-                 for (int i = 0; i < kBlock; ++i) to[first + i] = to_level(sums[i] + 0.5f);
-               });
+      for (size_t at = 0; at < pitch * rows; at += kBlock) {
+        convolve(weights.data(), taps, given + pitch * taps + at, pitch, down + at);
+      }
+      for (int row = 0; row < rows; ++row) {
+        uint8_t* const to = out + size_t{1} * width * (top + row);
+        for (int first = 0; first < columns; first += kBlock) {
+          float sums[kBlock];
+          convolve(weights.data(), taps, down + pitch * row + taps + first, 1, sums);
+          for (int i = 0; i < kBlock; ++i) to[first + i] = to_level(sums[i] + 0.5f);
+        }
+      }
     }
   });
 }
