@@ -84,7 +84,7 @@ def read(data: bytes, as_stored: bool, wants_grey: bool) -> NDArray[Any]:
         # Pillow stretches the levels of fewer than 8 bits.
         step = 255 // (2**bits - 1) if bits < 8 and image.mode in ("1", "L") else 1
         if as_stored and ppm_white:
-            return np.rint(pixels * (ppm_white / np.iinfo(pixels.dtype).max)).astype(pixels.dtype)
+            pixels = np.rint(pixels / np.iinfo(pixels.dtype).max * ppm_white).astype(pixels.dtype)
         if as_stored:
             return pixels // step if step > 1 else pixels
         if (hidden := image.info.get("transparency")) is None or pixels.shape[2] % 2 == 0:

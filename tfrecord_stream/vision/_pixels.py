@@ -69,14 +69,14 @@ class Pixels:
     def _decode_upright(self, frame: int, axes: Ints, out: NDArray[Any]) -> None:
         images = self._images
         if not (turn := images.turns.get(frame)):
-            return self._resize_with_pillow(frame, axes, out)
+            return self._resize_whole(frame, axes, out)
         axes = turn.stored_axes(axes, images.sizes[frame], out.shape)
         stored = np.empty(out.swapaxes(0, int(turn.transposes)).shape, out.dtype)
         if images.is_native[frame] and self._is_plain[frame]:
             data, unflipped = [images.frames.data[frame]], np.zeros(1, np.bool_)
             self._decode_natively(frame, data, axes[None], unflipped, stored[None])
         if images.is_good[frame] and not (images.is_native[frame] and self._is_plain[frame]):
-            self._resize_with_pillow(frame, axes, stored)
+            self._resize_whole(frame, axes, stored)
         out[...] = turn.upright(stored)
 
     def _decode_natively(self, first: int, *arguments: Any) -> None:
@@ -84,7 +84,7 @@ class Pixels:
         causes = native.decode(*arguments, interpolation=self._interpolation, hook=self._hook)
         self._images.refused_natively({first + frame: cause for frame, cause in causes.items()})
 
-    def _resize_with_pillow(self, frame: int, axes: Ints, out: NDArray[Any]) -> None:
+    def _resize_whole(self, frame: int, axes: Ints, out: NDArray[Any]) -> None:
         whole = self._images.read(frame, wants_grey=out.shape[2] < 3)
         if out.dtype == np.uint16:
             self._images.require_all_bits(frame, whole)
