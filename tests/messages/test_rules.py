@@ -187,3 +187,22 @@ def test_damaged_bytes_raise_or_give_what_protobuf_gives():
             assert "nan" in repr(found) or is_same(found, [value_in(parsed)]), (seed, path)
             compared += 1
     assert compared > 500
+
+
+def test_elements_of_one_size_may_have_their_fields_in_other_places():
+    text = """
+        Line: repeated Point points=1
+        Point: float x=1, fixed32 y=2, sint64 z=3 [7], bool on=4, double w=5, string tag=6, int32 n=7
+    """
+    line, rng = declare(text)["Line"], random.Random(0)
+    fields, names = line.DESCRIPTOR.fields[0].message_type.fields, ["x", "y", "z", "on", "w"]
+
+    def point():
+        chosen = rng.choices(fields, k=rng.randint(0, 3))
+        return tagged(1, 2, b"".join(tagged(f.number, *random_value(rng, f, 0)) for f in chosen))
+
+    payloads = [b"".join(point() for _ in range(3000)) for _ in range(3)]
+    found = tfs.parse(payloads, {name: f"points.{name}" for name in names}, message=line)
+    for name in names:
+        expected = [[getattr(p, name) for p in line.FromString(each).points] for each in payloads]
+        assert listed(found[name]) == expected

@@ -7,7 +7,7 @@
 #include "example.h"
 #include "framing.h"
 #include "varints.h"
-#include "walker_tables.h"
+#include "walker_layout.h"
 
 namespace tfs {
 namespace {
@@ -15,14 +15,6 @@ namespace {
 using Tables = Walker::Tables;
 using Node = Tables::Node;
 using Op = Tables::Op;
-
-// Its lowest bytes are the value.
-TFS_INLINE uint64_t from_varint(FieldType type, uint64_t bits) {
-  if (type == FieldType::kBool) return bits != 0;
-  if (type == FieldType::kSint32) bits &= UINT32_MAX;
-  const bool is_zigzag = type == FieldType::kSint32 || type == FieldType::kSint64;
-  return is_zigzag ? (bits >> 1) ^ (0 - (bits & 1)) : bits;
-}
 
 // Of a field whose wire type is right.
 uint64_t number_in(FieldType type, Bytes body) {
@@ -64,6 +56,7 @@ class Walk {
     out.column_bounds.resize(tables.defaults.size());
     out.node_bounds.resize(tables.nodes.size());
     for (const Node& node : tables.nodes) {
+      layouts_.emplace_back(Layout::suits(node) ? Layout::kLongest + 1 : 0);
       for (const uint32_t column : node.lists) start(out.column_bounds[column]);
       for (const uint32_t inner : node.repeated_nodes) start(out.node_bounds[inner]);
     }
@@ -124,6 +117,14 @@ class Walk {
     begin(node);
   }
 
+  TFS_INLINE bool take_by_layout(uint32_t node, Bytes message) {
+    auto& by_size = layouts_[node];
+    if (message.size() >= by_size.size()) return false;
+    std::unique_ptr<Layout>& layout = by_size[message.size()];
+    if (!layout) layout = std::make_unique<Layout>(tables_.nodes[node], message);
+    return layout->take(message, columns_);
+  }
+
   // The hot loop. It is a template so that its innermost use needs no call.
   template <bool kIsInner>
   TFS_INLINE bool read_fields(uint32_t number, Bytes from, int depth) {
@@ -162,6 +163,7 @@ class Walk {
         case Op::kElement:
           if ((is_read = wire::take_delimited(rest, body))) {
             ++last_bound(out_.node_bounds[action.index]);
+            if (rest.size() >= Layout::kWord && take_by_layout(action.index, body)) break;
             begin(tables_.nodes[action.index]);
             if constexpr (kIsInner) {
               if (!read(action.index, body, depth + 1)) return false;
@@ -404,6 +406,7 @@ class Walk {
   Values* columns_;
   std::vector<const FieldSpec*> cases_;    // The member that each oneof holds.
   std::vector<std::vector<Bytes>> parts_;  // What each deferred target has collected.
+  std::vector<std::vector<std::unique_ptr<Layout>>> layouts_;  // By node and size.
   Values varints_;
   std::string key_;
 };

@@ -30,6 +30,14 @@ constexpr size_t value_size(FieldType type) {
   return type == T::kBool ? 1 : is_wide || wire_type_of(type) == wire::kFixed64 ? 8 : 4;
 }
 
+// Its lowest bytes are the value.
+TFS_INLINE uint64_t from_varint(FieldType type, uint64_t bits) {
+  if (type == FieldType::kBool) return bits != 0;
+  if (type == FieldType::kSint32) bits &= UINT32_MAX;
+  const bool is_zigzag = type == FieldType::kSint32 || type == FieldType::kSint64;
+  return is_zigzag ? (bits >> 1) ^ (0 - (bits & 1)) : bits;
+}
+
 struct Walker::Tables {
   // The usual cases, which need no second look at the field. The rest are `kGeneral`.
   enum class Op : uint8_t {
