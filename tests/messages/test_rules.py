@@ -192,7 +192,8 @@ def test_damaged_bytes_raise_or_give_what_protobuf_gives():
 def test_elements_of_one_size_may_have_their_fields_in_other_places():
     text = """
         Line: repeated Point points=1
-        Point: float x=1, fixed32 y=2, sint64 z=3 [7], bool on=4, double w=5, string tag=6, int32 n=7
+        Point: float x=1, fixed32 y=2, sint64 z=3 [7], bool on=4, double w=5,
+            string tag=6, int32 n=7
     """
     line, rng = declare(text)["Line"], random.Random(0)
     fields, names = line.DESCRIPTOR.fields[0].message_type.fields, ["x", "y", "z", "on", "w"]

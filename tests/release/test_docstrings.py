@@ -7,10 +7,10 @@ import re
 import pytest
 
 import tfrecord_stream as tfs
-from tests.release.test_site import NAMES
+from tests.release.test_site import DATACLASSES, NAMES
 
 # A dataclass's fields are described as its arguments, and a constant has no docstring at run time.
-PUBLIC = [name for name in NAMES if not name.startswith("Feature.") and name != "VALID"]
+PUBLIC = [name for name in NAMES if name.rpartition(".")[0] not in DATACLASSES and name != "VALID"]
 
 
 def resolve(name):

@@ -2,16 +2,21 @@
 
 import re
 import shutil
+from dataclasses import is_dataclass
 
 import pytest
 import tomllib
 
 import tfrecord_stream as tfs
 from tests.processes import ROOT, python
+from tfrecord_stream import vision
 
 API = (ROOT / "tests/release/api.txt").read_text().splitlines()
 COMMANDS = [line for line in API if line.startswith("tfrecord-stream ")]
 NAMES = [re.match(r"[\w.]+", line)[0] for line in API if line not in COMMANDS]
+DATACLASSES = {"Feature": tfs.Feature} | {
+    f"vision.{name}": value for name, value in vars(vision).items() if is_dataclass(value)
+}
 
 
 def build(root, **options):
@@ -49,7 +54,8 @@ def test_the_reference_has_every_public_name(site):
     shown = set(find(r'id="tfrecord_stream\.([\w.]+)"', site / "docs/api.html"))
     # These stand once: under the base class, and as the arguments of the constructor.
     shown |= {f"TFRecord{name}" for name in shown if name.startswith("Stream.")}
-    shown |= {f"Feature.{name}" for name in re.findall(r"^ +(\w+):", tfs.Feature.__doc__, re.M)}
+    for name, value in DATACLASSES.items():
+        shown |= {f"{name}.{each}" for each in re.findall(r"^ +(\w+):", value.__doc__, re.M)}
     assert [name for name in NAMES if name not in shown] == []
 
 
