@@ -400,3 +400,68 @@ def test_head_shows_a_message(tmp_path, monkeypatch):
     assert "record 1: it is no valid Scene" in refusal("head", path, *option)
     assert "1 record of those read is no Scene" in run("inspect", path, *option).stdout
     assert "No module named 'nowhere'" in refusal("head", path, "--message", "nowhere:A")
+
+
+@pytest.mark.parametrize("syntax", ["proto2", "proto3"])
+def test_a_default_never_replaces_a_zero(syntax):
+    text = "M: int32 n=1, map<string,int32> m=2, oneof.a int32 own=3, map<string,string> s=4"
+    message = declare(text, syntax)["M"]
+    without_value = b"".join(tagged(number, 2, tagged(1, 2, b"a")) for number in (2, 4))
+    payloads = [message(n=0, own=0).SerializeToString() + without_value, b""]
+
+    def values(path, kind="int", default=-1):
+        features = {"x": tfs.Feature(kind, key=path, default=default)}
+        return listed(tfs.parse(payloads, features, message=message)["x"])
+
+    assert values("own") == values('m["a"]') == [0, -1]
+    assert values('s["a"]', "byte", "none") == [b"", b"none"]
+    assert values("n", default=0) == [0, 0]
+    if syntax == "proto2":
+        assert values("n") == [0, -1]
+    for path in ["m.value", "n"][: 1 + (syntax == "proto3")]:
+        with pytest.raises(tfs.ConfigError, match="does not tell an absent value from zero"):
+            values(path)
+
+
+def test_two_decoders_of_one_field_draw_apart(tmp_path):
+    path = write(tmp_path / "a", [scene(0, blob=encode(picture()))] * 4)
+    rows = tfs.TFRecordStream(path, {"a": "blob", "b": "blob"}, message=Scene)
+    for name in "ab":
+        rows = rows.map(vision.ImageDecoder(name, train=True, size=8))
+    (batch,) = rows.batch(4)
+    assert (batch["a"] != batch["b"]).flatten(1).any(1).all()
+
+
+def test_parse_loses_no_good_row(tmp_path):
+    assert tfs.parse(map(scene, range(3)), ["id"], message=Scene)["id"].tolist() == [0, 1, 2]
+
+    def skipping(blobs):
+        path = write(tmp_path / str(len(blobs)), [scene(n, images=b) for n, b in enumerate(blobs)])
+        return tfs.TFRecordStream(path, ["id", "images"], message=Scene, on_error="skip")
+
+    untyped = skipping([[example({"a": 1})], []]).map(lambda row: tfs.parse(row["images"], ["a"]))
+    with pytest.raises(tfs.ConfigError, match=r"no known type.*tfs\.Feature"):
+        list(untyped)
+
+    def inner(batch, keeps_offsets):
+        column = batch["images"]
+        payloads = list(map(zlib.decompress, column.values))
+        tfs.parse(
+            tfs.Ragged(payloads, column.offsets) if keeps_offsets else payloads,
+            ["id"],
+            message=Scene,
+        )
+        return {"id": batch["id"]}
+
+    good, bad = zlib.compress(scene(5)), zlib.compress(scene(5)[:-1])
+    rows = skipping([[good, bad], [], [good, good]])
+    with pytest.raises(tfs.FeatureError, match="a Ragged with their"):
+        list(rows.map(lambda batch: inner(batch, False), batched=True).batch(3))
+    with pytest.warns(UserWarning, match="record 0"):
+        (batch,) = rows.map(lambda batch: inner(batch, True), batched=True).batch(3)
+    assert batch["id"].tolist() == [1, 2]
+
+
+def test_a_batch_of_empty_rows_keeps_its_levels(path):
+    rows = tfs.TFRecordStream(path, [X], message=Scene).map(lambda row: {X: row[X][:1]})
+    assert {batch[X].to_padded().ndim for batch in rows.batch(1)} == {3}

@@ -183,6 +183,15 @@ def test_two_decoders_that_only_augment_one_image_differ(native, file):
     assert (batch["a"] != batch["b"]).flatten(1).any(1).all()
 
 
+def test_the_views_of_two_cameras_are_alike(decoder_backend, tmp_path):
+    file = write(tmp_path / "a", [dict.fromkeys("ab", jpeg(40, 30))] * 6)
+    rows = tfs.TFRecordStream(file, dict.fromkeys("ab", "byte"))
+    for name in "ab":
+        rows = rows.map(ImageDecoder(name, train=True, views={name: View(2, 8)}))
+    (batch,) = rows.batch(6)
+    assert torch.equal(batch["a"], batch["b"]) and not torch.equal(*batch["a"][0])
+
+
 def test_imagenet_takes_the_decoders_arguments(native, file):
     options = {"batch_size": 48, "interpolation": "bicubic", "fit": "stretch"}
     (batch,) = vision.imagenet(

@@ -236,6 +236,8 @@ def as_variable(value: Any, depth: int) -> Any:
         if depth > 1:
             steps = VariableList(as_variable(each, depth - 1) for each in value)
             steps.blank = getattr(value, "blank", None)
+            if not steps and steps.blank is None:  # Its levels must not depend on its batch.
+                steps.blank = as_variable([], depth - 1)
             return steps
         if isinstance(value, VariableList) or _holds_strings(value):
             return VariableList(value)

@@ -10,7 +10,7 @@ import numpy as np
 
 from .._codec.features import ids_of
 from .._codec.messages import Leaf, dtype_of
-from .._codec.paths import Hop, is_repeated
+from .._codec.paths import Hop, is_map, is_repeated
 from .._codec.strings import Strings
 from .._core.arrays import Ints, bounds_of, ints
 from .._core.casts import holds
@@ -39,7 +39,7 @@ class FieldColumn:
             )
             if self.takes_a_level and not any(is_repeated(h.field) and h.key is None for h in hops):
                 raise self._refusal(f"has the shape {feature.shape}, and is one value", "its shape")
-            default = self._default(feature, dtype, is_repeated(field), default)
+            default = self._default(feature, dtype, hops, default)
         if dtype is None:
             stored = default.encode() if isinstance(default, str) else default or b""
         else:
@@ -120,13 +120,14 @@ class FieldColumn:
         if feature.sequence:
             raise self._refusal("is no feature list of a SequenceExample", "sequence=True")
 
-    def _default(self, feature: Feature, dtype: Any, is_list: bool, declared: Any) -> Any:
+    def _default(self, feature: Feature, dtype: Any, hops: Sequence[Hop], declared: Any) -> Any:
         """What an absent field gives."""
+        is_list, hides_zero = is_repeated(hops[-1].field), _hides_zero(hops)
         given, has_rows = feature.default, self.takes_a_level and None not in feature.shape
         if (
             given is None
             or feature.type == "tensor"
-            or (gives_ids(feature) and not isinstance(given, bytes))
+            or (gives_ids(feature) and (hides_zero or not isinstance(given, bytes)))
         ):
             return declared
         if gives_ids(feature) or self._is_raw:
@@ -135,7 +136,16 @@ class FieldColumn:
             raise self._refusal("is repeated, so that it is never absent", "its default")
         if dtype is not None and not holds(dtype, given):
             raise self._refusal(f"is {dtype}, which cannot hold {given!r}", "that default")
-        return declared if np.ndim(given) else given
+        if hides_zero and not has_rows and not np.ndim(given) and given:
+            raise self._refusal("does not tell an absent value from zero or empty", "its default")
+        return declared if np.ndim(given) or hides_zero else given
 
     def _refusal(self, cause: str, option: str) -> ConfigError:
         return ConfigError(f"The field {self._path!r} {cause}", remedy=f"Leave out {option}")
+
+
+def _hides_zero(hops: Sequence[Hop]) -> bool:
+    """Whether writers may leave the last field out if it is zero, as in proto3 and in maps."""
+    if len(hops) > 1 and is_map(hops[-2].field):
+        return hops[-2].key is None  # The walker knows whether an entry is there.
+    return not hops[-1].field.has_presence

@@ -9,6 +9,7 @@ from typing import Any
 
 from .._core.features import as_given
 from .described import Described
+from .messages import MessageFeatures
 from .mix import Mix
 from .source import Source
 from .steps.base import Step
@@ -75,5 +76,7 @@ def _overlap(whole: Source | Mix, names: Iterable[str], others: Iterable[str]) -
 
 def _key(source: Source, name: str) -> str:
     """A name that a map has made is its own."""
-    features = source.selection if isinstance(source.selection, dict) else {}
-    return (as_given(features[name]).key if name in features else None) or name
+    chosen = source.selection
+    features = chosen.features if isinstance(chosen, MessageFeatures) else chosen
+    feature = features.get(name, name) if isinstance(features, dict) else name
+    return feature if isinstance(feature, str) else as_given(feature).key or name

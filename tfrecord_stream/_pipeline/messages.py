@@ -14,7 +14,7 @@ from .._codec.inference import describe_keys, type_of
 from .._codec.messages import native
 from .._codec.paths import descriptor_of, route_of
 from .._core.cached import cached_property
-from .._core.errors import ConfigError, FeatureError
+from .._core.errors import ConfigError
 from .._core.features import VALID, Feature, Features
 from .._core.warn import warn
 from .._storage.index.catalog import Catalog
@@ -152,7 +152,7 @@ def _inferred(path: str, key: str, types: Mapping[tuple[str, bool], Any]) -> Fea
     for is_list in False, True:
         if (key, is_list) in types:
             return Feature(types[key, is_list], (None,), key=path, sequence=is_list)
-    raise FeatureError(
+    raise ConfigError(
         f"The path {path!r} has no known type, as none of the first Examples has the feature "
         f"{key!r}. They have {describe_keys([name for name, _ in types])}",
         remedy=(

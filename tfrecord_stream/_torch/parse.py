@@ -10,7 +10,7 @@ from .._codec import example_pb2
 from .._codec.messages import native
 from .._codec.strings import with_bytes
 from .._core.arrays import Ints, ints
-from .._core.errors import RowFaults
+from .._core.errors import Remedy, RowFaults, reworded
 from .._core.features import Feature, Features
 from .._core.ragged import Ragged
 from .._pipeline.message_decoder import MessageDecoder, in_rows, refs_of
@@ -18,6 +18,9 @@ from .._pipeline.messages import MessageFeatures
 from .._pipeline.steps.failures import with_culprits
 from .._storage.framing.cursor import MAX_RECORD_BYTES
 from .tensors import to_tensors
+
+# A stream skips a row only if it can tell which one a payload came from.
+_HOW_TO_SKIP = 'use on_error="skip" with one payload for each row, or a Ragged with their offsets'
 
 
 def parse(
@@ -35,19 +38,19 @@ def parse(
     levels, flat = list[Ints](), payloads
     while isinstance(flat, Ragged):
         levels, flat = [*levels, ints(flat.offsets)], flat.values
-    if isinstance(flat, bytes | str) or not all(
-        isinstance(each, bytes | bytearray | memoryview) for each in flat
-    ):
+    strings: list[Any] = [None] if isinstance(flat, bytes | str) else list(flat)
+    if not all(isinstance(each, bytes | bytearray | memoryview) for each in strings):
         raise TypeError(
             "parse takes a list of bytes, or a Ragged of those. For one, pass [payload]."
         )
-    frames = refs_of(*native("tfs.parse").frame(strings := list(flat)))
+    frames = refs_of(*native("tfs.parse").frame(strings))
     chosen = MessageFeatures.of(message or example_pb2.Example, features, lambda: frames)
     try:
         values = _decoder(chosen.message, *chosen.features.items())(frames, None).values
     except RowFaults as failure:
         row, fault = min(failure.faults.items())
         error = fault.error(f"Payload {row} cannot be parsed: {fault.cause}", remedy=fault.remedy)
+        error = reworded(error, {Remedy.SKIP: _HOW_TO_SKIP})
         faults = in_rows(failure, levels, "in a payload for tfs.parse, ").faults
         raise with_culprits(
             error, faults, [None] * len(payloads) if levels else [*strings]

@@ -141,8 +141,8 @@ class Decoding:
         frames, rows = images.frames, images.frames.rows
         firsts = _first_images([images], [(1, 1)], len(keys))[0][rows]
         targets = [
-            view.target(name, keys[rows], firsts, images.sizes, recipe.interpolation)
-            for name, view in recipe.views.items()
+            view.target(number, keys[rows], firsts, images.sizes, recipe.interpolation)
+            for number, view in enumerate(recipe.views.values())
         ]
         views = self._pixels(images).decode_views(targets)
         if faults := images.row_faults():

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import dataclasses
 import math
-import zlib
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -68,11 +67,11 @@ class FramedView(NamedTuple):
         own = {key: getattr(self.framing, key) for key in ("size", "scale", "ratio", "flip")}
         return View(self.copies, augment=self.augment[len(shared) :], **own)
 
-    def target(self, name: str, keys: Keys, firsts: Ints, sizes: Ints, filter_: str) -> Target:
+    def target(self, number: int, keys: Keys, firsts: Ints, sizes: Ints, filter_: str) -> Target:
         """The rest is by frame: its row's key, the size of its row's first image, and its own."""
         framing, size = self.framing, self.framing.size
         assert size
-        keys = bits(branch(keys, VIEW, zlib.crc32(name.encode())), np.arange(self.copies)).ravel()
+        keys = bits(branch(keys, VIEW, number), np.arange(self.copies)).ravel()
         firsts, sizes = (each.repeat(self.copies, axis=0) for each in (firsts, sizes))
         regions = framing.regions(firsts, keys).rescaled(firsts, sizes)
         crops = Crops(framing.axes(regions, size), framing.flips(keys))

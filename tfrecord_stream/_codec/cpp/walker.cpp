@@ -312,6 +312,11 @@ class Walk {
       if (!read_key(target.index, body, depth, is_wanted)) return false;
       if (!is_wanted || key_ != target.key) return true;
       restart(tables_.nodes[target.index]);
+      // A column's default is for an absent entry. One without a value holds zero.
+      const FieldSpec& value = *tables_.nodes[target.index].find(2);
+      for (const Target& own : value.targets) {
+        if (own.role == Target::kValues) set(value, own.index, 0, {body.begin, body.begin});
+      }
     } else if (field.is_repeated) {
       return add_element(target.index, body, depth);
     }
