@@ -231,6 +231,17 @@ def _(theirs, ours):
     assert_equal(theirs(value=value), column([example(x=[value])], ours())[0])
 
 
+@row("tf.io.decode_proto(records, name, fields, types)")
+def _(theirs, ours):
+    message = tf.train.Int64List
+    records = [message(value=tokens_of(n)).SerializeToString() for n in range(5)]
+    name, fields = message.DESCRIPTOR.full_name, ["value"]
+    sizes, (padded,) = theirs(records=records, name=name, fields=fields, types=[tf.int64])
+    (batch,) = ours(files=write("messages", records), fields=fields, Message=message).batch(5)
+    assert sizes.numpy()[:, 0].tolist() == batch["value"].lengths.tolist()
+    assert_equal(padded, batch["value"].to_padded())
+
+
 @row("tf.io.parse_tensor(value, tf.int32)")
 def _(theirs, ours):
     value = tf.io.serialize_tensor([[1, -2], [3, 4]]).numpy()

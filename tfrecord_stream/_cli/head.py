@@ -127,6 +127,8 @@ def _of_message(path: str, number: int, message: Any, payload: bytes) -> _Record
         raise FeatureError(
             f"{path}, record {number}: it is no valid {message.DESCRIPTOR.name}",
             remedy="Check that --message is the type that wrote it, or leave that out",
+            path=path,
+            record=number,
         )
     return _Record(path, number, {}, {}, message=found)
 
