@@ -48,7 +48,7 @@ def index(
     """Record how many records FILES hold, and where each starts.
 
     Writes NAME.idx, which DALI reads too, and manifest.json into .tfrecord-index/ beside each
-    file. A compressed file gets only its count. Files that have not changed are skipped.
+    file. A compressed file's index holds seek points. Files that have not changed are skipped.
 
     A file whose framing is damaged gets no index, and the exit status is 1. Payloads are not
     read; `verify` checks those.

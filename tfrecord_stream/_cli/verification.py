@@ -15,10 +15,13 @@ from .._core.errors import TFRecordError
 from .._core.progress import progress_bar
 from .._core.threads import map_parallel
 from .._pipeline.checked import plain_catalog, read_checked
+from .._storage.framing.sniff import Compression
 from .._storage.index.catalog import Catalog
 from .._storage.index.index_file import decode_index, stale
-from .._storage.index.indexing import index_folder
+from .._storage.index.indexing import NO_LIMIT, index_folder
+from .._storage.index.point_check import PointCheck
 from .._storage.index.published import IndexMetadata, find_published
+from .._storage.index.seek_index import Compressed, holds_points
 from .._storage.io.filesystem import FileSystem
 from .._storage.io.info import FileInfo
 from .._storage.io.names import split
@@ -63,14 +66,17 @@ def _verify_file(
     catalog = plain_catalog([verdict.info], filesystem)
     try:
         with contextlib.closing(OpenFiles(filesystem)) as open_files:
-            count, offsets = _check_records(verdict, catalog, open_files, bar)
             compression = catalog.compression(0, open_files)
+            points = _start_point_check(verdict, compression, open_files)
+            count, offsets = _check_records(verdict, catalog, open_files, bar, points)
     except (TFRecordError, OSError) as error:
         verdict.faults.append(Finding("file", describe(error)))
         return verdict
     try:
         if verdict.published.index_path and compression == "none":
             _check_index(verdict, offsets, filesystem)
+        if points and count is not None:
+            points.finish()
     except (TFRecordError, OSError) as error:
         verdict.faults.append(Finding("index", describe(error)))
     if cause := _disagreement(verdict.published, count, compression):
@@ -108,16 +114,32 @@ def _unfit(entry: Entry | None, info: FileInfo, is_expected: bool) -> str | None
     return "it has no entry for the file" if is_expected and not entry else None
 
 
+def _start_point_check(
+    verdict: Verdict, compression: Compression, open_files: OpenFiles
+) -> PointCheck | None:
+    path, records = verdict.published.index_path, verdict.published.records
+    try:
+        if (
+            compression != "none"
+            and path
+            and (records is not None or holds_points(path, open_files))
+        ):
+            return PointCheck(Compressed(verdict.info, compression, NO_LIMIT, path), open_files)
+    except (TFRecordError, OSError) as error:
+        verdict.faults.append(Finding("index", describe(error)))
+    return None
+
+
 def _check_records(
-    verdict: Verdict, catalog: Catalog, open_files: OpenFiles, bar: Any
+    verdict: Verdict, catalog: Catalog, open_files: OpenFiles, bar: Any, points: PointCheck | None
 ) -> tuple[int | None, Ints | None]:
     """The count and the offsets, unless damage to the framing hides them."""
     starts, count, is_framed = [], 0, True
-    for block, _, errors in read_checked(catalog, 0, open_files, bar):
+    for block, _, errors in read_checked(catalog, 0, open_files, bar, through=points):
         count += block.records
         verdict.records += block.records - len(errors)
         is_framed = is_framed and not block.fault
-        if verdict.published.index_path:
+        if verdict.published.index_path and not points:
             starts.append(block.bounds[:-1] + block.offset)
         for error in errors.values():
             verdict.faults.append(Finding("record", str(error), error.record, error.offset))

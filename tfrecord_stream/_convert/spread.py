@@ -120,6 +120,5 @@ def _assemble(job: JobFolder, compression: Compression, runs: list[_Run]) -> Lef
 
 @functools.lru_cache(maxsize=1)  # One file may feed hundreds of a task's shards.
 def _offsets(job: JobFolder, file: LeftShard) -> Ints:
-    assert file.offsets
-    text = job.filesystem.source(file.offsets.path).read_if_present(file.offsets.path) or b""
-    return decode_index(text, file.offsets.path, job.describe(file.data))
+    text = job.filesystem.source(file.index_file.path).read_if_present(file.index_file.path) or b""
+    return decode_index(text, file.index_file.path, job.describe(file.data))

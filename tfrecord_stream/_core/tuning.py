@@ -35,8 +35,10 @@ class Tuning:
     local_gap_bytes: int = 2 * KiB
     remote_gap_bytes: int = 256 * KiB
     inflate_bytes: int = 256 * KiB
+    # Of a compressed file's content, between two seek points. A file of half this size needs none.
+    point_bytes: int = 512 * KiB
     # ISA-L is about three times as fast as zlib, and needs twice the memory.
-    fast_inflaters: int = 256
+    fast_inflaters: int = 1024
     # The descriptors that are kept, that may be lent to the codec, and that one native read takes.
     open_files: int = 64
     lent_files: int = 128
@@ -74,6 +76,10 @@ class Tuning:
     window_records: int = 1 << 15
     tracks_with_offsets: int = 64
     tracks_without_offsets: int = 8
+    # Entering a compressed file costs the way from a seek point. So a lane gets one track or stripe
+    # for so much of its data, but at least so many stripes.
+    entry_bytes: int = 4 * MiB
+    compressed_stripes: int = 64
 
     # An unrolled window holds a local string from this size on as a reference. It is then read in
     # parts of a fraction of `window_bytes`, and its records may come to a multiple of that.

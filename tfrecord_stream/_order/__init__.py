@@ -9,10 +9,8 @@ from .spec import OrderSpec, Sources
 from .uncounted import UncountedOrder
 
 
-def make_order(
-    spec: OrderSpec, sources: Sources, sizes: Ints, record_bounds: Ints | None, has_offsets: bool
-) -> Order:
+def make_order(spec: OrderSpec, sources: Sources, sizes: Ints, record_bounds: Ints | None) -> Order:
     """`sizes` are the files' in bytes. A spec that was made without counts keeps its order."""
     if spec.mode == "none" or record_bounds is None:
         return UncountedOrder(spec, sources, sizes)
-    return CountedOrder(spec, sources, record_bounds, has_offsets, sizes)
+    return CountedOrder(spec, sources, record_bounds, sizes)

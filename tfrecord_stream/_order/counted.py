@@ -64,14 +64,12 @@ class CountedOrder:
         spec: OrderSpec,
         sources: Sources,
         record_bounds: Ints,
-        has_offsets: bool = False,
         file_sizes: Ints | None = None,
     ) -> None:
         """`file_sizes` are in bytes. Without them, all records count as equally large."""
         self.spec, self.sources, self.record_bounds = spec, sources, record_bounds
         self.sizes = records_in_pass(sources, record_bounds, spec.stop)
         self.records: int | None = sum(self.sizes)
-        self.has_offsets = has_offsets
         self._lines: dict[tuple[int, int], _Line] = {}
         # One lane, and those of a global shuffle, are alike as they are.
         self.balanced: list[Shares] = []

@@ -85,7 +85,5 @@ class Order(Protocol):
     sources: Sources
     # The records in a finite pass, or in one cycle of each source. None if only reading tells.
     records: int | None
-    # Whether any record can be read by itself. Then the order is a `CountedOrder`.
-    has_offsets: bool
 
     def lane(self, lane: int) -> Windows: ...

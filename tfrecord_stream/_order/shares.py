@@ -78,7 +78,7 @@ class StripedShares(Shares):
         for_files, worthwhile = 2 * len(sizes), int(measures[-1]) // (spec.lanes * _SHORTEST_READ)
         fewest = max(_FEWEST_STRIPES, min(for_files, _STRIPES_FOR_FILES))
         stripes = max(fewest, min(worthwhile, max(for_files, _ENOUGH_STRIPES)))
-        stripes = min(stripes, max(1, self.records))
+        stripes = min(stripes, spec.stripes or stripes, max(1, self.records))
         self._edges = _cut(measures, bounds - bounds[0], np.arange(stripes + 1), stripes)
 
     def _start(self, share: int) -> int:

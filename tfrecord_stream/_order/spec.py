@@ -92,7 +92,7 @@ class OrderSpec(Struct, frozen=True, rename={"epoch": "order_epoch", "mode": "co
     # A mix's streams. One that has been removed stays, so that it can come back.
     streams: dict[str, OrderSpec] = {}
     phases: tuple[Phase, ...] = ()
-    # The last four have their defaults in a plain stream, and in states that 0.1.0 wrote.
+    # The next five have their defaults in a plain stream, and in states that 0.1.0 wrote.
     # What lanes get equally much of, if not of both. With None, each has one range of records.
     balance: Literal["records", "bytes"] | None = None
     # The bytes by which a window's rows are cut into chunks. With 0, it is made whole.
@@ -101,6 +101,8 @@ class OrderSpec(Struct, frozen=True, rename={"epoch": "order_epoch", "mode": "co
     is_measured: bool = False
     # Keeps the orders of a mix's streams apart.
     salt: Whole = 0
+    # The most stripes of which each lane gets a part, or 0 for as many as are worthwhile.
+    stripes: Whole = 0
     # The others come from resume="unseen". The lanes finish the leftovers first, and then go on
     # with the rest. An earlier order keeps the `path` that its stream had inside a mix.
     rest: Rest | None = None

@@ -20,7 +20,6 @@ from .spec import OrderSpec, Sources
 
 class UncountedOrder:
     records: int | None = None
-    has_offsets = False
 
     def __init__(self, spec: OrderSpec, sources: Sources, file_sizes: Ints) -> None:
         self.spec, self.sources, self._file_sizes = spec, sources, file_sizes

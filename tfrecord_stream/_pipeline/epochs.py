@@ -13,8 +13,9 @@ from .._order.rest import is_continued
 from .._order.slots import restarted
 from .._order.spec import OrderSpec
 from .._order.state import State, latest_marks
+from .._storage.io.names import shown
 from . import counting
-from .fresh import fresh_lanes, fresh_state, has_one_order
+from .fresh import ends_early, fresh_lanes, fresh_state, has_one_order
 from .pipeline import Pipeline
 from .sharing import ALONE, Share
 from .source import COUNT_REMEDY, Source
@@ -42,6 +43,8 @@ def start(pipeline: Pipeline, epoch: int, ranks: int, workers: int) -> State:
             "order does not matter, pass shuffle=True, and they will share the work."
         )
     state = fresh_state(pipeline, 0 if steps else epoch, readers)
+    _warn_of_lost_order(pipeline, state.order.lanes)
+    _warn_of_unread_ends(pipeline, False)
     return replace(
         state, epoch=epoch, position=epoch * (steps or 0) * ranks * state.run, ranks=ranks
     )
@@ -155,6 +158,39 @@ def warn_of_empty_epoch(pipeline: Pipeline, state: State, ranks: int) -> None:
     warn(
         f"Epoch {state.epoch} has ended without a {unit}. Check that {', and that '.join(checks)}."
     )
+
+
+def _warn_of_lost_order(pipeline: Pipeline, lanes: int) -> None:
+    """To keep it, every reader would have to read all the files, which are large or remote."""
+    source = pipeline.source
+    if (
+        isinstance(source, Source)
+        and len(source.groups) == 1 < lanes
+        and not source.options.shuffle
+    ):
+        cause = "with count=False" if source.options.count is False else "without an index"
+        remedy = (
+            "Leave that out"
+            if source.options.count is False
+            else "Run `tfrecord-stream index` on them"
+        )
+        warn(
+            f"The records will not come in file order, because {cause} the {lanes} lanes each read "
+            f"their own files. {remedy}, or pass lanes=1 to have every worker read everything. If "
+            "the order does not matter, pass shuffle=True."
+        )
+
+
+def _warn_of_unread_ends(stream: Pipeline, may_end: bool) -> None:
+    may_end, source = may_end or ends_early(stream), stream.source
+    for each in stream.streams.values():
+        _warn_of_unread_ends(each, may_end)
+    if may_end and isinstance(source, Source) and source.records is None and source.options.shuffle:
+        warn(
+            f"{shown(source.catalog.info(0).path)} and the other files of its stream have no "
+            'counts, so each is read from its start, and under stop="first" no epoch may reach '
+            f"its end. {COUNT_REMEDY}."
+        )
 
 
 def _rows_depend_on_lanes(stream: Pipeline, feeds_steps: bool = False) -> bool:

@@ -39,7 +39,8 @@ def fresh_state(pipeline: Pipeline, epoch: int, readers: int) -> State:
     lanes = fresh_lanes(pipeline, readers)
     run, budget = pipeline.batch_size or 1, pipeline.tuning.window_bytes
     if pipeline.is_plain:
-        order = replace(pipeline.sources[0].fresh_order(epoch, lanes, budget), run=run)
+        order = pipeline.sources[0].fresh_order(epoch, lanes, budget, ends_early(pipeline))
+        order = replace(order, run=run, stripes=0)
     else:
         order = fresh_order(pipeline, epoch, lanes, budget)
     return State.fresh(order, epoch, run)
@@ -60,26 +61,33 @@ def has_one_order(pipeline: Pipeline) -> bool:
 
 
 def fresh_order(
-    stream: Pipeline, epoch: int, lanes: int, budget: int, salt: int = 0, is_cut: bool = False
+    stream: Pipeline,
+    epoch: int,
+    lanes: int,
+    budget: int,
+    salt: int = 0,
+    is_cut: bool = False,
+    may_end: bool = False,
 ) -> OrderSpec:
     """Of a stream that has steps or is mixed. `budget` is the bytes that a window may take.
 
-    It `is_cut` if the steps of a mix around it make rows by size.
+    It `is_cut` if the steps of a mix around it make rows by size. It `may_end` early if such a
+    mix does.
     """
     source, steps = stream.source, stream.window_steps
-    is_cut = is_cut or cuts_by_size(stream)
+    is_cut, may_end = is_cut or cuts_by_size(stream), may_end or ends_early(stream)
     if stream.has_maps and any(step.needs_window for step in steps) and not stream.episode_bytes:
         budget = max(1, budget // _TOKENISED)
     if not isinstance(source, Source):
-        order = _of_mix(source, epoch, lanes, budget, salt, is_cut)
+        order = _of_mix(source, epoch, lanes, budget, salt, is_cut, may_end)
         shortest = _SHORTEST_SORT if stream.is_by_length else _SHORTEST_MIX
         cycles = (max(shortest, rows) for rows in _cycles(source, lanes))
         order = replace(order, window=min([order.window, *cycles]))
     elif stream.episode_bytes:
-        order = _of_episodes(source, stream.episode_bytes, epoch, lanes, budget)
+        order = _of_episodes(source, stream.episode_bytes, epoch, lanes, budget, may_end)
     else:
         stored = budget * source.record_bytes // parsed_bytes(stream, source)
-        order = source.fresh_order(epoch, lanes, stored)
+        order = source.fresh_order(epoch, lanes, stored, may_end)
     if isinstance(source, Source) and source.options.shuffle_buffer:
         row_bytes = stream.episode_bytes or parsed_bytes(stream, source)
         budget = max(budget, order.window * order.span * row_bytes)
@@ -94,7 +102,7 @@ def fresh_order(
 
 
 def stream_orders(
-    mix: Mix, order: OrderSpec, names: list[str], budget: int, is_cut: bool
+    mix: Mix, order: OrderSpec, names: list[str], budget: int, is_cut: bool, may_end: bool
 ) -> dict[str, OrderSpec]:
     """Fresh orders for these streams of the mix that has the `order`."""
     budgets = stream_budgets(mix, budget)
@@ -103,6 +111,7 @@ def stream_orders(
             *(mix.streams[name], order.epoch, order.lanes, budgets[name]),
             derive(order.seed, order.salt, zlib.crc32(name.encode())) >> 16,
             is_cut,
+            may_end,
         )
         for name in names
     }
@@ -123,6 +132,13 @@ def cuts_by_size(stream: Pipeline) -> bool:
     return not all(isinstance(step, Filter | Map) for step in stream.window_steps)
 
 
+def ends_early(stream: Pipeline) -> bool:
+    """Whether a pass leaves out a part of some of its sources or streams."""
+    source = stream.source
+    parts = source.groups if isinstance(source, Source) else source.periods
+    return stream.options.stop == "first" and len(parts) > 1
+
+
 def _shares(mix: Mix) -> dict[str, int]:
     """Of the rows, in parts of `_WHOLE`."""
     rates = {name: _WHOLE // period for name, period in mix.periods.items()}
@@ -141,10 +157,14 @@ def _cycles(mix: Mix, lanes: int) -> list[int]:
     ]
 
 
-def _of_mix(mix: Mix, epoch: int, lanes: int, budget: int, salt: int, is_cut: bool) -> OrderSpec:
+def _of_mix(
+    mix: Mix, epoch: int, lanes: int, budget: int, salt: int, is_cut: bool, may_end: bool
+) -> OrderSpec:
     options, nothing = mix.options, [0] * lanes
     order = OrderSpec(options.seed, epoch, options.shuffle, options.stop, "none", lanes, 1, 1, 1)
-    streams = stream_orders(mix, replace(order, salt=salt), list(mix.streams), budget, is_cut)
+    streams = stream_orders(
+        mix, replace(order, salt=salt), list(mix.streams), budget, is_cut, may_end
+    )
     sizes = {name: streams[name].window * streams[name].span for name in mix.periods}
     plain = (each for each in mix.streams.values() if each.is_plain)
     parsed = [_parsed_bytes(each, each.sources[0]) for each in plain]
@@ -154,7 +174,9 @@ def _of_mix(mix: Mix, epoch: int, lanes: int, budget: int, salt: int, is_cut: bo
     return replace(order, window=window, streams=streams, phases=(phase,))
 
 
-def _of_episodes(source: Source, held: int, epoch: int, lanes: int, budget: int) -> OrderSpec:
+def _of_episodes(
+    source: Source, held: int, epoch: int, lanes: int, budget: int, may_end: bool
+) -> OrderSpec:
     """A window is read in several parts, each of which shrinks as it is unrolled."""
     options, size, tuning = source.options, source.record_bytes, source.tuning
     fitting = min(budget // held, budget * tuning.referenced_windows // size, tuning.window_records)
@@ -163,7 +185,7 @@ def _of_episodes(source: Source, held: int, epoch: int, lanes: int, budget: int)
     part = max(1, min(budget // tuning.reads_per_window // max(size, held), fitting))
     episodes = options.shuffle_buffer or (max(1, fitting) if options.shuffle else part)
     span = -(-episodes // part)
-    order = source.fresh_order(epoch, lanes, tuning.window_bytes)
+    order = source.fresh_order(epoch, lanes, tuning.window_bytes, may_end)
     return replace(order, window=-(-episodes // span), span=span)
 
 

@@ -42,7 +42,7 @@ def size_of(string: bytes) -> int:
 
 def can_refer(source: Source) -> bool:
     """Whether any byte of its files can be read again at little cost."""
-    return source.has_offsets and not source.catalog.is_remote
+    return source.has_record_offsets and not source.catalog.is_remote
 
 
 class References:

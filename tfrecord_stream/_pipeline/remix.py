@@ -12,7 +12,7 @@ from .._order.slots import restarted
 from .._order.spec import OrderSpec, Phase
 from .._order.state import Mark, State
 from .counting import dry_run
-from .fresh import cuts_by_size, stream_budgets, stream_orders
+from .fresh import cuts_by_size, ends_early, stream_budgets, stream_orders
 from .lanes.lane import Lane
 from .lanes.marks import lane_of, lasting
 from .lanes.mix import MixLane, still_needed
@@ -78,7 +78,9 @@ def _remixed(
     at_floors = [lane.used_at(rows) for lane, rows in zip(mixes, floors, strict=True)]
     at_ends = [lane.used_at(rows) for lane, rows in zip(mixes, used, strict=True)]
     added = [name for name in mix.streams if name not in order.streams]
-    streams = order.streams | stream_orders(mix, order, added, budget, cuts_by_size(stream))
+    streams = order.streams | stream_orders(
+        mix, order, added, budget, cuts_by_size(stream), ends_early(stream)
+    )
     budgets = stream_budgets(mix, budget)
     given = {name: [each.get(name, 0) for each in at_ends] for name in streams}
     for name, inner in mix.streams.items():

@@ -85,7 +85,7 @@ class Source:
         source = cls(catalog, groups, options, 0)
         source._check_against_files()
         # The mix changes as sources end, so memory is planned for the largest records.
-        sampled = spread(len(groups), 5000 if source.has_offsets else 8)
+        sampled = spread(len(groups), 5000 if source.has_record_offsets else 8)
         sizes = [typical_frame_size(catalog, groups.files(group)) for group in sampled]
         return dataclasses.replace(source, record_bytes=max(64, *sizes))
 
@@ -113,7 +113,13 @@ class Source:
 
     @property
     def has_offsets(self) -> bool:
+        """Whether its files can be read from any record on."""
         return self.count_mode == "offsets"
+
+    @cached_property
+    def has_record_offsets(self) -> bool:
+        """Whether none of them needs seek points for that."""
+        return self.has_offsets and bool(self.catalog.has_record_offsets.all())
 
     @cached_property
     def records(self) -> int | None:
@@ -153,23 +159,36 @@ class Source:
             raise _untyped_batches(self.catalog, self.selection)
 
     def order(self, spec: OrderSpec) -> Order:
-        catalog = self.catalog
-        return make_order(spec, self.groups, catalog.sizes, catalog.record_bounds, self.has_offsets)
+        return make_order(spec, self.groups, self.catalog.sizes, self.catalog.record_bounds)
 
-    def fresh_order(self, epoch: int, lanes: int, budget: int) -> OrderSpec:
-        """`budget` is the most bytes of records that a default window may hold."""
-        options, tuning = self.options, self.tuning
-        tracks = tuning.tracks_with_offsets if self.has_offsets else tuning.tracks_without_offsets
+    def fresh_order(self, epoch: int, lanes: int, budget: int, may_end: bool) -> OrderSpec:
+        """`budget` is the most bytes of records that a default window may hold.
+
+        A pass `may_end` before all its records have been read.
+        """
+        options, tuning, mode = self.options, self.tuning, self.count_mode
+        tracks, stripes = tuning.tracks_with_offsets, 0
+        if not self.has_offsets:
+            tracks = tuning.tracks_without_offsets
+            if mode == "counts" and options.shuffle and may_end:
+                # It is worth reading up to the middle of a few files, or no epoch sees their ends.
+                mode, tracks = "offsets", min(tracks, max(1, len(self.catalog) // lanes))
+                stripes = tracks
+        elif not self.has_record_offsets:
+            entries = (self.records or 0) * self.record_bytes // (lanes * tuning.entry_bytes)
+            tracks = min(tracks, max(entries, tuning.tracks_without_offsets))
+            stripes = max(entries, tuning.compressed_stripes)
         return OrderSpec(
             seed=options.seed,
             epoch=epoch,
             shuffle=options.shuffle,
             stop=options.stop,
-            mode=self.count_mode,
+            mode=mode,
             lanes=lanes,
             run=1,
             window=options.shuffle_buffer or self._default_window(lanes, budget),
             tracks=tracks if options.shuffle is True else 1,
+            stripes=stripes,
         )
 
     def window_allowance(self, spec: OrderSpec) -> int:

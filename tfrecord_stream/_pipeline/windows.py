@@ -70,11 +70,10 @@ class WindowReader:
 
     def read_ids(self, ids: Ints) -> None:
         if len(ids):
-            reader = self.reader
-            self._parts.append(lambda: Gather(reader.catalog, reader.open_files, ids).frames())
+            self._parts.append(Gather(self.reader, ids).frames)
 
     def read_runs(self, runs: list[Run], following: list[int]) -> None:
-        takes_turns = self._at_once > 1 and not self.order.has_offsets
+        takes_turns = self._at_once > 1 and not self.reader.has_record_offsets.all()
         turns, room = Turns(runs, self._under_way) if takes_turns else None, self._room
         threads = -(-self._threads // self._at_once)
 
@@ -128,7 +127,7 @@ class WindowReader:
 
     def _blocks(self, piece: Piece, first: int, count: int, keep: bool) -> Iterator[Block]:
         end = first
-        for block in self.reader.blocks(piece.file, first, count, keep=keep):
+        for block in self.reader.cursors.uncounted(piece.file, first, count, keep=keep):
             end += block.records
             yield block
         # A stride may have jumped over the end.

@@ -29,6 +29,7 @@ from .._storage.io.filesystem import CacheSpec, FileSystem
 from .._storage.io.open_files import OpenFiles
 from .._storage.metadata.tfds_features import find_features
 from .._storage.records.gather import Gather
+from .._storage.records.reader import Reader
 from .internals import collation_table, feeds_default_collate
 from .ipc.transport import parcel
 from .stackable import WholeBatch, stackable
@@ -38,8 +39,8 @@ from .tensors import to_tensors
 class IndexedDataset(Dataset[Any]):
     """A map-style dataset, in which `dataset[i]` is record `i` of the files.
 
-    Use it with PyTorch's own DataLoader when you need a sampler. The files must be uncompressed,
-    and a damaged record always raises an error.
+    Use it with PyTorch's own DataLoader when you need a sampler. A damaged record always raises an
+    error. In a compressed file, each record costs the way from the seek point before it.
 
     Args:
         files: A path, glob, folder or URL, or a list of those, as for `TFRecordStream`.
@@ -91,7 +92,7 @@ class IndexedDataset(Dataset[Any]):
             check_declared(self._selection, self._catalog, groups)
         self._transform = transform
         self._is_stackable = transform is None and _has_fixed_shapes(self._selection)
-        self._opened: tuple[int, OpenFiles, Decode] | None = None
+        self._opened: tuple[int, Reader, Decode] | None = None
 
     def __len__(self) -> int:
         assert self._catalog.record_bounds is not None
@@ -144,9 +145,10 @@ class IndexedDataset(Dataset[Any]):
                 decode = functools.partial(self._selection, self._catalog)
             else:
                 decode = make_decoder(self._selection, self._catalog)
-            self._opened = os.getpid(), OpenFiles(self._catalog.filesystem), decode
-        _, open_files, decode = self._opened
-        frames = Gather(self._catalog, open_files, indices % size).frames()
+            reader = Reader(self._catalog, open_files=OpenFiles(self._catalog.filesystem))
+            self._opened = os.getpid(), reader, decode
+        _, reader, decode = self._opened
+        frames = Gather(reader, indices % size).frames()
         try:
             return decode(frames)
         except RowFaults as failure:

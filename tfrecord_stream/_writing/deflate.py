@@ -9,15 +9,18 @@ import struct
 import threading
 import zlib
 
+from .._codec.skimmer import HISTORY_BYTES, Spot
 from .._core.machine import core_share
 from .._core.threads import map_parallel
+from .._core.tuning import current_tuning
+from .._storage.framing.point_maker import PointMaker
 from .._storage.framing.sniff import Compression
 
 # The input is cut at multiples of this, so the output does not depend on the number of threads.
 _BLOCK_BYTES = 1 << 17
 _BLOCKS_PER_THREAD = 4
-# How far back deflate looks for a match.
-_HISTORY_BYTES = 1 << 15
+# The most that seek points add to the file's size.
+_POINTS_SHARE = 0.015
 _MOST_THREADS = 16
 
 
@@ -30,7 +33,8 @@ class Deflater:
     """Like zlib's `compressobj`. No thread outlives a call.
 
     Each block is primed with the input before it, and ends on a whole byte, so that the blocks can
-    be joined and come to hardly more than one thread would make of them.
+    be joined and come to hardly more than one thread would make of them. At a seek point a block
+    is not primed, if that costs little, so the point needs no history.
     """
 
     def __init__(self, compression: Compression) -> None:
@@ -39,6 +43,10 @@ class Deflater:
         self._update = zlib.crc32 if self._is_gzip else zlib.adler32
         self._checksum, self._size = self._update(b""), 0
         self._history, self._waiting = b"", bytearray()
+        self.points = PointMaker()
+        self._point_bytes = -(-current_tuning().point_bytes // _BLOCK_BYTES) * _BLOCK_BYTES
+        # What has been deflated, and the bytes that priming would have saved.
+        self._offset = self._lost = 0
         self._round_bytes = _BLOCK_BYTES * _BLOCKS_PER_THREAD * writing_threads()
 
     def compress(self, data: bytes | bytearray | memoryview) -> bytes:
@@ -51,21 +59,46 @@ class Deflater:
         # The last block is the first that is not full, and may be empty.
         deflated = self._deflate(range(0, len(self._waiting) + 1, _BLOCK_BYTES))
         if self._is_gzip:
-            return deflated + struct.pack("<II", self._checksum, self._size & 0xFFFFFFFF)
-        return deflated + struct.pack(">I", self._checksum)
+            trailer = struct.pack("<II", self._checksum, self._size & 0xFFFFFFFF)
+        else:
+            trailer = struct.pack(">I", self._checksum)
+        self.points.add(trailer)
+        return deflated + trailer
 
     def _deflate(self, starts: range) -> bytes:
-        data, header = memoryview(self._waiting), self._header
+        data, parts = memoryview(self._waiting), [self._header]
 
-        def deflate(start: int) -> bytes:
-            history = data[start - _HISTORY_BYTES : start] if start else self._history
-            deflater = zlib.compressobj(wbits=-zlib.MAX_WBITS, zdict=history)
-            block = data[start : start + _BLOCK_BYTES]
-            ending = zlib.Z_SYNC_FLUSH if len(block) == _BLOCK_BYTES else zlib.Z_FINISH
-            return deflater.compress(block) + deflater.flush(ending)
+        def before(start: int) -> bytes | memoryview:
+            return data[start - HISTORY_BYTES : start] if start else self._history
 
+        def deflate(start: int) -> list[bytes]:
+            """At a point: the block's start with and without history, and its rest."""
+            block, offset = data[start : start + _BLOCK_BYTES], self._offset + start
+            is_last = len(block) < _BLOCK_BYTES
+            if is_last or not offset or offset % self._point_bytes:
+                return [_deflated(block, before(start), is_last)]
+            head, rest = block[:HISTORY_BYTES], block[HISTORY_BYTES:]
+            return [_deflated(head, before(start)), _deflated(head, b""), _deflated(rest, head)]
+
+        self.points.add(self._header)
         blocks = map_parallel(deflate, starts, writing_threads() if len(starts) > 1 else 1)
+        for start, (primed, *others) in zip(starts, blocks, strict=True):
+            own = [primed]
+            if others:
+                lost = self._lost + len(others[0]) - len(primed)
+                is_free = lost <= _POINTS_SHARE * self.points.size
+                own, self._lost = (others, lost) if is_free else ([primed, others[1]], self._lost)
+                spot = Spot(8 * self.points.size, self._offset + start)
+                self.points.offer(spot, b"" if is_free else bytes(before(start)))
+            for part in own:
+                self.points.add(part)
+            parts += own
         end = len(starts) * _BLOCK_BYTES
-        self._header, self._history = b"", bytes(data[end - _HISTORY_BYTES : end])
-        self._waiting = bytearray(data[end:])
-        return b"".join([header, *blocks])
+        self._header, self._history = b"", bytes(before(end))
+        self._waiting, self._offset = bytearray(data[end:]), self._offset + end
+        return b"".join(parts)
+
+
+def _deflated(data: memoryview, history: bytes | memoryview, is_last: bool = False) -> bytes:
+    deflater = zlib.compressobj(wbits=-zlib.MAX_WBITS, zdict=history)
+    return deflater.compress(data) + deflater.flush(zlib.Z_FINISH if is_last else zlib.Z_SYNC_FLUSH)

@@ -39,7 +39,7 @@ class Left(NamedTuple):
 
 class LeftShard(NamedTuple):
     data: Left
-    offsets: Left | None
+    index_file: Left
     records: int
     compression: Compression
 
@@ -109,7 +109,7 @@ class JobFolder:
 
         def adopt_shard(shard: LeftShard) -> Shard:
             data, index, records, compression = shard
-            return Shard(adopt_file(data), index and adopt_file(index), records, compression)
+            return Shard(adopt_file(data), adopt_file(index), records, compression)
 
         return map_parallel(adopt_shard, shards, self.filesystem.source(self.path).parallel_lookups)
 
@@ -162,8 +162,8 @@ class _Attempt(Target):
 
     def leave(self, shard: Shard) -> LeftShard:
         """Gives up its files, which then outlive this process."""
-        offsets = self._leave(shard.offsets) if shard.offsets else None
-        return LeftShard(self._leave(shard.data), offsets, shard.records, shard.compression)
+        index = self._leave(shard.index_file)
+        return LeftShard(self._leave(shard.data), index, shard.records, shard.compression)
 
     def _leave(self, file: PendingFile) -> Left:
         if isinstance(file, StagedFile):

@@ -27,11 +27,10 @@ class PendingFile:
         _require_usable_name(path)
         self._path, self._temporary = path, system.temporary_name(path)
         self._buffer, self._owner = bytearray(), os.getpid()
-        self._deflater = None
+        self._deflater = None if compression == "none" else Deflater(compression)
+        self.points = self._deflater.points if self._deflater else None
         self._written = self._written_back = 0
         self._published_as: str | None = None
-        if compression != "none":
-            self._deflater = Deflater(compression)
         try:
             with contextlib.suppress(FileExistsError):
                 os.makedirs(os.path.dirname(path), exist_ok=True)

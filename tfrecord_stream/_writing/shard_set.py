@@ -31,7 +31,7 @@ class Shard(NamedTuple):
     """It is whole, and has no name yet."""
 
     data: PendingFile
-    offsets: PendingFile | None
+    index_file: PendingFile
     records: int
     compression: Compression
 
@@ -80,18 +80,21 @@ class ShardCutter:
 
     def finish_shard(self) -> None:
         self._file.finish()
-        index = None
-        if self._compression == "none":
-            text = encode_index(ints(self._offsets))
-            index = filled(self._target.open(f"{self._prefix}.idx", mark=self._mark()), text, False)
-        self.finished.append(Shard(self._file, index, len(self._offsets) - 1, self._compression))
+        offsets, records = ints(self._offsets), len(self._offsets) - 1
+        if points := self._file.points:
+            points.number(0, offsets)
+            content = points.finish(records, self._offsets[-1]).encoded()
+            self._file.points = None
+        else:
+            content = encode_index(offsets)
+        index = filled(self._target.open(f"{self._prefix}.idx", mark=self._mark()), content, False)
+        self.finished.append(Shard(self._file, index, records, self._compression))
 
     def discard(self) -> None:
         self._file.discard()
         for shard in self.finished:
             shard.data.discard()
-            if shard.offsets:
-                shard.offsets.discard()
+            shard.index_file.discard()
 
     def _mark(self) -> str:
         return f"-{len(self.finished):05}"
@@ -150,11 +153,10 @@ def stage_set(
     stage_removal(publication, target, old, [split(prefix)[1]])
     if features:
         publication.add_side_file(schema_path(paths[0]), encode_schema(features))
-    for path, (data, offsets, records, compression) in zip(paths, shards, strict=True):
-        entry = Entry(data.size, records, compression, data.version)
+    for path, (data, index, records, compression) in zip(paths, shards, strict=True):
+        entry = Entry(data.size, records, compression, data.version, compression != "none")
         publication.add_data(path, data, entry)
-        if offsets:
-            publication.add_side_file(f"{publication.indexes}/{split(path)[1]}.idx", offsets)
+        publication.add_side_file(f"{publication.indexes}/{split(path)[1]}.idx", index)
     return paths
 
 

@@ -21,6 +21,7 @@
 namespace tfs::python {
 
 void bind_encoder(py::module_& module);
+void bind_skimmer(py::module_& module);
 void bind_tensors(py::module_& module);
 void bind_walker(py::module_& module);
 
@@ -441,6 +442,7 @@ PYBIND11_MODULE(_native, module) {
   module.def("to_columns", to_columns);
   module.def("best_fit", best_fit_bins);
   bind_encoder(module);
+  bind_skimmer(module);
   bind_tensors(module);
   bind_walker(module);
   py::class_<Parser>(module, "ColumnParser")

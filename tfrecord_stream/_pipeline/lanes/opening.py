@@ -113,8 +113,10 @@ class Lanes:
         # Each reader of a lane reads all of its windows, which is cheap only for small records.
         waste = self._sharing * (source.record_bytes + _RECORD_COST) * (self._sharing > 2)
         is_sparse = source.has_large_records or waste > _SEEK_COST or self._sharing > _MOST_READERS
-        is_unused = order.shuffle == "global" or is_in_sequence or not self._room
-        return order.mode != "none" and (is_unused or (is_sparse and source.catalog.is_on_disk))
+        is_wasted = not self._room or (is_sparse and source.catalog.is_on_disk)
+        is_unused = order.shuffle == "global" or is_in_sequence
+        # In a compressed file, each scattered record would cost the way from a seek point.
+        return order.mode != "none" and (is_unused or (is_wasted and source.has_record_offsets))
 
     @contextlib.contextmanager
     def dry(self) -> Iterator[Lanes]:
@@ -207,7 +209,8 @@ class Lanes:
             self._reading,
             None if not feeds_steps and self.gathers(stream, spec) else ahead,
             number=functools.partial(numbered, key, source.catalog) if key else None,
-            is_large=source.has_large_records,
+            record_bytes=source.record_bytes,
+            is_large=source.has_large_records and source.has_record_offsets,
             kept_bytes=source.tuning.kept_order_bytes // min(self._opened, count),
             advises=spec.shuffle is True and count <= 2 and not source.catalog.is_remote,
         )

@@ -39,6 +39,7 @@ class RecordLane:
         ahead: Callable[[int], int] | None,
         *,
         number: Number | None,
+        record_bytes: int,
         is_large: bool,
         kept_bytes: int,
         advises: bool,
@@ -50,7 +51,7 @@ class RecordLane:
         """
         self._files, self._decode, self._first_file, self._pool = files, decode, first_file, pool
         self._ahead, self._number, self._is_large = ahead, number, is_large
-        self._kept_bytes, self._advises = kept_bytes, advises
+        self._record_bytes, self._kept_bytes, self._advises = record_bytes, kept_bytes, advises
         self._size, self.length = files.order.spec.window, files.windows.length
         self._held: dict[int, _Held] = {}
         self._coming: dict[int, Future[_Held]] = {}
@@ -158,7 +159,7 @@ class RecordLane:
             parts = (self._shuffle(n, windows).ids(within) for n, within in self._by_window(places))
             ids = np.concatenate([places[:0], *parts])
         on_found = functools.partial(self._files.meter.add, BYTES)
-        return Gather(reader.catalog, reader.open_files, ids, on_found)
+        return Gather(reader, ids, on_found, self._record_bytes)
 
     def _shuffle(self, number: int, windows: CountedWindows) -> Window:
         if number in self._kept:

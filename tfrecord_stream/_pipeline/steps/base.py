@@ -24,6 +24,7 @@ from ..rows import Rows, Skipped
 from ..source import Source
 from ..stats import Meter
 from ..tables.base import Table, Tensors
+from ..tables.unparsed import Unparsed
 
 
 @dataclass(frozen=True)
@@ -152,7 +153,12 @@ class Parse(Step):
         return "parse"
 
     def apply(self, rows: Rows, context: Context) -> Rows:
-        return rows.holding(rows.table.parsed(context.tensors))
+        try:
+            return rows.holding(rows.table.parsed(context.tensors))
+        except RowFaults:
+            if isinstance(rows.table, Unparsed):  # Finding each again might mean inflating.
+                rows.origins[:, 2] = rows.table.offsets()
+            raise
 
 
 Steps: TypeAlias = list[tuple[Step, Context]]

@@ -48,6 +48,10 @@ class Unparsed(Table):
         """About the bytes of each record."""
         return self._found.sizes()
 
+    def offsets(self) -> Ints:
+        """In their files. They may be -1 until the records have been read."""
+        return self._found.origins()[:, 2]
+
     def row_bytes(self) -> int:
         return int(self.sizes().sum()) // len(self._found) if len(self._found) else 0
 

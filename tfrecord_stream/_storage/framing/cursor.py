@@ -1,29 +1,31 @@
-"""Reads one file's frames in sequence, plain or compressed, without an index."""
+"""Reads one file's frames in sequence, plain or compressed, without their offsets."""
 
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple, Protocol, cast
+
+import numpy as np
 
 from ..._codec import codec
 from ..._codec.frames import explain_span, frame_size
 from ..._codec.interface import FRAME_OVERHEAD, HEADER_SIZE
 from ..._core.arrays import Ints, ints
 from ..._core.errors import CorruptRecordError, Fault, Remedy, StaleIndexError, damage
-from ..io.inflow import Inflow
 from ..io.info import FileInfo
 from ..io.names import shown
 from ..io.source import ByteSource
 from .inflate import Inflater
 from .resync import next_frame
 from .sniff import HEAD_SIZE, Compression, detect
+from .stretches import SeekIndex, Stretches
 
 MAX_RECORD_BYTES = 1 << 30
 
 
 class Block(NamedTuple):
-    """Consecutive frames. Damaged bytes count as one record, whose block has only a `fault`."""
+    """Consecutive frames. Damage has only a `fault`, and counts as one record if nothing tells."""
 
     buffer: bytes
     # Where each frame starts in the buffer, and where the last ends.
@@ -59,6 +61,26 @@ class Readable(Protocol):
     def read(self, info: FileInfo, offset: int, size: int) -> bytes: ...
 
 
+class Metered:
+    """Reports how far one file has been read, which a compressed file's records do not show."""
+
+    def __init__(self, files: Readable, advance: Callable[[int], object]) -> None:
+        self._files, self._advance, self.reached = files, advance, 0
+
+    def source(self, path: str) -> ByteSource:
+        return self._files.source(path)
+
+    def read(self, info: FileInfo, offset: int, size: int) -> bytes:
+        data = self._files.read(info, offset, size)
+        self.reach(offset + len(data))
+        return data
+
+    def reach(self, end: int) -> None:
+        if end > self.reached:
+            self._advance(end - self.reached)
+            self.reached = end
+
+
 class Cursor:
     """Holds no descriptor. Not thread-safe. Payload checksums are left to the codec."""
 
@@ -69,35 +91,43 @@ class Cursor:
         compression: Compression,
         max_record_bytes: int = MAX_RECORD_BYTES,
         neighbours: int = 1,
-        inflow: Inflow | None = None,
+        inflow: Callable[[int, int], bytes | memoryview] | None = None,
+        index: SeekIndex | None = None,
     ) -> None:
         """`neighbours` is how many cursors share the memory for reading ahead.
 
-        A compressed file's bytes come from `inflow`, if there is one.
+        A compressed file's bytes come from `inflow`, if there is one. With an `index`, it skips
+        by seek points, and goes on after damage.
         """
         self._info, self._limit = info, max_record_bytes
         self._fetch = functools.partial(files.read, info)
         self._source = source = files.source(info.path)
         self._tuning = source.tuning
         self._smallest_read = source.read_ahead_bytes(neighbours)
-        self._inflater = None
-        if compression != "none":
-            fetch = inflow.read if inflow else self._fetch
-            self._inflater = Inflater(
-                fetch, compression, self._smallest_read, neighbours, self._tuning
-            )
+        self._stretches = None
+        if index:
+            most = self._tuning.largest_read_ahead_bytes * source.is_remote
+            self._stretches = Stretches(self._fetch, index, self._smallest_read, most)
+        self._new_inflater = functools.partial(
+            Inflater,
+            self._stretches.read if self._stretches else inflow or self._fetch,
+            *(compression, self._smallest_read, neighbours, self._tuning),
+        )
+        self._inflater = None if compression == "none" else self._new_inflater()
         self.record = 0
         self.last_fault: Fault | None = None
         self._buffer, self.offset, self._bounds = b"", 0, ints([0])
         self._has_ended = False
+        # If there is one, the bounds stand for the records that are lost up to the next point.
+        self._loss: Fault | None = None
 
     def blocks(self, count: int = 1 << 62, *, keep: bool = True) -> Iterator[Block]:
         """The next `count` records, or all that are left. Without `keep`, buffers may be empty."""
         while count and not self._has_ended:
             if len(self._bounds) > 1:
                 taken = min(count, len(self._bounds) - 1)
-                block = Block(self._buffer, self._bounds[: taken + 1], self.record, self.offset)
-                self._bounds = self._bounds[taken:]
+                bounds, self._bounds = self._bounds[: taken + 1], self._bounds[taken:]
+                block = Block(self._buffer, bounds, self.record, self.offset, self._loss)
             elif (unread := self._refill(count, keep)) is not None:
                 block = unread
             else:
@@ -106,12 +136,34 @@ class Cursor:
             count -= block.records
             yield block
 
-    def skip(self, count: int) -> None:
-        for _ in self.blocks(count, keep=False):
+    def go_to(self, record: int, end: int, following: int) -> None:
+        """Forwards. The records up to `end` will be read next, and the `following` ones later."""
+        if stretches := self._stretches:
+            points = stretches.points
+            stretches.needed, stretches.wanted = points.end_of(end), points.end_of(end + following)
+            if points.records[number := points.before(record)] >= self.record + len(self._bounds):
+                self._enter(stretches, number)
+        for _ in self.blocks(record - self.record, keep=False):
             pass
+
+    def _enter(self, stretches: Stretches, number: int) -> None:
+        points = stretches.points
+        self._buffer, self._bounds, self._loss, stretches.broken = b"", ints([0]), None, None
+        if points.is_whole and points.records[number] == points.records[-1]:
+            self.record, self._has_ended = points.records[-1], True
+            return
+        point = stretches.index.point(number)
+        self._inflater, self.record, self.offset = (
+            self._new_inflater(point),
+            point.record,
+            point.offset,
+        )
 
     def _refill(self, count: int, keep: bool) -> Block | None:
         """Reads more, or returns a record that is passed over unread."""
+        if self._loss and self._stretches:
+            self._enter(self._stretches, self._stretches.points.before(self.record))
+            return None
         rest = self._buffer[self._bounds[0] :]
         self.offset += int(self._bounds[0])
         typical = self.offset // self.record + 1 if self.record else 1024
@@ -179,12 +231,21 @@ class Cursor:
             have += len(part)
         if have >= size:
             self._hold(_joined(parts))
-            return None
+            return self._check_payloads()
         if inflater.damage:
             return self._give_up(damage(inflater.damage))
         return self._give_up(
             explain_span(b"".join(parts[:HEADER_SIZE]), have, True) if have else None
         )
+
+    def _check_payloads(self) -> Block | None:
+        """In a broken stretch, records may be missing after a bad one, and leave no trace."""
+        if not self._stretches or self._stretches.broken is None:
+            return None
+        starts, sizes = self._bounds[:-1], np.diff(self._bounds)
+        if bad := codec().bad_frames([self._buffer], np.column_stack([0 * starts, starts, sizes])):
+            self._bounds = self._bounds[: bad[0] + 1]
+        return self._give_up(None) if len(self._bounds) == 1 else None
 
     def _hold(self, buffer: bytes) -> None:
         self._buffer, self._bounds = buffer, codec().split_frames(buffer)
@@ -202,5 +263,19 @@ class Cursor:
         return block
 
     def _give_up(self, fault: Fault | None) -> Block | None:
+        if stretches := self._stretches:
+            points, broken = stretches.points, stretches.broken
+            if broken is not None:
+                start, end = points.positions[broken : broken + 2]
+                self._loss = damage(
+                    f"the compressed data is damaged from byte {start:,} to {end:,}"
+                )
+                lost = max(0, points.records[broken + 1] - self.record)
+                self._buffer, self._bounds = b"", np.zeros(lost + 1, np.int64)
+                return None
+            if points.is_whole and (fault or self.record != points.records[-1]):
+                raise stretches.index.stale(
+                    f"its seek points do not lead to record {self.record:,}"
+                )
         self._has_ended, self._inflater, self._buffer = True, None, b""
         return self._pass_over(0, fault) if fault else None

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from ..._core.tuning import Tuning
+from .points import Point
 from .sniff import WINDOW_BITS, Compression
 
 try:
@@ -15,6 +16,7 @@ except ImportError:  # It has no wheels for some processors.
     igzip_lib = None  # type: ignore[assignment]
 
 _ERRORS: Any = (zlib.error, igzip_lib.IsalError) if igzip_lib else zlib.error
+_TRAILER_BYTES = {"gzip": 8, "zlib": 4}
 
 
 class Inflater:
@@ -27,7 +29,10 @@ class Inflater:
         smallest_read: int,
         neighbours: int,
         tuning: Tuning,
+        point: Point | None = None,
     ) -> None:
+        """It starts with the record of the `point`, or else with the file."""
+        self._point = point
         self._fetch, self._compression, self._smallest_read = fetch, compression, smallest_read
         self._is_fast = igzip_lib is not None and neighbours <= tuning.fast_inflaters
         self._largest_feed = tuning.inflate_bytes
@@ -40,9 +45,25 @@ class Inflater:
         self._input, self._is_full = memoryview(b""), False
         # Bytes of the file, of `_input`, and of the output.
         self._fetched = self._fed = self._produced = 0
+        # A member that is entered at a point has no header, and its checksum cannot be checked.
+        self._is_entered = False
+        if point := self._point:
+            self._is_entered, self._input, self._fetched = (
+                True,
+                memoryview(point.lead),
+                point.position,
+            )
+            self._member = self._new_member()
 
     def read(self, size: int) -> bytes:
-        """Between 1 and `size` bytes, or none at the end. `damage` then says if it came early."""
+        """About `size` bytes or fewer, and none at the end. `damage` then says if it came early."""
+        while self._point and (unwanted := self._point.skip - self._produced) > 0:
+            output = self._read(min(unwanted, self._largest_feed))
+            if not 0 < len(output) <= unwanted:
+                return output[unwanted:]
+        return self._read(size)
+
+    def _read(self, size: int) -> bytes:
         while self.damage is None:
             # A member keeps the input that it had no room to inflate, but zlib wants it back.
             is_hungry = not self._is_full
@@ -63,7 +84,8 @@ class Inflater:
             self._is_full = len(output) == size and not self._member.eof
             if self._member.eof:
                 self._fed -= len(self._member.unused_data)
-                self._member = None
+                self._fed += _TRAILER_BYTES[self._compression] * self._is_entered
+                self._member, self._is_entered = None, False
             elif is_hungry and not feed and not output:
                 if not self._is_salvaging:
                     return self._salvage(size)
@@ -74,7 +96,8 @@ class Inflater:
         return b""
 
     def _feed(self, size: int) -> memoryview:
-        if self._fed == len(self._input):
+        if self._fed >= len(self._input):
+            self._fetched += self._fed - len(self._input)
             wanted = max(size // 2, self._smallest_read)
             self._input, self._fed = memoryview(self._fetch(self._fetched, wanted)), 0
             self._fetched += len(self._input)
@@ -84,11 +107,12 @@ class Inflater:
 
     def _new_member(self) -> Any:
         if not self._is_fast:
-            return zlib.decompressobj(WINDOW_BITS[self._compression])
+            bits = -zlib.MAX_WBITS if self._is_entered else WINDOW_BITS[self._compression]
+            return zlib.decompressobj(bits)
         # Its decompressobj would grow each output step by step, which takes as long as inflating.
-        is_gzip = self._compression == "gzip"
+        wrapped = igzip_lib.DECOMP_GZIP if self._compression == "gzip" else igzip_lib.DECOMP_ZLIB
         return igzip_lib.IgzipDecompressor(
-            igzip_lib.DECOMP_GZIP if is_gzip else igzip_lib.DECOMP_ZLIB
+            igzip_lib.DECOMP_DEFLATE if self._is_entered else wrapped
         )
 
     def _salvage(self, size: int) -> bytes:
@@ -101,9 +125,9 @@ class Inflater:
         self._is_fast, self._is_salvaging = False, True
         self._rewind()
         while self._produced < delivered:
-            if not self.read(min(delivered - self._produced, 1 << 20)):
+            if not self._read(min(delivered - self._produced, 1 << 20)):
                 return b""
-        return self.read(size)
+        return self._read(size)
 
     def _last_output(self, member: Any, feed: bytes | memoryview, error: Exception) -> bytes:
         self.damage = f"the {self._compression} stream is damaged ({error})"

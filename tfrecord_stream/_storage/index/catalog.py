@@ -8,7 +8,7 @@ import multiprocessing
 import os
 import weakref
 from collections import OrderedDict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Literal
 
 import numpy as np
@@ -16,7 +16,7 @@ import numpy as np
 from ..._codec.frames import frame_size
 from ..._codec.interface import HEADER_SIZE
 from ..._core.arrays import Ints, bounds_of, ints
-from ..._core.errors import ConfigError, Fault, StaleIndexError, TFRecordError, error_of
+from ..._core.errors import Fault, StaleIndexError, TFRecordError
 from ..._core.progress import progress_bar
 from ..._core.slices import Span
 from ..._core.threads import map_parallel
@@ -26,17 +26,17 @@ from ..framing.cursor import MAX_RECORD_BYTES, Cursor
 from ..framing.recount import fit_to_count
 from ..framing.scan import CACHED_OFFSETS, EVERY, Scan, cached, scan
 from ..framing.sniff import Compression, sniff
-from ..io.credentials import lacking_secrets
 from ..io.filesystem import CacheSpec, FileSystem
 from ..io.info import FileInfo
-from ..io.names import shown
 from ..io.open_files import OpenFiles
 from ..io.pickling import guarded, restored
-from .index_file import check_against_data, decode_index, stale
+from .index_file import check_against_data, decode_index, missing, stale
 from .paged import PagedOffsets
 from .published import IndexMetadata, IndexPlace, find_abridged, in_full
+from .seek_index import Compressed, Located, OpenIndex, holds_points, read_points, scan_points
 
 _COMPRESSIONS: tuple[Compression | None, ...] = (None, "none", "gzip", "zlib")
+_PLAIN = _COMPRESSIONS.index("none")
 # A catalog that is unpickled without its secrets looks for them among these.
 _remote: weakref.WeakValueDictionary[int, Catalog] = weakref.WeakValueDictionary()
 
@@ -76,7 +76,7 @@ class Catalog:
         max_record_bytes: int = MAX_RECORD_BYTES,
         needs_offsets: bool = False,
     ) -> None:
-        """`needs_offsets` is for random access: it refuses compression, and keeps all offsets."""
+        """`needs_offsets` is for random access: it finds all offsets, and keeps them."""
         self.filesystem, self.max_record_bytes = filesystem, max_record_bytes
         self.sizes = ints([info.size for info in infos])
         self.is_remote = any(source.is_remote for source in filesystem.sources(infos))
@@ -86,6 +86,7 @@ class Catalog:
         self.margins = np.zeros((len(infos), 2), dtype=np.int64)
         # Without counts: those of the files read to their end, which a later pass can then skip.
         self.learnt_counts: dict[int, int] = {}
+        # Whether it can be read from any record on. A compressed file has seek points for that.
         self.has_offsets = np.zeros(len(infos), dtype=bool)
         self._needs_offsets = needs_offsets
         self._paths = _Strings(info.path for info in infos)
@@ -94,7 +95,7 @@ class Catalog:
         self._declared = compression
         self._compressions = np.zeros(len(infos), dtype=np.int8)
         self._index_paths = _Strings([])
-        self._offsets: OrderedDict[int, Ints] = OrderedDict()
+        self._offsets: OrderedDict[int, Ints | Located] = OrderedDict()
         self._offset_bytes = 0
         self._faults: dict[int, dict[int, Fault]] = {}
         self._paged: PagedOffsets | None = None
@@ -200,6 +201,11 @@ class Catalog:
             return not self.is_remote
         return bool(self._versions.all()) and cache.has_room_for(int(self.sizes.sum()))
 
+    @property
+    def has_record_offsets(self) -> np.typing.NDArray[np.bool_]:
+        """For each file, whether any record can be read by itself."""
+        return np.asarray(self.has_offsets & (self._compressions == _PLAIN))
+
     def info(self, file: int) -> FileInfo:
         size, version = self.sizes.item(file), self._versions.item(file)
         return FileInfo(self._paths[file], size, version, False, self._stamps.item(file))
@@ -232,7 +238,7 @@ class Catalog:
 
     def holds_offsets(self, file: int) -> bool:
         """Whether `offsets` would answer from memory."""
-        return file in self._offsets
+        return isinstance(self._offsets.get(file), np.ndarray)
 
     def look_up(
         self, files: Ints, firsts: Ints, counts: Ints, open_files: OpenFiles
@@ -251,11 +257,11 @@ class Catalog:
         return ints([]), ints([])
 
     def offsets(self, file: int, open_files: OpenFiles) -> Ints:
-        """Where each record starts, at least up to `end`. Only for a file that `has_offsets`."""
-        if (offsets := self._offsets.get(file)) is not None:
+        """Where each record starts, at least up to `end`. For a file that `has_record_offsets`."""
+        if isinstance(offsets := self._offsets.get(file), np.ndarray):
             return offsets
         with open_files.turn_at(file):  # Or each of its tracks would fetch the index.
-            if (offsets := self._offsets.get(file)) is not None:
+            if isinstance(offsets := self._offsets.get(file), np.ndarray):
                 return offsets
             found = self._load_offsets(file, open_files)
             assert found.offsets is not None
@@ -265,19 +271,56 @@ class Catalog:
                 self._remember(file, found.offsets)
         return found.offsets
 
+    def seek_index(self, file: int, open_files: OpenFiles) -> OpenIndex | None:
+        """None if the file has no seek points but its start."""
+        if not self.has_offsets[file] or self._is_small(file):
+            return None
+        if not isinstance(located := self._offsets.get(file), Located):
+            with open_files.turn_at(file):
+                if not isinstance(located := self._offsets.get(file), Located):
+                    found, located = self._load_points(file, open_files)
+                    self._require_count(file, found, self.records(file))
+                    self._remember(file, located)
+        has_any = len(located.points.positions) > 1 + located.points.is_whole
+        return OpenIndex(located, open_files) if has_any else None
+
     def faults(self, file: int) -> dict[int, Fault]:
         """By record, the damage that came to light with the file's `offsets`."""
         return self._faults.get(file, {})
 
-    def miscounted(self, file: int, found: str) -> StaleIndexError:
-        info = self.info(file)
-        cause = f"it counts {self.records(file):,} records, but the file holds {found}"
-        return stale(self._index_path(file), info, cause)
+    def miscounted(self, file: int, found: str, records: int | None = None) -> StaleIndexError:
+        records = self.records(file) if records is None else records
+        cause = f"it counts {records:,} records, but the file holds {found}"
+        return stale(self._index_path(file), self.info(file), cause)
+
+    def _require_count(self, file: int, found: Scan, records: int) -> None:
+        if found.records != records and not found.damage:
+            raise self.miscounted(file, f"{found.records:,}", records)
+
+    def _is_small(self, file: int) -> bool:
+        """Whether a compressed file is entered as fast at its start."""
+        return self.sizes.item(file) <= self.filesystem.tuning.point_bytes // 2
+
+    def _load_points(
+        self,
+        file: int,
+        open_files: OpenFiles,
+        advance: Callable[[int], object] = bool,
+        uses_index: bool = True,
+    ) -> tuple[Scan, Located]:
+        info, compression = self.info(file), self.compression(file, open_files)
+        path = self._index_path(file) if uses_index else ""
+        compressed = Compressed(info, compression, self.max_record_bytes, path)
+        if not path:
+            return scan_points(compressed, open_files, advance)
+        located = read_points(compressed, open_files)
+        advance(info.size)
+        return Scan(located.points.records[-1], None), located
 
     def _prepare_paging(self) -> None:
-        budget = self.filesystem.tuning.offsets_bytes
-        if self.record_bounds is not None and 8 * self.counts()[self.has_offsets].sum() > budget:
-            self._paged = PagedOffsets(self.counts() * self.has_offsets, self.sizes, budget)
+        budget, is_paged = self.filesystem.tuning.offsets_bytes, self.has_record_offsets
+        if self.record_bounds is not None and 8 * self.counts()[is_paged].sum() > budget:
+            self._paged = PagedOffsets(self.counts() * is_paged, self.sizes, budget)
 
     def _mark_index(self, paged: PagedOffsets, file: int, open_files: OpenFiles) -> bool:
         """Whether it is local and plainly right. Each read then checks its own entries."""
@@ -332,43 +375,52 @@ class Catalog:
         open_files: OpenFiles,
     ) -> None:
         threads = self.filesystem.parallel_files(infos)
-        self._index_paths = _Strings(each.index_path for each in published)
         self._compressions[:] = [_COMPRESSIONS.index(each.compression) for each in published]
-        is_plain = self._compressions == _COMPRESSIONS.index("none")
         if self._declared:
             for file in np.flatnonzero(self._compressions).tolist():
                 if published[file].compression != self._declared:
                     sniff(open_files, infos[file], self._declared)
+        paths = [each.index_path for each in published]
+        self._index_paths = _Strings(paths)
         unknown = [n for n, each in enumerate(published) if each.records is None]
         if count == "auto" and not self._is_cheap(unknown, open_files, threads):
             return
-        if self._needs_offsets:
-            doubtful = np.flatnonzero(~is_plain).tolist()
-            map_parallel(lambda file: self._require_plain(file, open_files), doubtful, threads)
         counts = ints([each.records or 0 for each in published])
-        self.has_offsets[:] = is_plain
-        if self.is_remote and not self._needs_offsets:
-            # What has no index is scanned when it is first read, unless that means a download.
-            self.has_offsets &= [not self._needs_download(file) for file in range(len(infos))]
+        is_plain = self._compressions == _PLAIN
+        # A plain file without an index is scanned when it is first read, unless that is a download.
+        is_free = self._needs_offsets or not self.is_remote
+        self.has_offsets[:] = is_plain & (
+            is_free or [not self._needs_download(n) for n in range(len(self))]
+        )
+        # Those that have a count, and no seek points yet.
+        closed = []
+        for file in np.flatnonzero(self._compressions > _PLAIN).tolist():
+            self.has_offsets[file] = bool(paths[file]) or self._is_small(file)
+            closed += [file] * (not self.has_offsets[file])
+        is_cheap = self.sizes[closed].sum() <= self.filesystem.tuning.cheap_scan_bytes
+        due = unknown + closed * bool(self._needs_offsets or is_cheap)
         damage: dict[int, TFRecordError] = {}
 
         def count_one(file: int) -> None:
-            is_plain = self.compression(file, open_files) == "none"
-            offsets = self._read_index(file, open_files) if is_plain else None
-            result = (
-                self._scan(file, open_files) if offsets is None else Scan(len(offsets) - 1, offsets)
-            )
-            counts[file], self.has_offsets[file] = result.records, is_plain
-            if result.faults and is_plain:
-                self._faults[file] = dict(result.faults)
-            if result.offsets is not None:
-                self._remember(file, result.offsets)
+            if self.compression(file, open_files) == "none":
+                result = self._count_plain(file, open_files, bar.update)
+            else:
+                if paths[file] and not holds_points(self._index_path(file), open_files):
+                    paths[file] = ""
+                result, located = self._load_points(file, open_files, bar.update, bool(paths[file]))
+                if not self._is_small(file):
+                    self._remember(file, located)
+            if (known := published[file].records) is None:
+                counts[file] = result.records
+            else:
+                self._require_count(file, result, known)
+            self.has_offsets[file] = True
             if result.damage:
                 damage[file] = result.damage
-            bar.update(infos[file].size)
 
-        with progress_bar("Counting records", int(self.sizes[unknown].sum())) as bar:
-            map_parallel(count_one, unknown, threads)
+        with progress_bar("Counting records", int(self.sizes[due].sum())) as bar:
+            map_parallel(count_one, due, threads)
+        self._index_paths = _Strings(paths)
         self.record_bounds = bounds_of(counts)
         # No pass opens a file without records, so none would find that count to be wrong.
         hollow = np.flatnonzero((counts == 0) & (self.sizes > 0)).tolist()
@@ -384,15 +436,19 @@ class Catalog:
         if next(Cursor(open_files, self.info(file), compression, limit).blocks(1), None):
             raise self.miscounted(file, "more")
 
-    def _require_plain(self, file: int, open_files: OpenFiles) -> None:
-        if (compression := self.compression(file, open_files)) != "none":
-            raise ConfigError(
-                f"{shown(self._paths[file])} is compressed with {compression}, so its records "
-                "cannot be read in random order",
-                remedy="Write uncompressed shards with `tfrecord-stream convert`, or use "
-                "TFRecordStream(shuffle=True)",
-                path=shown(self._paths[file]),
-            )
+    def _count_plain(
+        self, file: int, open_files: OpenFiles, advance: Callable[[int], object]
+    ) -> Scan:
+        offsets = self._read_index(file, open_files)
+        result = (
+            self._scan(file, open_files) if offsets is None else Scan(len(offsets) - 1, offsets)
+        )
+        if result.faults:
+            self._faults[file] = dict(result.faults)
+        assert result.offsets is not None
+        self._remember(file, result.offsets)
+        advance(self.sizes.item(file))
+        return result
 
     def _is_cheap(self, files: list[int], open_files: OpenFiles, threads: int) -> bool:
         """Whether these files, which have no published count, can be counted quickly."""
@@ -401,12 +457,16 @@ class Catalog:
             return True
         is_download = {n: self._needs_download(n) for n in files}
         costly = int(self.sizes[[n for n in files if is_download[n]]].sum())
-        # An index says nothing about a compressed file, so the rest are judged by their content.
+
+        def is_costly(file: int) -> bool:
+            if self.compression(file, open_files) == "none":
+                return False
+            return not (path := self._index_path(file)) or not holds_points(path, open_files)
+
         rest = [n for n in files if not is_download[n]]
         while rest and costly <= limit:
             group, rest = rest[:256], rest[256:]
-            kinds = map_parallel(lambda file: self.compression(file, open_files), group, threads)
-            costly += int(self.sizes[group][[kind != "none" for kind in kinds]].sum())
+            costly += int(self.sizes[group][map_parallel(is_costly, group, threads)].sum())
         return costly <= limit
 
     def _needs_download(self, file: int) -> bool:
@@ -425,30 +485,19 @@ class Catalog:
         else:
             text = self.filesystem.source(path).read_if_present(path)
         if text is None:
-            error = error_of(
-                FileNotFoundError,
-                f"The index {shown(path)} does not exist",
-                remedy="Run `tfrecord-stream index` on the data",
-                path=shown(path),
-            )
-            withheld = self.filesystem.withheld  # Some servers hide a file from strangers.
-            raise lacking_secrets(error, shown(path), withheld) if withheld else error
+            raise missing(path, self.filesystem)
         offsets = decode_index(text, path, info)
         check_against_data(offsets, path, info, open_files)
         return offsets
 
     def _scan(self, file: int, open_files: OpenFiles, most: int = EVERY) -> Scan:
-        info, compression = self.info(file), self.compression(file, open_files)
-        limit = self.max_record_bytes
-        # Only the scan of a compressed file stops at a record above the limit.
-        variant = "" if compression == "none" else f"{compression} {limit}"
-        variant += f"first {most}" * (most != EVERY)
+        """Of a plain file."""
+        info, limit = self.info(file), self.max_record_bytes
         version = self.filesystem.source(info.path).cache_version(info)
-        return cached(
-            info, version, lambda: scan(open_files, info, compression, limit, most), variant
-        )
+        variant = f"first {most}" * (most != EVERY)
+        return cached(info, version, lambda: scan(open_files, info, "none", limit, most), variant)
 
-    def _remember(self, file: int, offsets: Ints) -> None:
+    def _remember(self, file: int, offsets: Ints | Located) -> None:
         if self._offsets.setdefault(file, offsets) is offsets:
             self._offset_bytes += offsets.nbytes
         # The files being read at the moment stay, however large they are.

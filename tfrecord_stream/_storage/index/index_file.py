@@ -10,10 +10,12 @@ import numpy as np
 from ..._codec.frames import frame_size
 from ..._codec.interface import FRAME_OVERHEAD, HEADER_SIZE
 from ..._core.arrays import Ints, ints
-from ..._core.errors import StaleIndexError, Verbatim
+from ..._core.errors import StaleIndexError, Verbatim, error_of
 from ..._core.system import shell_word
 from ..framing.cursor import MAX_RECORD_BYTES
 from ..framing.scan import scan
+from ..io.credentials import lacking_secrets
+from ..io.filesystem import FileSystem
 from ..io.info import FileInfo
 from ..io.names import shown
 from ..io.open_files import OpenFiles
@@ -79,6 +81,17 @@ def check_against_data(
                 return
         cause = f"no record of {end - start:,} bytes starts at byte {start:,}"
         raise stale(index_path, data, cause, record, start)
+
+
+def missing(index_path: str, filesystem: FileSystem) -> Exception:
+    error = error_of(
+        FileNotFoundError,
+        f"The index {shown(index_path)} does not exist",
+        remedy="Run `tfrecord-stream index` on the data",
+        path=shown(index_path),
+    )
+    withheld = filesystem.withheld  # Some servers hide a file from strangers.
+    return lacking_secrets(error, shown(index_path), withheld) if withheld else error
 
 
 def stale(

@@ -5,8 +5,10 @@ from __future__ import annotations
 import contextlib
 import functools
 import os
+from collections.abc import Callable
 from typing import NamedTuple
 
+from ..._codec import backend
 from ..._core.cluster import Cluster
 from ..._core.errors import ConfigError, StaleIndexError, TFRecordError, error_of
 from ..._core.progress import progress_bar
@@ -58,7 +60,7 @@ def index_files(
 
     def done(file: int, outcome: Outcome) -> None:
         outcomes[outcome.info.path] = outcome
-        bar.update(sizes[file])
+        bar.update(sizes[file] if cluster else 0)
 
     try:
         with progress_bar("Indexing", sum(sizes)) as bar:
@@ -66,6 +68,7 @@ def index_files(
                 cluster.map(work, due, sizes, done)
             else:
                 threads = filesystem.parallel_files(due)
+                work = functools.partial(work, advance=bar.update)
                 map_parallel(lambda file: done(file, work(due[file])), range(len(due)), threads)
     finally:
         # Also after an interruption, so that the next run goes on from here.
@@ -75,24 +78,30 @@ def index_files(
     return [outcomes[info.path] for info in infos]
 
 
-def _index_file(filesystem: FileSystem, out: str | None, info: FileInfo) -> Outcome:
+def _index_file(
+    filesystem: FileSystem, out: str | None, info: FileInfo, advance: Callable[[int], object] = bool
+) -> Outcome:
     """Writes the index. The manifest is left to the caller, so that it has one writer."""
     try:
         with contextlib.closing(OpenFiles(filesystem)) as open_files:
-            return Outcome(info, _index(info, out or index_folder(info.path), open_files))
+            return Outcome(info, _index(info, out or index_folder(info.path), open_files, advance))
     except (TFRecordError, OSError) as error:
         return Outcome(info, None, error=str(error))
 
 
-def _index(info: FileInfo, folder: str, open_files: OpenFiles) -> Entry:
+def _index(
+    info: FileInfo, folder: str, open_files: OpenFiles, advance: Callable[[int], object]
+) -> Entry:
     compression = sniff(open_files, info)
-    found = scan(open_files, info, compression, NO_LIMIT)
+    found = scan(open_files, info, compression, NO_LIMIT, advance=advance)
     if found.damage:
         raise found.damage
-    if found.offsets is not None:
+    content = None if found.offsets is None else encode_index(found.offsets)
+    points = found.points if _finds_points() else None
+    if (content := points.encoded() if points else content) is not None:
         path = f"{folder}/{split(info.path)[1]}.idx"
         try:
-            open_files.source(path).write(path, encode_index(found.offsets))
+            open_files.source(path).write(path, content)
         except OSError as error:
             if not is_local(path):
                 raise
@@ -102,13 +111,18 @@ def _index(info: FileInfo, folder: str, open_files: OpenFiles) -> Entry:
                 remedy="Free some space, or pass --out FOLDER",
                 path=path,
             ) from None
-    return Entry(info.size, found.records, compression, info.version)
+    return Entry(info.size, found.records, compression, info.version, points is not None)
+
+
+def _finds_points() -> bool:
+    """An index without them would promise a quick way into a file, also to later readers."""
+    return backend() == "native"
 
 
 def _record(folder: str, entries: dict[str, Entry | None], filesystem: FileSystem) -> None:
     source, present = filesystem.source(folder), filesystem.names(folder) or set()
     for name, entry in entries.items():
-        if (entry is None or entry.compression != "none") and f"{name}.idx" in present:
+        if not (entry and entry.has_index) and f"{name}.idx" in present:
             source.remove(f"{folder}/{name}.idx")
     if any(entries.values()) or MANIFEST_NAME in present:
         update_manifest(folder, entries, filesystem)
@@ -140,7 +154,11 @@ def _current(
     for info in infos:
         entry = known.get(name := split(info.path)[1])
         is_unchanged = entry and (entry.bytes, entry.stamp) == (info.size, info.version)
-        if entry and is_unchanged and (entry.compression != "none" or f"{name}.idx" in present):
+        if (
+            entry
+            and is_unchanged
+            and (f"{name}.idx" in present if entry.has_index else not _finds_points())
+        ):
             current[info.path] = Outcome(info, entry, was_current=True)
     return current
 

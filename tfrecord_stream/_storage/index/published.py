@@ -183,8 +183,7 @@ class _Finder:
                 continue
             if entry.bytes != info.size:
                 raise self._resized(folder, info, entry.bytes)
-            is_plain = entry.compression == "none"
-            has_index = is_plain and (listing is None or f"{name}.idx" in listing)
+            has_index = entry.has_index and (listing is None or f"{name}.idx" in listing)
             found.append(
                 self._shared(entry.records, entry.compression, inside if has_index else "")
             )

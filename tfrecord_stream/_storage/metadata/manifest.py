@@ -32,6 +32,12 @@ class Entry(msgspec.Struct, frozen=True, gc=False):
     compression: Compression
     # Only `index` reads this, to skip unchanged files. Copying data changes it, and harms nothing.
     stamp: int = 0
+    # Whether a compressed file has an index. Not every server can list a folder.
+    seek_points: bool = False
+
+    @property
+    def has_index(self) -> bool:
+        return self.compression == "none" or self.seek_points
 
     def __post_init__(self) -> None:
         # No compression fits more records into a byte, and a wild count must not become an array.
@@ -87,9 +93,14 @@ def update_manifest(
         source.write(path, encode_manifest({**known, **entries}))
 
 
+def _fields(entry: Entry) -> dict[str, object]:
+    fields = msgspec.structs.asdict(entry)
+    return {name: value for name, value in fields.items() if value is not False}
+
+
 def encode_manifest(entries: Mapping[str, Entry | None]) -> bytes:
     lines = ",\n".join(
-        f"  {json.dumps(name)}: {json.dumps(msgspec.structs.asdict(entry))}"
+        f"  {json.dumps(name)}: {json.dumps(_fields(entry))}"
         for name, entry in sorted(entries.items())
         if entry
     )

@@ -9,14 +9,13 @@ from typing import TypeVar
 import numpy as np
 
 from ..._codec import codec
-from ..._codec.frames import explain_span
-from ..._codec.interface import FRAME_OVERHEAD, HEADER_SIZE, FileRanges
+from ..._codec.interface import FRAME_OVERHEAD, FileRanges
 from ..._core.arrays import Ints, bounds_of, equal_runs, ints
 from ..._core.errors import Fault
-from ..framing.cursor import too_large
+from ..._core.threads import map_parallel
 from ..index.catalog import Catalog
 from ..io.info import FileInfo
-from ..io.open_files import OpenFiles
+from .reader import Reader
 from .refs import BUFFER, FILE, OFFSET, RECORD, SIZE, START, RecordRefs
 
 _T = TypeVar("_T")
@@ -26,15 +25,12 @@ class Gather:
     """The records with these ids. It touches no file until their bytes are asked for."""
 
     def __init__(
-        self,
-        catalog: Catalog,
-        open_files: OpenFiles,
-        ids: Ints,
-        on_found: Callable[[int], object] = bool,
+        self, reader: Reader, ids: Ints, on_found: Callable[[int], object] = bool, inflated: int = 0
     ) -> None:
-        """`on_found` is told their size, once they have been looked up."""
-        assert catalog.record_bounds is not None
-        self._catalog, self._open_files, self._bounds = catalog, open_files, catalog.record_bounds
+        """`on_found` is told their size. One in a compressed file has about `inflated` bytes."""
+        self._reader, self._catalog, self._open_files = reader, reader.catalog, reader.open_files
+        assert reader.catalog.record_bounds is not None
+        self._bounds, self._inflated = reader.catalog.record_bounds, inflated
         self._ids, self._on_found, self._is_found = ids, on_found, False
 
     @classmethod
@@ -58,15 +54,59 @@ class Gather:
         files = self._bounds.searchsorted(self._ids, side="right") - 1
         low, high = int(files.min()), int(files.max()) + 1
         counts = self._catalog.counts(slice(low, high))
-        return ints((self._catalog.sizes[low:high] // np.maximum(1, counts))[files - low])
+        means = self._catalog.sizes[low:high] // np.maximum(1, counts)
+        least = self._inflated * ~self._reader.has_record_offsets[low:high]
+        return ints(np.maximum(means, least)[files - low])
 
     def size(self) -> int:
-        """The bytes in all the records."""
+        """The bytes in all the records, which must have offsets of their own."""
         self._find()
         return int((self._ends - self._starts).sum())
 
     def frames(self) -> RecordRefs:
-        """Reads them, neighbours in a file together."""
+        is_direct = self._reader.has_record_offsets
+        if is_direct.all() or (is_direct := is_direct[self._numbered(self._ids)[0]]).all():
+            return self._read_by_offsets()
+        direct, others = np.flatnonzero(is_direct), np.flatnonzero(~is_direct)
+        ids, places = np.unique(self._ids[others], return_inverse=True)
+        parts = [self._read_by_cursors(ids).take(places)]
+        if not len(direct):
+            return parts[0]
+        parts.append(self.take(direct).frames())
+        return RecordRefs.join(parts).take(np.argsort(np.concatenate([others, direct])))
+
+    def _read_by_cursors(self, ids: Ints) -> RecordRefs:
+        """The ids are sorted and distinct."""
+        (files, records), cursors = self._numbered(ids), self._reader.cursors
+        threads = self._open_files.tuning.parallel_requests if self._catalog.is_remote else 1
+
+        def of_file(run: tuple[int, slice]) -> list[tuple[int, Ints]]:
+            file, own = run[0], records[run[1]]
+            return [(file, own[part]) for part in cursors.neighbourhoods(file, own, own + 1)]
+
+        def pick(group: tuple[int, Ints]) -> RecordRefs:
+            file, wanted = group
+            first, count = int(wanted[0]), int(wanted[-1] + 1 - wanted[0])
+            blocks = ((file, block) for block in cursors.counted(file, first, count))
+            if len(wanted) == count > 1:
+                return RecordRefs.of_blocks(blocks)
+            parts = []
+            for _, block in blocks:
+                low, high = wanted.searchsorted([block.record, block.record + block.records])
+                if low < high:
+                    refs = RecordRefs.of_blocks([(file, block)])
+                    parts.append(refs.take(wanted[low:high] - block.record).compacted())
+            return RecordRefs.join(parts)
+
+        groups = [
+            each for own in map_parallel(of_file, list(equal_runs(files)), threads) for each in own
+        ]
+        refs = RecordRefs.join(map_parallel(pick, groups, threads))
+        self._on_found(refs.size())
+        return refs
+
+    def _read_by_offsets(self) -> RecordRefs:
+        """Neighbours in a file are read together."""
         self._find()
         starts, ends, owners, order = self._starts, self._ends, self._owners, self._order
         gap = max((each.request_bytes for each in self._open_files.sources(self._infos)), default=0)
@@ -96,7 +136,7 @@ class Gather:
         return self._open_files.lend(self._infos, ranges, read)
 
     def _of(self, ids: Ints) -> Gather:
-        return Gather(self._catalog, self._open_files, ids, self._on_found)
+        return Gather(self._reader, ids, self._on_found, self._inflated)
 
     def _numbered(self, ids: Ints) -> tuple[Ints, Ints]:
         files = self._bounds.searchsorted(ids, side="right") - 1
@@ -128,7 +168,7 @@ class Gather:
         is_oversized = ends - starts - FRAME_OVERHEAD > catalog.max_record_bytes
         for row in np.flatnonzero(is_oversized).tolist():
             file, start, end = int(files[row]), int(starts[row]), int(ends[row])
-            fault = explain_oversized(catalog, open_files, file, start, end - start)
+            fault = self._reader.explain_oversized(file, start, end - start)
             self._faults[file, int(records[row])], ends[row] = fault, start
         self._is_found = True
         self._on_found(self.size())
@@ -136,15 +176,9 @@ class Gather:
 
 def offset_of(catalog: Catalog, file: int, record: int) -> int:
     """For a message."""
-    with contextlib.closing(OpenFiles(catalog.filesystem)) as open_files:
-        _, pairs = catalog.look_up(ints([file]), ints([record]), ints([1]), open_files)
-        return int(pairs[0] if len(pairs) else catalog.offsets(file, open_files)[record])
-
-
-def explain_oversized(
-    catalog: Catalog, open_files: OpenFiles, file: int, offset: int, size: int
-) -> Fault:
-    info = catalog.info(file)
-    start = open_files.read(info, offset, HEADER_SIZE)
-    fault = explain_span(start, size, ends_file=offset + size == info.size)
-    return fault or too_large(size, catalog.max_record_bytes)
+    with contextlib.closing(Reader(catalog)) as reader:
+        if not reader.has_record_offsets[file]:
+            block = next(reader.cursors.counted(file, record, 1))
+            return block.offset + int(block.bounds[0])
+        _, pairs = catalog.look_up(ints([file]), ints([record]), ints([1]), reader.open_files)
+        return int(pairs[0] if len(pairs) else catalog.offsets(file, reader.open_files)[record])

@@ -1,10 +1,8 @@
-"""Fetches runs of consecutive records, by their offsets or from the start of a file."""
+"""Fetches runs of consecutive records, by their offsets or through a cursor."""
 
 from __future__ import annotations
 
 import functools
-import threading
-from collections import OrderedDict
 from collections.abc import Iterable, Iterator
 from contextlib import nullcontext
 from itertools import pairwise
@@ -13,18 +11,19 @@ from typing import Any
 import numpy as np
 
 from ..._codec import codec
-from ..._codec.interface import FRAME_OVERHEAD
+from ..._codec.frames import explain_span
+from ..._codec.interface import FRAME_OVERHEAD, HEADER_SIZE
 from ..._core.arrays import Ints, bounds_of, equal_runs, ints
+from ..._core.errors import Fault
 from ..._core.machine import usable_cores
 from ..._core.threads import map_parallel
-from ..framing.cursor import Block, Cursor
-from ..framing.recount import lost_in
+from ..framing.cursor import Block, too_large
 from ..index.catalog import Catalog
 from ..io.inflow import Inflows
 from ..io.info import FileInfo
 from ..io.open_files import OpenFiles
 from ..io.readahead import ReadAhead
-from .gather import explain_oversized
+from .cursors import Cursors
 from .overflow import Overflow
 from .refs import OnDisk, RecordRefs
 from .turns import Run, Turns
@@ -41,7 +40,6 @@ class Reader:
         """`tracks` is the number of places from which runs are read in turn."""
         self.catalog = catalog
         self.open_files = open_files or OpenFiles(catalog.filesystem, int(catalog.sizes.sum()))
-        self._tracks = tracks
         # A disk cache reads ahead by its blocks.
         reads_ahead = catalog.is_remote and not catalog.filesystem.cache
         self._read_ahead = ReadAhead(self.open_files, tracks) if reads_ahead else None
@@ -49,10 +47,8 @@ class Reader:
         if reads_ahead and not catalog.has_offsets.all():
             inflows = Inflows(self.open_files, tracks)
             self._inflows = inflows if inflows.are_worthwhile else None
-        # The cursors that stopped inside a file, by file and next record.
-        self._parked: OrderedDict[int, list[Cursor]] = OrderedDict()
-        self._parked_count = 0
-        self._lock = threading.Lock()
+        self.cursors = Cursors(catalog, self.open_files, tracks, self._inflows)
+        self.has_record_offsets = catalog.has_record_offsets
 
     def close(self) -> None:
         self.open_files.close()
@@ -67,7 +63,9 @@ class Reader:
     def will_open(self, files: Iterable[int]) -> None:
         """A hint that these counted files are the next to be read from their start."""
         if self._inflows:
-            self._inflows.expect([self.catalog.info(n) for n in files if self._inflows_for(n)])
+            self._inflows.expect(
+                [self.catalog.info(n) for n in files if self.cursors.inflows_for(n)]
+            )
 
     def runs(
         self,
@@ -86,22 +84,50 @@ class Reader:
         is_ready = not self._read_ahead and all(
             n in paged or self.catalog.holds_offsets(run[0]) for n, run in enumerate(runs)
         )
-        self.will_open(file for file, _, _ in runs if file not in self._parked)
+        self.will_open(file for file, _, _ in runs if not self.cursors.is_inside(file))
         # Inflating on more threads than there are cores would starve the one that receives.
         most = min(threads, usable_cores()) if all(map(self._is_on_its_way, placed)) else threads
 
-        def read(n: int) -> list[Block]:
-            with turns.at(runs[n], self.open_files.require_open) if turns else nullcontext():
-                return self._run(placed[n], following[n], paged.get(n), room)
+        found: dict[int, list[Block]] = {}
 
-        found = map_parallel(read, range(len(runs)), 1 if is_ready else most)
-        blocks = [(run[0], block) for run, each in zip(runs, found, strict=True) for block in each]
+        def read(group: list[int]) -> None:
+            for n in group:
+                with turns.at(runs[n], self.open_files.require_open) if turns else nullcontext():
+                    found[n] = self._run(placed[n], following[n], paged.get(n), room)
+
+        map_parallel(read, self._groups(placed, most), 1 if is_ready else most)
+        blocks = [(run[0], block) for n, run in enumerate(runs) for block in found[n]]
         return self._read_together(blocks, threads, room)
+
+    def _groups(self, runs: list[Run], threads: int) -> list[list[int]]:
+        """The numbers of the runs. Those that one cursor should read in turn are together."""
+        groups: list[list[int]] = []
+        by_file: dict[int, list[int]] = {}
+        for n, (file, _, _) in enumerate(runs):
+            if self.has_record_offsets[file]:
+                groups.append([n])
+            else:
+                by_file.setdefault(file, []).append(n)
+
+        def of_file(file: int) -> list[list[int]]:
+            if len(numbers := sorted(by_file[file], key=runs.__getitem__)) == 1:
+                return [numbers]
+            _, firsts, counts = ints([runs[n] for n in numbers]).T
+            return [
+                numbers[part] for part in self.cursors.neighbourhoods(file, firsts, firsts + counts)
+            ]
+
+        # That may have to fetch each file's index.
+        threads = threads if self.catalog.is_remote else 1
+        return groups + [
+            each for own in map_parallel(of_file, list(by_file), threads) for each in own
+        ]
 
     def _is_on_its_way(self, run: Run) -> bool:
         """Whether its bytes are downloaded even while no thread asks for them."""
         file, first, count = run
-        if not (inflows := self._inflows_for(file)) or (first and file not in self._parked):
+        inflows = self.cursors.inflows_for(file)
+        if not inflows or (first and not self.cursors.is_inside(file)):
             return False
         return count * int(self.catalog.sizes[file]) <= inflows.reach * self.catalog.records(file)
 
@@ -137,7 +163,7 @@ class Reader:
         """The runs as counted from the starts of their files, and the offsets of those on disk."""
         table = ints(runs).reshape(-1, 3)
         table[:, 1] += self.catalog.margins[table[:, 0], 0]
-        plain = np.flatnonzero(self.catalog.has_offsets[table[:, 0]])
+        plain = np.flatnonzero(self.has_record_offsets[table[:, 0]])
         files, firsts, counts = table[plain].T
         found, offsets = self.catalog.look_up(files, firsts, counts, self.open_files)
         parts = (offsets[a:b] for a, b in pairwise(bounds_of(counts[found] + 1).tolist()))
@@ -146,38 +172,14 @@ class Reader:
 
     def _run(self, run: Run, following: int, bounds: Ints | None, room: Overflow) -> list[Block]:
         file, first, count = run
-        if self.catalog.has_offsets[file]:
-            blocks = self._run_by_offsets(run, following, bounds)
-            return list(room.kept(blocks)) if self._read_ahead else blocks
-        cursor = self._cursor(file, first)
-        blocks = list(room.kept(cursor.blocks(count)))
-        if missing := first + count - max(first, cursor.record):
-            if not (fault := cursor.last_fault):
-                raise self.catalog.miscounted(file, f"{cursor.record:,}")
-            fault = lost_in(fault)
-            nothing = np.zeros(missing + 1, dtype=np.int64)
-            blocks.append(Block(b"", nothing, first + count - missing, cursor.offset, fault))
-        if first + count < self.catalog.records(file):
-            self._park(file, cursor)
-        elif beyond := next(cursor.blocks(1), None):
-            if beyond.fault is None and cursor.last_fault is None:
-                raise self.catalog.miscounted(file, "more")
-            # Damage after the last record, as in a gzip trailer, has no position of its own.
-            last = blocks.pop()
-            blocks.append(last._replace(bounds=last.bounds[:-1]))
-            record, fault = first + count - 1, beyond.fault or cursor.last_fault
-            blocks.append(last._replace(bounds=last.bounds[-2:], record=record, fault=fault))
-        return blocks
-
-    def blocks(self, file: int, first: int, count: int, *, keep: bool = True) -> Iterator[Block]:
-        """Up to `count` records of a file whose count is unknown."""
-        cursor = self._cursor(file, first)
-        yield from cursor.blocks(count, keep=keep)
-        if cursor.record == first + count:
-            self._park(file, cursor)
+        if not self.has_record_offsets[file]:
+            return list(room.kept(self.cursors.counted(file, first, count, following)))
+        blocks = self._run_by_offsets(run, following, bounds)
+        return list(room.kept(blocks)) if self._read_ahead else blocks
 
     def will_need(self, runs: list[Run]) -> None:
         """Advice costs time for each page even if it is in memory, so a few are tried first."""
+        runs = [run for run in runs if self.has_record_offsets[run[0]]]
         source, sample = self.open_files.source, runs[:: max(1, len(runs) // _PROBES)]
         middles = ((info, start + size // 2) for info, start, size in self._extents(sample))
         if not all(source(info.path).is_in_memory(info, middle) for info, middle in middles):
@@ -219,44 +221,12 @@ class Reader:
                 continue
             for row in range(rows.start, rows.stop):
                 start, end = bounds[row : row + 2].tolist()
-                fault = known.get(first + row) or explain_oversized(
-                    self.catalog, self.open_files, file, start, end - start
-                )
+                fault = known.get(first + row) or self.explain_oversized(file, start, end - start)
                 blocks.append(Block(b"", ints([0, 0]), first + row, start, fault))
         return blocks
 
-    def _cursor(self, file: int, record: int) -> Cursor:
-        """A cursor at `record`, or at the end of the file if that comes first."""
-        with self._lock:
-            parked = self._parked.get(file, [])
-            behind = [cursor for cursor in parked if cursor.record <= record]
-            cursor = max(behind, key=lambda each: each.record, default=None)
-            if cursor:
-                parked.remove(cursor)
-                self._parked_count -= 1
-                if not parked:
-                    del self._parked[file]
-        if cursor is None:
-            catalog = self.catalog
-            compression = catalog.compression(file, self.open_files)
-            info, limit = catalog.info(file), catalog.max_record_bytes
-            inflow = inflows.open(info) if (inflows := self._inflows_for(file)) else None
-            cursor = Cursor(self.open_files, info, compression, limit, self._tracks, inflow)
-        cursor.skip(record - cursor.record)
-        return cursor
-
-    def _inflows_for(self, file: int) -> Inflows | None:
-        """Only inflating takes long enough to be worth overlapping."""
-        if not self._inflows or self.catalog.compression(file, self.open_files) == "none":
-            return None
-        is_remote = self.open_files.source(self.catalog.info(file).path).is_remote
-        return self._inflows if is_remote else None
-
-    def _park(self, file: int, cursor: Cursor) -> None:
-        with self._lock:
-            self._parked.setdefault(file, []).append(cursor)
-            self._parked.move_to_end(file)
-            self._parked_count += 1
-            # A track that ends inside a file leaves a cursor that is never asked for again.
-            while self._parked_count > 2 * self._tracks + 2:
-                self._parked_count -= len(self._parked.popitem(last=False)[1])
+    def explain_oversized(self, file: int, offset: int, size: int) -> Fault:
+        info = self.catalog.info(file)
+        start = self.open_files.read(info, offset, HEADER_SIZE)
+        fault = explain_span(start, size, ends_file=offset + size == info.size)
+        return fault or too_large(size, self.catalog.max_record_bytes)

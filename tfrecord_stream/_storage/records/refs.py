@@ -106,6 +106,8 @@ class RecordRefs:
         table = self.table.copy()
         table[:, BUFFER] = 0
         table[:, START] = np.cumsum(table[:, SIZE]) - table[:, SIZE]
+        if OnDisk not in map(type, self.buffers):
+            return RecordRefs([codec().concatenate(self.buffers, self.table)], table, self.faults)
         places = self.table[:, :FILE].tolist()
         joined = b"".join(
             [bytes(self.buffers[n][start : start + size]) for n, start, size in places]

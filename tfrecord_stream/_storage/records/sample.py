@@ -44,7 +44,7 @@ def sample_records(
 
 def typical_frame_size(catalog: Catalog, files: slice) -> int:
     """The mean size of the records in these files, or of a sample; 0 if there are none."""
-    if catalog.record_bounds is not None and catalog.has_offsets[files].all():
+    if catalog.record_bounds is not None and catalog.has_record_offsets[files].all():
         return int(catalog.sizes[files].sum() // max(1, catalog.counts(files).sum()))
     numbers = range(len(catalog))[files]
     first = _mean_size(catalog, numbers)
