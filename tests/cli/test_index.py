@@ -17,14 +17,15 @@ def statuses(*arguments):
     return [file["status"] for file in run("index", *arguments, "--json").json["files"]]
 
 
-def test_an_index_has_dalis_format_and_a_compressed_file_only_a_count(tmp_path):
+def test_an_index_has_dalis_format_and_a_compressed_file_seek_points(tmp_path):
     data.write(tmp_path / "a", [b"", b"abc"])
     data.write(tmp_path / "b", [b"x"] * 3, "gzip")
     data.write(tmp_path / "inner/c", [])
     result = run("index", tmp_path)
     assert (result.exit_code, result.stderr) == (0, "")
     assert result.stdout.startswith("Indexed 3 files: 5 records.")
-    assert sorted(os.listdir(tmp_path / ".tfrecord-index")) == ["a.idx", "manifest.json"]
+    assert sorted(os.listdir(tmp_path / ".tfrecord-index")) == ["a.idx", "b.idx", "manifest.json"]
+    assert (tmp_path / ".tfrecord-index/b.idx").read_bytes().startswith(b"\x89TFSEEK\n\1\0\0\0")
     assert (tmp_path / ".tfrecord-index/a.idx").read_text() == "0 16\n16 19\n"
     assert (tmp_path / "inner/.tfrecord-index/c.idx").read_text() == ""
     assert len(tfs.TFRecordStream(tmp_path, "raw")) == 5
@@ -70,7 +71,8 @@ def test_a_foreign_file_is_named_and_leaves_no_folder(tmp_path):
 def test_a_file_that_became_compressed_loses_its_offsets(tmp_path):
     run("index", data.write(tmp_path / "a", [b"x"]))
     run("index", data.write(tmp_path / "a", [b"x"], "zlib"))
-    assert os.listdir(tmp_path / ".tfrecord-index") == ["manifest.json"]
+    assert (tmp_path / ".tfrecord-index/a.idx").read_bytes().startswith(b"\x89TFSEEK")
+    assert run("verify", tmp_path).exit_code == 0
 
 
 def test_out_leaves_the_data_folder_alone_and_the_quoted_command_repairs_it(tmp_path):
@@ -116,10 +118,10 @@ def test_an_interrupted_run_keeps_what_it_finished(tmp_path, monkeypatch, tune):
     tune(parallel_files=1)
     paths, scan = data.shards(tmp_path, [1, 1, 1]), indexing.scan
 
-    def interrupt(open_files, info, *rest):
+    def interrupt(open_files, info, *rest, **named):
         if info.path == paths[2]:
             raise KeyboardInterrupt
-        return scan(open_files, info, *rest)
+        return scan(open_files, info, *rest, **named)
 
     with monkeypatch.context() as patch:
         patch.setattr(indexing, "scan", interrupt)

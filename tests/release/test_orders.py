@@ -1,6 +1,7 @@
 """Deep, wide orders give the rows that releases gave: fresh, and after their stored states."""
 
 import base64
+import json
 import os
 import pickle
 
@@ -9,7 +10,10 @@ import pytest
 from .orders import cases, data, jobs, stored
 
 pytestmark = pytest.mark.filterwarnings(
-    "ignore:This epoch repeats", "ignore:'set_vital'", "ignore:.* has 0 bytes"
+    "ignore:This epoch repeats",
+    "ignore:'set_vital'",
+    "ignore:.* has 0 bytes",
+    "ignore:.* not come in file order",
 )
 
 
@@ -17,6 +21,26 @@ pytestmark = pytest.mark.filterwarnings(
 def folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("orders")
     assert data.lay_out(folder) == stored.read("data.json")["sha256"], "The test's data differs"
+    return folder
+
+
+@pytest.fixture(scope="module")
+def folder_without_points(tmp_path_factory):
+    """Its compressed files have the manifest that releases wrote, which holds only their counts."""
+    data.lay_out(folder := tmp_path_factory.mktemp("counts"))
+    files = {}
+    for name in "gzip", "heavy":
+        for path, records in zip(
+            sorted(folder.glob(f"{name}-*")), data.DATASETS[name][0], strict=True
+        ):
+            files[path.name] = {
+                "bytes": path.stat().st_size,
+                "records": records,
+                "compression": "gzip",
+            }
+    (folder / ".tfrecord-index").mkdir()
+    manifest = {"format": "tfrecord-stream manifest", "version": 1, "files": files}
+    (folder / ".tfrecord-index/manifest.json").write_text(json.dumps(manifest))
     return folder
 
 
@@ -28,9 +52,13 @@ def require_same(found, digests):
 
 
 @pytest.mark.parametrize("case", cases.FRESH_PLAIN)
-def test_a_plain_stream_gives_each_rank_the_released_batches(folder, case):
+def test_a_plain_stream_gives_each_rank_the_released_batches(folder_without_points, tune, case):
+    """With seek points, compressed files are ordered as uncompressed ones are."""
+    tune(cheap_scan_bytes=0, point_bytes=1)
     stream, job = cases.FRESH_PLAIN[case]
-    require_same(jobs.fresh(stream, folder, job), stored.read("fresh-plain.json")[case])
+    require_same(
+        jobs.fresh(stream, folder_without_points, job), stored.read("fresh-plain.json")[case]
+    )
 
 
 @pytest.mark.parametrize("case", cases.FRESH_WITH_STEPS)

@@ -82,11 +82,11 @@ def test_a_declared_compression_must_be_the_true_one(tmp_path, compression, way)
 
 
 @pytest.mark.parametrize("way", ["scan", "manifest"])
-def test_random_access_refuses_compression_with_the_remedy(tmp_path, way):
+def test_a_compressed_file_allows_random_access(tmp_path, way):
     path = write(tmp_path / NAME, PAYLOADS, "gzip")
     publish(path, PAYLOADS, way, "gzip")
-    with pytest.raises(tfs.TFRecordError, match=r"compressed with gzip.*tfrecord-stream convert"):
-        tfs.IndexedDataset(path, "raw")
+    dataset = tfs.IndexedDataset(path, "raw")
+    assert [dataset[n] for n in reversed(range(len(dataset)))] == PAYLOADS[::-1]
 
 
 def zipped():

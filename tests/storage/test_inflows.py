@@ -1,4 +1,4 @@
-"""Remote compressed files are downloaded in parts, ahead of the inflater."""
+"""Remote compressed files without seek points are downloaded in parts, ahead of the inflater."""
 
 import gzip
 import random
@@ -58,7 +58,7 @@ def test_the_order_is_that_of_local_files(store, tmp_path, compress, count):
 
 def test_each_byte_is_downloaded_once_in_parts(web):
     urls = [web.put(f"{file}.gz", packed(file)) for file in range(FILES)]
-    stream = tfs.TFRecordStream(urls, "raw", shuffle=True, shuffle_buffer=64, count=True)
+    stream = tfs.TFRecordStream(urls, "raw", shuffle=True, shuffle_buffer=64, count=False)
     web.forget()
     assert len(list(stream)) == FILES * RECORDS
     sizes = [len(packed(file)) for file in range(FILES)]
@@ -67,11 +67,10 @@ def test_each_byte_is_downloaded_once_in_parts(web):
     assert len(web.reads()) == sum(1 + -(-size // (2 * PART)) for size in sizes)
 
 
-@pytest.mark.parametrize("count", [True, False])
-def test_all_the_files_together_stay_within_the_read_ahead(web, tune, monkeypatch, count):
+def test_all_the_files_together_stay_within_the_read_ahead(web, tune, monkeypatch):
     tune(smallest_part_bytes=256, read_ahead_bytes=32 << 10, window_records=40)
     urls = [web.put(f"{file}.gz", packed(file)) for file in range(6)]
-    stream = tfs.TFRecordStream(urls, "raw", shuffle=True, count=count)
+    stream = tfs.TFRecordStream(urls, "raw", shuffle=True, count=False)
     parts, held, read_part = [], [], inflow._read_part
 
     def watched(*arguments):
@@ -82,18 +81,6 @@ def test_all_the_files_together_stay_within_the_read_ahead(web, tune, monkeypatc
     monkeypatch.setattr(inflow, "_read_part", watched)
     assert len(list(stream)) == 6 * RECORDS
     assert 8 << 10 < max(held) <= 32 << 10
-
-
-def test_the_next_file_is_on_its_way_before_it_is_opened(web, tune):
-    """Without threads, nothing else reads ahead."""
-    tune(window_records=RECORDS // 2, task_records=1)
-    urls = [web.put(f"{file}.gz", packed(file)) for file in range(2)]
-    stream = tfs.TFRecordStream(urls, "raw", count=True, threads=0)
-    web.forget()
-    records = iter(stream)
-    assert next(records) == payloads(0)[0]
-    wait_for(lambda: any(each.path == "/1.gz" for each in web.reads()))
-    assert list(records) == payloads(0)[1:] + payloads(1)
 
 
 @pytest.mark.parametrize("on_error", ["raise", "skip"])
@@ -113,13 +100,13 @@ def test_damage_costs_the_same_records_as_in_a_local_file(web, tmp_path, damage,
 
 
 def test_a_failed_part_is_fetched_again(web):
-    stream = tfs.TFRecordStream(web.put("a.gz", packed(0)), "raw", count=True)
+    stream = tfs.TFRecordStream(web.put("a.gz", packed(0)), "raw", count=False)
     web.fail_reads(503, ("cut", 100), "drop")
     assert list(stream) == payloads(0)
 
 
 def test_a_part_that_keeps_failing_ends_the_epoch_with_an_error(web):
-    stream = tfs.TFRecordStream(web.put("a.gz", packed(0)), "raw", count=True)
+    stream = tfs.TFRecordStream(web.put("a.gz", packed(0)), "raw", count=False)
     web.fault = lambda request: 403 if request.start == 6 * PART else None
     with pytest.raises(PermissionError, match=r"a\.gz"):
         list(stream)
@@ -131,7 +118,7 @@ def test_an_abandoned_epoch_leaves_no_thread(web):
 
     urls = [web.put(f"{file}.gz", packed(file)) for file in range(FILES)]
     before = ours()
-    records = iter(tfs.TFRecordStream(urls, "raw", shuffle=True, shuffle_buffer=64, count=True))
+    records = iter(tfs.TFRecordStream(urls, "raw", shuffle=True, shuffle_buffer=64, count=False))
     next(records)
     assert ours() - before
     del records

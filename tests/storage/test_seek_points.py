@@ -476,3 +476,38 @@ def test_an_error_in_a_function_names_the_records_offset_in_the_content(indexed)
     offset = sum(len(payload) + 16 for payload in PAYLOADS[:9_000])
     with pytest.raises(tfs.FeatureError, match=f"record 9,?000 at byte {offset:,}"):
         list(tfs.TFRecordStream(indexed, data.ID, subset="[8990:]").map(fail))
+
+
+@pytest.fixture
+def url(web, indexed):
+    for file in index_of(indexed), index_of(indexed).with_name("manifest.json"):
+        web.put(f".tfrecord-index/{file.name}", file.read_bytes())
+    return web.put("a.gz", indexed.read_bytes())
+
+
+def test_a_remote_record_or_slice_costs_only_its_stretches(web, url, indexed):
+    dataset = tfs.IndexedDataset(url, "raw")
+    stream = tfs.TFRecordStream(url, "raw", subset="[6000:6500]")
+    web.forget()
+    assert dataset[11_000] == PAYLOADS[11_000]
+    assert list(stream) == PAYLOADS[6_000:6_500]
+    assert web.sent < indexed.stat().st_size / 4
+
+
+@pytest.mark.parametrize("shuffle_buffer", [100, None])
+def test_ranks_download_a_remote_file_hardly_more_than_once(
+    web, url, indexed, tune, shuffle_buffer
+):
+    tune(tracks_without_offsets=2)
+    options = {
+        "shuffle": True,
+        "shuffle_buffer": shuffle_buffer,
+        "batch_size": 100,
+        "world_size": 2,
+    }
+    streams = [tfs.TFRecordStream(url, data.ID, rank=rank, **options) for rank in range(2)]
+    web.forget()
+    found = [data.ids(stream) for stream in streams]
+    assert sorted(found[0] + found[1]) == list(range(len(PAYLOADS)))
+    assert web.sent < 1.4 * indexed.stat().st_size
+    assert found[1] == data.ids(tfs.TFRecordStream(indexed, data.ID, rank=1, **options))

@@ -160,7 +160,9 @@ def test_overwriting_leaves_nothing_of_the_old_set_and_all_of_its_neighbours(tmp
     (tmp_path / f"{old[0]}.idx").write_text("0 1\n")
     os.unlink(old[1])
     write(tmp_path / "a", [b"raw"], overwrite=True, compression="gzip")
-    assert tree(tmp_path) == sorted([*neighbours, "a-00000-of-00001"])
+    assert tree(tmp_path) == sorted(
+        [*neighbours, "a-00000-of-00001", ".tfrecord-index/a-00000-of-00001.idx"]
+    )
     assert "of-00003" not in (tmp_path / ".tfrecord-index/manifest.json").read_text()
     assert run("index", tmp_path).stdout.startswith("Indexed 0 files, 2 up to date")
 

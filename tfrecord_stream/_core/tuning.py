@@ -57,8 +57,6 @@ class Tuning:
     # Once a pass has fetched this much, a long read is split over several connections.
     split_after_bytes: int = 32 * MiB
     smallest_part_bytes: int = 512 * KiB
-    # A compressed file's download starts this many windows before it is opened.
-    notice_windows: int = 5
     cache_block_bytes: int = 2 * MiB
     # The limit on a call of a client that does not show its progress, and on waiting for a lock.
     call_seconds: float = 600.0

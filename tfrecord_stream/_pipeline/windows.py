@@ -14,7 +14,6 @@ from .._core.errors import ConfigError, Remedy
 from .._core.replay import Replay
 from .._core.threads import map_parallel
 from .._core.warn import warn
-from .._order.counted import CountedOrder
 from .._order.protocol import Order, Piece, Request, Run, Windows
 from .._storage.framing.cursor import Block
 from .._storage.io.names import shown
@@ -37,10 +36,6 @@ class WindowReader:
         self.order, self.reader, self._threads, self.meter = order, reader, threads, meter
         self.windows: Windows = order.lane(lane)
         self._under_way: UnderWay = weakref.WeakValueDictionary()
-        # Only an order with counts knows which files come next.
-        self._scout = None
-        if reader.wants_notice and isinstance(order, CountedOrder):
-            self._scout = _Scout(order, lane, reader.open_files.tuning.notice_windows)
 
     def plan(self, number: int, at_once: int = 1) -> Callable[[], RecordRefs]:
         """A function that reads the window, on any thread. Without counts, planning reads it.
@@ -58,12 +53,10 @@ class WindowReader:
             del self._parts, self._room
         if self.order.spec.stop == "never" and not len(order):
             raise no_records()
-        coming = self._scout.files_after(number) if self._scout else []
 
         def read() -> RecordRefs:
             with self.meter.timing("read"):
                 refs = RecordRefs.join([part() for part in parts])
-            self.reader.will_open(coming)
             return refs.take(order)
 
         return read
@@ -133,24 +126,6 @@ class WindowReader:
         # A stride may have jumped over the end.
         if end < first + count and (end > first or piece.period == 1):
             self.reader.catalog.learnt_counts[piece.file] = end
-
-
-class _Scout:
-    """Looks some windows ahead in a lane."""
-
-    def __init__(self, order: CountedOrder, lane: int, windows: int) -> None:
-        self._order, self._lane, self._windows = order, order.lane(lane), windows
-        self._files: dict[int, list[int]] = {}
-
-    def files_after(self, number: int) -> list[int]:
-        """Those that start in the windows after this one."""
-        known, coming = self._files, range(number + 1, number + 1 + self._windows)
-        self._files = {n: known[n] if n in known else self._starting_in(n) for n in coming}
-        return [file for files in self._files.values() for file in files]
-
-    def _starting_in(self, number: int) -> list[int]:
-        runs = self._order.runs(self._lane.window(number))
-        return [file for file, first, _ in runs if not first]
 
 
 def no_records() -> ConfigError:

@@ -15,6 +15,7 @@ import numpy as np
 from crc32c import crc32c
 
 from ..._core.arrays import Ints
+from ..._core.errors import Refusal
 
 MAGIC, _VERSION = b"\x89TFSEEK\n", 1
 # The magic, the version, and the checksum of all that follows up to the leads.
@@ -26,10 +27,6 @@ POSITION, RECORD, OFFSET, SKIP, LEAD_END, LEAD_SUM, STRETCH_SUM = range(7)
 HEADER_BYTES, POINT_BYTES = _START.size + _FACTS.size, 7 * 8
 # The first read, which is all that most tables need.
 _FIRST_READ = 16 << 10
-
-
-class DamagedPointsError(Exception):
-    """Internal. Its text is the cause."""
 
 
 class Point(NamedTuple):
@@ -59,22 +56,22 @@ class Points:
         """`read(offset, size)` gives bytes of an index that has `file_size` of them."""
         data = read(0, min(file_size, _FIRST_READ))
         if len(data) < HEADER_BYTES or not data.startswith(MAGIC):
-            raise DamagedPointsError("it holds no seek points")
+            raise Refusal("it holds no seek points")
         _, version, checksum = _START.unpack_from(data)
         if version != _VERSION:
-            raise DamagedPointsError(
+            raise Refusal(
                 f"it has version {version}, and this release reads up to version {_VERSION}"
             )
         size, stamp, count = _FACTS.unpack_from(data, _START.size)
         end = HEADER_BYTES + count * POINT_BYTES
         if count < 2 or end > file_size:
-            raise DamagedPointsError("it is cut short, or damaged")
+            raise Refusal("it is cut short, or damaged")
         data += read(len(data), end - len(data)) if end > len(data) else b""
         if crc32c(data[_START.size : end]) != checksum:
-            raise DamagedPointsError("it fails its checksum")
+            raise Refusal("it fails its checksum")
         table = np.frombuffer(data[HEADER_BYTES:end], np.int64).reshape(-1, count)
         if end + table[LEAD_END, -1] != file_size:
-            raise DamagedPointsError("it is cut short, or has bytes after its end")
+            raise Refusal("it is cut short, or has bytes after its end")
         return cls(table, size, stamp, data[end:] if len(data) == file_size else None)
 
     def encoded(self, stamp: int = 0) -> bytes:
@@ -106,5 +103,5 @@ class Points:
                 read(HEADER_BYTES + self.table.nbytes + start, end - start) if end > start else b""
             )
         if crc32c(lead) != checksum:
-            raise DamagedPointsError(f"the seek point for byte {position:,} fails its checksum")
+            raise Refusal(f"the seek point for byte {position:,} fails its checksum")
         return Point(lead, position, skip, record, offset)

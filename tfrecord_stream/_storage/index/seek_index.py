@@ -9,10 +9,10 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from ..._codec import backend
-from ..._core.errors import StaleIndexError
+from ..._core.errors import Refusal, StaleIndexError
 from ..._core.system import reading
 from ..framing.cursor import Cursor
-from ..framing.points import MAGIC, DamagedPointsError, Point, Points
+from ..framing.points import MAGIC, Point, Points
 from ..framing.scan import EVERY, Scan, cache_path, scan, write_to_cache
 from ..framing.sniff import Compression
 from ..io.info import FileInfo
@@ -51,9 +51,9 @@ class OpenIndex:
         read = functools.partial(_read, self._open_files, located.place)
         try:
             return located.points.point(number, read)
-        except (DamagedPointsError, FileNotFoundError) as error:
+        except (Refusal, FileNotFoundError) as error:
             if located.file.index_path:
-                raise self.stale(getattr(error, "strerror", None) or str(error)) from None
+                raise self.stale(getattr(error, "cause", "it is gone")) from None
         # The cache may be emptied at any time.
         located.points = _scan(located.file, self._open_files).points or located.points
         return located.points.point(number, read)
@@ -85,8 +85,8 @@ def read_points(file: Compressed, open_files: OpenFiles) -> Located:
         raise missing(file.index_path, open_files)
     try:
         points = Points.read(functools.partial(_read, open_files, index), index.size)
-    except DamagedPointsError as error:
-        raise stale(file.index_path, file.info, str(error)) from None
+    except Refusal as error:
+        raise stale(file.index_path, file.info, error.cause) from None
     if points.size != file.info.size:
         cause = (
             f"the file had {points.size:,} bytes when it was indexed, and has {file.info.size:,}"
@@ -120,7 +120,7 @@ def _scan(file: Compressed, open_files: OpenFiles, advance: Callable[[int], obje
 
 
 def _from_cache(file: Compressed, path: str, version: int, open_files: OpenFiles) -> Located | None:
-    with contextlib.suppress(OSError, DamagedPointsError):
+    with contextlib.suppress(OSError, Refusal):
         entry = FileInfo(path, os.path.getsize(path), 0)
         points = Points.read(functools.partial(_read, open_files, entry), entry.size)
         if (points.size, points.stamp) == (file.info.size, version):

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import threading
 import weakref
 from collections import deque
 from concurrent.futures import Future
@@ -17,12 +16,13 @@ from .open_files import OpenFiles
 _SMALL_PARTS = 2
 
 
-class _Shared:
-    """The threads and the memory that the downloads of one reader share."""
+class Inflows:
+    """The threads and the memory that the downloads of one reader share. Thread-safe."""
 
     def __init__(self, open_files: OpenFiles, tracks: int) -> None:
         tuning = open_files.tuning
         self.open_files, self.pool = open_files, Pool(tuning.remote_threads)
+        weakref.finalize(self, self.pool.stop)
         # The most that one file holds. Half of that it may always have, and the rest if it is free.
         self.share = min(tuning.largest_read_ahead_bytes, tuning.read_ahead_bytes // tracks)
         # The last quarter is for those halves, and for the parts that are being inflated.
@@ -34,51 +34,20 @@ class _Shared:
         # The bytes that each download has requested and not handed on.
         self.held: dict[object, int] = {}
 
-    def free_bytes(self) -> int:
-        return self._budget - sum(self.held.copy().values())
-
-
-class Inflows:
-    """Those of one reader. Thread-safe."""
-
-    def __init__(self, open_files: OpenFiles, tracks: int) -> None:
-        self._shared, self._tracks = _Shared(open_files, tracks), tracks
-        weakref.finalize(self, self._shared.pool.stop)
-        # How far each open file is requested ahead, at least.
-        self.reach = self._shared.share // 2
-        self._expected: dict[str, Inflow] = {}
-        self._lock = threading.Lock()
-
     @property
     def are_worthwhile(self) -> bool:
         """A small job is not worth more requests, and very many tracks have no room for parts."""
-        files, has_room = self._shared.open_files, self.reach >= 2 * self._shared.small
+        files, has_room = self.open_files, self.share >= 4 * self.small
         return has_room and files.job_bytes >= files.tuning.split_after_bytes
 
-    def expect(self, infos: list[FileInfo]) -> None:
-        """Starts on files that will soon be opened, or goes on with them, if there is room."""
-        expected = self._expected
-        with self._lock:
-            for info in infos:
-                if info.path not in expected and len(expected) < self._tracks:
-                    expected[info.path] = Inflow(self._shared, info)
-            # The first parts of all the files should not have to wait behind any later ones.
-            for most in (_SMALL_PARTS * self._shared.small, self.reach):
-                for inflow in expected.values():
-                    inflow.top_up(0, most)
-
-    def open(self, info: FileInfo) -> Inflow:
-        with self._lock:
-            return self._expected.pop(info.path, None) or Inflow(self._shared, info)
-
-    def close(self) -> None:
-        self._shared.pool.stop()
+    def free_bytes(self) -> int:
+        return self._budget - sum(self.held.copy().values())
 
 
 class Inflow:
     """One file, in parts. Not thread-safe."""
 
-    def __init__(self, shared: _Shared, info: FileInfo) -> None:
+    def __init__(self, shared: Inflows, info: FileInfo) -> None:
         self._shared, self._info, self._key = shared, info, object()
         weakref.finalize(self, shared.held.pop, self._key, None)
         self._parts: deque[Future[memoryview]] = deque()
@@ -92,16 +61,16 @@ class Inflow:
             self._parts.clear()
             self._start = self._end = offset
         if not self._parts:
-            self.top_up(share // 2, 0)
+            self._top_up(share // 2, 0)
         if not self._parts:
             return memoryview(b"")
         part = self._parts[0].result()
         self._parts.popleft()
         self._start += len(part)
-        self.top_up(share // 2, share)
+        self._top_up(share // 2, share)
         return part
 
-    def top_up(self, least: int, most: int) -> None:
+    def _top_up(self, least: int, most: int) -> None:
         """Requests parts up to `least` bytes ahead, and up to `most` while memory is free."""
         shared = self._shared
         shared.held[self._key] = held = self._end - self._start

@@ -14,7 +14,7 @@ from ..framing.cursor import Block, Cursor
 from ..framing.points import RECORD
 from ..framing.recount import lost_in
 from ..index.catalog import Catalog
-from ..io.inflow import Inflows
+from ..io.inflow import Inflow, Inflows
 from ..io.open_files import OpenFiles
 
 # One for each thread that may gather from a file in sequence.
@@ -35,9 +35,6 @@ class Cursors:
         self._awaited: OrderedDict[Cursor, int] = OrderedDict()
         self._spare: OrderedDict[Cursor, int] = OrderedDict()
         self._lock = threading.Lock()
-
-    def is_inside(self, file: int) -> bool:
-        return file in self._parked
 
     def counted(self, file: int, first: int, count: int, following: int = 0) -> Iterator[Block]:
         """Exactly so many records. The `following` ones will be asked for later."""
@@ -85,17 +82,6 @@ class Cursors:
         edges = [0, *(np.flatnonzero(entries > ends[:-1]) + 1).tolist(), len(firsts)]
         return [slice(*pair) for pair in pairwise(edges)]
 
-    def inflows_for(self, file: int) -> Inflows | None:
-        """Only inflating from the start on takes long enough to be worth overlapping."""
-        catalog, open_files = self._catalog, self._open_files
-        if (
-            not self._inflows
-            or catalog.has_offsets[file]
-            or catalog.compression(file, open_files) == "none"
-        ):
-            return None
-        return self._inflows if open_files.source(catalog.info(file).path).is_remote else None
-
     def _at(self, file: int, record: int, end: int, following: int) -> Cursor:
         """A cursor at `record`, or at the end of the file if that comes first."""
         catalog, open_files = self._catalog, self._open_files
@@ -112,7 +98,10 @@ class Cursors:
                 self._remove(cursor)
         if cursor is None:
             info, compression = catalog.info(file), catalog.compression(file, open_files)
-            inflow = inflows.open(info).read if (inflows := self.inflows_for(file)) else None
+            # Only inflating a whole file takes long enough to be worth overlapping.
+            is_whole = may_take_any and compression != "none"
+            is_download = is_whole and open_files.source(info.path).is_remote
+            inflow = Inflow(self._inflows, info).read if self._inflows and is_download else None
             index = catalog.seek_index(file, open_files)
             cursor = Cursor(
                 open_files, info, compression, catalog.max_record_bytes, self._tracks, inflow, index

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import nullcontext
 from itertools import pairwise
 from typing import Any
@@ -15,7 +15,6 @@ from ..._codec.frames import explain_span
 from ..._codec.interface import FRAME_OVERHEAD, HEADER_SIZE
 from ..._core.arrays import Ints, bounds_of, equal_runs, ints
 from ..._core.errors import Fault
-from ..._core.machine import usable_cores
 from ..._core.threads import map_parallel
 from ..framing.cursor import Block, too_large
 from ..index.catalog import Catalog
@@ -53,19 +52,7 @@ class Reader:
     def close(self) -> None:
         self.open_files.close()
         if self._inflows:
-            self._inflows.close()
-
-    @property
-    def wants_notice(self) -> bool:
-        """Whether `will_open` is of any use."""
-        return self._inflows is not None
-
-    def will_open(self, files: Iterable[int]) -> None:
-        """A hint that these counted files are the next to be read from their start."""
-        if self._inflows:
-            self._inflows.expect(
-                [self.catalog.info(n) for n in files if self.cursors.inflows_for(n)]
-            )
+            self._inflows.pool.stop()
 
     def runs(
         self,
@@ -84,10 +71,6 @@ class Reader:
         is_ready = not self._read_ahead and all(
             n in paged or self.catalog.holds_offsets(run[0]) for n, run in enumerate(runs)
         )
-        self.will_open(file for file, _, _ in runs if not self.cursors.is_inside(file))
-        # Inflating on more threads than there are cores would starve the one that receives.
-        most = min(threads, usable_cores()) if all(map(self._is_on_its_way, placed)) else threads
-
         found: dict[int, list[Block]] = {}
 
         def read(group: list[int]) -> None:
@@ -95,7 +78,7 @@ class Reader:
                 with turns.at(runs[n], self.open_files.require_open) if turns else nullcontext():
                     found[n] = self._run(placed[n], following[n], paged.get(n), room)
 
-        map_parallel(read, self._groups(placed, most), 1 if is_ready else most)
+        map_parallel(read, self._groups(placed, threads), 1 if is_ready else threads)
         blocks = [(run[0], block) for n, run in enumerate(runs) for block in found[n]]
         return self._read_together(blocks, threads, room)
 
@@ -122,14 +105,6 @@ class Reader:
         return groups + [
             each for own in map_parallel(of_file, list(by_file), threads) for each in own
         ]
-
-    def _is_on_its_way(self, run: Run) -> bool:
-        """Whether its bytes are downloaded even while no thread asks for them."""
-        file, first, count = run
-        inflows = self.cursors.inflows_for(file)
-        if not inflows or (first and not self.cursors.is_inside(file)):
-            return False
-        return count * int(self.catalog.sizes[file]) <= inflows.reach * self.catalog.records(file)
 
     def _read_together(
         self, blocks: list[tuple[int, Block]], threads: int, room: Overflow
