@@ -9,6 +9,7 @@ from pathlib import Path
 from . import (
     arrow,
     chart,
+    compressed,
     cores,
     decoder,
     documents,
@@ -37,7 +38,7 @@ _RECIPES = ["deit", "dino"]
 _VARIANTS = ["strings", "shuffled-keys", "3-of-200", "cold-tabular", "cold-images"]
 _OTHERS = ["variants", "random-access", "writing", "arrow", "mixing", "scale", "large"]
 _OTHERS += ["stages", "cores", "gpu", "decoder", "remote", "spark", "soak"]
-_OTHERS += ["deep-resume", "ranks", "messages"]
+_OTHERS += ["deep-resume", "ranks", "messages", "compressed"]
 _READERS = [*speed.PEERS, "StreamLoader", "DataLoader", "transform", "compat"]
 
 
@@ -94,6 +95,8 @@ def main() -> None:
         arrow.report(rounds)
     if "messages" in parts:
         messages.report(rounds)
+    if "compressed" in parts:
+        compressed.report(rounds)
     if "mixing" in parts:
         mixing.report()
         repeats.report()

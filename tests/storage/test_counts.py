@@ -11,7 +11,7 @@ import pytest
 import tfrecord_stream as tfs
 from tests.data import write
 from tests.storage.helpers import NAME, add_to_manifest, index_text, outcome, publish, raw
-from tfrecord_stream._storage.index import catalog
+from tfrecord_stream._storage.index import catalog, seek_index
 
 # Large enough to be cached, even when compressed.
 LARGE = [os.urandom(100_000 + n) for n in range(4)]
@@ -20,7 +20,13 @@ LARGE = [os.urandom(100_000 + n) for n in range(4)]
 @pytest.fixture
 def scans(monkeypatch):
     scanned, scan = [], catalog.scan
-    monkeypatch.setattr(catalog, "scan", lambda *given: scanned.append(given[1]) or scan(*given))
+
+    def noting(*given, **named):
+        scanned.append(given[1])
+        return scan(*given, **named)
+
+    monkeypatch.setattr(catalog, "scan", noting)
+    monkeypatch.setattr(seek_index, "scan", noting)
     return scanned
 
 

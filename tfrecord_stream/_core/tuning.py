@@ -78,6 +78,8 @@ class Tuning:
     # for so much of its data, but at least so many stripes.
     entry_bytes: int = 4 * MiB
     compressed_stripes: int = 64
+    # Switching between inflaters costs a fifth of the speed where each gives much less than this.
+    inflated_run_bytes: int = 2 * MiB
 
     # An unrolled window holds a local string from this size on as a reference. It is then read in
     # parts of a fraction of `window_bytes`, and its records may come to a multiple of that.

@@ -167,6 +167,7 @@ class Source:
         A pass `may_end` before all its records have been read.
         """
         options, tuning, mode = self.options, self.tuning, self.count_mode
+        window = options.shuffle_buffer or self._default_window(lanes, budget)
         tracks, stripes = tuning.tracks_with_offsets, 0
         if not self.has_offsets:
             tracks = tuning.tracks_without_offsets
@@ -176,7 +177,8 @@ class Source:
                 stripes = tracks
         elif not self.has_record_offsets:
             entries = (self.records or 0) * self.record_bytes // (lanes * tuning.entry_bytes)
-            tracks = min(tracks, max(entries, tuning.tracks_without_offsets))
+            runs = window * self.record_bytes // tuning.inflated_run_bytes
+            tracks = min(tracks, max(min(entries, runs), tuning.tracks_without_offsets))
             stripes = max(entries, tuning.compressed_stripes)
         return OrderSpec(
             seed=options.seed,
@@ -186,7 +188,7 @@ class Source:
             mode=mode,
             lanes=lanes,
             run=1,
-            window=options.shuffle_buffer or self._default_window(lanes, budget),
+            window=window,
             tracks=tracks if options.shuffle is True else 1,
             stripes=stripes,
         )
