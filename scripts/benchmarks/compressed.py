@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 import statistics
 import struct
@@ -51,7 +52,8 @@ def _seconds(work: Callable[[], object]) -> float:
 def _index(folder: Path) -> None:
     from tfrecord_stream._cli import main
 
-    main(["index", "--force", str(folder)], standalone_mode=False)
+    with contextlib.suppress(SystemExit):
+        main(["index", "--force", str(folder)])
 
 
 def _inflate(path: Path) -> None:
@@ -104,7 +106,7 @@ def measure_seeking() -> list[float]:
     dataset = tfs.IndexedDataset(_FOLDER / "one", features_of(_WORK))
     numbers = np.random.default_rng(0).integers(len(dataset), size=(100, BATCH)).tolist()
     single = rate_of((bool(dataset[n]) for batch in numbers for n in batch), 1.5, 12)
-    return [single, _rate(_loader("one", "global"), 5)]
+    return [single, _rate(_loader("one", "global"), 30)]
 
 
 def report(rounds: int) -> None:

@@ -106,8 +106,9 @@ class Tuning:
     large_record_bytes: int = 32 * KiB
     # What the windows of several lanes may take before their records are read by offset.
     windows_bytes: int = 512 * MiB
-    # The most local windows that are read at once.
+    # The most windows that are read at once: local ones, and those of remote compressed files.
     windows_at_once: int = 4
+    remote_windows_at_once: int = 6
     # What a process keeps of the shuffles of the lanes that it reads by offset.
     kept_order_bytes: int = 64 * MiB
     remote_threads: int = 64

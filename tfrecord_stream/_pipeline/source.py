@@ -121,6 +121,10 @@ class Source:
         """Whether none of them needs seek points for that."""
         return self.has_offsets and bool(self.catalog.has_record_offsets.all())
 
+    @property
+    def has_only_seek_points(self) -> bool:
+        return self.has_offsets and not self.catalog.has_record_offsets.any()
+
     @cached_property
     def records(self) -> int | None:
         """The records in a pass, or in one cycle of each source. None without counts."""

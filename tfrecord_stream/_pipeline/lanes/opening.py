@@ -70,7 +70,10 @@ class Lanes:
         # Remote files are read ahead by themselves, and without counts planning is reading.
         is_overlapped = all(not s.catalog.is_remote and s.records is not None for s in sources)
         self._at_once = max(1, min(threads, pipeline.tuning.windows_at_once * is_overlapped))
-        self._reading = Pool(min(threads, self._at_once))
+        if threads and all(s.catalog.is_remote and s.has_only_seek_points for s in sources):
+            # Their few tracks would each wait for the first bytes of the next file.
+            self._at_once = pipeline.tuning.remote_windows_at_once
+        self._reading = Pool(self._at_once if threads else 0)
         # One thread, so that a user's function is never called twice at once.
         self._stepping = Pool(0 if is_dry else min(threads, 1))
         # Set when the pass is abandoned, which may be in the middle of a long dry run.

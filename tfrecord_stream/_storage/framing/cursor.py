@@ -13,6 +13,7 @@ from ..._codec.frames import explain_span, frame_size
 from ..._codec.interface import FRAME_OVERHEAD, HEADER_SIZE
 from ..._core.arrays import Ints, ints
 from ..._core.errors import CorruptRecordError, Fault, Remedy, StaleIndexError, damage
+from ..io.inflow import Inflow
 from ..io.info import FileInfo
 from ..io.names import shown
 from ..io.source import ByteSource
@@ -91,7 +92,7 @@ class Cursor:
         compression: Compression,
         max_record_bytes: int = MAX_RECORD_BYTES,
         neighbours: int = 1,
-        inflow: Callable[[int, int], bytes | memoryview] | None = None,
+        inflow: Inflow | None = None,
         index: SeekIndex | None = None,
     ) -> None:
         """`neighbours` is how many cursors share the memory for reading ahead.
@@ -107,10 +108,10 @@ class Cursor:
         self._stretches = None
         if index:
             most = self._tuning.largest_read_ahead_bytes * source.is_remote
-            self._stretches = Stretches(self._fetch, index, self._smallest_read, most)
+            self._stretches = Stretches(self._fetch, index, self._smallest_read, most, inflow)
         self._new_inflater = functools.partial(
             Inflater,
-            self._stretches.read if self._stretches else inflow or self._fetch,
+            self._stretches.read if self._stretches else inflow.read if inflow else self._fetch,
             *(compression, self._smallest_read, neighbours, self._tuning),
         )
         self._inflater = None if compression == "none" else self._new_inflater()

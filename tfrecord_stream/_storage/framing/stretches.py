@@ -8,6 +8,7 @@ from typing import Protocol
 
 from crc32c import crc32c
 
+from ..io.inflow import Inflow
 from .points import STRETCH_SUM, Point, Points
 
 
@@ -32,9 +33,20 @@ class Stretches:
     """
 
     def __init__(
-        self, fetch: Callable[[int, int], bytes], index: SeekIndex, ahead: int, most: int
+        self,
+        fetch: Callable[[int, int], bytes],
+        index: SeekIndex,
+        ahead: int,
+        most: int,
+        inflow: Inflow | None,
     ) -> None:
-        """A fetch takes up to `ahead` bytes that are `wanted`, or `most` that are `needed`."""
+        """A fetch takes up to `ahead` bytes that are `wanted`, or `most` that are `needed`.
+
+        An `inflow` fetches all those in the background instead.
+        """
+        self._inflow = inflow
+        if inflow:
+            inflow.borders = index.points.positions
         self._ahead, self._most = ahead, most
         self._fetch, self.index, self.points = fetch, index, index.points
         self.broken: int | None = None
@@ -52,11 +64,19 @@ class Stretches:
             return self._fetch(offset, size)
         start, end = positions[number], positions[number + 1]
         if not self._start <= start < end <= self._start + len(self._held):
-            limit = max(min(self.needed, start + self._most), min(self.wanted, start + self._ahead))
-            reach = max(end, positions[max(0, bisect_right(positions, limit) - 1)])
-            self._held, self._start = memoryview(self._fetch(start, reach - start)), start
+            self._held, self._start = self._from(start, end), start
         stretch = self._held[start - self._start : end - self._start]
         if crc32c(stretch) != self.points.table.item(STRETCH_SUM, number):
             self.index.require_damage(start)
             self.broken = number
         return stretch[offset - start :]
+
+    def _from(self, start: int, end: int) -> memoryview:
+        """Whole stretches, at least up to `end`."""
+        if self._inflow:
+            self._inflow.limit = self.wanted
+            return self._inflow.read(start, end - start)
+        positions = self.points.positions
+        limit = max(min(self.needed, start + self._most), min(self.wanted, start + self._ahead))
+        reach = max(end, positions[max(0, bisect_right(positions, limit) - 1)])
+        return memoryview(self._fetch(start, reach - start))

@@ -1,10 +1,12 @@
-"""Downloads remote files from their start on, while their earlier bytes are in use."""
+"""Downloads remote files in parts, while their earlier bytes are in use."""
 
 from __future__ import annotations
 
 import functools
 import weakref
+from bisect import bisect_left
 from collections import deque
+from collections.abc import Sequence
 from concurrent.futures import Future
 
 from ..._codec import codec
@@ -12,7 +14,7 @@ from ..._core.threads import Pool
 from .info import FileInfo
 from .open_files import OpenFiles
 
-# So many parts at the start of a file are small, so that its first records come soon.
+# So many parts at the start of a download are small, so that its first records come soon.
 _SMALL_PARTS = 2
 
 
@@ -53,17 +55,21 @@ class Inflow:
         self._parts: deque[Future[memoryview]] = deque()
         # Where the first of those starts, and where the last ends.
         self._start = self._end = 0
+        # Where the download began, where it is to stop, and where a part may end.
+        self._origin, self.limit = 0, info.size
+        self.borders: Sequence[int] = range(info.size + 1)
 
     def read(self, offset: int, size: int) -> memoryview:
         """The next part, of whatever size. A failure comes only when its part is needed."""
         share = self._shared.share
-        if offset != self._start:  # Damage has sent the inflater back.
+        if offset != self._start:
             self._parts.clear()
-            self._start = self._end = offset
+            self._origin = self._start = self._end = offset
         if not self._parts:
+            if offset >= self._info.size:
+                return memoryview(b"")
+            self._request(self._next_end())
             self._top_up(share // 2, 0)
-        if not self._parts:
-            return memoryview(b"")
         part = self._parts[0].result()
         self._parts.popleft()
         self._start += len(part)
@@ -74,14 +80,22 @@ class Inflow:
         """Requests parts up to `least` bytes ahead, and up to `most` while memory is free."""
         shared = self._shared
         shared.held[self._key] = held = self._end - self._start
-        limit = self._start + max(least, min(most, held + shared.free_bytes()))
-        while self._end < self._info.size:
-            size = shared.small if self._end < _SMALL_PARTS * shared.small else shared.large
-            if (end := min(self._end + size, self._info.size)) > limit:
-                break
-            task = functools.partial(_read_part, shared.open_files, self._info, self._end, end)
-            self._parts.append(shared.pool.submit(task))
-            self._end, shared.held[self._key] = end, end - self._start
+        reach = self._start + max(least, min(most, held + shared.free_bytes()))
+        while self._end < self.limit and (end := self._next_end()) <= reach:
+            self._request(end)
+
+    def _next_end(self) -> int:
+        shared, borders = self._shared, self.borders
+        is_early = self._end - self._origin < _SMALL_PARTS * shared.small
+        end = min(self._end + (shared.small if is_early else shared.large), self.limit)
+        found = bisect_left(borders, max(end, self._end + 1))
+        return borders[found] if found < len(borders) else self._info.size
+
+    def _request(self, end: int) -> None:
+        shared = self._shared
+        task = functools.partial(_read_part, shared.open_files, self._info, self._end, end)
+        self._parts.append(shared.pool.submit(task))
+        self._end, shared.held[self._key] = end, end - self._start
 
 
 def _read_part(open_files: OpenFiles, info: FileInfo, start: int, end: int) -> memoryview:

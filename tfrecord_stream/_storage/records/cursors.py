@@ -98,11 +98,11 @@ class Cursors:
                 self._remove(cursor)
         if cursor is None:
             info, compression = catalog.info(file), catalog.compression(file, open_files)
-            # Only inflating a whole file takes long enough to be worth overlapping.
-            is_whole = may_take_any and compression != "none"
-            is_download = is_whole and open_files.source(info.path).is_remote
-            inflow = Inflow(self._inflows, info).read if self._inflows and is_download else None
-            index = catalog.seek_index(file, open_files)
+            index, inflow = catalog.seek_index(file, open_files), None
+            # Only inflating takes long enough to be worth overlapping, and only for a track.
+            is_long = compression != "none" and (may_take_any or (index and following))
+            if self._inflows and is_long and open_files.source(info.path).is_remote:
+                inflow = Inflow(self._inflows, info)
             cursor = Cursor(
                 open_files, info, compression, catalog.max_record_bytes, self._tracks, inflow, index
             )

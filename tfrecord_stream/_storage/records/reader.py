@@ -43,7 +43,7 @@ class Reader:
         reads_ahead = catalog.is_remote and not catalog.filesystem.cache
         self._read_ahead = ReadAhead(self.open_files, tracks) if reads_ahead else None
         self._inflows = None
-        if reads_ahead and not catalog.has_offsets.all():
+        if reads_ahead and not catalog.has_record_offsets.all():
             inflows = Inflows(self.open_files, tracks)
             self._inflows = inflows if inflows.are_worthwhile else None
         self.cursors = Cursors(catalog, self.open_files, tracks, self._inflows)
