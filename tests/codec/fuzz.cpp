@@ -1,4 +1,4 @@
-// A libFuzzer target for the framing, the parsers, the walker, the encoder and packing.
+// A libFuzzer target for the framing, the parsers, the walker, the skimmer, the encoder and packing.
 // scripts/fuzz runs it.
 #include <cstdlib>
 
@@ -11,6 +11,7 @@
 #include "packing.h"
 #include "random_walker.h"
 #include "records.h"
+#include "skimmer.h"
 
 using namespace tfs;
 
@@ -108,6 +109,15 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
 
   std::vector<int64_t> offsets;
   if (size) parse_offsets({data + 1, data + size}, data[0] % 4, data[0] / 4, offsets);
+
+  // As deflate data, in two pieces. The skimmer waits for a whole header's worth of bytes.
+  for (const bool is_gzip : {false, true}) {
+    Skimmer skimmer(is_gzip, 1 + size % 300);
+    const std::vector<uint8_t> padding(700, static_cast<uint8_t>(size));
+    skimmer.feed({data, data + size / 3});
+    skimmer.feed({data + size / 3, data + size});
+    skimmer.feed({padding.data(), padding.data() + padding.size()});
+  }
 
   // As a file.
   const std::vector<int64_t> bounds = split_frames({data, data + size});

@@ -9,6 +9,25 @@ def test_values_equal_tensorflows_and_it_reads_our_files(tmp_path):
     assert result.stdout.splitlines() == ["none 300 equal", "gzip 300 equal", "zlib 300 equal"]
 
 
+def test_tensorflow_reads_across_our_seek_points_and_we_enter_its_files(tmp_path):
+    source = """
+        import os, random, sys, tensorflow as tf, tfrecord_stream as tfs
+        os.chdir(sys.argv[1])
+        rng = random.Random(0)
+        payloads = [rng.randbytes(rng.randrange(900)).hex().encode() for _ in range(4000)]
+        for kind in "GZIP", "ZLIB":
+            with tfs.TFRecordWriter(f"ours-{kind}", compression=kind.lower()) as ours:
+                with tf.io.TFRecordWriter(kind, kind) as theirs:
+                    for payload in payloads:
+                        ours.write(payload), theirs.write(payload)
+            read = tf.data.TFRecordDataset(f"ours-{kind}", kind).as_numpy_iterator()
+            print(list(read) == payloads)
+            dataset = tfs.IndexedDataset(kind, "raw")
+            print([dataset[n] for n in range(3999, -1, -50)] == payloads[::-50])
+        """
+    assert python(source, tmp_path).stdout.split() == ["True"] * 4
+
+
 def test_serialized_tensors_of_every_dtype_equal_tensorflows(tmp_path):
     result = run([sys.executable, "-m", "tests.frameworks.tensor_job", tmp_path])
     assert result.stdout.splitlines() == ["12 records of 127 tensors equal"] * 2

@@ -23,6 +23,7 @@ from tests.datasets.test_tensors import serialized
 from tests.frameworks.test_dcp import migration_in
 from tests.processes import ROOT, python
 from tests.storage.servers import WebServer
+from tfrecord_stream._core.tuning import tuned
 
 from . import stored_steps
 
@@ -302,7 +303,8 @@ def spawned_lambda():
 
 def compressed():
     write(tfs.TFRecordWriter("train.gz"), 10)
-    read("train.gz", shuffle="global")
+    with tuned(cheap_scan_bytes=0):
+        list(tfs.StreamLoader(tfs.TFRecordStream("train.gz", lanes=2)))
 
 
 def uncounted_rows():
@@ -437,7 +439,7 @@ CAUSES = {
     "A function gets one row, and expects a batch": [not_batched],
     "A function cannot be pickled": [spawned_lambda],
     "The stream has no length": [lambda: len(tfs.TFRecordStream(FILE, count=False))],
-    "Compressed files cannot be read in random order": [compressed],
+    "The records will not come in file order": [compressed],
     "The ranks would hang": [lambda: read(count=False, rank=0, world_size=2), uncounted_rows],
     "Every process reads all the records": [under_srun],
     "Every reader runs the steps": [

@@ -59,6 +59,7 @@ def test_the_order_is_that_of_local_files(store, tmp_path, compress, count):
 def test_each_byte_is_downloaded_once_in_parts(web):
     urls = [web.put(f"{file}.gz", packed(file)) for file in range(FILES)]
     stream = tfs.TFRecordStream(urls, "raw", shuffle=True, shuffle_buffer=64, count=False)
+    list(stream)  # It looks at the first bytes of each file once.
     web.forget()
     assert len(list(stream)) == FILES * RECORDS
     sizes = [len(packed(file)) for file in range(FILES)]

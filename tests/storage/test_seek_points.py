@@ -491,7 +491,7 @@ def test_a_remote_record_or_slice_costs_only_its_stretches(web, url, indexed):
     web.forget()
     assert dataset[11_000] == PAYLOADS[11_000]
     assert list(stream) == PAYLOADS[6_000:6_500]
-    assert web.sent < indexed.stat().st_size / 4
+    assert web.sent < indexed.stat().st_size / 3  # Three stretches of a dozen.
 
 
 @pytest.mark.parametrize("shuffle_buffer", [100, None])
@@ -511,3 +511,18 @@ def test_ranks_download_a_remote_file_hardly_more_than_once(
     assert sorted(found[0] + found[1]) == list(range(len(PAYLOADS)))
     assert web.sent < 1.4 * indexed.stat().st_size
     assert found[1] == data.ids(tfs.TFRecordStream(indexed, data.ID, rank=1, **options))
+
+
+def test_sparks_tasks_share_one_file_evenly(indexed):
+    driving = pytest.importorskip("tests.spark.test_reader")
+    tasks = driving.ids_by_task(indexed, partition_bytes=indexed.stat().st_size // 4 + 1)
+    assert tasks == [list(range(n, n + 3_000)) for n in range(0, len(PAYLOADS), 3_000)]
+
+
+def test_a_global_shuffle_scans_large_files_only_if_it_is_asked_to(path, tune):
+    without_points(path)
+    tune(cheap_scan_bytes=0)
+    with pytest.raises(tfs.ConfigError, match="count=True"):
+        tfs.TFRecordStream(path, "raw", shuffle="global")
+    stream = tfs.TFRecordStream(path, data.ID, shuffle="global", count=True, batch_size=4_000)
+    assert sorted(data.ids(stream)) == list(range(len(PAYLOADS)))

@@ -398,7 +398,7 @@ class Catalog:
             self.has_offsets[file] = bool(paths[file]) or self._is_small(file)
             closed += [file] * (not self.has_offsets[file])
         is_cheap = self.sizes[closed].sum() <= self.filesystem.tuning.cheap_scan_bytes
-        due = unknown + closed * bool(self._needs_offsets or is_cheap)
+        due = unknown + closed * bool(is_cheap or (self._needs_offsets and count is True))
         damage: dict[int, TFRecordError] = {}
 
         def count_one(file: int) -> None:
