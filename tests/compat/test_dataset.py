@@ -17,7 +17,7 @@ from torch.utils.data import DataLoader, IterableDataset
 
 import tfrecord_stream as tfs
 from tests import data
-from tfrecord_stream._storage.index import catalog
+from tfrecord_stream._storage.index import offsets as loading
 from tfrecord_stream.compat.torch.dataset import MultiTFRecordDataset, TFRecordDataset
 
 from .helpers import first_ids
@@ -198,7 +198,7 @@ def test_a_worker_that_builds_a_dataset_without_an_index_is_told_of_the_split(ma
 @pytest.mark.parametrize("indexed", [False, True])
 def test_gzip_files_are_not_scanned(make_splits, monkeypatch, indexed):
     files = make_splits([5, 5], "gzip", indexed=indexed)
-    monkeypatch.setattr(catalog, "scan", lambda *_: pytest.fail("A file was scanned."))
+    monkeypatch.setattr(loading, "scan", lambda *_: pytest.fail("A file was scanned."))
     dataset = MultiTFRecordDataset(*files, compression_type="gzip", infinite=False)
     assert len(data.ids(dataset)) == 10
 

@@ -8,7 +8,7 @@ import torch
 
 import tfrecord_stream as tfs
 from tests.data import ids
-from tfrecord_stream._storage.index import catalog
+from tfrecord_stream._storage.index import offsets as loading
 
 from . import stored_steps
 from .stored import STATES, STORED, arguments
@@ -45,7 +45,7 @@ def test_the_schema_restores_shapes_and_dtypes():
 
 
 def test_the_manifest_and_the_indexes_stand_in_for_a_scan(tmp_path, monkeypatch):
-    monkeypatch.setattr(catalog, "scan", None)
+    monkeypatch.setattr(loading, "scan", None)
     assert len(tfs.TFRecordStream(STORED / "packed@3")) == 60
     assert tfs.IndexedDataset(STORED / "plain@3")[41]["id"] == 41
 

@@ -11,7 +11,8 @@ import pytest
 import tfrecord_stream as tfs
 from tests.data import write
 from tests.storage.helpers import NAME, add_to_manifest, index_text, outcome, publish, raw
-from tfrecord_stream._storage.index import catalog, seek_index
+from tfrecord_stream._storage.index import offsets as loading
+from tfrecord_stream._storage.index import seek_index
 
 # Large enough to be cached, even when compressed.
 LARGE = [os.urandom(100_000 + n) for n in range(4)]
@@ -19,13 +20,13 @@ LARGE = [os.urandom(100_000 + n) for n in range(4)]
 
 @pytest.fixture
 def scans(monkeypatch):
-    scanned, scan = [], catalog.scan
+    scanned, scan = [], loading.scan
 
     def noting(*given, **named):
         scanned.append(given[1])
         return scan(*given, **named)
 
-    monkeypatch.setattr(catalog, "scan", noting)
+    monkeypatch.setattr(loading, "scan", noting)
     monkeypatch.setattr(seek_index, "scan", noting)
     return scanned
 

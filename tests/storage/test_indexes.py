@@ -7,14 +7,14 @@ import pytest
 import tfrecord_stream as tfs
 from tests.data import write
 from tests.storage.helpers import NAME, PAYLOADS, add_to_manifest, index_text, outcome, raw
-from tfrecord_stream._storage.index import catalog
+from tfrecord_stream._storage.index import offsets as loading
 
 TEXT = index_text(PAYLOADS)
 
 
 @pytest.fixture
 def no_scans(monkeypatch):
-    monkeypatch.setattr(catalog, "scan", lambda *_: pytest.fail("the index was not used"))
+    monkeypatch.setattr(loading, "scan", lambda *_: pytest.fail("the index was not used"))
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ import pytest
 import tfrecord_stream as tfs
 from tests.data import write
 from tests.storage.helpers import PAYLOADS, add_to_manifest
-from tfrecord_stream._storage.index import catalog
+from tfrecord_stream._storage.index import offsets as loading
 
 
 def with_schema(folder, described, **notes):
@@ -40,7 +40,7 @@ def test_a_bad_entry_of_a_manifest_is_named(tmp_path, records, compression, caus
 def test_a_manifest_may_be_saved_with_a_byte_order_mark(tmp_path, monkeypatch, encoding):
     manifest = add_to_manifest(write(tmp_path / "a", PAYLOADS, "gzip"), 5, "gzip")
     manifest.write_text(manifest.read_text(), encoding)
-    monkeypatch.setattr(catalog, "scan", None)
+    monkeypatch.setattr(loading, "scan", None)
     assert len(tfs.TFRecordStream(tmp_path, "raw")) == 5
 
 
@@ -48,7 +48,7 @@ def test_a_manifest_may_be_saved_with_a_byte_order_mark(tmp_path, monkeypatch, e
 def test_a_manifest_holds_a_name_that_is_not_in_utf8(tmp_path, monkeypatch):
     with tfs.ShardWriter(tmp_path / os.fsdecode(b"caf\xe9"), compression="gzip") as writer:
         writer.write({"id": 1})
-    monkeypatch.setattr(catalog, "scan", None)
+    monkeypatch.setattr(loading, "scan", None)
     assert len(tfs.TFRecordStream(tmp_path)) == 1
 
 

@@ -9,6 +9,7 @@ import tfrecord_stream as tfs
 from tests.cli.running import run
 from tests.data import ID, ids, write
 from tfrecord_stream._storage.index import catalog
+from tfrecord_stream._storage.index import offsets as loading
 
 COUNTS = [70, 0, 1, 16, 33]
 SHUFFLES = [False, True, "global"]
@@ -118,5 +119,5 @@ def test_forked_workers_share_what_they_learn_of_the_indexes(folder, tune, monke
     tune(offsets_bytes=16)
     stream = tfs.TFRecordStream(folder, ID, shuffle="global", batch_size=5)
     assert sorted(ids(tfs.StreamLoader(stream, num_workers=2))) == list(range(120))
-    monkeypatch.setattr(catalog.PagedOffsets, "add_index", None)
+    monkeypatch.setattr(loading.PagedOffsets, "add_index", None)
     assert sorted(ids(stream)) == list(range(120))

@@ -13,7 +13,7 @@ import pytest
 import tfrecord_stream as tfs
 from tests.data import COMPRESSORS, frame
 from tests.storage.helpers import PAYLOADS, index_text, raw, run_python
-from tfrecord_stream._storage.index import catalog
+from tfrecord_stream._storage.index import offsets as loading
 
 
 def framed(payloads):
@@ -103,7 +103,7 @@ def test_a_missing_client_names_the_extra(monkeypatch):
 
 @pytest.mark.parametrize("place", ["beside", "hidden", "folder", "pattern", "glob"])
 def test_a_remote_index_spares_the_scan(store, monkeypatch, place):
-    monkeypatch.setattr(catalog, "scan", lambda *_: pytest.fail("the index was not used"))
+    monkeypatch.setattr(loading, "scan", lambda *_: pytest.fail("the index was not used"))
     url = store.put("d/a", framed(MEDIUM))
     folder = {"beside": "d", "hidden": "d/.tfrecord-index"}.get(place, "kept")
     store.put(f"{folder}/a.idx", index_text(MEDIUM).encode())
