@@ -21,7 +21,7 @@ from tests.processes import python
 from tests.storage.helpers import PAYLOADS
 from tests.storage.servers import Reply, Server, WebServer
 from tfrecord_stream._storage.io.filesystem import FileSystem
-from tfrecord_stream._storage.io.remote import base
+from tfrecord_stream._storage.io.remote import retries
 
 DATA = b"".join(map(frame, PAYLOADS))
 
@@ -156,9 +156,9 @@ def pauses(monkeypatch):
             clock[0] += seconds + 1e-9
             taken[-1] += seconds
 
-    monkeypatch.setattr(base, "time", Time)
+    monkeypatch.setattr(retries, "time", Time)
     monkeypatch.setattr(
-        base, "retry_after", lambda e, ask=base.retry_after: taken.append(0) or ask(e)
+        retries, "retry_after", lambda e, ask=retries.retry_after: taken.append(0) or ask(e)
     )
     return taken
 

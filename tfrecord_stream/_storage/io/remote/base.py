@@ -1,17 +1,10 @@
-"""Any protocol of fsspec, with bounded retries that continue at the last good offset."""
+"""Any protocol of fsspec. A read that fails continues at the last good offset."""
 
 from __future__ import annotations
 
-import concurrent.futures
 import contextlib
-import datetime
-import functools
-import hashlib
-import random
 import re
-import time
 from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import CancelledError
 from itertools import pairwise
 from typing import Any, ClassVar, TypeVar
 
@@ -22,41 +15,27 @@ from ...._codec import codec
 from ...._codec.interface import FileRanges
 from ...._core.arrays import Ints, ints
 from ...._core.cached import cached_property
-from ...._core.errors import ConfigError, StaleIndexError, TFRecordError, placed
-from ...._core.extras import install_command
-from ...._core.threads import Pool, map_parallel
+from ...._core.errors import ConfigError, StaleIndexError, TFRecordError
+from ...._core.threads import map_parallel
 from ...._core.tuning import Tuning
-from ..credentials import WITHHELD, lacking_secrets, masked, without_login, without_secrets
+from ..credentials import lacking_secrets, without_login, without_secrets
 from ..info import FileInfo
-from ..source import ByteSource, Listing
+from ..source import Listing
 from .cache import BlockCache, CacheSpec
 from .cached_reads import CachedReads
-from .clients import shared_client
-from .download import NO_VERSION, Download
-from .failures import Kind, final_error, kind_of, messages_of, quoted, retry_after
-from .web import has_web_settings
+from .download import Download
+from .retries import RetryingSource
+from .versions import NO_VERSION, described
 
 _T = TypeVar("_T")
-# Google's etag also changes with an object's metadata, so its generation comes first.
-_VERSION_FIELDS = ("generation", "ETag", "etag", "mtime", "LastModified", "Last-Modified")
-_VERSION_OPTIONS = {"generation", "revision", "version_id"}
-_POLL_SECONDS = 0.05
-_UNRELATED_TO_SECRETS = (ConnectionError, FileNotFoundError, ImportError)
 _MADE_UP = "tfrecord-stream-no-such-name"
-# It has no state, which a forked worker would share.
-_RANDOM = random.SystemRandom()
 
 
-class RemoteSource(ByteSource):
+class RemoteSource(RetryingSource):
     """An adapter mostly overrides `connect`, `request`, `status` and `entry`."""
 
-    # The extra of this package that installs the client.
-    extra: ClassVar[str | None] = None
-    # Whether a URL names the server or account that a client must be made for.
-    names_hosts: ClassVar[bool] = True
     # The end of a URL that asks for one version of the file.
     version_suffix: ClassVar[re.Pattern[str]] = re.compile(r"(?is)\?versionid=.*")
-    version_example: ClassVar[str | None] = None
     is_writable = True
     cache: CacheSpec | None
 
@@ -97,14 +76,6 @@ class RemoteSource(ByteSource):
         folder = super().split(cls.unversioned(path))[0]
         return folder, path[len(folder) + 1 :]
 
-    def connect(self, options: dict[str, Any]) -> Any:
-        """A new fsspec client, which takes its host, port and login from the URL."""
-        import fsspec
-
-        if not self.names_hosts:
-            return fsspec.filesystem(self.protocol, **options)
-        return fsspec.core.url_to_fs(f"{self.origin}/", **options)[0]
-
     def request(self, url: str, start: int, end: int, download: Download) -> None:
         """Makes one request for these bytes, and hands the reply to `download`."""
         data = self.timed(self.client.cat_file, url, start=start, end=end)
@@ -119,28 +90,6 @@ class RemoteSource(ByteSource):
         """Makes one attempt at a listing."""
         return list(self.timed(self.client.ls, folder, detail=True))
 
-    def timed(self, call: Callable[..., _T], *arguments: Any, **options: Any) -> _T:
-        """For a client that may have no time limit of its own."""
-        pool = Pool(1)
-        try:
-            running = pool.submit(functools.partial(call, *arguments, **options))
-            deadline = time.monotonic() + self.tuning.call_seconds
-            while not concurrent.futures.wait([running], _POLL_SECONDS).done:
-                if self.is_closed or time.monotonic() > deadline:
-                    raise ConnectionError(f"no answer within {self.tuning.call_seconds:g} s")
-            return running.result()
-        finally:
-            pool.stop()
-
-    def status(self, error: BaseException) -> int:
-        """The HTTP status in an error of the client, or 0."""
-        for each in (error, error.__cause__):
-            response = getattr(each, "response", None)
-            if isinstance(response, dict):  # botocore, which several clients build on
-                return int(response.get("ResponseMetadata", {}).get("HTTPStatusCode", 0))
-        numbers = (getattr(error, name, None) for name in ("status", "code"))
-        return next((number for number in numbers if isinstance(number, int)), 0)
-
     def entry(self, url: str) -> Mapping[str, Any]:
         """Makes one request for what the client knows of a file or folder."""
         if self.unversioned(url) != url and not getattr(self.client, "version_aware", True):
@@ -151,37 +100,6 @@ class RemoteSource(ByteSource):
             )
         entry: Mapping[str, Any] = self.timed(self.client.info, url)
         return entry
-
-    def classify(self, error: BaseException) -> tuple[Kind, str]:
-        """The kind of a failure, and a few words for the message."""
-        status = self.status(error)
-        return kind_of(error, status), f"HTTP status {status}, " * bool(status) + quoted(error)
-
-    @cached_property
-    def _has_web_settings(self) -> bool:
-        return has_web_settings()
-
-    @property
-    def client(self) -> Any:
-        options = repr(sorted(self.options.items()))
-        key = self.origin, options, self.tuning.stall_seconds, self._has_web_settings
-        try:
-            return shared_client(key, lambda: self.connect(self.client_options()))
-        except ImportError as error:
-            plug_in = f"pip install fsspec, and its plug-in for {self.protocol}://"
-            remedy = install_command(self.extra) if self.extra else plug_in
-            message = f"Reading {self.protocol}:// needs: {remedy} ({error})"
-            raise placed(ImportError(message), remedy=remedy, path=None) from error
-
-    def client_options(self) -> dict[str, Any]:
-        if self.version_example and (names := self.options.keys() & _VERSION_OPTIONS):
-            raise ConfigError(
-                f"The client of {self.protocol}:// would ignore {min(names)!r} in storage_options, "
-                "and read the newest version",
-                remedy=f"Put the version into the URL instead, as in {self.version_example}",
-                path=None,
-            )
-        return {"use_listings_cache": False, "skip_instance_cache": True, **self.options}
 
     @property
     def writer(self) -> Any:
@@ -392,72 +310,3 @@ class RemoteSource(ByteSource):
             if self.withheld:  # Some servers hide a file from strangers.
                 raise lacking_secrets(error, known.path, self.withheld) from None
             raise
-
-    def retry(self, url: str, attempt: Callable[[], _T], verb: str = "read") -> _T:
-        """Every request goes through it. Its errors show no secret, and say if one is missing."""
-        name = self.shown(url)
-        if url.endswith(WITHHELD):
-            raise lacking_secrets(OSError(f"{name} cannot be {verb}"), name, self.withheld)
-        try:
-            return self._attempts(url, attempt, verb)
-        except Exception as error:
-            failure = error
-            if not hasattr(error, "remedy"):  # A client's own, from its options or from a bug.
-                said = "\n".join(messages_of(error))
-                if self.withheld or masked(said, url, self.options) != said:
-                    summary = masked(quoted(error), url, self.options)
-                    failure = final_error("refused", name, summary, 1, verb)
-            if self.withheld and not isinstance(error, _UNRELATED_TO_SECRETS):
-                failure = lacking_secrets(failure, name, self.withheld)
-            if failure is error or isinstance(error, CancelledError):
-                raise
-        raise failure  # Out here, the client's error is not its context.
-
-    def _attempts(self, url: str, attempt: Callable[[], _T], verb: str) -> _T:
-        _ = self.client  # What is wrong with the options or the installation is no failed request.
-        pauses = iter(self.tuning.retry_pauses)
-        while not self.is_closed:
-            try:
-                return attempt()
-            except TFRecordError:
-                raise
-            except Exception as error:
-                (kind, summary), asked = self.classify(error), retry_after(error)
-                status = self.status(error)
-                if kind == "bug":
-                    raise
-            # The client's error is not chained, as its text may hold the URL's signature.
-            if kind != "transient" or (pause := next(pauses, None)) is None:
-                summary, made = (
-                    masked(summary, url, self.options),
-                    len(self.tuning.retry_pauses) + 1,
-                )
-                final = final_error(kind, self.shown(url), summary, made, verb)
-                vars(final)["status"] = status
-                raise final
-            # At random, or all the readers that were throttled together would come back together.
-            end = time.monotonic() + asked + pause * _RANDOM.uniform(0.5, 1.5)
-            while not self.is_closed and (left := end - time.monotonic()) > 0:
-                time.sleep(min(left, _POLL_SECONDS))
-        raise CancelledError
-
-
-def version_of(entry: Mapping[str, Any]) -> int:
-    """From an entry of a listing, or the headers of a reply."""
-    tag = next((entry[name] for name in _VERSION_FIELDS if entry.get(name)), None)
-    if tag is None:
-        return NO_VERSION
-    if isinstance(tag, datetime.datetime):  # A listing has milliseconds, and a header has not.
-        tag = int(tag.timestamp())
-    text = str(tag).removeprefix("W/").strip('"')
-    return int.from_bytes(hashlib.sha256(text.encode()).digest()[:7], "little")
-
-
-def described(url: str, entry: Mapping[str, Any]) -> FileInfo | None:
-    if entry.get("type") == "directory":
-        return FileInfo(url, 0, 0, is_folder=True)
-    if entry.get("size") is None:
-        return None
-    # S3's ETag stays the same when the same bytes are written again.
-    written = version_of({"LastModified": entry.get("LastModified")})
-    return FileInfo(url, int(entry["size"]), version_of(entry), stamp=written)

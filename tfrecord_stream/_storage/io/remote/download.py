@@ -15,9 +15,8 @@ from typing import Any
 from ...._core.errors import TFRecordError
 from ..info import FileInfo
 from ..source import ByteSource
+from .versions import NO_VERSION
 
-# The version of a file whose server gives none.
-NO_VERSION = 0
 _CONTENT_RANGE = re.compile(r"bytes (\d+)-\d+/(\d+|\*)")
 _POLL_SECONDS = 0.1
 

@@ -13,9 +13,10 @@ from typing import Any, NamedTuple
 from urllib.parse import quote, urlencode
 
 from ..source import Listing
-from .base import RemoteSource, described, version_of
+from .base import RemoteSource
 from .download import Download
 from .failures import final_error
+from .versions import described, version_of
 from .web import get_range, web_client
 
 

@@ -10,9 +10,10 @@ from urllib.parse import unquote
 from ...._core.tuning import Tuning
 from ..credentials import without_login
 from ..source import Listing
-from .base import RemoteSource, version_of
+from .base import RemoteSource
 from .download import Download
 from .failures import Kind, kind_of, quoted
+from .versions import version_of
 from .web import encoded, get_range, web_client
 
 

@@ -8,8 +8,9 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from .base import RemoteSource, version_of
+from .base import RemoteSource
 from .download import Download
+from .versions import version_of
 from .web import get_range, web_client
 
 

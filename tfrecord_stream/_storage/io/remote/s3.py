@@ -6,8 +6,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from ..source import Listing
-from .base import RemoteSource, described, version_of
+from .base import RemoteSource
 from .download import Download
+from .versions import described, version_of
 
 
 class S3Source(RemoteSource):
