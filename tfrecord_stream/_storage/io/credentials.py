@@ -12,8 +12,11 @@ from ..._core.errors import TFRecordError, error_of, problem_of
 
 # In a stored pickle, it stands for a query. Without that, the URL may name another file.
 WITHHELD = "?withheld-from-pickle"
-# A password may hold a slash, as Amazon's keys do. What follows a port is a path.
-_PASSWORD = re.compile(r"(?<=://)([^/:\[]*):(?![0-9]*(?:/|\Z))([^@]*(?:@[^/@]*)*)@")
+# A password may hold a slash, as Amazon's keys do. What follows a port is a path, and an ARN is
+# the name of a bucket.
+_PASSWORD = re.compile(
+    r"(?<=://)(?!arn:aws[\w-]*:s3)([^/:\[]*):(?![0-9]*(?:/|\Z))([^@]*(?:@[^/@]*)*)@"
+)
 # On the web, a token may stand in place of the user's name.
 _WEB_USER = re.compile(r"(?i)(\Ahttps?://)([^/?]*)@")
 _WEB_QUERY, _QUERY = re.compile(r"(?s)\?.*"), re.compile(r"(?s)\?[\w.-]+=.*")
