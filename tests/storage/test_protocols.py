@@ -158,7 +158,7 @@ def pauses(monkeypatch):
 
     monkeypatch.setattr(retries, "time", Time)
     monkeypatch.setattr(
-        retries, "retry_after", lambda e, ask=retries.retry_after: taken.append(0) or ask(e)
+        retries, "retry_after", lambda *a, ask=retries.retry_after: taken.append(0) or ask(*a)
     )
     return taken
 

@@ -168,9 +168,14 @@ class PublicOnly:
         return getattr(self.client, name)
 
 
-def test_clients_are_read_without_their_private_names(store, monkeypatch):
+def test_clients_are_read_without_their_private_names(store, monkeypatch, tune):
+    def connect(source, options, connect=RemoteSource.connect):
+        return PublicOnly(connect(source, options))
+
+    monkeypatch.setattr(RemoteSource, "connect", connect)
     client = RemoteSource.client.fget
     monkeypatch.setattr(RemoteSource, "client", property(lambda self: PublicOnly(client(self))))
+    tune(stall_seconds=22)  # This asks for a new client.
     store.put("d/a", DATA)
     stream = tfs.TFRecordStream(f"{store.root}/d", "raw", storage_options=store.options)
     store.fail_reads(503)

@@ -36,6 +36,9 @@ class RemoteSource(RetryingSource):
 
     # The end of a URL that asks for one version of the file.
     version_suffix: ClassVar[re.Pattern[str]] = re.compile(r"(?is)\?versionid=.*")
+    # Whether the client that writes repeats each failed request. Repeating its call as well would
+    # send a whole file again.
+    retries_writes: ClassVar[bool] = False
     is_writable = True
     cache: CacheSpec | None
 
@@ -78,33 +81,47 @@ class RemoteSource(RetryingSource):
 
     def request(self, url: str, start: int, end: int, download: Download) -> None:
         """Makes one request for these bytes, and hands the reply to `download`."""
-        data = self.timed(self.client.cat_file, url, start=start, end=end)
+        data = self.timed(self.reader.cat_file, url, start=start, end=end)
         download.begin(start)
         download.take(data)
 
     def whole(self, url: str) -> bytes:
         """Makes one request for a small file."""
-        return bytes(self.timed(self.client.cat_file, url))
+        return bytes(self.timed(self.reader.cat_file, url))
 
     def entries(self, folder: str) -> list[Mapping[str, Any]]:
         """Makes one attempt at a listing."""
-        return list(self.timed(self.client.ls, folder, detail=True))
+        return list(self.timed(self.reader.ls, folder, detail=True))
 
     def entry(self, url: str) -> Mapping[str, Any]:
         """Makes one request for what the client knows of a file or folder."""
-        if self.unversioned(url) != url and not getattr(self.client, "version_aware", True):
+        if self.unversioned(url) != url and not getattr(self.reader, "version_aware", True):
             raise ConfigError(
                 f"{self.shown(url)} names a version, and its client would read the newest",
                 remedy='Pass storage_options={"version_aware": True}',
                 path=self.shown(url),
             )
-        entry: Mapping[str, Any] = self.timed(self.client.info, url)
+        entry: Mapping[str, Any] = self.timed(self.reader.info, url)
         return entry
+
+    @property
+    def reader(self) -> Any:
+        """The fsspec client that reads."""
+        return self.client
 
     @property
     def writer(self) -> Any:
         """The fsspec client that writes."""
         return self.client
+
+    @property
+    def has_folders(self) -> bool:
+        """Whether it is a real file system, and no store of buckets."""
+        return self.names_hosts
+
+    def copy(self, old: str, new: str) -> None:
+        """Makes one attempt, within a store of buckets. It returns when the copy is whole."""
+        self.writer.cp_file(old, new)
 
     def info(self, path: str) -> FileInfo | None:
         try:
@@ -203,29 +220,29 @@ class RemoteSource(RetryingSource):
         return use(self._cached.places(infos, ranges)) if all(map(self._is_cached, infos)) else None
 
     def write(self, path: str, data: bytes) -> None:
-        self._change(path, lambda: self.writer.pipe_file(path, data), makes_file=True)
+        self.change(path, lambda: self.writer.pipe_file(path, data), makes_file=True)
 
     def upload(self, local: str, path: str) -> None:
-        self._change(path, lambda: self.writer.put_file(local, path), makes_file=True)
+        self.change(path, lambda: self.writer.put_file(local, path), makes_file=True)
 
     def move(self, old: str, new: str) -> None:
-        if self.names_hosts:  # A real file system, whose copies would not appear at once.
-            self._change(new, lambda: self.writer.mv(old, new), makes_file=True)
+        if self.has_folders:  # There, a copy would not appear at once.
+            self.change(new, lambda: self.writer.mv(old, new), makes_file=True)
             return
-        self._change(new, lambda: self.writer.cp_file(old, new))
+        self.change(new, lambda: self.copy(old, new))
         with contextlib.suppress(OSError):  # Readers pass over it.
             self.remove(old)
 
     def remove(self, path: str) -> None:
         with contextlib.suppress(FileNotFoundError):
-            self._change(path, lambda: self.writer.rm_file(path))
+            self.change(path, lambda: self.writer.rm_file(path))
 
     def remove_folder(self, path: str) -> None:
-        if self.names_hosts:
+        if self.has_folders:
             with contextlib.suppress(OSError):
-                self._change(path, lambda: self.writer.rmdir(path))
+                self.change(path, lambda: self.writer.rmdir(path))
 
-    def _change(self, path: str, change: Callable[[], object], makes_file: bool = False) -> None:
+    def change(self, path: str, call: Callable[[], object], makes_file: bool = False) -> None:
         if self.unversioned(path) != path:  # Clients would write to the name without it.
             raise ConfigError(
                 f"{self.shown(path)} cannot be written, as its name holds a version",
@@ -235,11 +252,11 @@ class RemoteSource(RetryingSource):
 
         def attempt() -> None:
             # In a store of buckets, this would create a bucket.
-            if makes_file and self.names_hosts:
+            if makes_file and self.has_folders:
                 self.writer.makedirs(self.split(path)[0], exist_ok=True)
-            change()
+            call()
 
-        self.retry(path, attempt, "written")
+        self.retry(path, attempt, "written", self.retries_writes)
 
     @cached_property
     def _cached(self) -> CachedReads:
@@ -280,8 +297,10 @@ class RemoteSource(RetryingSource):
                 self.retry(info.path, lambda: self._advance(info.path, download))
         except ConnectionError:
             raise
-        except OSError:
-            self._require_unchanged(info)  # It may have shrunk or gone, which says more.
+        except OSError as error:
+            if self.status(error) != 401 or self.withheld:
+                with contextlib.suppress(OSError):  # It may have shrunk or gone, which says more.
+                    self._require_unchanged(info)
             raise
         if not download.is_checked:
             self._require_unchanged(info)

@@ -1,11 +1,11 @@
-"""One fsspec client for each process, protocol and set of options."""
+"""One fsspec client for each process, protocol and set of options, until its login changes."""
 
 from __future__ import annotations
 
 import os
 import sys
 import threading
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable
 from typing import Any
 
 from ...._core.system import at_fork
@@ -14,6 +14,7 @@ from ...._core.warn import warn
 # A child process keeps its parent's clients but never uses them: closing one would disturb the
 # parent's connections.
 _clients: dict[tuple[int, Hashable], Any] = {}
+_logins: dict[tuple[int, Hashable], object] = {}
 _locks: dict[int, threading.Lock] = {}
 
 
@@ -29,6 +30,37 @@ def shared_client(key: Hashable, connect: Callable[[], Any]) -> Any:
                     RuntimeWarning,
                 )
         return _clients[process, key]
+
+
+def note_login(key: Hashable, login: object) -> None:
+    """Clients read their keys only once, so one that was made with others is dropped."""
+    process = os.getpid()
+    with _locks.setdefault(process, threading.Lock()):
+        if _logins.get((process, key)) != login:
+            _logins[process, key] = login
+            _clients.pop((process, key), None)
+
+
+def drop_client(key: Hashable, client: Any) -> None:
+    """Unless another thread has replaced it already."""
+    process = os.getpid()
+    with _locks.setdefault(process, threading.Lock()):
+        if _clients.get((process, key)) is client:
+            del _clients[process, key]
+
+
+def login_state(prefixes: tuple[str, ...], files: Iterable[str]) -> object:
+    """What changes with the variables that start so, or with one of these files."""
+    variables = {name: os.environ.get(name) for name in os.environ if name.startswith(prefixes)}
+    return variables, list(map(_file_state, files))
+
+
+def _file_state(path: str) -> tuple[int, ...] | None:
+    try:
+        found = os.stat(os.path.expanduser(path))
+    except (OSError, ValueError):
+        return None
+    return found.st_ino, found.st_size, found.st_mtime_ns
 
 
 def _loop_reset() -> Callable[[], None] | None:

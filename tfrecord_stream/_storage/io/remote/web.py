@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import os
 import re
 from collections.abc import Callable, Mapping
@@ -13,6 +14,7 @@ from ...._core.errors import TFRecordError
 from ...._core.tuning import Tuning
 from .download import Download
 
+_ERROR_BYTES, _ERROR_LETTERS = 8192, 300
 _GCS_REMEDY = (
     "Remove that mark with `gcloud storage objects update --clear-content-encoding`, after which "
     "it is read as a gzip file"
@@ -63,7 +65,7 @@ def get_range(
     async def stream() -> None:
         session, options = await client.set_session(), {**client.kwargs, "headers": every}
         async with session.get(client.encode_url(encoded(url)), **options) as got:
-            got.raise_for_status()
+            await _require_success(got)
             _require_unencoded(got.headers, download.path)
             if (sent := got.headers.get("Content-Range")) or got.status != 206:
                 download.begin_reply(sent, got.content_length, version(got))
@@ -72,6 +74,50 @@ def get_range(
             await download.drain(got.content.read)
 
     download.wait_for(stream(), client.loop)
+
+
+def fetch(
+    client: Any, url: str, headers: Mapping[str, str], method: str = "GET"
+) -> tuple[Any, bytes]:
+    """aiohttp's reply, and its body. Only a GET follows redirects."""
+    from fsspec.asyn import sync
+
+    async def ask() -> tuple[Any, bytes]:
+        session, address = await client.set_session(), client.encode_url(encoded(url))
+        options = {"headers": headers, "allow_redirects": method == "GET"}
+        async with session.request(method, address, **options) as got:
+            await _require_success(got)
+            return got, await got.read()
+
+    reply: tuple[Any, bytes] = sync(client.loop, ask)
+    return reply
+
+
+async def _require_success(reply: Any) -> None:
+    """Its error has the server's own explanation, which aiohttp would drop."""
+    import aiohttp
+
+    if reply.ok:
+        return
+    said = reply.headers.get("X-Error-Message")
+    if not said and reply.content_type in ("application/json", "text/plain", "text/html"):
+        said = _message_in(await reply.content.read(_ERROR_BYTES))
+    raise aiohttp.ClientResponseError(
+        reply.request_info,
+        reply.history,
+        status=reply.status,
+        message=" ".join((said or reply.reason or "").split())[:_ERROR_LETTERS],
+        headers=reply.headers,
+    )
+
+
+def _message_in(body: bytes) -> str:
+    """Google's APIs answer in JSON, but refuse a download in one line of text."""
+    try:
+        error = json.loads(body)["error"]
+        return str(error["message"] if isinstance(error, dict) else error)
+    except (ValueError, LookupError, TypeError):
+        return "" if body.lstrip().startswith(b"<") else body.decode(errors="replace")
 
 
 def _require_unencoded(headers: Mapping[str, str], path: str) -> None:
