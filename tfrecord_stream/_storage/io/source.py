@@ -132,6 +132,10 @@ class ByteSource(abc.ABC):
     def children(self, folder: str) -> Listing:
         """What lies directly in a folder."""
 
+    def look_up(self, path: str) -> FileInfo | None:
+        """Like `info`, for one of many names. It may answer from a listing that it has kept."""
+        return self.info(path)
+
     def is_folder(self, path: str) -> bool:
         found = self.info(path)
         return found is not None and found.is_folder
