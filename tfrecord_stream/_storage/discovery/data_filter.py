@@ -189,8 +189,8 @@ def describe_all(paths: list[str], filesystem: FileSystem) -> list[FileInfo | No
     """For paths of one file system."""
     source = filesystem.source(paths[0] if paths else "/")
     if source.parallel_lookups == 1:
-        return list(map(source.info, paths))
-    return map_parallel(source.info, paths, source.parallel_lookups)
+        return list(map(source.look_up, paths))
+    return map_parallel(source.look_up, paths, source.parallel_lookups)
 
 
 def _name(family: _Family) -> str:

@@ -148,7 +148,7 @@ def describe_literal(path: str, filesystem: FileSystem) -> FileInfo | None:
     if not source.may_exist(path) and _is_pattern(path):
         return None
     try:
-        found = source.info(path)
+        found = source.look_up(path)
     except OSError as error:
         if _is_pattern(path) and _may_mean_absent(path, error, filesystem):
             return None

@@ -26,7 +26,7 @@ class Download:
 
     def __init__(self, source: ByteSource, info: FileInfo, offset: int, target: memoryview) -> None:
         self._source, self._known = source, info._replace(path=source.shown(info.path))
-        self.path = self._known.path
+        self.path, self.version = self._known.path, info.version
         self.offset, self.end = offset, offset + len(target)
         # The part of the target that is still empty.
         self._room = target
