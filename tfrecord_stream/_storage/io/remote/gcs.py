@@ -117,6 +117,8 @@ class GcsSource(RemoteSource):
         kind, summary = super().classify(error)
         if type(error).__name__ == "NonRetryableError":  # A bare token, which cannot be renewed.
             return "no login", quoted(error.__cause__ or error)
+        if type(error).__name__ == "RefreshError":  # Older releases of gcsfs pass it on.
+            return "login outage", summary
         # gcsfs says so for any failed renewal, and GCS for a token that has just expired.
         if self.status(error) == 401 and "Invalid Credentials" in str(error):
             return "login outage", quoted(error.__cause__) if error.__cause__ else summary
