@@ -7,7 +7,6 @@ import functools
 import io
 import os
 import re
-import urllib.parse
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -17,6 +16,7 @@ import pyarrow.parquet as pq
 from .._core.arrays import bounds_of
 from .._core.errors import ConfigError, Refusal
 from .._core.warn import warn
+from .._storage.discovery.partition_folders import are_integers, columns_in, table_root, values_in
 from .._storage.io.filesystem import FileSystem
 from .._storage.io.info import FileInfo
 from .._storage.io.names import shown, split
@@ -28,7 +28,6 @@ _BATCH_BYTES, _BATCH_ROWS, _READ_BYTES = 16 << 20, 1 << 16, 1 << 20
 # pandas stores an index that has no name as such a column.
 _ROW_NUMBERS = re.compile(r"__index_level_\d+__")
 _ENDING = re.compile(r"(?i)([-_.]\d+(-of-\d+)?)?(\.\w+)?\.(parquet|parq|pq)\Z")
-_HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 
 
 class _File(NamedTuple):
@@ -45,7 +44,7 @@ def convert_parquet(
 ) -> list[Written]:
     filesystem = destination.target.filesystem
     root, infos = parquet_files(specs, filesystem)
-    files = _described(infos, _partitions(root, infos), wanted, filesystem)
+    files = _described(infos, _partitions(specs, infos), wanted, filesystem)
     stems = {_ENDING.sub("", split(info.path)[1]) for info in infos}
     is_named = len(stems) == 1 and not re.match(r"part\b|\d", stem := stems.pop())
     part = Part(
@@ -110,19 +109,14 @@ def _is_taken(name: str, wanted: Sequence[str]) -> bool:
     return name in wanted if wanted else not _ROW_NUMBERS.fullmatch(name)
 
 
-def _partitions(root: str, infos: list[FileInfo]) -> list[dict[str, Any]]:
-    """Hive and Spark keep a column's value only in the name of a folder, such as day=3."""
-    partitions: list[dict[str, Any]] = []
-    for info in infos:
-        folders = split(info.path)[0].removeprefix(root).split("/")
-        pairs = (map(urllib.parse.unquote, each.split("=", 1)) for each in folders if "=" in each)
-        partitions.append({name: None if value == _HIVE_NULL else value for name, value in pairs})
-    for name in {name for each in partitions for name in each}:
-        filled = [each for each in partitions if each.get(name) is not None]
-        if all(re.fullmatch(r"0|-?[1-9][0-9]{0,17}", each[name]) for each in filled):
-            for each in filled:
-                each[name] = int(each[name])
-    return partitions
+def _partitions(specs: Sequence[str], infos: list[FileInfo]) -> list[dict[str, Any]]:
+    paths = [info.path for info in infos]
+    values = values_in(paths, table_root(specs, paths))
+    numbers = {name for name in columns_in(values) if are_integers(name, values)}
+    return [
+        {name: int(text) if text and name in numbers else text for name, text in own.items()}
+        for own in values
+    ]
 
 
 def _read(files: list[_File], filesystem: FileSystem) -> Iterator[Rows]:

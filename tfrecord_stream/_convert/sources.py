@@ -107,9 +107,7 @@ def _check_choice(found: Found, filesystem: FileSystem) -> None:
     for mistake in mistakes[:MOST_NAMED]:
         warn(str(mistake.error))
     for search in found.searches:
-        # A folder such as split=train becomes a feature, so its rows can still be told apart.
-        if not all("=" in split(split(path)[0])[1] for path in search.paths):
-            require_one_split(search, filesystem)
+        require_one_split(search, filesystem, has_columns=True)
 
 
 def _refuse_tables(path: str, first: str, left_out: list[str], filesystem: FileSystem) -> None:

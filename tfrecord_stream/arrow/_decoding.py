@@ -9,10 +9,12 @@ import numpy as np
 import pyarrow as pa
 
 from .._codec.inference import Survey
+from .._codec.interface import Absent
 from .._core.cached import cached_property
 from .._core.errors import ConfigError, Fault, FeatureError, Remedy, RowFaults, Verbatim
 from .._core.features import Feature, is_text
 from .._pipeline.decoding import TypedDecoder, make_decoder
+from .._pipeline.folder_features import FolderRecords
 from .._pipeline.messages import MessageFeatures
 from .._pipeline.survey import INCOMPLETE, readable, surveyed
 from .._pipeline.tables.base import Table
@@ -32,9 +34,14 @@ class ArrowDecoder:
         self._chosen, self._catalog = chosen, catalog
         if chosen.features != "raw":
             _refuse_complex(chosen.features)
+            own = {name: chosen.features[name] for name in chosen.in_folders}
+            stored = {name: each for name, each in chosen.features.items() if name not in own}
+            # A check for unknown features needs all the known ones, and any parser needs one.
+            parsed = chosen.features if chosen.are_exhaustive or not stored else stored
             self._typed = TypedDecoder(
-                chosen.features, catalog, nullable=True, exhaustive=chosen.are_exhaustive
+                parsed, catalog, nullable=True, exhaustive=chosen.are_exhaustive
             )
+            self._folders = _FolderColumns(own, catalog) if own else None
         self.schema: pa.Schema = self(catalog, RecordRefs.of_blocks([])).columns().schema
 
     def __call__(self, catalog: Catalog, frames: RecordRefs) -> Table:
@@ -46,15 +53,8 @@ class ArrowDecoder:
             parsed, absent = self._typed.with_absent(frames)
         except RowFaults as failure:
             raise RowFaults(self._explained(failure.faults, frames)) from None
-        arrays = {}
-        for name, feature in features.items():
-            try:
-                arrays[name] = to_arrow(parsed.values[name], feature, absent.get(name))
-            except pa.ArrowInvalid:
-                if not is_text(feature):
-                    raise
-                raise _not_text(name, features, parsed) from None
-        return Columns(pa.record_batch(arrays))
+        given = self._folders.arrays(frames) if self._folders else {}
+        return Columns(pa.record_batch(_arrays(features, parsed, absent, given)))
 
     def _explained(self, faults: dict[int, Fault], frames: RecordRefs) -> dict[int, Fault]:
         """A record that only contradicts our guess is not bad, so it is never skipped."""
@@ -77,6 +77,38 @@ class ArrowDecoder:
     @cached_property
     def _survey(self) -> tuple[Survey, bool]:
         return surveyed(self._catalog, None)
+
+
+class _FolderColumns:
+    def __init__(self, features: dict[str, Feature], catalog: Catalog) -> None:
+        typed, self._records = (
+            TypedDecoder(features, None, nullable=True),
+            FolderRecords(features, catalog),
+        )
+        self._distinct = self._records.parsed(
+            lambda frames: _arrays(features, *typed.with_absent(frames), {})
+        )
+
+    def arrays(self, frames: RecordRefs) -> dict[str, pa.Array]:
+        rows = self._records.rows_for(frames)
+        return {name: each.take(rows) for name, each in self._distinct.items()}
+
+
+def _arrays(
+    features: dict[str, Feature],
+    parsed: Columns,
+    absent: dict[str, Absent],
+    given: dict[str, pa.Array],
+) -> dict[str, pa.Array]:
+    arrays = dict(given)
+    for name in (each for each in features if each not in given):
+        try:
+            arrays[name] = to_arrow(parsed.values[name], features[name], absent.get(name))
+        except pa.ArrowInvalid:
+            if not is_text(features[name]):
+                raise
+            raise _not_text(name, features, parsed) from None
+    return {name: arrays[name] for name in features}
 
 
 class ArrowMessageDecoder:

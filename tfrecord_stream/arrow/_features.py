@@ -8,8 +8,10 @@ from typing import Literal, NamedTuple
 
 from .._codec.inference import Observed, Survey, describe_keys
 from .._core.errors import FeatureError
-from .._core.features import Feature, Features, as_text, is_text, shape_if_present
+from .._core.features import Feature, Features, as_text, is_text, select, shape_if_present
+from .._pipeline.folder_features import inferred, names_in_folders
 from .._pipeline.source import resolve_features
+from .._storage.discovery.partition_folders import columns_in, values_in
 from .._storage.index.catalog import Catalog
 from .._storage.io.names import shown
 from .._storage.records.sample import sample_records
@@ -24,9 +26,32 @@ class TableFeatures(NamedTuple):
     are_inferred: bool = False
     # Whether they are meant to be all that the records hold.
     are_exhaustive: bool = False
+    # The names of those whose values stand in the names of folders.
+    in_folders: tuple[str, ...] = ()
 
 
-def table_features(features: Features, catalog: Catalog) -> TableFeatures:
+def table_features(features: Features, catalog: Catalog, root: str | None = None) -> TableFeatures:
+    """Without `features`, the folders below `root` add their columns at the end."""
+    selection = select(features)
+    if isinstance(selection, dict):
+        in_folders = tuple(names_in_folders(selection, catalog))
+        return _stored_features(selection, catalog)._replace(in_folders=in_folders)
+    below = [] if root is None else columns_in(values_in(catalog.paths(), root))
+    found = inferred(() if selection == "raw" else selection or below, catalog)
+    given = {name: _if_present(each) for name, each in found.items()}
+    if isinstance(selection, tuple) and given:
+        rest = [name for name in selection if name not in given]
+        chosen = _stored_features(rest, catalog) if rest else TableFeatures({})
+    else:
+        chosen = _stored_features(selection, catalog)
+    if chosen.features == "raw":
+        return chosen
+    every = given | chosen.features
+    names = selection or [*chosen.features, *given]
+    return chosen._replace(features={name: every[name] for name in names}, in_folders=tuple(given))
+
+
+def _stored_features(features: Features, catalog: Catalog) -> TableFeatures:
     selection = resolve_features(features, catalog)
     if selection == "raw":
         return TableFeatures("raw")
@@ -56,7 +81,8 @@ def corrected(chosen: TableFeatures, survey: Survey, is_whole: bool) -> dict[str
         observed = {name: observed[name] for name in chosen.features if name in observed}
     if any(len(each.types) > 1 for each in observed.values()):
         return None
-    return {name: _feature(name, each) for name, each in observed.items()}
+    given = {name: chosen.features[name] for name in chosen.in_folders}
+    return {name: _feature(name, each) for name, each in observed.items()} | given
 
 
 def as_source(features: Mapping[str, Feature]) -> str:

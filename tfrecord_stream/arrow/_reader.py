@@ -18,7 +18,8 @@ from .._pipeline.messages import MessageFeatures
 from .._pipeline.passes import Pass
 from .._pipeline.source import Source
 from .._pipeline.steps.batch import Batch
-from .._storage.discovery.listing import Files
+from .._storage.discovery.listing import Files, TableFiles
+from .._storage.discovery.partition_folders import table_root
 from .._storage.framing.cursor import MAX_RECORD_BYTES
 from .._storage.index.published import IndexPlace
 from ._decoding import ArrowDecoder, ArrowMessageDecoder
@@ -55,6 +56,7 @@ def read(
         features: The columns to read, as for `TFRecordStream`. If you give no types, they come
             from the schema file, or else from the first records. `"raw"` gives one column of
             bytes, `"payload"`. A feature that a record lacks is null, unless it has a default.
+            Folders such as `day=3` give columns too.
         message: The class of the records, if they are no Examples, as for `TFRecordStream`. Each
             repeated field on a path is a level of lists.
         batch_size: The number of rows in each record batch. The default is about 8 MB of records.
@@ -80,11 +82,15 @@ def read(
     reading = index, compression, storage_options, max_record_bytes, subset, cache, cache_bytes
     options: dict[str, Any] = {"on_error": on_error, "max_errors": max_errors, "threads": threads}
     # A slice needs counts whatever they cost. A scan from start to end needs none.
-    source = Source.open(files, *reading, count=subset is not None or index is not None, **options)
+    table = TableFiles.of(files) if features is None and message is None else None
+    source = Source.open(
+        table or files, *reading, count=subset is not None or index is not None, **options
+    )
     if message is not None:
         paths = MessageFeatures.in_files(message, features, source.catalog)
         return ArrowStream(source, ArrowMessageDecoder(paths, source.catalog), size)
-    chosen = table_features(features, source.catalog)
+    root = table_root(table, source.catalog.paths()) if table else None
+    chosen = table_features(features, source.catalog, root)
     if isinstance(features, Mapping):
         check_declared(chosen.features, source.catalog, source.groups, as_nulls=True)
     return ArrowStream(source, ArrowDecoder(chosen, source.catalog), size)

@@ -28,6 +28,16 @@ class ChosenFiles(tuple[str, ...]):
     """Paths that are known to be just the right ones, so that a gap among them means nothing."""
 
 
+class TableFiles(tuple[Path, ...]):
+    """Paths whose folders become columns, so that split=train and split=test stay apart."""
+
+    @classmethod
+    def of(cls, files: Path | Iterable[Path]) -> TableFiles:
+        _refuse_streams(files)
+        specs = _specs(files)
+        return cls(sorted(specs, key=os.fsdecode) if isinstance(files, set | frozenset) else specs)
+
+
 def list_sources(files: Files, filesystem: FileSystem) -> tuple[list[list[FileInfo]], list[float]]:
     """The files and the weight of each source. Sources of weight 0 are not even looked at."""
     weighted = list(files.items()) if isinstance(files, Mapping) else [(files, 1.0)]
@@ -40,7 +50,7 @@ def list_sources(files: Files, filesystem: FileSystem) -> tuple[list[list[FileIn
     mistakes = set_mistakes(found, filesystem)
     refuse(mistakes)
     for search in found.searches:
-        require_one_split(search, filesystem)
+        require_one_split(search, filesystem, isinstance(files, TableFiles))
     warn_of(found, mistakes, filesystem)
     return [each.files for each in sources], list(filter(None, weights))
 
@@ -75,7 +85,7 @@ def listed(left_out: Sequence[LeftOut]) -> str:
 
 def _refuse_streams(*values: object) -> None:
     """By their classes' module, which needs no torch. A stream's raw records look like paths."""
-    for value in (each for each in values if not isinstance(each, ChosenFiles)):
+    for value in (each for each in values if not isinstance(each, ChosenFiles | TableFiles)):
         kinds = (*type(value).__mro__, *type(getattr(value, "dataset", None)).__mro__)
         if any(kind.__module__.partition(".")[0] == "tfrecord_stream" for kind in kinds):
             raise error_of(
@@ -129,4 +139,5 @@ def _list_source(source: Any, filesystem: FileSystem) -> Found:
     found = joined(map_parallel(lambda spec: discover(spec, filesystem), specs, threads))
     # Only a list can come from the user's own glob.
     is_exact = _is_single(source) or isinstance(source, ChosenFiles)
+    is_exact |= isinstance(source, TableFiles) and len(source) == 1
     return found._replace(named=()) if is_exact else found

@@ -21,14 +21,16 @@ _SPLIT = re.compile(
     r"(?<![a-z])(train|val|eval|dev|test)(?:ing|id|idation|(?<=eval)uation)?(?:set)?(?![a-z])"
     rf"(?=[-_. ](?!(?:{DATA_SUFFIX}|{CODEC_SUFFIX})\b)([a-z]+)|)"
 )
+_PARTITION = re.compile(r"[^/=]+=[^/]*/")
 _VERSION = re.compile(r"[0-9]+\.[0-9]+\.[0-9]+")
 _ALL = "To read them all, pass a list with a glob for each"
 
 
-def require_one_split(search: Search, filesystem: FileSystem) -> None:
+def require_one_split(search: Search, filesystem: FileSystem, has_columns: bool = False) -> None:
+    """If folders such as split=train become columns, their rows can still be told apart."""
     folders = list(dict.fromkeys([path.rpartition("/")[0] or "/" for path in search.paths]))
     if len(search.paths) > 1 and not _is_one_tfds_split(search, folders, filesystem):
-        _check_names(search, folders)
+        _check_names(search, folders, has_columns)
 
 
 def _is_one_tfds_split(search: Search, folders: list[str], filesystem: FileSystem) -> bool:
@@ -61,13 +63,14 @@ def _is_one_tfds_split(search: Search, folders: list[str], filesystem: FileSyste
     return bool(places) and len(described) == len(folders)
 
 
-def _check_names(search: Search, folders: list[str]) -> None:
+def _check_names(search: Search, folders: list[str], has_columns: bool) -> None:
     rows = [folder.rstrip("/").split("/") for folder in folders]
     shared = next(
         (n for n, parts in enumerate(zip(*rows, strict=False)) if len(set(parts)) > 1),
         min(map(len, rows)),
     )
     forms = (group[0].split("/", shared)[-1].lower() for group in by_form(search.paths))
+    forms = (_PARTITION.sub("", form) if has_columns else form for form in forms)
     words = [found for form in forms if (found := list(_SPLIT.finditer(form)))]
     names = sorted({"/".join(each[1] for each in found) for found in words})
     if len(names) < 2:
