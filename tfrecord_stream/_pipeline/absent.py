@@ -19,6 +19,7 @@ from .._storage.io.names import shown
 from .._storage.records.refs import RecordRefs
 from .._storage.records.sample import first_blocks, spread
 from .described import Described
+from .folder_features import names_in_folders
 
 # A name in the records, and whether it is that of a feature list.
 _Key = tuple[str, bool]
@@ -62,6 +63,8 @@ def check_declared(
     described = Described(catalog)
     described.require_dtypes(selection)
     wanted = {n: each for n, each in selection.items() if _may_be_absent(each, as_nulls)}
+    for name in names_in_folders(wanted, catalog):
+        del wanted[name]
     if not wanted:
         return
     keys = {name: _key(name, each) for name, each in wanted.items()}

@@ -23,6 +23,7 @@ from .._storage.index.catalog import Catalog
 from .._storage.io.names import shown
 from .._storage.records.refs import FILE, OFFSET, RecordRefs
 from .described import Described, holds_raw_array, how_to_read
+from .folder_features import with_folders
 from .nested import Nested, stored_parts
 from .shaping import Flat, Shaped, rows_of
 from .tables.base import Table
@@ -38,6 +39,11 @@ def make_decoder(selection: Selection, catalog: Catalog, *, as_stored: bool = Fa
 
     With `as_stored`, an untyped record is the pair of its features and its feature lists.
     """
+    make = functools.partial(_stored_decoder, catalog, as_stored)
+    return make(selection) if as_stored else with_folders(selection, catalog, make)
+
+
+def _stored_decoder(catalog: Catalog, as_stored: bool, selection: Selection) -> Decode:
     if selection == "raw":
         return functools.partial(_decode_payloads, catalog)
     if isinstance(selection, dict):

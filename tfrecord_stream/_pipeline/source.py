@@ -41,6 +41,7 @@ from .._storage.records.sample import (
 )
 from .absent import check_declared
 from .decoding import Decode, locate, make_decoder
+from .folder_features import inferred
 from .messages import MessageFeatures
 from .numbering import require_room_for
 from .options import Options
@@ -262,6 +263,8 @@ def resolve_features(features: Features, catalog: Catalog) -> Selection:
     if selection is not None and not isinstance(selection, tuple):
         return selection
     schema = find_schema(catalog.paths(), catalog.filesystem)
+    if schema and selection:
+        schema |= inferred((name for name in selection if name not in schema), catalog)
     if schema and (selection is None or set(selection) <= set(schema)):
         return {name: schema[name] for name in selection or schema}
     return selection
