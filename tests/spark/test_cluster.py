@@ -22,7 +22,7 @@ from tests.cli.running import refusal, run
 from tests.processes import ROOT
 from tests.processes import run as run_process
 from tests.spark import faults
-from tests.spark.driving import contents
+from tests.spark.driving import contents, write
 from tests.storage.conftest import bucket, dummy_login, s3_server, short_pauses  # noqa: F401
 from tfrecord_stream.spark import _cluster, _tasks, register
 
@@ -98,6 +98,64 @@ def test_tasks_that_die_once_add_and_lose_no_record(session, tmp_path):
     assert sorted(os.listdir(out)) == [".tfrecord-index", *shards, "part.schema.json"]
     assert "8 with an index or count): 600 intact records, no faults" in run("verify", out).stdout
     assert data.ids(tfs.TFRecordStream(out, batch_size=100)) == list(range(600))
+
+
+def test_partition_folders_are_written_and_read_as_those_of_parquet(session, tmp_path):
+    columns = {
+        "day": ["date'2026-01-01'", "null"],
+        "text": ["'a/b: 100%=é'", "''"],
+        "month": ["'01'", "'+2'"],
+        "long": ["1L", "3000000000L"],
+        "huge": ["'1'", f"'{2**64}'"],
+        "real": ["'1'", "'2.5'"],
+        "mixed": ["'3000000000'", "'2.5'"],
+        "ok": ["true", "false"],
+    }
+    rows = session.range(0, 2, 1, 1).selectExpr(
+        "id", *(f"if(id = 0, {a}, {b}) AS {name}" for name, (a, b) in columns.items())
+    )
+    ours, theirs = tmp_path / "ours", tmp_path / "theirs"
+    rows.write.partitionBy(*columns).parquet(str(theirs))
+    writer = rows.write.format("tfrecord_stream").mode("overwrite")
+    writer.option("partitionBy", ",".join(columns)).save(str(ours))
+    folders = [
+        {p.parent.relative_to(d) for p in d.rglob("part-*") if ".idx" not in p.name}
+        for d in (ours, theirs)
+    ]
+    assert folders[0] == folders[1]
+    found, expected = (
+        session.read.load(str(ours), "tfrecord_stream"),
+        session.read.parquet(str(theirs)),
+    )
+    assert found.dtypes == expected.dtypes
+    assert sorted(found.collect()) == sorted(expected.collect())
+
+
+def test_one_querys_filter_takes_no_rows_from_the_next(session, tmp_path):
+    """It would, if the reader left out folders for the filters that Spark pushes down."""
+    write(tmp_path, {"id": [0, 1], "day": [1, 2]}, partitionBy="day")
+    session.conf.set("spark.sql.python.filterPushdown.enabled", "true")
+    try:
+        table = session.read.load(str(tmp_path), "tfrecord_stream", "ID long, Day int")
+        assert list(map(tuple, table.where("day = 2").union(table).collect())) == [
+            *((1, 2), (0, 1), (1, 2))
+        ]
+    finally:
+        session.conf.unset("spark.sql.python.filterPushdown.enabled")
+
+
+def test_a_table_is_created_over_the_files_and_follows_them(session, tmp_path):
+    folder = tmp_path / "100%25 clicks"
+    write(folder, {"id": [0], "day": [1]}, partitionBy="day")
+    options = f"OPTIONS (path '{folder}', on_error 'skip') COMMENT 'c' TBLPROPERTIES (a = 'b')"
+    session.sql(f"CREATE TABLE clicks USING tfrecord_stream {options}")
+    write(folder, {"id": [1, 2], "day": [2, 2]}, mode="append", partitionBy="day")
+    (shard,) = folder.glob("day=2/part-*-of-*")
+    shard.write_bytes(shard.read_bytes()[:-1] + b"?")
+    assert list(map(tuple, session.table("clicks").collect())) == [(0, 1), (1, 2)]
+    # Its columns name the first table's folder, which must not get these rows.
+    with pytest.raises(Exception, match="passes none for an INSERT into a table, or for AS SELECT"):
+        session.sql("CREATE TABLE copy USING tfrecord_stream AS SELECT * FROM clicks")
 
 
 def test_a_large_file_is_split_among_tasks_that_die_once(session, tmp_path):

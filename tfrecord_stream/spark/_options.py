@@ -13,17 +13,17 @@ class Options:
     def __init__(self, given: Mapping[str, str], action: str, known: Sequence[str]) -> None:
         """`given` has its keys in lower case."""
         self._given, known = dict(given), sorted([*known, "storage_options"])
+        self._is_write = action == "Writing"
+        taken = {*map(str.lower, known), "path", "paths"}
         # Spark's own start with two underscores.
-        if unknown := [
-            key for key in given if key not in (*known, "path", "paths", "__" + key[2:])
-        ]:
+        if unknown := [key for key in given if key not in taken and not key.startswith("__")]:
             raise ConfigError(
                 f"{action} the format tfrecord_stream has no option {unknown[0]!r}",
                 remedy=f"Use some of: {', '.join(known)}",
             )
 
     def text(self, name: str) -> str | None:
-        return self._given.get(name)
+        return self._given.get(name.lower())
 
     def number(self, name: str, least: int = 1) -> int | None:
         if (text := self.text(name)) is None:
@@ -38,10 +38,22 @@ class Options:
             raise ConfigError(f"The option {name} is {text!r}", remedy="Pass True or False")
         return text == "true"
 
+    def choice(self, name: str, choices: Sequence[str]) -> str | None:
+        if (text := self.text(name)) is not None and text.lower() not in choices:
+            raise ConfigError(
+                f"The option {name} is {text!r}", remedy=f"Pass {' or '.join(choices)}"
+            )
+        return text and text.lower()
+
     def paths(self) -> list[str]:
         paths = [*filter(None, [self.text("path")]), *json.loads(self.text("paths") or "[]")]
         if not paths:
-            raise ConfigError("No path is named", remedy="Pass one to load() or save()")
+            raise ConfigError(
+                "No path is named. Spark passes none for an INSERT into a table, or for AS SELECT"
+                if self._is_write
+                else "No path is named",
+                remedy=f"Pass one to {'save' if self._is_write else 'load'}()",
+            )
         return paths
 
     def filesystem(self) -> FileSystem:

@@ -10,8 +10,8 @@ import secrets
 from .._core.errors import ConfigError, Refusal
 from .._core.features import Feature, is_text, shape_if_present
 from .._storage.discovery.paths import expand
-from .._storage.io.names import SHARD_NAME, shard_name, shown
-from .._storage.metadata.manifest import INDEX_FOLDER, read_manifest
+from .._storage.io.names import SHARD_NAME, shard_name, shown, split
+from .._storage.metadata.manifest import INDEX_FOLDER, MANIFEST_NAME, read_manifest, update_manifest
 from .._storage.metadata.schema import encode_schema, find_schema, schema_path
 from .._writing.claim import Claim
 from .._writing.forms import SchemaBuilder
@@ -37,18 +37,57 @@ class Output:
             remedy = "Choose one that does not start with . or _, and has no / * ? or ["
             raise ConfigError(f"The option name is {name!r}", remedy=remedy)
 
+    def inside(self, folder: str) -> Output:
+        """That of a partition's folder."""
+        target = Target(self.target.inside(folder), self.target.filesystem)
+        return Output(target, self.name, self._overwrite)
+
     def check(self, types: SchemaBuilder) -> None:
         """Raises what `stage` would, as far as the types of the columns tell."""
+        self.require_folder()
+        sets = self._sets()
+        self.refuse_others(set(_paths(sets)))
+        self._merged(self._staying(sets), types)
+        if self._overwrite:
+            self._claim = Claim(self.target, _paths(sets))
+
+    def require_folder(self) -> None:
         folder = self.target.folder
         if (info := self.target.filesystem.info(folder)) and not info.is_folder:
             remedy = "Pass save() a folder for the shards"
             raise ConfigError(f"{shown(folder)} is a file", remedy=remedy, path=shown(folder))
-        sets = self._sets()
-        if self._owns_folder:
-            self._refuse_others(set(_paths(sets)))
-        self._merged(self._staying(sets), types)
-        if self._overwrite:
-            self._claim = Claim(self.target, _paths(sets))
+
+    def paths(self) -> list[str]:
+        return _paths(self._sets())
+
+    def survey(self) -> dict[str, object]:
+        return self.target.survey(self.paths())
+
+    def merged(self, new: SchemaBuilder) -> SchemaBuilder:
+        """With all the records that are there now."""
+        return self._merged(self._sets(), new)
+
+    def restate(self, schema: SchemaBuilder) -> None:
+        """Changes only the schema files, to one that has been `merged` with them."""
+        content, filesystem = encode_schema(schema.features()), self.target.filesystem
+        for path in (schema_path(paths[0]) for paths in self._sets().values()):
+            if filesystem.read_if_present(path) != content:
+                filesystem.source(path).write(path, content)
+
+    def remove(self) -> None:
+        """The shards and their side files. The first to go leaves a gap that readers notice."""
+        sets, filesystem = self._sets(), self.target.filesystem
+        source, indexes = filesystem.source(self.target.folder), self.target.inside(INDEX_FOLDER)
+        names = [split(path)[1] for path in _paths(sets)]
+        for path in *_paths(sets), *(schema_path(paths[0]) for paths in sets.values()):
+            source.remove(path)
+        for name in (filesystem.names(indexes) or set()) & {f"{name}.idx" for name in names}:
+            source.remove(f"{indexes}/{name}")
+        if read_manifest(indexes, filesystem).keys() - names:
+            update_manifest(indexes, dict.fromkeys(names), filesystem)
+        else:
+            source.remove(f"{indexes}/{MANIFEST_NAME}")
+            source.remove_folder(indexes)
 
     def keeps_records(self) -> bool:
         return bool(self._staying(self._sets()))
@@ -96,11 +135,11 @@ class Output:
         empty = {self.target.inside(name) for name, entry in entries.items() if not entry.records}
         return {base: paths for base, paths in sets.items() if not empty.issuperset(paths)}
 
-    def _refuse_others(self, ours: set[str]) -> None:
+    def refuse_others(self, ours: set[str]) -> None:
         """Spark's own formats would delete them. Left there, they would be read with the new."""
         found = []
         with contextlib.suppress(FileNotFoundError):
-            found = expand(self.target.folder, self.target.filesystem)
+            found = expand(self.target.folder, self.target.filesystem) if self._owns_folder else []
         if others := [shown(info.path) for info in found if info.path not in ours]:
             raise ConfigError(
                 f"{others[0]}{f' and {len(others) - 1:,} more' * (len(others) > 1)} would be read "

@@ -8,6 +8,7 @@ from pyspark.sql.datasource import DataSource
 
 from .._core.cached import cached_property
 from ._reader import Files, TableReader
+from ._tables import is_new_table, options_in, table_options, with_options
 from ._writer import TableWriter
 
 # For Spark Connect, which does not tell the size of its cluster.
@@ -23,9 +24,14 @@ class TFRecordSource(DataSource):  # type: ignore[misc]
         return "tfrecord_stream"
 
     def schema(self) -> Any:
+        if is_new_table(self.options):
+            options = table_options(self.options)
+            return with_options(Files(options).schema(), options)
         return self._files.schema()
 
     def reader(self, schema: Any) -> TableReader:
+        if not {"path", "paths"} & self.options.keys():
+            return Files({**options_in(schema), **self.options}).reader(schema, self.cores)
         return self._files.reader(schema, self.cores)
 
     def writer(self, schema: Any, overwrite: bool) -> TableWriter:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import Any
 
 import pyarrow as pa
@@ -53,6 +53,15 @@ def feature_for(field: Any, stored: Feature | None) -> Feature:
             "columns such as `user/age`",
         )
     return Feature(value_type, (None,) if depth else (), sequence=depth == 2)
+
+
+def matching(name: str, names: Collection[str]) -> str | None:
+    """The one that Spark would take this name for, since it pays no regard to case."""
+    alike = [name] if name in names else sorted(e for e in names if e.lower() == name.lower())
+    if len(alike) > 1:
+        problem = f"The column {name!r} may be {' or '.join(map(repr, alike))}"
+        raise ConfigError(problem, remedy="Spell it as one of them")
+    return alike[0] if alike else None
 
 
 def refuse_unwritable(schema: Any) -> None:
