@@ -13,7 +13,7 @@ from .._core.features import Feature, gives_ids, is_deflated, nesting_of
 from .._storage.index.catalog import Catalog
 from .._storage.io.names import shown, split
 from .._storage.metadata.schema import find_schema, schema_path
-from .._storage.metadata.tfds_features import TfdsFeatures, features_of_shard, find_features
+from .._storage.metadata.tfds_features import TfdsFeatures, find_features
 from .._storage.records.sample import spread
 
 # Among more sets of shards than this, only so many are looked at.
@@ -63,7 +63,7 @@ class Described:
         for path in self._sample(paths):
             found.append(None)
             with contextlib.suppress(TFRecordError, OSError):  # As in `_read`.
-                found[-1] = features_of_shard(path, self._catalog.filesystem)
+                found[-1] = find_features([path], self._catalog.filesystem)
         return found
 
     def _sample(self, paths: Mapping[Any, str]) -> list[str]:

@@ -11,7 +11,7 @@ from ..._core.features import Feature
 from ..io.filesystem import FileSystem
 from ..io.names import shown, split
 from . import BAD_DOCUMENT
-from .tfds_info import read_splits
+from .tfds_info import dataset_folder
 from .tfds_tensors import Leaf, Shape
 
 FEATURES_NAME = "features.json"
@@ -105,14 +105,14 @@ def find_features(data_paths: Iterable[str], filesystem: FileSystem) -> TfdsFeat
     folders: dict[str, set[str]] = {}
     for folder, name in map(split, data_paths):
         folders.setdefault(folder, set()).add(name)
-    found = []
+    found: dict[str, TfdsFeatures] = {}
     for folder, names in folders.items():
-        splits = read_splits(folder, filesystem) or {}
-        is_tfds = not names.difference(*splits.values())
-        if not is_tfds or not (each := read_features(folder, filesystem, is_guess=True)):
+        if (top := dataset_folder(folder, names, filesystem)) is None:
             return None
-        found.append(each)
-    first, *others = found
+        if not (each := found.get(top) or read_features(top, filesystem, is_guess=True)):
+            return None
+        found[top] = each
+    first, *others = found.values()
     for other in others:
         if (other.decodable, other.refused) != (first.decodable, first.refused):
             raise FeatureError(
@@ -122,17 +122,6 @@ def find_features(data_paths: Iterable[str], filesystem: FileSystem) -> TfdsFeat
                 path=shown(other.path),
             )
     return first
-
-
-def features_of_shard(path: str, filesystem: FileSystem) -> TfdsFeatures | None:
-    """Like `find_features` for one file, which a template may have put into a split's folder."""
-    folder, name = split(path)
-    if found := find_features([path], filesystem):
-        return found
-    parent, inner = split(folder)
-    splits = read_splits(parent, filesystem) if "tfrecord" in name else None
-    is_tfds = any(f"{inner}/{name}" in shards for shards in (splits or {}).values())
-    return read_features(parent, filesystem, is_guess=True) if is_tfds else None
 
 
 def _leaves(node: dict[str, Any], place: Leaf) -> Iterator[Leaf]:

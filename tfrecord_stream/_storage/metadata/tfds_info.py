@@ -3,17 +3,21 @@
 from __future__ import annotations
 
 import json
+import re
+from collections.abc import Set
 from typing import Any, TypeAlias
 
 from ..._core.errors import TFRecordError
 from ..io.filesystem import FileSystem
-from ..io.names import shown
+from ..io.names import shown, source_type
 from . import BAD_DOCUMENT
 
 INFO_NAME = "dataset_info.json"
 _TEMPLATE = "{DATASET}-{SPLIT}.{FILEFORMAT}-{SHARD_X_OF_Y}"
 # TFDS 1.x numbers its shards with five digits.
 _MOST_UNCOUNTED_SHARDS = 100_000
+# TFDS wants a shard's number in every template.
+_SHARD_NUMBER, _MOST_SUBFOLDERS = re.compile("[0-9]{5}"), 3
 # For each split, the record count of each shard by name. TFDS 1.x mostly stores no counts.
 Splits: TypeAlias = dict[str, dict[str, int | None]]
 
@@ -21,7 +25,36 @@ Splits: TypeAlias = dict[str, dict[str, int | None]]
 def read_splits(folder: str, filesystem: FileSystem) -> Splits | None:
     """None unless TFDS wrote the folder."""
     path = f"{folder}/{INFO_NAME}"
-    text = filesystem.read_if_present(path)
+    return _splits_in(filesystem.read_if_present(path), path)
+
+
+def dataset_folder(folder: str, names: Set[str], filesystem: FileSystem) -> str | None:
+    """The one whose metadata lists all these shards. A file template may put them in subfolders."""
+    if names <= set().union(*(read_splits(folder, filesystem) or {}).values()):
+        return folder
+    top, root = folder, source_type(folder).pattern_span(folder)[0]
+    for _ in range(_MOST_SUBFOLDERS):
+        if len(top := top.rpartition("/")[0]) < max(root, 1):
+            break
+        inside = {f"{folder[len(top) + 1 :]}/{name}" for name in names}
+        if all(map(_SHARD_NUMBER.search, inside)) and inside <= _shards_above(top, filesystem):
+            return top
+    return None
+
+
+def _shards_above(folder: str, filesystem: FileSystem) -> set[str]:
+    """The user has not named this folder, and may have no right to it."""
+    path = f"{folder}/{INFO_NAME}"
+    try:
+        splits = _splits_in(filesystem.source(path).read_if_present(path), path) or {}
+    except ConnectionError:
+        raise
+    except (OSError, TFRecordError):
+        return set()
+    return set().union(*splits.values())
+
+
+def _splits_in(text: bytes | None, path: str) -> Splits | None:
     if text is None:
         return None
     try:
