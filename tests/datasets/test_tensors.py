@@ -2,6 +2,7 @@
 
 import json
 import pickle
+import tracemalloc
 import warnings
 
 import numpy as np
@@ -153,6 +154,29 @@ def test_a_wrong_tensor_is_named_and_can_be_skipped(tmp_path, backend, message, 
 def test_empty_rows_cannot_take_unbounded_memory(tmp_path):
     with pytest.raises(tfs.FeatureError, match="exceeds max_record_bytes"):
         list(stream(tmp_path, [header("float32", (1 << 40, 0))], floats((None, None))))
+
+
+@pytest.mark.parametrize("shape", [(None,), (3,), (None, None)], ids=str)
+def test_a_few_bytes_cannot_ask_for_a_gigabyte(tmp_path, shape):
+    huge = header("float32", (1 << 27, 0)[: len(shape)]) + field(5, bytes(4)) * (len(shape) == 1)
+    records = stream(tmp_path, [huge], floats(shape))
+    tracemalloc.start()
+    try:
+        with pytest.raises(tfs.FeatureError, match="Declare the whole shape"):
+            list(records)
+        assert tracemalloc.get_traced_memory()[1] < 16 << 20
+    finally:
+        tracemalloc.stop()
+
+
+@pytest.mark.parametrize(
+    ("size", "shape", "limit"),
+    [(1 << 20, (None,), 1 << 30), (3 << 20, (3 << 20,), 1 << 30), (3 << 20, (None,), 4 << 30)],
+)
+def test_one_value_fills_a_tensor_that_is_small_or_expected(tmp_path, size, shape, limit):
+    ones = header("float32", (size,)) + field(5, np.float32(1).tobytes())
+    (record,) = stream(tmp_path, [ones], floats(shape), max_record_bytes=limit)
+    assert record["x"].shape == (size,) and record["x"].min() == 1
 
 
 def test_lists_of_one_size_are_not_taken_for_content(tmp_path):

@@ -54,8 +54,22 @@ class Tensor(NamedTuple):
         return np.frombuffer(self.values, self.dtype).reshape(self.shape)
 
 
+def spare_bytes(limit: int) -> int:
+    """What a record may grow by for sizes that it only states, as a few bytes can state any."""
+    return max(4 << 20, limit // 256)
+
+
+def too_large(shape: tuple[int, ...]) -> Refusal:
+    return Refusal(
+        f"is a tensor that lists few values, and whose shape {shape} exceeds max_record_bytes, or "
+        "the part of it that is allowed for a shape that is not declared",
+        ("Declare the whole shape", "raise max_record_bytes", Remedy.SKIP),
+        FeatureError,
+    )
+
+
 def read_tensor(data: bytes, limit: int) -> Tensor:
-    """`limit` is the most bytes that a list which is shorter than its shape may be filled to."""
+    """`limit` is the most bytes that may be added to a list which is shorter than its shape."""
     try:
         message = wire_pb2.Tensor.FromString(data)
     except DecodeError:
@@ -152,5 +166,5 @@ def _missing(listed: int, shape: tuple[int, ...], width: int, limit: int) -> int
     if missing < 0:
         raise _no_tensor(f"is a tensor whose {listed:,} values do not fit its shape {shape}")
     if missing * width > limit:
-        raise _no_tensor(f"is a tensor whose shape {shape} exceeds max_record_bytes")
+        raise too_large(shape)
     return missing

@@ -16,10 +16,12 @@ from .._codec.tensors import (
     header_of,
     leading_tensor,
     read_tensor,
+    spare_bytes,
+    too_large,
     widened,
 )
 from .._core.arrays import bounds_of, ints
-from .._core.errors import Fault, FeatureError, Refusal, Remedy, RowFaults
+from .._core.errors import Fault, FeatureError, Refusal, RowFaults
 from .._core.features import Feature, Nesting, array_dtype, default_values, nested
 from .nested import Nested
 from .shaping import Flat, Shaped, owners
@@ -41,6 +43,10 @@ class TensorColumn:
         if self._is_nested:
             self._bare = nested(self._bare, (None,) * steps + shape, Nesting(steps, "bytes"))
         self._absent = self._default()
+        self._spare = spare_bytes(limit)
+        # What the declared shape takes, with one entry along each axis that may vary.
+        width = 8 if self._dtype is None else self._bare.dtype.itemsize
+        self._declared_bytes = width * math.prod(size or 1 for size in shape)
 
     def shaped(self, column: Flat) -> Shaped | Nested:
         """Raises RowFaults."""
@@ -71,20 +77,23 @@ class TensorColumn:
         header, size, shape = b"", -1, self._absent[1]
         is_fixed = None not in self._feature.shape and self._dtype not in (None, "bfloat16")
         for row, (first, last) in enumerate(pairwise(rows)):
-            room = self._limit
+            room, spare = self._limit, self._spare
             for cell in range(first, last):
                 start, count = starts[cell], starts[cell + 1] - starts[cell]
                 if count == 1 and len(data := strings[start]) == size and data.startswith(header):
                     cells.append((memoryview(data)[len(header) :], shape))
                     continue
                 try:
-                    content, found = self._read(strings[start : start + count], room)
+                    own = strings[start : start + count]
+                    content, found = self._read(own, min(room, spare + self._declared_bytes))
                 except Refusal as refusal:
                     place = f"step {cell - first} of " * (steps is not None) + repr(self._name)
                     faults[row] = Fault(FeatureError, f"{place} {refusal.cause}", refusal.remedy)
                     break
                 cells.append((content, found))
-                room -= len(content) * (8 if self._dtype is None else 1) or _offset_bytes(found)
+                taken = len(content) * (8 if self._dtype is None else 1) or _offset_bytes(found)
+                stored = (2 if self._dtype == "bfloat16" else 1) * sum(map(len, own))
+                room, spare = room - taken, spare - max(0, taken - stored - self._declared_bytes)
                 if count and is_fixed and (prefix := header_of(strings[start], content)):
                     header, size, shape = prefix, len(strings[start]), found
         if faults:
@@ -108,7 +117,7 @@ class TensorColumn:
                 advice(tensor, declared, self._feature.sequence, self._feature.key),
             )
         if 0 in shape and _offset_bytes(shape) > room:
-            raise Refusal(f"is a tensor whose shape {shape} exceeds max_record_bytes", Remedy.SKIP)
+            raise too_large(shape)
         if isinstance(tensor.values, bytes) and tensor.dtype == "bfloat16":
             return widened(tensor.values).tobytes(), shape
         return tensor.values, shape
