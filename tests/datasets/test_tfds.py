@@ -44,6 +44,22 @@ def make(folder, features, records, counts=None, **info):
     return folder
 
 
+@pytest.mark.parametrize(
+    ("template", "name"),
+    [
+        ("{SPLIT}/data-{SHARD_INDEX}", "train/data-00000"),
+        ("{DATASET}/{SPLIT}/{SHARD_X_OF_Y}", "toy/train/00000-of-00001"),
+    ],
+)
+def test_shards_that_a_template_puts_in_subfolders_keep_their_description(tmp_path, template, name):
+    splits = [{"name": "train", "shardLengths": ["1"], "filepathTemplate": template}]
+    (tmp_path / "dataset_info.json").write_text(json.dumps({"name": "toy", "splits": splits}))
+    (tmp_path / "features.json").write_text(json.dumps(group(x=tensor((2, 2), "uint8"))))
+    paths = [write(tmp_path / each, [{"x": [1, 2, 3, 4]}]) for each in (name, "other/data-00000")]
+    described, other = (tfs.IndexedDataset(path)[0]["x"] for path in paths)
+    assert (described.shape, described.dtype) == ((2, 2), np.uint8) and other.shape == (4,)
+
+
 def test_an_rlds_folder_gives_correctly_shaped_steps(corpus, backend):
     stream = tfs.tfds(corpus / "octo-models__octo", "train")
     episodes = list(stream)
@@ -266,7 +282,7 @@ def test_pieces_that_disagree_name_the_record_and_can_be_skipped(
         assert ids(tfs.tfds(tmp_path, "train", on_error="skip", **options)) == [0, 2]
 
 
-@pytest.mark.parametrize("shape", [[1 << 40, 0], [0, 1 << 62]])
+@pytest.mark.parametrize("shape", [[1 << 40, 0], [1 << 26, 0], [0, 1 << 62]])
 def test_an_empty_tensor_cannot_claim_a_huge_shape(tmp_path, shape):
     record = {"id": 0, "steps/x/shape": shape, "steps/x/value": b""}
     make(tmp_path, episodes(x=LAYOUTS["dynamic"][0]), [record])

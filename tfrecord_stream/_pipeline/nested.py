@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from .._codec.strings import with_bytes
-from .._codec.tensors import widened
+from .._codec.tensors import spare_bytes, widened
 from .._core.arrays import Ints, bounds_of, ints
 from .._core.errors import Fault, FeatureError, Remedy, RowFaults
 from .._core.features import Feature, default_values, nesting_of
@@ -123,14 +123,15 @@ class Nested:
             raise ValueError(f"has {len(strings)} byte strings, not 1")
         if shapes is not None and len(shapes) != len(strings):
             raise ValueError(f"has {len(shapes)} shapes for {len(strings)} tensors")
-        tensors, room = [], self._limit
+        tensors, room, spare = [], self._limit, spare_bytes(self._limit)
         for index, data in enumerate(strings):
             try:
                 data = inflate(data, room) if encoding == "zlib" else data
                 shape = self._shape_of(len(data), shapes[index] if shapes else None)
                 # Empty rows take no byte in the file, but an offset each in a batch.
-                room -= len(data) or 8 * max(accumulate(shape, operator.mul))
-                if room < 0 or math.prod(filter(None, shape)) >= 1 << 56:
+                offsets = 0 if data else 8 * max(accumulate(shape, operator.mul))
+                room, spare = room - (len(data) or offsets), spare - offsets
+                if min(room, spare) < 0 or math.prod(filter(None, shape)) >= 1 << 56:
                     raise ValueError(f"the shape {tuple(shape)} exceeds max_record_bytes")
             except (zlib.error, ValueError) as error:
                 place = f" in {'step' if sequences == 1 else 'tensor'} {index}" * bool(sequences)
