@@ -139,6 +139,11 @@ def test_exif_gives_what_the_upright_image_would(orientation, format):
             )
 
 
+def test_a_tiff_is_always_upright():
+    found = run(whole(), [tagged(image := picture(6, 4), 6, "TIFF")])
+    np.testing.assert_array_equal(found[0], np.rot90(np.asarray(image), -1))
+
+
 def test_a_mask_describes_the_upright_image_unless_it_has_a_tag_too():
     values = np.random.default_rng(0).integers(0, 9, (40, 61), np.uint8)
     upright = np.rot90(values, -1)

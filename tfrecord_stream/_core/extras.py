@@ -4,15 +4,16 @@ from __future__ import annotations
 
 # As in setup.cfg, which is not there to read once the package is installed.
 REQUIREMENTS = {
-    "vision": ("pillow>=10",),
+    "vision": ("pillow>=11",),
     "hdf5": ("h5py>=3.8",),
     "huggingface": ("accelerate>=1.16", "transformers>=5.27"),
-    "arrow": ("pyarrow>=16",),
-    "spark": ("pyarrow>=16", "pyspark[sql]>=4"),
-    "http": ("fsspec[http]>=2024.2",),
-    "s3": ("s3fs>=2024.2",),
-    "gcs": ("gcsfs>=2024.2",),
-    "hf": ("fsspec[http]>=2024.2", "huggingface-hub>=1"),
+    "arrow": ("pyarrow>=18",),
+    "spark": ("pyarrow>=18", "pyspark[sql]>=4"),
+    "http": ("fsspec[http]>=2024.12",),
+    "s3": ("s3fs>=2024.12",),
+    "gcs": ("gcsfs>=2024.12",),
+    "azure": ("adlfs>=2024.12", "azure-storage-blob>=12.27"),
+    "hf": ("fsspec[http]>=2024.12", "huggingface-hub>=2.4"),
 }
 
 
