@@ -40,6 +40,12 @@ def test_every_form_of_url_names_the_same_files(azure, root):
             stream_of(azure, missing)
 
 
+def test_an_empty_blob_does_not_hide_the_prefix_of_its_name(azure):
+    azure.put("d/e", b"")
+    azure.put("d/e/a", DATA)
+    assert list(stream_of(azure, "az://c/d")) == PAYLOADS
+
+
 def test_forked_workers_read_what_was_written(azure, forked):
     write_set(azure, OLD)
     write_set(azure, NEW, size=3, overwrite=True)

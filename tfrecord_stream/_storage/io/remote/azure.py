@@ -72,10 +72,16 @@ class AzureSource(RemoteSource):
         inside, children = folder.rstrip("/") + "/", {}
         prefix = self.retry(folder, lambda: self._prefix(folder))
         for page in self._pages(folder, lambda ask: self.retry(folder, ask)):
-            for item in page:
+            # A prefix comes last, so that a blob of the same name does not hide it.
+            for item in sorted(page, key=lambda each: each.name):
                 if name := item.name.removeprefix(prefix).rstrip("/"):
                     children[inside + name] = described(inside + name, _entry(item))
         return children
+
+    def remove(self, path: str) -> None:
+        """Older releases of adlfs pass over some blobs without a word."""
+        with contextlib.suppress(FileNotFoundError):
+            self.change(path, lambda: self._run(self._blob(path).delete_blob))
 
     def copy(self, old: str, new: str) -> None:
         """Azure may answer before it has copied, and adlfs does not wait."""
