@@ -153,6 +153,9 @@ def test_a_table_is_created_over_the_files_and_follows_them(session, tmp_path):
     (shard,) = folder.glob("day=2/part-*-of-*")
     shard.write_bytes(shard.read_bytes()[:-1] + b"?")
     assert list(map(tuple, session.table("clicks").collect())) == [(0, 1), (1, 2)]
+    view = f"(ID int) USING tfrecord_stream OPTIONS (path '{folder}/day=1')"
+    session.sql(f"CREATE TEMPORARY VIEW first {view}")
+    assert session.table("first").first().asDict() == {"ID": 0}
     # Its columns name the first table's folder, which must not get these rows.
     with pytest.raises(Exception, match="passes none for an INSERT into a table, or for AS SELECT"):
         session.sql("CREATE TABLE copy USING tfrecord_stream AS SELECT * FROM clicks")

@@ -108,9 +108,12 @@ def test_a_failure_of_the_service_that_lends_keys_is_retried(bucket, keyless, mo
     url, service, bucket.only_key = bucket.put("a", DATA), KeyService(), "lent"
     monkeypatch.setattr("botocore.utils.ContainerMetadataFetcher.SLEEP_TIME", 0)
     monkeypatch.setenv("AWS_CONTAINER_CREDENTIALS_FULL_URI", service.endpoint)
-    service.fault = lambda got: 503 if len(service.requests) < 5 else None
+    service.fault = lambda got: 503 if len(service.requests) % 5 else None
     try:
         assert raw(url, storage_options=keyless) == PAYLOADS
+        with tfs.TFRecordWriter(f"{bucket.root}/b", storage_options=keyless) as writer:
+            writer.write(b"new")
+        assert len(service.requests) == 10  # Reading and writing each have a client.
     finally:
         service.stop()
 

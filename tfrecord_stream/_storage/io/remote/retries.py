@@ -123,7 +123,7 @@ class RetryingSource(ByteSource):
     ) -> _T:
         """Every request goes through it. Its errors show no secret, and say if one is missing.
 
-        A call that `is_retried` by the client itself is made again only with new credentials.
+        A call that `is_retried` by the client itself is made again only if logging in has failed.
         """
         name = self.shown(url)
         if url.endswith(WITHHELD):
@@ -162,10 +162,10 @@ class RetryingSource(ByteSource):
             may_be_login = kind not in ("missing", "transient") and not is_spoilt
             if may_be_login and self._is_renewed(client) and next(renewals, None) is not None:
                 continue
-            may_pass = kind in ("transient", "login outage") and not is_retried
+            may_pass = kind == "login outage" or (kind == "transient" and not is_retried)
             if not may_pass or (pause := next(pauses, None)) is None:
                 # The client's error is not chained, as its text may hold the URL's signature.
-                made = 0 if is_retried else len(self.tuning.retry_pauses) + 1
+                made = len(self.tuning.retry_pauses) + 1 if may_pass else 0
                 summary = masked(summary, url, self.options)
                 final = final_error(kind, self.shown(url), summary, made, verb, remedy)
                 # A failed login says nothing of whether the name exists.
