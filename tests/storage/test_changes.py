@@ -1,6 +1,7 @@
 """Files that change after a dataset has listed them."""
 
 import os
+import pickle
 from pathlib import Path
 
 import pytest
@@ -80,3 +81,10 @@ def test_an_index_that_vanishes_is_named(tmp_path):
     (tmp_path / ".tfrecord-index" / f"{NAME}.idx").unlink()
     with pytest.raises(FileNotFoundError, match=r"\.idx does not exist\. Run `tfrecord-stream"):
         list(stream)
+
+
+def test_a_stored_stream_still_opens_once_its_server_gives_versions(web):
+    web.has_tags = False
+    stored = pickle.dumps(tfs.TFRecordStream(web.put("a", frame(b"x") * 3), "raw"))
+    web.has_tags = True
+    assert list(pickle.loads(stored)) == [b"x"] * 3

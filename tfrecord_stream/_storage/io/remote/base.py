@@ -324,7 +324,7 @@ class RemoteSource(RetryingSource):
         try:
             if now is None:
                 raise known.vanished()
-            known.require_unchanged(now.size, now.version)
+            known.require_unchanged(now.size, now.version if known.version else NO_VERSION)
         except StaleIndexError as error:
             if self.withheld:  # Some servers hide a file from strangers.
                 raise lacking_secrets(error, known.path, self.withheld) from None

@@ -39,6 +39,8 @@ class Download:
     def begin(self, start: int | None, size: int | None = None, version: int = NO_VERSION) -> None:
         """A body follows from `start`, or None if it is the whole file, of `size` bytes in all."""
         known = self._known
+        # A stored stream may be older than its server's versions.
+        version = NO_VERSION if known.version == NO_VERSION else version
         if size is None or (version == NO_VERSION) != (known.version == NO_VERSION):
             self.is_checked = False
         else:

@@ -154,7 +154,7 @@ class HubSource(RemoteSource):
         """Also whether it has just been resolved."""
         with self._turn("address", url):
             known = self.client.addresses.get(url)
-            if known and known.version in (version, NO_VERSION):
+            if known and (known.version in (version, NO_VERSION) or version == NO_VERSION):
                 return known, False
             return self._resolve(url), True
 
