@@ -215,7 +215,7 @@ def test_records_that_repeat_each_other_keep_a_small_file_and_can_be_entered(tmp
         for payload in payloads:
             writer.write(payload)
     size = (path := Path(writer.paths[0])).stat().st_size
-    assert size < 1.025 * len(zlib.compress(b"".join(map(data.frame, payloads))))
+    assert size < 1.02 * len(zlib.compress(b"".join(map(data.frame, payloads))))
     assert index_of(path).stat().st_size <= 0.03 * size
     dataset, numbers = tfs.IndexedDataset(path, "raw"), range(2_999, 0, -37)
     assert [dataset[n] for n in numbers] == [payloads[n] for n in numbers]
@@ -320,7 +320,7 @@ def spoil(path, fraction, size):
 @pytest.mark.parametrize(("fraction", "size"), [(0.01, 1), (0.4, 1), (0.55, 300_000), (0.999, 9)])
 def test_broken_data_costs_the_same_few_records_in_any_order(indexed, fraction, size):
     spoil(indexed, fraction, size)
-    with pytest.raises(tfs.CorruptRecordError, match=r"a\.gz, record .*damaged from byte"):
+    with pytest.raises(tfs.CorruptRecordError, match=r"a\.gz, record .*damaged between the bytes"):
         list(tfs.TFRecordStream(indexed, data.ID))
     found = []
     for shuffle in False, True, "global":
@@ -334,13 +334,62 @@ def test_broken_data_costs_the_same_few_records_in_any_order(indexed, fraction, 
     lost = sorted(set(range(len(PAYLOADS))) - set(found[0]))
     damaged = len(PAYLOADS) * size / indexed.stat().st_size
     assert 0 < len(lost) <= lost[-1] + 1 - lost[0] < damaged + len(PAYLOADS) / 4
-    assert lost[0] == pytest.approx((len(PAYLOADS) - damaged) * fraction, abs=100)
+    assert lost[0] - 100 < (len(PAYLOADS) - damaged) * fraction < lost[-1] + 100
 
 
-def test_a_bad_trailer_costs_nothing_where_every_record_is_known_to_be_whole(indexed):
-    data.flip(indexed, -6)
-    assert list(tfs.TFRecordStream(indexed, "raw")) == PAYLOADS
-    assert run("verify", indexed).exit_code == 1
+@pytest.mark.parametrize("count", [10_000, 150_000])
+def test_damage_never_gives_other_records_even_if_those_are_whole(tmp_path, count):
+    """Where records repeat, a wrong distance copies one that passes its checksums."""
+    rng = random.Random(0)
+    payloads = [b"label %d" % rng.randrange(8) for _ in range(count)]
+    path = Path(data.write(tmp_path / "a.gz", payloads, "gzip"))
+    assert run("index", path).exit_code == 0
+    whole = path.read_bytes()
+    for at in rng.sample(range(100, len(whole)), 12):
+        path.write_bytes(whole)
+        data.flip(path, at, rng.randrange(8))
+        dataset, refused = tfs.IndexedDataset(path, "raw"), 0
+        for start in range(0, len(payloads), 5_000):
+            try:
+                assert dataset.__getitems__(range(start, start + 5_000)) == payloads[start:][:5_000]
+            except tfs.CorruptRecordError:
+                refused += 1
+        assert 0 < refused < 30
+
+
+@pytest.mark.filterwarnings("ignore:.*[Ss]kipp", "ignore:.*damage that reading will meet")
+@pytest.mark.parametrize("shuffle", [False, True, "global"])
+@pytest.mark.parametrize("members", [1, 2])
+def test_a_bad_trailer_of_a_scanned_file_is_met_from_any_point(path, shuffle, members):
+    data.flip(path, -6)
+    path.write_bytes(path.read_bytes() * members)
+    options = {
+        "shuffle": shuffle,
+        "batch_size": 100,
+        "shuffle_buffer": 1_000 if shuffle is True else None,
+    }
+    with pytest.raises(tfs.CorruptRecordError, match="gzip stream is damaged"):
+        list(tfs.TFRecordStream(path, data.ID, **options))
+    stream = tfs.TFRecordStream(path, data.ID, on_error="skip", **options)
+    assert (sorted(data.ids(stream)), stream.skipped) == (list(range(len(PAYLOADS))), 1)
+
+
+@pytest.mark.filterwarnings("ignore:.*[Ss]kipp")
+def test_threads_that_meet_damage_check_the_file_once(indexed, fetched):
+    spoil(indexed, 0.99, 1_500_000)
+    options = {"on_error": "skip", "max_errors": 20_000, "threads": 8}
+    assert data.ids(tfs.TFRecordStream(indexed, data.ID, shuffle=True, batch_size=500, **options))
+    assert sum(fetched) < 2.5 * indexed.stat().st_size
+
+
+def test_without_the_extension_a_shuffle_does_not_inflate_a_file_many_times(
+    path, fetched, monkeypatch
+):
+    monkeypatch.setenv("TFRECORD_STREAM_BACKEND", "python")
+    stream = tfs.TFRecordStream(path, data.ID, shuffle=True, shuffle_buffer=500, batch_size=500)
+    fetched.clear()
+    assert sorted(data.ids(stream)) == list(range(len(PAYLOADS)))
+    assert sum(fetched) < 2.5 * path.stat().st_size
 
 
 @pytest.mark.filterwarnings("ignore:.*[Ss]kipp")

@@ -174,14 +174,18 @@ class Source:
         options, tuning, mode = self.options, self.tuning, self.count_mode
         window = options.shuffle_buffer or self._default_window(lanes, budget)
         tracks, stripes = tuning.tracks_with_offsets, 0
+        # Where a file can only be read from its start, each place that lies inside one is costly.
+        few = min(tuning.tracks_without_offsets, max(1, len(self.catalog) // lanes))
         if not self.has_offsets:
             tracks = tuning.tracks_without_offsets
-            if mode == "counts" and options.shuffle and may_end:
-                # It is worth reading up to the middle of a few files, or no epoch sees their ends.
-                mode, tracks = "offsets", min(tracks, max(1, len(self.catalog) // lanes))
-                stripes = tracks
+            if mode == "counts" and options.shuffle and may_end:  # Or no epoch sees their ends.
+                mode, tracks, stripes = "offsets", few, few
+        elif self.catalog.lacks_points:
+            tracks = stripes = few
         elif not self.has_record_offsets:
             entries = (self.records or 0) * self.record_bytes // (lanes * tuning.entry_bytes)
+            # Points lie further apart in what compresses very well.
+            entries = min(entries, int(self.catalog.sizes.sum()) // (lanes * tuning.point_bytes))
             runs = window * self.record_bytes // tuning.inflated_run_bytes
             tracks = min(tracks, max(min(entries, runs), tuning.tracks_without_offsets))
             stripes = max(entries, tuning.compressed_stripes)

@@ -21,6 +21,8 @@ _BLOCK_BYTES = 1 << 17
 _BLOCKS_PER_THREAD = 4
 # The most that seek points add to the file's size.
 _POINTS_SHARE = 0.015
+# What it costs to begin another deflate block, at most.
+_SPLIT_BYTES = 100
 _MOST_THREADS = 16
 
 
@@ -43,10 +45,11 @@ class Deflater:
         self._update = zlib.crc32 if self._is_gzip else zlib.adler32
         self._checksum, self._size = self._update(b""), 0
         self._history, self._waiting = b"", bytearray()
-        self.points = PointMaker()
+        # Set it before the first write, if an index is wanted.
+        self.points: PointMaker | None = None
         self._point_bytes = -(-current_tuning().point_bytes // _BLOCK_BYTES) * _BLOCK_BYTES
-        # What has been deflated, and the bytes that priming would have saved.
-        self._offset = self._lost = 0
+        # The bytes that have been deflated, about what they came to, and what points have added.
+        self._offset = self._stored = self._lost = 0
         self._round_bytes = _BLOCK_BYTES * _BLOCKS_PER_THREAD * writing_threads()
 
     def compress(self, data: bytes | bytearray | memoryview) -> bytes:
@@ -62,37 +65,48 @@ class Deflater:
             trailer = struct.pack("<II", self._checksum, self._size & 0xFFFFFFFF)
         else:
             trailer = struct.pack(">I", self._checksum)
-        self.points.add(trailer)
+        if self.points:
+            self.points.add(trailer)
         return deflated + trailer
 
     def _deflate(self, starts: range) -> bytes:
-        data, parts = memoryview(self._waiting), [self._header]
+        data, threads = memoryview(self._waiting), writing_threads()
 
         def before(start: int) -> bytes | memoryview:
             return data[start - HISTORY_BYTES : start] if start else self._history
 
-        def deflate(start: int) -> list[bytes]:
-            """At a point: the block's start with and without history, and its rest."""
-            block, offset = data[start : start + _BLOCK_BYTES], self._offset + start
-            is_last = len(block) < _BLOCK_BYTES
-            if is_last or not offset or offset % self._point_bytes:
-                return [_deflated(block, before(start), is_last)]
-            head, rest = block[:HISTORY_BYTES], block[HISTORY_BYTES:]
-            return [_deflated(head, before(start)), _deflated(head, b""), _deflated(rest, head)]
+        def primed(start: int) -> bytes:
+            block = data[start : start + _BLOCK_BYTES]
+            return _deflated(block, before(start), is_last=len(block) < _BLOCK_BYTES)
 
-        self.points.add(self._header)
-        blocks = map_parallel(deflate, starts, writing_threads() if len(starts) > 1 else 1)
-        for start, (primed, *others) in zip(starts, blocks, strict=True):
-            own = [primed]
-            if others:
-                lost = self._lost + len(others[0]) - len(primed)
-                is_free = lost <= _POINTS_SHARE * self.points.size
-                own, self._lost = (others, lost) if is_free else ([primed, others[1]], self._lost)
-                spot = Spot(8 * self.points.size, self._offset + start)
-                self.points.offer(spot, b"" if is_free else bytes(before(start)))
-            for part in own:
-                self.points.add(part)
-            parts += own
+        def deflate(start: int) -> tuple[bytes, int | None]:
+            """At a point it is not primed, and also gives what that has cost."""
+            block, offset = data[start : start + _BLOCK_BYTES], self._offset + start
+            if len(block) < _BLOCK_BYTES or not offset or offset % self._point_bytes:
+                return primed(start), None
+            head, rest = block[:HISTORY_BYTES], block[HISTORY_BYTES:]
+            alone = _deflated(head, b"")
+            cost = len(alone) - len(_deflated(head, before(start))) + _SPLIT_BYTES
+            return alone + _deflated(rest, head), cost
+
+        blocks, is_free = {}, {}
+        for start, (block, cost) in zip(
+            starts, map_parallel(deflate, starts, threads), strict=True
+        ):
+            if cost is not None:
+                is_free[start] = self._lost + cost <= _POINTS_SHARE * self._stored
+                self._lost += cost * is_free[start]
+            blocks[start], self._stored = block, self._stored + len(block) - (cost or 0)
+        costly = [start for start in is_free if not is_free[start]]
+        blocks.update(zip(costly, map_parallel(primed, costly, threads), strict=True))
+        if points := self.points:
+            points.add(self._header)
+            for start, block in blocks.items():
+                if start in is_free:
+                    history = b"" if is_free[start] else bytes(before(start))
+                    points.offer(Spot(8 * points.size, self._offset + start), history)
+                points.add(block)
+        parts = [self._header, *blocks.values()]
         end = len(starts) * _BLOCK_BYTES
         self._header, self._history = b"", bytes(before(end))
         self._waiting, self._offset = bytearray(data[end:]), self._offset + end

@@ -9,6 +9,7 @@ from typing import Any
 
 from .._core import system
 from .._core.errors import error_of, placed
+from .._storage.framing.point_maker import PointMaker
 from .._storage.framing.sniff import Compression
 from .._storage.io.names import shown, split
 from .deflate import Deflater
@@ -28,7 +29,6 @@ class PendingFile:
         self._path, self._temporary = path, system.temporary_name(path)
         self._buffer, self._owner = bytearray(), os.getpid()
         self._deflater = None if compression == "none" else Deflater(compression)
-        self.points = self._deflater.points if self._deflater else None
         self._written = self._written_back = 0
         self._published_as: str | None = None
         try:
@@ -38,6 +38,12 @@ class PendingFile:
         except OSError as error:
             raise cannot_write(path, error, "Choose a folder that you can write to") from None
         self._remove = weakref.finalize(self, _remove, self._file, self._temporary, self._owner)
+
+    def note_points(self) -> PointMaker | None:
+        """For the index of a compressed file. Call it before the first write."""
+        if self._deflater:
+            self._deflater.points = PointMaker()
+        return self._deflater.points if self._deflater else None
 
     def write(self, data: bytes | memoryview) -> None:
         self._require_owner()

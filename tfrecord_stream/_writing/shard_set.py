@@ -81,10 +81,9 @@ class ShardCutter:
     def finish_shard(self) -> None:
         self._file.finish()
         offsets, records = ints(self._offsets), len(self._offsets) - 1
-        if points := self._file.points:
+        if points := self._points:
             points.number(0, offsets)
             content = points.finish(records, self._offsets[-1]).encoded()
-            self._file.points = None
         else:
             content = encode_index(offsets)
         index = filled(self._target.open(f"{self._prefix}.idx", mark=self._mark()), content, False)
@@ -101,7 +100,7 @@ class ShardCutter:
 
     def _start_shard(self) -> None:
         self._file = self._target.open(self._prefix, self._compression, self._mark())
-        self._offsets = array.array("q", [0])
+        self._offsets, self._points = array.array("q", [0]), self._file.note_points()
 
 
 class ShardSet(ShardCutter):

@@ -20,7 +20,7 @@ from ..io.source import ByteSource
 from .inflate import Inflater
 from .resync import next_frame
 from .sniff import HEAD_SIZE, Compression, detect
-from .stretches import SeekIndex, Stretches
+from .stretches import BrokenStretch, SeekIndex, Stretches
 
 MAX_RECORD_BYTES = 1 << 30
 
@@ -121,12 +121,19 @@ class Cursor:
         self._has_ended = False
         # If there is one, the bounds stand for the records that are lost up to the next point.
         self._loss: Fault | None = None
+        # Where the scan met damage. From a point on, a wrong checksum of the file goes unnoticed.
+        met = index.points.damage if index else None
+        self._last = met[0] if met else 1 << 62
+        self._known_damage = met[1] if met else None
 
     def blocks(self, count: int = 1 << 62, *, keep: bool = True) -> Iterator[Block]:
         """The next `count` records, or all that are left. Without `keep`, buffers may be empty."""
         while count and not self._has_ended:
-            if len(self._bounds) > 1:
-                taken = min(count, len(self._bounds) - 1)
+            if self.record == self._last:
+                self.offset += int(self._bounds[0])
+                self._has_ended, block = True, self._pass_over(0, self._known_damage)
+            elif len(self._bounds) > 1:
+                taken = min(count, len(self._bounds) - 1, self._last - self.record)
                 bounds, self._bounds = self._bounds[: taken + 1], self._bounds[taken:]
                 block = Block(self._buffer, bounds, self.record, self.offset, self._loss)
             elif (unread := self._refill(count, keep)) is not None:
@@ -149,7 +156,7 @@ class Cursor:
 
     def _enter(self, stretches: Stretches, number: int) -> None:
         points = stretches.points
-        self._buffer, self._bounds, self._loss, stretches.broken = b"", ints([0]), None, None
+        self._buffer, self._bounds, self._loss = b"", ints([0]), None
         if points.is_whole and points.records[number] == points.records[-1]:
             self.record, self._has_ended = points.records[-1], True
             return
@@ -171,7 +178,12 @@ class Cursor:
         wanted = min(count * typical + typical, self._tuning.read_bytes)
         size = frame_size(rest) if len(rest) >= HEADER_SIZE else HEADER_SIZE
         if self._inflater:
-            return self._inflate(self._inflater, rest, size, wanted)
+            try:
+                return self._inflate(self._inflater, rest, size, wanted)
+            except BrokenStretch as broken:
+                self._buffer, self._loss = b"", broken.fault
+                self._bounds = np.zeros(max(0, broken.next_record - self.record) + 1, np.int64)
+                return None
         left = self._info.size - self.offset
         if not left:
             self._has_ended = True
@@ -232,21 +244,12 @@ class Cursor:
             have += len(part)
         if have >= size:
             self._hold(_joined(parts))
-            return self._check_payloads()
+            return None
         if inflater.damage:
             return self._give_up(damage(inflater.damage))
         return self._give_up(
             explain_span(b"".join(parts[:HEADER_SIZE]), have, True) if have else None
         )
-
-    def _check_payloads(self) -> Block | None:
-        """In a broken stretch, records may be missing after a bad one, and leave no trace."""
-        if not self._stretches or self._stretches.broken is None:
-            return None
-        starts, sizes = self._bounds[:-1], np.diff(self._bounds)
-        if bad := codec().bad_frames([self._buffer], np.column_stack([0 * starts, starts, sizes])):
-            self._bounds = self._bounds[: bad[0] + 1]
-        return self._give_up(None) if len(self._bounds) == 1 else None
 
     def _hold(self, buffer: bytes) -> None:
         self._buffer, self._bounds = buffer, codec().split_frames(buffer)
@@ -264,19 +267,8 @@ class Cursor:
         return block
 
     def _give_up(self, fault: Fault | None) -> Block | None:
-        if stretches := self._stretches:
-            points, broken = stretches.points, stretches.broken
-            if broken is not None:
-                start, end = points.positions[broken : broken + 2]
-                self._loss = damage(
-                    f"the compressed data is damaged from byte {start:,} to {end:,}"
-                )
-                lost = max(0, points.records[broken + 1] - self.record)
-                self._buffer, self._bounds = b"", np.zeros(lost + 1, np.int64)
-                return None
-            if points.is_whole and (fault or self.record != points.records[-1]):
-                raise stretches.index.stale(
-                    f"its seek points do not lead to record {self.record:,}"
-                )
+        index = self._stretches.index if self._stretches else None
+        if index and index.points.is_whole and (fault or self.record != index.points.records[-1]):
+            raise index.stale(f"its seek points do not lead to record {self.record:,}")
         self._has_ended, self._inflater, self._buffer = True, None, b""
         return self._pass_over(0, fault) if fault else None

@@ -15,7 +15,7 @@ import numpy as np
 from crc32c import crc32c
 
 from ..._core.arrays import Ints
-from ..._core.errors import Refusal
+from ..._core.errors import Fault, Refusal
 
 MAGIC, _VERSION = b"\x89TFSEEK\n", 1
 # The magic, the version, and the checksum of all that follows up to the leads.
@@ -49,6 +49,8 @@ class Points:
         """Without `leads`, they lie in the file from which it was read."""
         self.table, self.size, self.stamp, self._leads = table, size, stamp, leads
         self.positions, self.records = table[POSITION].data, table[RECORD].data
+        # The record at which damage ended the scan, and what is wrong there.
+        self.damage: tuple[int, Fault] | None = None
         self.is_whole = len(self.positions) > 1 and self.positions[-1] == size
 
     @classmethod
@@ -78,6 +80,11 @@ class Points:
         assert self._leads is not None
         body = _FACTS.pack(self.size, stamp, len(self.positions)) + self.table.tobytes()
         return _START.pack(MAGIC, _VERSION, crc32c(body)) + body + self._leads
+
+    @property
+    def are_inside(self) -> bool:
+        """Whether there are any besides the file's start and end."""
+        return len(self.positions) > 1 + self.is_whole
 
     @property
     def nbytes(self) -> int:

@@ -75,6 +75,7 @@ def scan(
     if not finder:
         return Scan(cursor.record, np.concatenate([*starts, ints([end])]), damage, tuple(faults))
     points = finder.maker.so_far(info.size) if damage else finder.maker.finish(cursor.record, end)
+    points.damage = faults[0] if faults else None
     return Scan(cursor.record, None, damage, tuple(faults), points=points)
 
 

@@ -8,6 +8,7 @@ from typing import Protocol
 
 from crc32c import crc32c
 
+from ..._core.errors import Fault, damage
 from ..io.inflow import Inflow
 from .points import STRETCH_SUM, Point, Points
 
@@ -25,11 +26,18 @@ class SeekIndex(Protocol):
         """The stretch from there on differs from what was indexed. Raises if the file is whole."""
 
 
+class BrokenStretch(Exception):
+    """Internal. Reading can go on at the `next_record`."""
+
+    def __init__(self, fault: Fault, next_record: int) -> None:
+        self.fault, self.next_record = fault, next_record
+
+
 class Stretches:
     """The input of one cursor. Not thread-safe.
 
-    Inflating spreads damage to whatever copies from it, however far that is. So the input ends
-    after a `broken` stretch, and the cursor enters again at the next point.
+    Inflating spreads damage to whatever copies from it, and may even give other whole records.
+    So nothing of a broken stretch is inflated, and the cursor enters again at the next point.
     """
 
     def __init__(
@@ -49,7 +57,6 @@ class Stretches:
             inflow.borders = index.points.positions
         self._ahead, self._most = ahead, most
         self._fetch, self.index, self.points = fetch, index, index.points
-        self.broken: int | None = None
         # Where those bytes end.
         self.needed = self.wanted = 0
         self._held, self._start = memoryview(b""), 0
@@ -58,8 +65,6 @@ class Stretches:
         """The rest of the stretch."""
         positions = self.points.positions
         number = bisect_right(positions, offset) - 1
-        if self.broken is not None and number > self.broken:
-            return b""
         if number == len(positions) - 1:  # The file's end, or what a scan did not get through.
             return self._fetch(offset, size)
         start, end = positions[number], positions[number + 1]
@@ -68,7 +73,10 @@ class Stretches:
         stretch = self._held[start - self._start : end - self._start]
         if crc32c(stretch) != self.points.table.item(STRETCH_SUM, number):
             self.index.require_damage(start)
-            self.broken = number
+            fault = damage(
+                f"the compressed data is damaged between the bytes {start:,} and {end:,}"
+            )
+            raise BrokenStretch(fault, self.points.records[number + 1])
         return stretch[offset - start :]
 
     def _from(self, start: int, end: int) -> memoryview:

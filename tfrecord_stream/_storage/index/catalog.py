@@ -188,7 +188,7 @@ class Catalog(Offsets):
                 if paths[file] and not holds_points(self._index_path(file), open_files):
                     paths[file] = ""
                 result, located = self._load_points(file, open_files, bar.update, bool(paths[file]))
-                if not self._is_small(file):
+                if located.points.are_inside or not self._is_small(file):
                     self._remember(file, located)
             if (known := published[file].records) is None:
                 counts[file] = result.records

@@ -7,6 +7,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from ..._codec import backend
 from ..._codec.frames import frame_size
 from ..._codec.interface import HEADER_SIZE
 from ..._core.arrays import Ints, ints
@@ -75,17 +76,27 @@ class Offsets(FileTable):
         return found.offsets
 
     def seek_index(self, file: int, open_files: OpenFiles) -> OpenIndex | None:
-        """None if the file has no seek points but its start."""
-        if not self.has_offsets[file] or self._is_small(file):
+        """None if the file is to be read from its start, without one."""
+        if not self.has_offsets[file]:
             return None
         if not isinstance(located := self._offsets.get(file), Located):
+            if self._is_small(file) and (self.is_remote or not self._index_paths[file]):
+                return None
             with open_files.turn_at(file):
                 if not isinstance(located := self._offsets.get(file), Located):
                     found, located = self._load_points(file, open_files)
                     self._require_count(file, found, self.records(file))
                     self._remember(file, located)
-        has_any = len(located.points.positions) > 1 + located.points.is_whole
-        return OpenIndex(located, open_files) if has_any else None
+        # Even without points inside, an index tells whether the file is still whole.
+        is_of_use = located.points.are_inside or located.file.index_path
+        return OpenIndex(located, open_files) if is_of_use else None
+
+    @property
+    def lacks_points(self) -> bool:
+        """Whether a large file would need the extension to get any."""
+        compressed = np.flatnonzero(self.has_offsets & ~self.has_record_offsets).tolist()
+        large = (file for file in compressed if not self._is_small(file))
+        return backend() != "native" and not all(self._index_paths[file] for file in large)
 
     def faults(self, file: int) -> dict[int, Fault]:
         """By record, the damage that came to light with the file's `offsets`."""
@@ -96,7 +107,7 @@ class Offsets(FileTable):
             raise self.miscounted(file, f"{found.records:,}", records)
 
     def _is_small(self, file: int) -> bool:
-        """Whether a compressed file is entered as fast at its start."""
+        """Whether a compressed file is worth neither a scan nor a request for its points."""
         return self.sizes.item(file) <= self.filesystem.tuning.point_bytes // 2
 
     def _load_points(

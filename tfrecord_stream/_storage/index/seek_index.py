@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import os
+import threading
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -33,7 +34,8 @@ class Located:
 
     def __init__(self, file: Compressed, points: Points, place: FileInfo | None) -> None:
         self.file, self.points, self.place = file, points, place
-        self.is_damaged = False
+        # Whether the file is whole, once a stretch has differed from what was indexed.
+        self.is_whole: bool | None = None
 
     @property
     def nbytes(self) -> int:
@@ -50,12 +52,14 @@ class OpenIndex:
         located = self._located
         read = functools.partial(_read, self._open_files, located.place)
         try:
-            return located.points.point(number, read)
+            return (tried := located.points).point(number, read)
         except (Refusal, FileNotFoundError) as error:
             if located.file.index_path:
                 raise self.stale(getattr(error, "cause", "it is gone")) from None
         # The cache may be emptied at any time.
-        located.points = _scan(located.file, self._open_files).points or located.points
+        with self._turn():
+            if located.points is tried:
+                located.points = _scan(located.file, self._open_files).points or tried
         return located.points.point(number, read)
 
     def stale(self, cause: str) -> StaleIndexError:
@@ -66,12 +70,17 @@ class OpenIndex:
 
     def require_damage(self, position: int) -> None:
         """Only the file's own checksums can tell another file from a damaged one."""
-        if not self._located.is_damaged:
-            info, compression, *_ = self._located.file
-            blocks = Cursor(self._open_files, info, compression, EVERY).blocks()
-            if not any(block.fault for block in blocks):
-                raise self.changed(position)
-            self._located.is_damaged = True
+        with self._turn():
+            if self._located.is_whole is None:
+                info, compression, *_ = self._located.file
+                blocks = Cursor(self._open_files, info, compression, EVERY).blocks()
+                self._located.is_whole = not any(block.fault for block in blocks)
+        if self._located.is_whole:
+            raise self.changed(position)
+
+    def _turn(self) -> threading.Lock:
+        """One thread reads the whole file for all."""
+        return self._open_files.turn_at(hash(self._located.file.info.path))
 
 
 def holds_points(path: str, open_files: OpenFiles) -> bool:
