@@ -35,6 +35,9 @@ const ColumnParser& parser(size_t which) {
         }
         const ColumnSpec other{"a key longer than sixteen bytes", kInt, false, false, true, 1, {}};
         made.emplace_back(std::vector<ColumnSpec>{spec, other}, kind != kBytes && flags & 32);
+        ColumnSpec stacked = spec;
+        stacked.key = "b", stacked.is_stacked = true;
+        made.emplace_back(std::vector<ColumnSpec>{spec, stacked, other});
       }
     }
     return made;
@@ -141,8 +144,8 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
     walker.check(frames);
     walker.check({frames[1]});
   }
-  for (size_t turn = 0; turn < 3; ++turn) {
-    const ColumnParser& chosen = parser(sums[1] + 64 * turn);
+  for (size_t turn = 0; turn < 6; ++turn) {
+    const ColumnParser& chosen = parser(sums[1] + 128 * (turn / 2) + turn % 2);
     cpu::allow_vector = false;
     const std::vector<uint32_t> scalar = digest(chosen, frames);
     cpu::allow_vector = true;

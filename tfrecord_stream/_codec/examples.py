@@ -6,6 +6,7 @@ Both backends take their error messages from here.
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from itertools import pairwise
 from typing import NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
@@ -50,25 +51,43 @@ def read_keys(payload: bytes) -> list[str]:
     return [key for entries in _split(payload) for key in entries]
 
 
+def stacks_in(columns: Sequence[Column]) -> list[Sequence[Column]]:
+    """Each column that is not stacked, with those that are stacked on it."""
+    starts = [number for number, column in enumerate(columns) if not column.stacked]
+    return [columns[start:stop] for start, stop in pairwise([*starts, len(columns)])]
+
+
 def read_cells(
     payload: bytes, columns: Sequence[Column], exhaustive: bool = False
 ) -> list[list[Cell] | None]:
-    """The cells of each column: one, or one for each step of a feature list, if it is there."""
+    """The cells of each of `stacks_in`, step by step. None if its feature lists are missing."""
     features, lists = _split(payload)
     if exhaustive:
         _refuse_unread(payload, columns)
-    row: list[list[Cell] | None] = []
-    for column in columns:
-        if column.sequence and column.key not in lists:
-            row.append(None)
-            continue
-        if column.sequence:
-            steps = _merge(wire_pb2.Steps, lists[column.key]).feature
-            places = [(f"step {n} of {column.key!r}", [step]) for n, step in enumerate(steps)]
-        else:
-            places = [(f"the feature {column.key!r}", list(features.get(column.key, ())))]
-        row.append([_cell(column, *place, features, lists) for place in places])
-    return row
+    return [_stacked_cells(stack, features, lists) for stack in stacks_in(columns)]
+
+
+def _stacked_cells(stack: Sequence[Column], features: _Map, lists: _Map) -> list[Cell] | None:
+    if stack[0].sequence and not any(column.key in lists for column in stack):
+        return None
+    cells = [_cells(column, features, lists) for column in stack]
+    for column, own in zip(stack, cells, strict=True):
+        if len(own) != len(cells[0]):
+            raise _unreadable(
+                f"the feature lists {stack[0].key!r} and {column.key!r} have {len(cells[0]):,} and "
+                f"{len(own):,} steps, so they cannot be stacked",
+                "Give each a Feature of its own",
+            )
+    return [cell for step in zip(*cells, strict=True) for cell in step]
+
+
+def _cells(column: Column, features: _Map, lists: _Map) -> list[Cell]:
+    if column.sequence:
+        steps = _merge(wire_pb2.Steps, lists.get(column.key, ())).feature
+        places = [(f"step {n} of {column.key!r}", [step]) for n, step in enumerate(steps)]
+    else:
+        places = [(f"the feature {column.key!r}", list(features.get(column.key, ())))]
+    return [_cell(column, *place, features, lists) for place in places]
 
 
 def join_cells(column: Column, cells: list[Values]) -> Values:

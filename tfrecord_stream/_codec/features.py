@@ -13,12 +13,19 @@ from .._core.features import (
     gives_ids,
     holds_strings,
     is_deflated,
+    members,
 )
 from . import example_pb2
 from .ids import Ids
 from .interface import Column
 
 _LISTS = {"int": "int64_list", "float": "float_list", "byte": "bytes_list"}
+
+
+def columns_of(name: str, feature: Feature, nullable: bool = False) -> list[Column]:
+    """One for each of its keys. The parser makes one column of them."""
+    first, *others = (column_of(name, each, nullable) for each in members(feature))
+    return [first, *(each._replace(stacked=True) for each in others)]
 
 
 def column_of(name: str, feature: Feature, nullable: bool = False) -> Column:

@@ -53,6 +53,9 @@ class Column(NamedTuple):
     ids: Ids | None = None
     # Report the cells that a fallback would replace, and the feature lists that are missing.
     nullable: bool = False
+    # Each of its cells follows that of the column before, which has the same form and ids, and the
+    # parser gives one column for both. A record whose feature lists then differ in length is bad.
+    stacked: bool = False
 
 
 class FileRanges(NamedTuple):

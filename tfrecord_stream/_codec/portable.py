@@ -104,7 +104,8 @@ class ColumnParser:
         )
         if bad_rows:
             return [], bad_rows
-        return [_joined(c, [row[n] for row in rows]) for n, c in enumerate(self._columns)], []
+        stacks = enumerate(examples.stacks_in(self._columns))
+        return [_joined(stack, [row[n] for row in rows]) for n, stack in stacks], []
 
     def parse_files(
         self,
@@ -121,15 +122,15 @@ class ColumnParser:
         return self.parse([buffer], np.column_stack([0 * edges[1:], edges[:-1], np.diff(edges)]))
 
 
-def _joined(column: Column, rows: list[list[examples.Cell] | None]) -> ParsedColumn:
-    cells = [cell for row in rows for cell in row or ()]
+def _joined(stack: Sequence[Column], rows: list[list[examples.Cell] | None]) -> ParsedColumn:
+    column, cells = stack[0], [cell for row in rows for cell in row or ()]
     values = examples.join_cells(column, [cell.values for cell in cells])
     strings = Strings.of(values) if isinstance(values, list) else None
     absent = [cell.is_absent for cell in cells], [row is None for row in rows]
     return (
         values if strings is None else (strings.buffer, strings.offsets),
         bounds_of([len(cell.values) for cell in cells]) if column.variable else None,
-        bounds_of([len(row or ()) for row in rows]) if column.sequence else None,
+        bounds_of([len(row or ()) // len(stack) for row in rows]) if column.sequence else None,
         (np.flatnonzero(absent[0]), np.flatnonzero(absent[1])) if column.nullable else None,
     )
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import math
 import numbers
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, fields, replace
 from typing import Any, Literal, NamedTuple, TypeAlias
 
@@ -44,7 +44,10 @@ class Feature:
             hold is an error. For `"byte"`, it says that the bytes are the memory of an array of
             this type and of `shape`. For `"tensor"`, it is the type that was written. There
             `"bfloat16"` is read as float32, and strings need none.
-        key: The name in the records, if you want another name in your batches.
+        key: The name in the records, if you want another name in your batches. A list of names
+            stacks those features along a new first axis, which for feature lists is that of each
+            time step. The other arguments then describe each of them, but with a fixed shape,
+            `default` may also be a list with one for each.
         sequence: Whether this is a feature list of a `SequenceExample`, which has a value for each
             time step.
         hash_buckets: Turns each string of a `"byte"` feature into an int64 id below this number,
@@ -59,7 +62,7 @@ class Feature:
     _: KW_ONLY
     default: Any = None
     dtype: Any = None
-    key: str | None = None
+    key: Any = None
     sequence: bool = False
     hash_buckets: int | None = None
     vocabulary: Sequence[str | bytes] | None = None
@@ -74,8 +77,7 @@ class Feature:
             raise ValueError(
                 f'The type {self.type!r} is unknown. Use "int", "float", "byte" or "tensor".'
             )
-        if not isinstance(self.key, str | None):
-            raise TypeError(f"key must be a str, not {self.key!r}.")
+        object.__setattr__(self, "key", _checked_key(self.key))
         is_tensor = self.type == "tensor"
         dtype = _tensor_dtype(self.dtype) if is_tensor else _checked_dtype(self.dtype)
         object.__setattr__(
@@ -84,7 +86,9 @@ class Feature:
         object.__setattr__(self, "dtype", dtype)
         if gives_ids(self):
             self._check_ids()
-        if default_values(self) and not isinstance(self.default, str | bytes):
+        if is_stack(self):
+            _checked_shape((len(members(self)), *self.shape), may_nest=True)
+        elif default_values(self) and not isinstance(self.default, str | bytes):
             self._check_default()
 
     def __eq__(self, other: object) -> bool:
@@ -98,13 +102,16 @@ class Feature:
         for option in fields(self)[2:]:
             if (value := getattr(self, option.name)) is not option.default:
                 shown = repr(str(value) if option.name == "dtype" else value)
+                if option.name == "key" and is_stack(self):
+                    shown = repr(list(value))
                 if option.name == "vocabulary" and len(value) > 20:
                     shown = f"<{len(value):,} strings>"
                 parts.append(f"{option.name}={shown}")
         return f"Feature({', '.join(parts)})"
 
     def _identity(self) -> tuple[object, ...]:
-        default = repr(default_values(self))  # As text, one NaN equals another.
+        # As text, one NaN equals another.
+        default = repr(list(map(default_values, members(self))))
         described = self.type, self.shape, str(self.dtype), self.key, bool(self.sequence)
         ids = gives_ids(self) and (self.hash_buckets, self.vocabulary, repr(self.default))
         return *described, default, is_deflated(self), self._nesting, ids
@@ -234,8 +241,49 @@ def gives_ids(feature: Feature) -> bool:
     return feature.hash_buckets is not None or feature.vocabulary is not None
 
 
+def is_stack(feature: Feature) -> bool:
+    return isinstance(feature.key, tuple)
+
+
+def members(feature: Feature) -> list[Feature]:
+    """One for each stored feature that it reads."""
+    if not is_stack(feature):
+        return [feature]
+    keys, default = feature.key, feature.default
+    is_for_each = np.asarray(default, object).shape == (len(keys), *feature.shape)
+    if feature.type == "tensor" and (is_for_each or feature.sequence):
+        raise ValueError(
+            "Serialized tensors cannot be stacked as feature lists, or with a default for each "
+            "key. Give each key a Feature of its own."
+        )
+    defaults = list(default) if is_for_each else [default] * len(keys)
+    return [_member(feature, *each) for each in zip(keys, defaults, strict=True)]
+
+
+def _member(stack: Feature, key: str, default: Any) -> Feature:
+    if not gives_ids(stack):
+        return replace(stack, key=key, default=default)
+    copied = copy.copy(stack)  # A large vocabulary is slow to check again.
+    object.__setattr__(copied, "key", key)
+    return copied
+
+
+def unstacked(features: Mapping[str, Feature]) -> dict[str, Feature]:
+    """With the members of each stack in its place, under names that suit a message."""
+    return {
+        f"{name}[{each.key}]" if is_stack(feature) else name: each
+        for name, feature in features.items()
+        for each in members(feature)
+    }
+
+
 def as_given(feature: Feature) -> Feature:
     """What its values are like once they are parsed. Ids are like any integers."""
+    if is_stack(feature):
+        whole = copy.copy(as_given(members(feature)[0]))
+        object.__setattr__(whole, "shape", (len(feature.key), *feature.shape))
+        object.__setattr__(whole, "key", None)
+        return whole
     if not gives_ids(feature):
         return feature
     return Feature("int", feature.shape, dtype=feature.dtype, sequence=feature.sequence)
@@ -279,6 +327,19 @@ def default_values(feature: Feature) -> list[Any] | None:
             f'The default {default!r} does not fit a "{feature.type}" feature of shape '
             f"{feature.shape}: {error}. Pass one value of that type, or all of them."
         ) from None
+
+
+def _checked_key(key: Any) -> str | tuple[str, ...] | None:
+    if isinstance(key, str | None):
+        return key
+    if isinstance(key, set | frozenset):
+        raise TypeError("key is a set, whose order differs between runs. Pass sorted(key).")
+    keys = tuple(key) if isinstance(key, Iterable) and not isinstance(key, bytes) else (key,)
+    if not all(isinstance(each, str) for each in keys):
+        raise TypeError(f"key must be a str or a list of those, not {key!r}.")
+    if not keys:
+        raise ValueError("key is an empty list. Name at least one stored feature.")
+    return tuple(map(str, keys))
 
 
 def _checked_shape(shape: Any, may_nest: bool = False) -> tuple[int | None, ...]:

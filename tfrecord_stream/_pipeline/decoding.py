@@ -3,21 +3,29 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NoReturn, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 from .._codec import codec, examples
-from .._codec.features import column_of, with_placeholder
+from .._codec.features import columns_of, with_placeholder
 from .._codec.frames import explain_payload, explain_span
 from .._codec.inference import describe_keys
 from .._codec.interface import HEADER_SIZE, Absent, FileRanges, ParsedColumn, Parser, StoredRecord
 from .._codec.strings import Strings
-from .._core.arrays import bounds_of
 from .._core.errors import Fault, FeatureError, Refusal, RowFaults, TFRecordError
-from .._core.features import Feature, Selection, as_given, holds_strings, nesting_of
+from .._core.features import (
+    Feature,
+    Selection,
+    as_given,
+    holds_strings,
+    is_stack,
+    members,
+    nesting_of,
+    unstacked,
+)
 from .._storage.framing.cursor import MAX_RECORD_BYTES
 from .._storage.index.catalog import Catalog
 from .._storage.io.names import shown
@@ -25,6 +33,7 @@ from .._storage.records.refs import FILE, OFFSET, RecordRefs
 from .described import Described, holds_raw_array, how_to_read
 from .nested import Nested, stored_parts
 from .shaping import Flat, Shaped, rows_of
+from .stacks import Stacked
 from .tables.base import Table
 from .tables.columns import Columns
 from .tables.records import Records
@@ -75,12 +84,18 @@ class TypedDecoder:
         """
         self._features = {name: as_given(feature) for name, feature in features.items()}
         self._declared, self._catalog, self._exhaustive = features, catalog, exhaustive
-        self._columns = [
-            column_of(name, part, nullable and not nesting_of(feature))
+        columns = {
+            name: [
+                column
+                for part in stored_parts(name, feature)
+                for column in columns_of(name, part, nullable and not nesting_of(feature))
+            ]
             for name, feature in features.items()
-            for part in stored_parts(name, feature)
-        ]
-        self._parts = {name: stored_parts(name, each) for name, each in self._features.items()}
+        }
+        self._columns = [column for own in columns.values() for column in own]
+        self._parts = {
+            name: stored_parts(name, as_given(members(each)[0])) for name, each in features.items()
+        }
         self._parser: Parser = codec().ColumnParser(self._columns, exhaustive)
         self._limit = limit = MAX_RECORD_BYTES if catalog is None else catalog.max_record_bytes
         self._tensors = {
@@ -96,8 +111,7 @@ class TypedDecoder:
         self._plain = {name for name, feature in self._features.items() if _is_plain(feature)}
         self._described = None if catalog is None else Described(catalog)
         # Each feature's first column, which holds its values.
-        starts = bounds_of(list(map(len, self._parts.values()))).tolist()
-        self._firsts = {name: self._columns[n] for name, n in zip(features, starts, strict=False)}
+        self._firsts = {name: own[0] for name, own in columns.items()}
 
     def __call__(self, frames: RecordRefs) -> Table:
         return self.with_absent(frames)[0]
@@ -124,7 +138,7 @@ class TypedDecoder:
 
     def _described_remedy(self, key: str | None) -> str | None:
         """For a raw array that the user has declared otherwise. No record tells its dtype."""
-        for name, feature in self._declared.items():
+        for name, feature in unstacked(self._declared).items():
             stored = self._raw_arrays(name, feature) if key == (feature.key or name) else []
             if stored and not (holds_raw_array(feature) and feature.dtype == stored[0].dtype):
                 return (
@@ -136,21 +150,23 @@ class TypedDecoder:
     def _raw_arrays(self, name: str, feature: Feature) -> list[Feature]:
         return self._described.raw_arrays(name, feature) if self._described else []
 
-    def _checked(self, name: str, parsed: ParsedColumn) -> Flat:
+    def _checked(self, name: str, flat: Flat) -> Flat:
         """What can only be told from a feature's values and its description together."""
-        feature, column, flat = self._declared[name], self._firsts[name], _flat(parsed)
+        feature, column = self._declared[name], self._firsts[name]
         if column.joined and (faults := misread_tensors(name, feature, column, flat)):
-            if not self._raw_arrays(name, feature):
+            if not all(self._raw_arrays(name, each) for each in members(feature)):
                 raise RowFaults(faults)
         elif column.type == "int" and feature.dtype == np.uint64 and (flat[0] < 0).any():
             # TFDS stores a uint64 as the int64 with the same bits.
-            described = self._described.of(name, feature) if self._described else ()
-            are_bits = any(each.dtype == np.uint64 for each in described)
+            are_bits = self._described and all(
+                any(each.dtype == np.uint64 for each in self._described.of(name, member))
+                for member in members(feature)
+            )
             return (flat[0].view(np.uint64), flat[1], flat[2]) if are_bits else flat
         return flat
 
     def _shape(self, parsed: list[ParsedColumn]) -> tuple[Columns, dict[str, Absent]]:
-        limit, unused = self._limit, iter(parsed)
+        unused = iter(parsed)
         batched, shapes, absent = {}, {}, {}
         for name, feature in self._features.items():
             column = next(unused)
@@ -159,17 +175,22 @@ class TypedDecoder:
             if name in self._plain:
                 batched[name] = rows_of(column[0], feature.shape)
                 continue
-            if name in self._tensors:
-                shaped = self._tensors[name].shaped(_flat(column))
-            else:
-                first, *others = self._parts[name]
-                parts = [Shaped(name, first, self._checked(name, column), limit)]
-                parts += [Shaped(name, part, _flat(next(unused)), limit) for part in others]
-                shaped = Nested(name, feature, parts, limit) if nesting_of(feature) else parts[0]
+            shape, declared = functools.partial(self._shaped, name, unused), self._declared[name]
+            flat = _flat(column)
+            shaped = Stacked(declared.key, flat, shape) if is_stack(declared) else shape(flat)
             batched[name] = shaped.batched()
             if own := shaped.shapes():
                 shapes[name] = own
         return Columns(batched, shapes=shapes), absent
+
+    def _shaped(self, name: str, later: Iterator[ParsedColumn], flat: Flat) -> Shaped | Nested:
+        """A feature that has several parts takes the others from `later`."""
+        if name in self._tensors:
+            return self._tensors[name].shaped(flat)
+        feature, limit, (first, *others) = self._features[name], self._limit, self._parts[name]
+        parts = [Shaped(name, first, self._checked(name, flat), limit)]
+        parts += [Shaped(name, part, _flat(next(later)), limit) for part in others]
+        return Nested(name, feature, parts, limit) if nesting_of(feature) else parts[0]
 
 
 def _is_plain(feature: Feature) -> bool:

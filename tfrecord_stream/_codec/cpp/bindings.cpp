@@ -35,12 +35,15 @@ Parser make_parser(const py::iterable& columns, bool is_exhaustive) {
   std::vector<ColumnSpec> specs;
   for (const py::handle column : columns) {
     const auto type = column.attr("type").cast<std::string>();
+    const bool is_stacked = column.attr("stacked").cast<bool>();
+    // A stack holds its vocabulary once.
+    const auto ids = is_stacked && !specs.empty() ? specs.back().ids : make_ids(column.attr("ids"));
     specs.push_back({column.attr("key").cast<std::string>(),
                      type == "int" ? kInt : type == "float" ? kFloat : kBytes,
                      column.attr("sequence").cast<bool>(), column.attr("joined").cast<bool>(),
                      column.attr("variable").cast<bool>(), column.attr("width").cast<size_t>(),
                      column.attr("fallback").cast<std::optional<std::string>>(),
-                     make_ids(column.attr("ids")), column.attr("nullable").cast<bool>()});
+                     ids, column.attr("nullable").cast<bool>(), is_stacked});
   }
   return {ColumnParser(std::move(specs), is_exhaustive), {}};
 }
@@ -71,7 +74,7 @@ py::tuple parse_columns(const ColumnParser& parser, Source& source, BytesMaker& 
     ParsedColumns found = parser.parse(source);
     for (size_t index = 0; found.bad_rows.empty() && index < joined.size(); ++index) {
       const Values& values = found.columns[index].values;
-      if (!parser.specs()[index].holds_strings()) continue;
+      if (!parser.specs()[index].holds_strings() || parser.specs()[index].is_stacked) continue;
       if (lie_end_to_end(values, room_start)) {
         joined[*(in_room = index)].emplace(Values(), offsets_of_strings(values));
       } else if (!are_long(values)) {
@@ -83,6 +86,7 @@ py::tuple parse_columns(const ColumnParser& parser, Source& source, BytesMaker& 
   py::list columns;
   for (size_t index = 0; parsed.bad_rows.empty() && index < parsed.columns.size(); ++index) {
     const ColumnSpec& spec = parser.specs()[index];
+    if (spec.is_stacked) continue;
     Column& column = parsed.columns[index];
     py::object value_bounds = py::none(), step_bounds = py::none(), absent = py::none();
     if (spec.is_variable) value_bounds = take_array<int64_t>(column.value_bounds);

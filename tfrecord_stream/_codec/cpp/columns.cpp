@@ -1,10 +1,12 @@
 #include "columns.h"
 
 #include <stdexcept>
+#include <tuple>
 #include <unordered_map>
 
 #include "framing.h"
 #include "prefetch.h"
+#include "stacks.h"
 #include "varints.h"
 
 namespace tfs {
@@ -12,8 +14,12 @@ namespace {
 
 constexpr int kMostCredit = 32, kCostOfMiss = 3, kRowsOfRest = 512;
 
-size_t unit_size(const ColumnSpec& spec) {
-  return spec.is_joined ? 1 : value_size(spec.kind_of_values());
+bool have_one_form(const ColumnSpec& one, const ColumnSpec& other) {
+  const auto form = [](const ColumnSpec& spec) {
+    return std::tuple(spec.kind_of_values(), spec.is_sequence, spec.is_joined, spec.is_variable,
+                      spec.width);
+  };
+  return form(one) == form(other);
 }
 
 bool append_ids(const Ids& ids, const Stored& feature, Values& out, Kind& kind) {
@@ -48,7 +54,7 @@ bool append_cell(const ColumnSpec& spec, const Stored& feature, Column& column) 
   Kind kind;
   if (!append_feature(spec, feature, column.values, kind)) return false;
   if (kind != kNone && kind != spec.kind) return false;
-  const size_t width = spec.width * unit_size(spec);
+  const size_t width = spec.width * spec.unit_size();
   const bool is_absent = column.values.size() == start && (kind == kNone || !spec.is_variable);
   if (is_absent && spec.is_nullable) {
     column.absent_cells.push<int64_t>(spec.is_variable ? column.value_bounds.size() / 8 - 1
@@ -64,7 +70,7 @@ bool append_cell(const ColumnSpec& spec, const Stored& feature, Column& column) 
   }
   const size_t added = column.values.size() - start;
   if (!spec.is_variable) return added == width;
-  column.value_bounds.push<int64_t>(column.values.size() / unit_size(spec));
+  column.value_bounds.push<int64_t>(column.values.size() / spec.unit_size());
   return added % width == 0;
 }
 
@@ -116,7 +122,7 @@ void prepare(const ColumnSpec& spec, size_t rows, size_t frame_bytes, Column& co
   // Decoding asks for room for one value per byte of input, so the last row needs extra.
   const size_t extra = spec.kind == kInt ? 9 * spec.width + kVarintSlack : 0;
   const size_t width = std::min(spec.width, frame_bytes / rows + 1);
-  column.values.room<uint8_t>((rows * width + std::min(extra, frame_bytes)) * unit_size(spec));
+  column.values.room<uint8_t>((rows * width + std::min(extra, frame_bytes)) * spec.unit_size());
 }
 
 // Reserves what columns of unknown size are heading for, which saves copying them as they grow.
@@ -182,6 +188,7 @@ ColumnParser::ColumnParser(std::vector<ColumnSpec> specs, bool is_exhaustive)
     ColumnSpec& spec = specs_[column];
     if (spec.kind == kNone || spec.kind > kInt || (spec.is_joined && spec.kind != kBytes) ||
         (spec.ids && (spec.is_joined || spec.kind != kBytes)) ||
+        (spec.is_stacked && (!column || !have_one_form(spec, specs_[column - 1]))) ||
         spec.width == 0 || spec.width > UINT32_MAX) {
       throw std::invalid_argument("invalid column for the key " + spec.key);
     }
@@ -356,6 +363,7 @@ ParsedColumns ColumnParser::parse(FrameSource& source) const {
     }
   }
   prediction.pattern.pause();
+  if (parsed.bad_rows.empty()) join_stacks(specs_, parsed);
   return parsed;
 }
 

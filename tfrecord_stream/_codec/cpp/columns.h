@@ -23,9 +23,11 @@ struct ColumnSpec {
   std::optional<std::string> fallback;  // A serialised Feature.
   std::shared_ptr<const Ids> ids = nullptr;
   bool is_nullable = false;
+  bool is_stacked = false;  // On the column before it, whose form it must have.
 
   bool holds_strings() const { return kind == kBytes && !is_joined && !ids; }
   Kind kind_of_values() const { return ids ? kInt : kind; }
+  size_t unit_size() const { return is_joined ? 1 : value_size(kind_of_values()); }
   bool is_one_number() const {
     return width == 1 && !is_variable && !is_sequence && kind_of_values() != kBytes;
   }
@@ -46,7 +48,7 @@ Values offsets_of_strings(const Values& strings);
 std::pair<Values, Values> join_strings(const Values& strings);
 
 struct ParsedColumns {
-  std::vector<Column> columns;   // Meaningless if there are bad rows.
+  std::vector<Column> columns;   // Meaningless if there are bad rows. Stacked ones are empty.
   std::vector<int64_t> bad_rows;
 };
 

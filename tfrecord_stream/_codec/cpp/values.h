@@ -21,6 +21,12 @@ class Values {
       : data_(std::exchange(other.data_, nullptr)),
         size_(std::exchange(other.size_, 0)),
         capacity_(std::exchange(other.capacity_, 0)) {}
+  Values& operator=(Values&& other) noexcept {
+    std::swap(data_, other.data_);
+    std::swap(size_, other.size_);
+    std::swap(capacity_, other.capacity_);
+    return *this;
+  }
   ~Values() { memory::release(data_); }
 
   // Where the next `count` values go. `grow` then keeps them.
