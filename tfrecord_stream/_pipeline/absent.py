@@ -10,7 +10,7 @@ from .._codec import codec
 from .._codec.inference import describe_keys, type_of
 from .._codec.interface import StoredRecord
 from .._core.errors import FeatureError
-from .._core.features import Feature, Selection, default_values, nesting_of
+from .._core.features import Feature, Selection, default_values, nesting_of, unstacked
 from .._core.threads import map_parallel
 from .._core.warn import warn
 from .._order.spec import Sources
@@ -59,7 +59,7 @@ def check_declared(
     """It mostly takes one record from each of a few files. What is surely wrong raises."""
     if not isinstance(selection, dict):
         return
-    described = Described(catalog)
+    selection, described = unstacked(selection), Described(catalog)
     described.require_dtypes(selection)
     wanted = {n: each for n, each in selection.items() if _may_be_absent(each, as_nulls)}
     if not wanted:
