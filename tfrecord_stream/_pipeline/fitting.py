@@ -7,7 +7,7 @@ import functools
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from .._core.features import as_given
+from .._core.features import members
 from .described import Described
 from .messages import MessageFeatures
 from .mix import Mix
@@ -61,22 +61,25 @@ def _descriptions(sources: list[tuple[Source, Described, bool]], name: str) -> l
     return [
         Description(arguments, is_untouched)
         for source, described, is_untouched in sources
-        for arguments in described.for_decoder(_key(source, name))
+        for key in _keys(source, name)
+        for arguments in described.for_decoder(key)
     ]
 
 
 def _overlap(whole: Source | Mix, names: Iterable[str], others: Iterable[str]) -> bool:
     return any(
-        _key(source, name) == _key(source, other)
+        set(_keys(source, name)) & set(_keys(source, other))
         for source, _, _ in _sources(whole, ())
         for name in names
         for other in others
     )
 
 
-def _key(source: Source, name: str) -> str:
+def _keys(source: Source, name: str) -> list[str]:
     """A name that a map has made is its own."""
     chosen = source.selection
     features = chosen.features if isinstance(chosen, MessageFeatures) else chosen
     feature = features.get(name, name) if isinstance(features, dict) else name
-    return feature if isinstance(feature, str) else as_given(feature).key or name
+    return (
+        [feature] if isinstance(feature, str) else [each.key or name for each in members(feature)]
+    )
