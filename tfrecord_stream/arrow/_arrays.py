@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import operator
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,15 +13,15 @@ import pyarrow as pa
 from .._codec.interface import Absent
 from .._codec.strings import Strings
 from .._core.arrays import Ints
-from .._core.features import Feature, is_text
+from .._core.features import Feature, as_given, is_stack, is_text
 from .._core.ragged import Ragged
 
 
 def to_arrow(column: Any, feature: Feature, absent: Absent | None = None) -> pa.Array:
     cells, lists = absent or (None, None)
     # Only the sizes after the last variable one are fixed in a batch.
-    fixed = list(itertools.takewhile(bool, reversed(feature.shape)))[::-1]
-    array = _array(column, fixed, [lists, cells] if feature.sequence else [cells])
+    fixed = list(itertools.takewhile(bool, reversed(as_given(feature).shape)))[::-1]
+    array = _array(column, fixed, [lists] * feature.sequence + [None] * is_stack(feature) + [cells])
     # The cast copies nothing. It raises ArrowInvalid for a string that is not UTF-8.
     return array.cast(_of_text(array.type)) if is_text(feature) else array
 
@@ -34,19 +35,20 @@ def _of_text(kind: pa.DataType) -> pa.DataType:
 
 def _array(column: Any, row_shape: Sequence[Any], nulls: Sequence[Ints | None]) -> pa.Array:
     """`nulls` holds the absent rows of its outermost levels."""
-    length, (own, *inner) = len(column), nulls or [None]
-    validity = _validity(length, own)
     if isinstance(column, Ragged):
+        length, (own, *inner) = len(column), nulls or [None]
         values = _array(column.values, row_shape, inner)
-        buffers = [validity, pa.py_buffer(column.offsets)]
+        buffers = [_validity(length, own), pa.py_buffer(column.offsets)]
         return pa.Array.from_buffers(pa.large_list(values.type), length, buffers, children=[values])
+    lengths = itertools.accumulate(row_shape, operator.mul, initial=len(column))
+    validities = list(map(_validity, lengths, itertools.chain(nulls, itertools.repeat(None))))
     if isinstance(column, list):
         for _ in row_shape:
             column = list(itertools.chain.from_iterable(column))
         column = Strings.of(column)
-    array = _flat(column, None if row_shape else validity)
+    array = _flat(column, validities[-1])
     for axis, size in reversed(list(enumerate(row_shape))):
-        kind, buffers = pa.list_(array.type, size), [None if axis else validity]
+        kind, buffers = pa.list_(array.type, size), [validities[axis]]
         array = pa.Array.from_buffers(kind, len(array) // size, buffers, children=[array])
     return array
 
