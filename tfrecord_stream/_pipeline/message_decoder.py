@@ -12,15 +12,16 @@ from google.protobuf.descriptor import Descriptor
 from numpy.typing import NDArray
 
 from .._codec.messages import Cause, Leaf, Tables
-from .._codec.paths import MOST_DEPTH, Hop, is_repeated, route_of
+from .._codec.paths import MOST_DEPTH, Hop, is_repeated
 from .._core.arrays import Ints
 from .._core.errors import Fault, FeatureError, Remedy, RowFaults, damage
-from .._core.features import Feature
+from .._core.features import Feature, is_stack
 from .._core.ragged import Ragged
 from .._storage.index.catalog import Catalog
 from .._storage.records.refs import SIZE, START, RecordRefs
 from .columns import Shapes
 from .decoding import TypedDecoder, frame_fault
+from .field_stacks import routes_of
 from .fields import FieldColumn
 from .shaping import owners
 from .tables.columns import Columns
@@ -53,14 +54,14 @@ class MessageDecoder:
 
     def __init__(self, message: Descriptor, features: Mapping[str, str | Feature], limit: int):
         self._names, self._tables = list(features), Tables(message)
-        self._fields: dict[str, tuple[_Place, FieldColumn]] = {}
+        self._fields: dict[str, list[tuple[_Place, FieldColumn]]] = {}
+        self._stacks = {n for n, e in features.items() if isinstance(e, Feature) and is_stack(e)}
         groups: dict[str, tuple[list[Hop], dict[str, Feature]]] = {}
         for name, each in features.items():
             feature = None if isinstance(each, str) else each
-            hops, key = route_of(message, each if isinstance(each, str) else each.key or name)
+            hops, key, fields = routes_of(message, name, each, limit)
             if key is None:
-                column = FieldColumn(name, hops, feature, limit)
-                self._fields[name] = _Place.add(self._tables, hops, column.leaf), column
+                self._fields[name] = [(_Place.add(self._tables, h, c.leaf), c) for h, c in fields]
                 continue
             assert feature
             own = groups.setdefault(hops[-1].path if hops else "", (hops, {}))[1]
@@ -79,12 +80,15 @@ class MessageDecoder:
         if faults:
             raise RowFaults({row: self._fault(frames, catalog, row, *why) for row, *why in faults})
         values, shapes = {}, dict[str, Shapes]()
-        for name, (place, column) in self._fields.items():
-            levels = place.levels(of_leaves, of_nodes)
-            outer = levels[: len(levels) - column.takes_a_level]
-            with _in_rows(outer, ""):
-                cells, own = column.cells(leaves[place.leaf], levels[-1] if levels else None)
-            values[name] = _nested(cells, outer)
+        for name, fields in self._fields.items():
+            parts = []
+            for place, column in fields:
+                levels = place.levels(of_leaves, of_nodes)
+                outer = levels[: len(levels) - column.takes_a_level]
+                with _in_rows(outer, ""):
+                    cells, own = column.cells(leaves[place.leaf], levels[-1] if levels else None)
+                parts.append(cells)
+            values[name] = _nested(np.stack(parts, 1) if name in self._stacks else cells, outer)
             shapes |= {name: _nested_shapes(own, outer)} if own else {}
         for where, decoder in self._examples:
             levels = where.levels(of_leaves, of_nodes) if where else []

@@ -15,7 +15,7 @@ from .._codec.messages import native
 from .._codec.paths import descriptor_of, route_of
 from .._core.cached import cached_property
 from .._core.errors import ConfigError
-from .._core.features import VALID, Feature, Features
+from .._core.features import VALID, Feature, Features, is_stack, unstacked
 from .._core.warn import warn
 from .._storage.index.catalog import Catalog
 from .._storage.records.refs import RecordRefs
@@ -48,13 +48,15 @@ class MessageFeatures:
         native("message=")
         described = descriptor_of(message)
         named = _named(described, features)
+        stacks = {n: e for n, e in named.items() if isinstance(e, Feature) and is_stack(e)}
+        single = {n: e for n, e in named.items() if n not in stacks} | unstacked(stacks)
         routes = {
             name: route_of(described, each if isinstance(each, str) else each.key or name)
-            for name, each in named.items()
+            for name, each in single.items()
         }
         seen: dict[str, dict[tuple[str, bool], Any]] = {}
         for name, (hops, key) in routes.items():
-            feature = named[name]
+            feature = single[name]
             if key is None or not (isinstance(feature, str) or checks_names):
                 continue
             if (path := hops[-1].path if hops else "") not in seen:
