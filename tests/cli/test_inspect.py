@@ -57,3 +57,36 @@ def test_a_stale_index_warns_and_the_data_is_still_shown(tmp_path):
     result = run("inspect", *data.shards(tmp_path, [2]))
     assert "index --force" in result.stderr
     assert pasted(result.stdout) == {"features": data.ID}
+
+
+def suggested(folder):
+    stacks = run("inspect", folder, "--json").json["stacks"]
+    return {each["name"]: eval(each["python"]) for each in stacks}
+
+
+def test_a_wide_table_gets_stacks_that_leave_out_its_label(tmp_path):
+    ids, floats = [f"C{n}" for n in range(1, 13)], list("abcdefgh")
+    row = {"label": 1, "list": [1.0, 2.0]} | dict.fromkeys(floats, 0.5)
+    data.write(tmp_path / "a", [row | {key: int(key[1:]) for key in own} for own in (ids, ids[1:])])
+    features = suggested(tmp_path)
+    assert features == {
+        "C": tfs.Feature("int", key=ids, default=0),
+        "floats": tfs.Feature("float", key=floats),
+    }
+    (batch,) = tfs.TFRecordStream(tmp_path, features, batch_size=2)
+    assert batch["C"].tolist() == [[*range(1, 13)], [0, *range(2, 13)]]
+    text = run("inspect", tmp_path).stdout
+    assert f"'C': tfs.{features['C']!r}," in text and len(pasted(text)["features"]) == 22
+
+
+def test_suggested_stacks_keep_the_dtypes_of_a_schema(tmp_path):
+    with tfs.ShardWriter(tmp_path / "a") as writer:
+        columns = {f"x{n}": np.full(2, n / 3) for n in range(8)} | {"x": np.ones(2, np.int32)}
+        writer.write_batch(columns | {f"s{n}": ["a", "b"] for n in range(8)})
+    (batch,) = tfs.TFRecordStream(tmp_path, suggested(tmp_path), batch_size=2)
+    assert list(batch) == ["x_"] and batch["x_"].tolist() == [[n / 3 for n in range(8)]] * 2
+
+
+def test_a_narrow_table_gets_no_stacks(tmp_path):
+    data.write(tmp_path / "a", [{f"x{n}": n for n in range(7)}])
+    assert "wide table" not in run("inspect", tmp_path).stdout

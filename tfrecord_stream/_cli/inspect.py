@@ -42,6 +42,7 @@ from .common import (
 )
 from .features import described, features_block, schema_of, type_text
 from .messages import PathSurvey, message_option, parsed
+from .stacks import suggested_stacks
 
 _MOST_FILES_LISTED = 10
 # Going through a message in Python takes about a second for each 4 MB.
@@ -126,6 +127,10 @@ def _report(
         },
         "features": [_feature(observed, schema) for observed in survey.features()],
         "schema": described(schema),
+        "stacks": [
+            {"name": name, "keys": list(each.key), "python": f"tfs.{each!r}"}
+            for name, each in suggested_stacks(survey, schema).items()
+        ],
         "python": features_block(schema) if schema else block or 'features="raw"',
     } | (_of_messages(paths) if message else {})
 
@@ -243,9 +248,22 @@ def _features_text(report: dict[str, Any]) -> list[str]:
         headings = ["feature", "type", "shape", "present", *["read as"] * bool(report["schema"])]
         rows = [_feature_row(each, examples)[: len(headings)] for each in report["features"]]
         lines += [f"In {extent} {counted(examples, 'record')}:", *_table(headings, rows), ""]
+    lines += _stacks_text(report["stacks"])
     if report["schema"]:
         lines.append("The schema file makes this the default:")
     return [*lines, report["python"]]
+
+
+def _stacks_text(stacks: list[dict[str, Any]]) -> list[str]:
+    if not stacks:
+        return []
+    count = sum(len(each["keys"]) for each in stacks)
+    return [
+        f"A wide table is read faster as a few tensors. These lines can replace {count:,} of those",
+        "below. Take any label out of their keys, and check that any default suits your data.",
+        *(f"    {each['name']!r}: {each['python']}," for each in stacks),
+        "",
+    ]
 
 
 def _paths_text(report: dict[str, Any]) -> list[str]:
