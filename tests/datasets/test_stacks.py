@@ -234,10 +234,10 @@ def test_a_stack_mixes_with_a_feature_of_the_same_whole_shape(tmp_path):
         return tfs.TFRecordStream(data.write(tmp_path / name, [record]), {"x": feature})
 
     stack = stream("a", {"a": 1, "b": 2}, tfs.Feature("int", key=["a", "b"]))
-    whole = stream("b", {"x": [3, 4]}, tfs.Feature("int", (2,)))
-    assert sorted(rows_in(tfs.mix([stack, whole], [1, 1]).batch(2))) == [[1, 2], [3, 4]]
+    whole, weights = stream("b", {"x": [3, 4]}, tfs.Feature("int", (2,))), {"a": 1, "b": 1}
+    assert sorted(rows_in(tfs.mix({"a": stack, "b": whole}, weights).batch(2))) == [[1, 2], [3, 4]]
     with pytest.raises(tfs.TFRecordError, match="shape"):
-        tfs.mix([stack, stream("c", {"x": 3}, "int")], [1, 1]).batch(2)
+        tfs.mix({"a": stack, "b": stream("c", {"x": 3}, "int")}, weights).batch(2)
 
 
 def test_stacked_feature_lists_unroll_by_step(tmp_path):
