@@ -94,6 +94,20 @@ def tokens(seen):
     return [token for _, rows in seen for row in rows for token in row]
 
 
+def test_a_ragged_reaches_the_trainers_device_with_the_tensors(tmp_path):
+    class Model(torch.nn.Module):
+        def forward(self, id, input_ids):
+            self.got = id, input_ids.values, input_ids.offsets
+            return {"logits": id}
+
+    write_data(tmp_path)
+    trainer = trainer_for(tmp_path, source(tmp_path, batch_size=2), remove_unused_columns=False)
+    batch, model = next(iter(trainer.get_train_dataloader())), Model()
+    with mock.patch.object(transformers.TrainingArguments, "device", torch.device("meta")):
+        trainer.prediction_step(model, batch, prediction_loss_only=True)
+    assert all(each.is_meta for each in model.got)
+
+
 def test_a_packed_row_has_the_loss_of_its_documents_one_by_one(tmp_path):
     documents, model = write_data(tmp_path), gpt2().eval()
 

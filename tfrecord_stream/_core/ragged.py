@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from . import pytree
 from .arrays import Ints, bounds_of, ints, ranges
 from .casts import array_of, common_dtype, holds
 from .checks import whole_number
@@ -19,6 +20,7 @@ class Ragged:
 
     `len(r)` is the number of rows, `r[i]` is one row, and a loop goes over the rows. Indexing with
     a slice, a mask or a list of row numbers gives another `Ragged`. Call `to_padded` for a tensor.
+    It is a node of torch's pytree, so `tree_map` and `torch.export` reach its values and offsets.
 
     Args:
         values: The values of all the rows: a tensor, a list of bytes or, where a second dimension
@@ -32,6 +34,13 @@ class Ragged:
     def __init__(self, values: Any, offsets: Any) -> None:
         self.values = values
         self.offsets = offsets
+        if not pytree.registered and type(offsets) is not np.ndarray:
+            register_ragged()
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        if not pytree.registered:
+            register_ragged()
 
     @classmethod
     def from_rows(cls, rows: Iterable[Any]) -> Ragged:
@@ -166,6 +175,11 @@ class Ragged:
         )
         is_numpy = isinstance(self.offsets, np.ndarray)
         return Ragged(values, bounds if is_numpy else self.offsets.new_tensor(bounds))
+
+
+def register_ragged() -> None:
+    """With torch's pytree. A program may make a Ragged without ever importing a stream."""
+    pytree.register(Ragged, "values", "offsets")
 
 
 def convert(ragged: Ragged, function: Callable[[Any], Any]) -> Ragged:

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from .._core.ragged import Ragged, convert
+from .._core.ragged import Ragged, convert, register_ragged
 from .._pipeline.pipeline import Pipeline
 from .._pipeline.tables.base import Tensors
 from .collation import collate
@@ -48,4 +48,5 @@ def _tensors(column: Any) -> Any:
     return convert(column, _tensors) if isinstance(column, Ragged) else to_tensors(column)
 
 
+register_ragged()  # Now, since a worker may be forked while a reading thread holds its lock.
 TORCH = Tensors(to_tensors, collate, torch.from_numpy, slicer)

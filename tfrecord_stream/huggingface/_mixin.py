@@ -1,4 +1,4 @@
-"""`StreamTrainerMixin`. It overrides only methods that the Trainer offers for that."""
+"""`StreamTrainerMixin`. With one exception, it overrides only what the Trainer offers for that."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ from transformers import Trainer
 from transformers.trainer_utils import get_last_checkpoint
 
 from .._core.extras import install_command
+from .._core.ragged import Ragged, convert
 from .._pipeline.resuming import Resume
 from .._torch.dataset import Stream
 from ._batches import loader_for, train_batch_size
@@ -141,6 +142,11 @@ class StreamTrainerMixin(_Base):  # type: ignore[misc]
         if self._evaluation_batches is not None:
             self._evaluation_batches.is_loss_next = results[0] is not None
         return results
+
+    def _prepare_input(self, data: Any) -> Any:
+        """The Trainer moves only tensors, dicts and lists, and has no public hook for more."""
+        prepare = super()._prepare_input
+        return convert(data, prepare) if isinstance(data, Ragged) else prepare(data)
 
     def _batches_to_evaluate(self, stream: Stream) -> EvaluationBatches:
         loader = loader_for(self, stream, self.args.eval_batch_size, is_training=False)
