@@ -25,17 +25,21 @@ from .workloads import BATCH, WORKLOADS
 
 _DEVICE = "cuda"
 _WORKERS = 4
-# Workers, and whether memory is pinned.
-_SETTINGS = [(0, False), (0, True), (_WORKERS, False), (_WORKERS, True)]
+_WAYS: dict[str, dict[str, Any]] = {
+    "plain": {},
+    "pin_memory": {"pin_memory": True},
+    "device": {"device": _DEVICE},
+}
+_SETTINGS = [(workers, way) for workers in (0, _WORKERS) for way in _WAYS]
 # The seconds of a step that leaves the loader time to get ahead.
 _PAUSES = {"tabular": 0.002, "tokens": 0.002, "imagenet": 0.03}
 
 
-def _batches(workload: str, workers: int, pin_memory: bool) -> Iterator[Any]:
+def _batches(workload: str, workers: int, way: str) -> Iterator[Any]:
     import tfrecord_stream as tfs
 
     stream = make_stream(WORKLOADS[workload], stop="never")
-    return iter(tfs.StreamLoader(stream, num_workers=workers, pin_memory=pin_memory))
+    return iter(tfs.StreamLoader(stream, num_workers=workers, **_WAYS[way]))
 
 
 def _sent(batches: Iterable[Any]) -> Iterator[int]:
@@ -71,24 +75,24 @@ def _held_up(sizes: Iterator[int], pause: float) -> float:
 
 
 def copies(workload: str) -> Iterator[list[tuple[float, float]]]:
-    def measure(workers: int, pin_memory: bool) -> tuple[float, float]:
-        sizes = _sent(_batches(workload, workers, pin_memory))
+    def measure(workers: int, way: str) -> tuple[float, float]:
+        sizes = _sent(_batches(workload, workers, way))
         next(sizes)
         return _finished_rate(sizes, 0.5), _held_up(sizes, _PAUSES[workload])
 
-    yield [measure(0, True)]
+    yield [measure(0, "pin_memory")]
     yield from back_and_forth(measure, _SETTINGS)
 
 
 def _feeds() -> dict[str, Iterable[Any]]:
     cores = len(os.sched_getaffinity(0))
     peer = tfrecord_loader("tfrecord", WORKLOADS["imagenet"], cores, pin_memory=True)
-    held = {name: each.to(_DEVICE) for name, each in next(_batches("imagenet", 0, False)).items()}
+    held = {name: each.to(_DEVICE) for name, each in next(_batches("imagenet", 0, "plain")).items()}
     return {
         "One batch that stays on the GPU": repeat(held),
         **{
-            f"StreamLoader, {workers} workers, pin_memory={pin}": _batches("imagenet", workers, pin)
-            for workers, pin in _SETTINGS
+            f"StreamLoader, {workers} workers, {way}": _batches("imagenet", workers, way)
+            for workers, way in _SETTINGS
         },
         f"`tfrecord` and OpenCV, {cores} workers, pin_memory=True": (
             {"image": batch["image"].permute(0, 3, 1, 2), "label": batch["label"][:, 0].long()}
@@ -135,7 +139,7 @@ def report(rounds: int) -> None:
             rates, seconds = zip(*taken, strict=True)
             cells.append(f"{median_rate(rates)}, {statistics.median(seconds) * 1000:.2f} ms")
         rows.append([name, *cells])
-    header = [f"{workers} workers{', pinned' * pin}" for workers, pin in _SETTINGS]
+    header = [f"{workers} workers, {way}" for workers, way in _SETTINGS]
     print_table(["Rows/s, and the loop's time for a batch", *header], rows)
     trained = isolated(training, rounds)
     held = next(iter(trained.values()))

@@ -162,6 +162,49 @@ def test_abandoned_epochs_keep_no_pinned_memory(files, workers):
     assert pinned() == before + len(tensors(batch))
 
 
+@pytest.mark.parametrize("workers", [0, 2])
+def test_a_loaders_device_changes_only_where_the_tensors_are(make_stream, workers):
+    found = list(tfs.StreamLoader(make_stream(), num_workers=workers, device="cuda"))
+    expected = list(tfs.StreamLoader(make_stream(), num_workers=workers, device="cpu"))
+    assert expected and plain(found) == plain(expected)
+    assert all(each.is_cuda for each in tensors(found))
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+@pytest.mark.parametrize("has_own_stream", [False, True])
+def test_a_dropped_batch_is_not_overwritten_while_kernels_are_queued(
+    files, has_own_stream, workers
+):
+    stream = tfs.TFRecordStream(
+        files, FEATURES, batch_size=32, shuffle=True, stop="never", steps_per_epoch=300
+    )
+    sent, copies = [], []
+    with torch.cuda.stream(torch.cuda.Stream() if has_own_stream else None):
+        for batch in tfs.StreamLoader(stream, num_workers=workers, device="cuda"):
+            if not sent:
+                keep_busy()
+            sent += map(int, batch["name"])
+            copies.append([batch[name].clone() for name in ("id", "wide")])
+        ids, wide = map(torch.cat, zip(*copies, strict=True))
+        assert ids.tolist() == sent
+        assert (wide == ids[:, None]).all()
+
+
+def test_a_loader_with_a_device_never_waits_for_the_loops_kernels(files):
+    stream = tfs.TFRecordStream(files, FEATURES, batch_size=8, stop="never")
+    batches = iter(tfs.StreamLoader(stream, device="cuda"))
+    list(itertools.islice(batches, 8))  # Allocating may wait, so this fills the caches.
+    keep_busy()
+    list(itertools.islice(batches, 4))
+    assert not torch.cuda.current_stream().query()
+
+
+def test_images_arrive_on_the_gpu_channels_last(photos):
+    stream = imagenet(photos, train=True, batch_size=8, size=64)
+    batch = next(iter(tfs.StreamLoader(stream, device="cuda")))
+    assert batch["image"].is_contiguous(memory_format=torch.channels_last)
+
+
 def test_workers_fork_while_another_loader_pins(forked, files):
     stream = tfs.TFRecordStream(files, FEATURES, batch_size=8, stop="never")
     training = iter(tfs.StreamLoader(stream, pin_memory=True))

@@ -27,6 +27,7 @@ from .._pipeline.sharing import Share
 from .._pipeline.skipping import skipped
 from .._pipeline.stats import ITEMS, ROWS, WAITED, report
 from .dataset import Stream, parts_of
+from .device import is_copied_ahead, on_device, usable
 from .lightning import TrainerLink
 from .notes.marks import MarkNotes
 from .worker_dataset import Failure, WorkerDataset, unchanged
@@ -40,7 +41,7 @@ _REFUSED = {
     "batch_sampler": _FOR_SAMPLERS,
 }
 # All the others reach the DataLoader that runs the workers, whichever release of torch adds them.
-_NOT_FORWARDED = {*_REFUSED, "dataset", "collate_fn", "generator"}
+_NOT_FORWARDED = {*_REFUSED, "dataset", "collate_fn", "generator", "pin_memory"}
 _ENDED_BY_ERROR = (
     "An error ended this epoch early. To try the failed batch again, load the loader's "
     'state_dict() and iterate anew. To skip bad records, pass on_error="skip", or catch the error '
@@ -56,6 +57,9 @@ class StreamLoader(DataLoader[Any]):
 
     Args:
         stream: The stream to read.
+        device: Where the batches should arrive, such as `"cuda"`. For a GPU, a thread pins the
+            next batch and copies it on a side stream while your loop works on this one. None
+            leaves them as they are.
         resume: What `load_state_dict` goes on with. `"exact"` gives each training step the rows
             that follow in the saved order. `"unseen"` gives the rows that have not been delivered,
             in a new order. That allows other steps and files, and any hardware at full speed.
@@ -69,7 +73,12 @@ class StreamLoader(DataLoader[Any]):
     _latest_pass: weakref.ref[_Iterator] | None
 
     def __init__(
-        self, stream: Stream, *, resume: Resume = "exact", **dataloader_options: Any
+        self,
+        stream: Stream,
+        *,
+        device: torch.device | str | int | None = None,
+        resume: Resume = "exact",
+        **dataloader_options: Any,
     ) -> None:
         if not isinstance(stream, Stream) or type(stream).__iter__ is not Stream.__iter__:
             raise TypeError(
@@ -88,6 +97,7 @@ class StreamLoader(DataLoader[Any]):
             )
         collate_fn = dataloader_options.pop("collate_fn", None) or unchanged
         super().__init__(stream, batch_size=None, collate_fn=collate_fn, **dataloader_options)
+        self.device = None if device is None else torch.device(device)
         self.resume = one_of("resume", resume, "exact", "unseen")
         self._parts = parts_of(stream)
         self._parts.pipeline.require_complete()
@@ -191,7 +201,7 @@ class StreamLoader(DataLoader[Any]):
     def __setstate__(self, state: dict[str, Any]) -> None:
         if "_progress" in state:  # From before pickles had a version.
             state = state["_progress"].migrate(state)
-        self.resume = "exact"
+        self.device, self.resume = None, "exact"
         self.__dict__.update(state, collate_fn=state["collate_fn"] or unchanged)
         self._set_up(loader_state_from_plain(vars(self).pop("_state"), self._parts.pipeline))
 
@@ -274,6 +284,7 @@ class StreamLoader(DataLoader[Any]):
         self._state = self._following_stream()
 
     def _begin(self) -> tuple[Iterator[Any], Started] | None:
+        device = self.device and usable(self.device)
         self._follow_stream()
         self._parts.shared.take_choice()
         if self._state.is_next_pass_empty:
@@ -286,10 +297,11 @@ class StreamLoader(DataLoader[Any]):
         self._passes_started += 1
         steps = self._deliveries(start, ranks)
         self._totals[WAITED] += time.perf_counter() - started
-        return steps, running
+        return on_device(steps, device) if device else steps, running
 
     def _deliveries(self, start: State, ranks: tuple[int, int]) -> Iterator[Any]:
-        if not self.num_workers and not self.pin_memory:
+        pins = self.pin_memory and not is_copied_ahead(self.device)  # That pins by itself.
+        if not self.num_workers and not pins:
             return WorkerDataset(self._parts, self.collate_fn).steps(start, ranks, is_sent=False)
         workers, self._workers = self._workers, None
         if workers is not None and self.persistent_workers and workers.dataset.post(start, ranks):
@@ -309,6 +321,7 @@ class StreamLoader(DataLoader[Any]):
             dataset,
             batch_size=None,
             collate_fn=unchanged,
+            pin_memory=pins,
             generator=self.generator or torch.Generator(device).manual_seed(key >> 1),
             **{name: getattr(self, name) for name in names if hasattr(self, name)},
         )
