@@ -26,8 +26,10 @@ from . import (
     spark,
     speed,
     stages,
+    wide,
     writing,
 )
+from .layouts import LAYOUTS
 
 _PROJECT = Path(__file__).parents[2]
 _MAIN = ["tabular", "tokens", "images", "gzip", "imagenet"]
@@ -37,13 +39,13 @@ _RECIPES = ["deit", "dino"]
 _VARIANTS = ["strings", "shuffled-keys", "3-of-200", "cold-tabular", "cold-images"]
 _OTHERS = ["variants", "random-access", "writing", "arrow", "mixing", "scale", "large"]
 _OTHERS += ["stages", "cores", "gpu", "decoder", "remote", "spark", "soak"]
-_OTHERS += ["deep-resume", "ranks", "messages"]
+_OTHERS += ["deep-resume", "ranks", "messages", "wide"]
 _READERS = [*speed.PEERS, "StreamLoader", "DataLoader", "transform", "compat"]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="scripts/benchmark", description=__doc__)
-    choices = [*_MAIN, *_PIPELINES, *_PICTURES, *_RECIPES, *_VARIANTS, *_OTHERS]
+    choices = [*_MAIN, *_PIPELINES, *_PICTURES, *_RECIPES, *_VARIANTS, *LAYOUTS, *_OTHERS]
     parser.add_argument("parts", nargs="*", help=f"{', '.join(choices)}; default: the first seven")
     parser.add_argument("--readers", nargs="+", choices=_READERS, help="only these")
     parser.add_argument("--against", metavar="COMMIT", help="compare with that, and not with peers")
@@ -52,6 +54,7 @@ def main() -> None:
         "--chart", metavar="PNG", help="draw the first seven, as into docs/speed.png"
     )
     parser.add_argument("--minutes", type=float, default=15, help="the length of the soak")
+    parser.add_argument("--seconds", type=float, default=1.5, help="a turn in the wide set")
     arguments = parser.parse_args()
     parts, rounds = arguments.parts or [*_MAIN, *_PIPELINES], arguments.rounds
     if unknown := set(parts) - set(choices):
@@ -86,6 +89,8 @@ def main() -> None:
         speed.compare(names, ["tf.data", "StreamLoader"], rounds)
     if names := [name for name in _RECIPES if name in parts]:
         speed.compare(names, ["Pillow", "DALI", "StreamLoader", "DataLoader"], rounds)
+    if names := [name for name in LAYOUTS if name in parts or "wide" in parts]:
+        wide.report(names, rounds, arguments.seconds)
     if "random-access" in parts:
         speed.compare(["random-rows"], ["h5py", "IndexedDataset"], rounds)
     if "writing" in parts:

@@ -109,6 +109,19 @@ def _tfrecord_api(package: str, work: Workload, workers: int) -> Sizes:
     return _epochs(tfrecord_loader(package, work, workers), work)
 
 
+def tf_records(work: Workload, readers: int) -> Any:
+    """The shuffled payloads, without end."""
+    import tensorflow as tf
+
+    compression = "" if work.compression == "none" else work.compression.upper()
+    dataset = tf.data.Dataset.from_tensor_slices(work.files).shuffle(SHARDS).repeat()
+    return dataset.interleave(
+        lambda file: tf.data.TFRecordDataset(file, compression),
+        4,
+        num_parallel_calls=readers or None,
+    ).shuffle(work.shuffle_buffer)
+
+
 def tf_data(work: Workload, readers: int) -> Sizes:
     import tensorflow as tf
 
@@ -141,13 +154,7 @@ def tf_data(work: Workload, readers: int) -> Sizes:
         image = tf.image.random_flip_left_right(tf.cast(image, tf.uint8))
         return {"image": image, "label": record[LABEL]}
 
-    auto, compression = tf.data.AUTOTUNE, "GZIP" if work.compression == "gzip" else ""
-    dataset = tf.data.Dataset.from_tensor_slices(work.files).shuffle(SHARDS).repeat()
-    dataset = dataset.interleave(
-        lambda file: tf.data.TFRecordDataset(file, compression),
-        4,
-        num_parallel_calls=readers or None,
-    ).shuffle(work.shuffle_buffer)
+    auto, dataset = tf.data.AUTOTUNE, tf_records(work, readers)
     if work.decodes:
         dataset = dataset.map(crop, auto).batch(BATCH)
     else:

@@ -18,7 +18,8 @@ CORES = 2
 IMAGE, LABEL = "image/encoded", "image/class/label"
 CAMERAS = ["steps/observation/image", "steps/observation/wrist_image"]
 
-Records = Iterator[dict[str, Any] | bytes]
+# A pair holds the features and the feature lists of a SequenceExample.
+Records = Iterator[Any]
 
 
 @dataclass(frozen=True)
@@ -55,7 +56,8 @@ class Workload:
             prefix, max_records=per_shard, compression=self.compression, overwrite=True
         ) as writer:
             for record in self.make(self.records):
-                writer.write(record)
+                features, lists = record if isinstance(record, tuple) else (record, None)
+                writer.write(features, sequences=lists)
 
 
 def payloads_in(path: str | Path) -> Iterator[bytes]:
