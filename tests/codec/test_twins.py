@@ -153,6 +153,20 @@ def test_long_defaults_in_small_records_do_not_reserve_room_for_large_ones():
     assert not bad and parsed[0][0].tolist() == [0] * 800_000 + [5] * 56
 
 
+@pytest.mark.parametrize(
+    ("kind", "steps"), [("float", [0.5, 1.5, 2.5]), ("int", [1, 300, 1 << 50, -1, 2, 1 << 56, 3])]
+)
+def test_steps_of_single_numbers_and_short_lists_notice_any_changed_byte(kind, steps):
+    usual = example({"list": steps}, {"steps": steps})
+    columns = [Column("steps", kind, sequence=True), Column("list", kind, variable=True)]
+    payloads = [
+        usual[:at] + bytes([usual[at] ^ change]) + usual[at + 1 :]
+        for at in range(len(usual))
+        for change in (0, 1, 2, 8, 0x80)
+    ]
+    assert len(usual) < assert_twins_agree(payloads, columns) < len(payloads)
+
+
 def test_varints_of_every_length_decode_at_every_alignment():
     rng = random.Random(0)
     parser = _native.ColumnParser([Column("x", "int", variable=True)])

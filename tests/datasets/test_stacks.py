@@ -218,6 +218,15 @@ def test_lists_whose_errors_in_length_cancel_out_are_not_paired(tmp_path, backen
         list(tfs.TFRecordStream(path, features, batch_size=2))
 
 
+def test_uneven_lists_are_skipped_beside_other_bad_records(tmp_path, backend):
+    lists = [{"a": [1], "b": [2]}, {"a": [3]}, {"a": [0.5], "b": [4]}, {"a": [5], "b": [6]}]
+    path = data.write(tmp_path / "a", [data.example({}, each) for each in lists])
+    features = {"x": tfs.Feature("int", key=["a", "b"], sequence=True)}
+    stream = tfs.TFRecordStream(path, features, batch_size=4, on_error="skip")
+    with pytest.warns(UserWarning, match="Skipped"):
+        assert rows_in(stream) == [[[1, 2]], [[5, 6]]] and stream.skipped == 2
+
+
 def test_each_key_is_checked_when_the_stream_is_created(tmp_path):
     with tfs.ShardWriter(tmp_path / "a") as writer:
         writer.write({"price": 1, "count": 2, "d": np.ones(2, "f8"), "f": np.ones(2, "f2")})

@@ -48,8 +48,15 @@ bool append_feature(const ColumnSpec& spec, const Stored& feature, Values& out, 
   return true;
 }
 
-// Appends one row, or one step of a sequence.
-bool append_cell(const ColumnSpec& spec, const Stored& feature, Column& column) {
+// Whether what was added since `start` makes a cell. A division by 1 would not be free.
+TFS_INLINE bool finish_cell(const ColumnSpec& spec, size_t unit, size_t start, Column& column) {
+  const size_t added = column.values.size() - start;
+  if (!spec.is_variable) return added == spec.width * unit;
+  column.value_bounds.push<int64_t>(column.values.size() / unit);
+  return spec.width == 1 || added % (spec.width * unit) == 0;
+}
+
+bool append_any_cell(const ColumnSpec& spec, const Stored& feature, Column& column) {
   const size_t start = column.values.size();
   Kind kind;
   if (!append_feature(spec, feature, column.values, kind)) return false;
@@ -68,10 +75,62 @@ bool append_cell(const ColumnSpec& spec, const Stored& feature, Column& column) 
       return false;
     }
   }
-  const size_t added = column.values.size() - start;
-  if (!spec.is_variable) return added == width;
-  column.value_bounds.push<int64_t>(column.values.size() / spec.unit_size());
-  return added % width == 0;
+  return finish_cell(spec, spec.unit_size(), start, column);
+}
+
+template <typename Number>
+TFS_INLINE bool append_numbers(const ColumnSpec& spec, const Stored& feature, Column& column) {
+  const size_t start = column.values.size();
+  if (Bytes run; is_packed_run(feature, spec.kind, run)) {
+    if constexpr (std::is_same_v<Number, float>) {
+      if (run.size() % sizeof(float)) return false;
+      column.values.append(run);
+    } else if (!append_varints(run, column.values)) {
+      return false;
+    }
+  } else if (!feature.bytes.empty() || spec.fallback || spec.is_nullable) {
+    return append_any_cell(spec, feature, column);
+  }
+  return finish_cell(spec, sizeof(Number), start, column);
+}
+
+// Appends one row, or one step of a sequence.
+TFS_INLINE bool append_cell(const ColumnSpec& spec, const Stored& feature, Column& column) {
+  return spec.kind == kInt     ? append_numbers<int64_t>(spec, feature, column)
+         : spec.kind == kFloat ? append_numbers<float>(spec, feature, column)
+                               : append_any_cell(spec, feature, column);
+}
+
+// Takes the steps at the start of a feature list that are one number each, and counts them.
+int64_t append_single_steps(Kind kind, Bytes& steps, Values& out) {
+  // The step's tag and length, and then the Feature's four bytes.
+  constexpr size_t kPrefix = 6;
+  const auto starts_with = [&](const uint8_t* at, uint32_t size) {
+    return load<uint16_t>(at) == (0x0a | (size + 4) << 8) &&
+           load<uint32_t>(at + 2) == packed_prefix(kind, size);
+  };
+  const uint8_t* at = steps.begin;
+  size_t count = 0;
+  if (kind == kFloat) {
+    const size_t most = steps.size() / (kPrefix + sizeof(float));
+    auto* const to = out.room<uint32_t>(most);
+    for (; count < most && starts_with(at, sizeof(float)); at += kPrefix + sizeof(float)) {
+      to[count++] = load<uint32_t>(at + kPrefix);
+    }
+  } else {
+    auto* const to = out.room<int64_t>(steps.size() / (kPrefix + 1));
+    for (size_t left; (left = steps.end - at) > kPrefix; ++count) {
+      const size_t size = at[kPrefix - 1];
+      if (size - 1 >= 8 || size > left - kPrefix || !starts_with(at, static_cast<uint32_t>(size)) ||
+          !decode_one_varint(at + kPrefix + size, size, to[count])) {
+        break;
+      }
+      at += kPrefix + size;
+    }
+  }
+  out.grow(count * value_size(kind));
+  steps.begin = at;
+  return static_cast<int64_t>(count);
 }
 
 // Tables have dozens of single short strings in every record. False if this is not one.
@@ -94,20 +153,25 @@ TFS_INLINE bool append_single_string(const ColumnSpec& spec, const Stored& store
   return true;
 }
 
-bool append_row(const ColumnSpec& spec, const Stored& stored, Column& column) {
-  if (!spec.is_sequence) {
-    return append_single_string(spec, stored, column) || append_cell(spec, stored, column);
-  }
+bool append_steps(const ColumnSpec& spec, Stored stored, Column& column) {
   if (spec.is_nullable && !stored.bytes.begin) {
     column.absent_lists.push<int64_t>(column.step_bounds.size() / 8 - 1);
   }
   int64_t steps = load<int64_t>(column.step_bounds.data() + column.step_bounds.size() - 8);
+  if (spec.width == 1 && !spec.is_variable && spec.kind != kBytes && !stored.is_whole_entry) {
+    steps += append_single_steps(spec.kind, stored.bytes, column.values);
+  }
   const bool is_valid = for_each_step(stored, [&](const Stored& step) {
     ++steps;
     return append_cell(spec, step, column);
   });
   column.step_bounds.push(steps);
   return is_valid;
+}
+
+TFS_INLINE bool append_row(const ColumnSpec& spec, const Stored& stored, Column& column) {
+  if (spec.is_sequence) return append_steps(spec, stored, column);
+  return append_single_string(spec, stored, column) || append_cell(spec, stored, column);
 }
 
 bool holds_anything(const Stored& stored) {
@@ -228,7 +292,7 @@ bool ColumnParser::parse_row(Bytes payload, std::vector<Stored>& slot_list, Colu
                    load<uint32_t>(stored.bytes.begin) == packed_prefix(kInt, size) &&
                    decode_one_varint(stored.bytes.end, size, value))) {
       columns[link.column].values.push(value);
-    } else if (!append_cell(specs_[link.column], stored, columns[link.column])) {
+    } else if (!append_any_cell(specs_[link.column], stored, columns[link.column])) {
       return false;
     }
   }
@@ -237,7 +301,7 @@ bool ColumnParser::parse_row(Bytes payload, std::vector<Stored>& slot_list, Colu
     if (TFS_LIKELY(stored.bytes.size() == 8 && !stored.is_whole_entry &&
                    load<uint32_t>(stored.bytes.begin) == packed_prefix(kFloat, 4))) {
       columns[link.column].values.push(load<uint32_t>(stored.bytes.begin + 4));
-    } else if (!append_cell(specs_[link.column], stored, columns[link.column])) {
+    } else if (!append_any_cell(specs_[link.column], stored, columns[link.column])) {
       return false;
     }
   }

@@ -1,18 +1,9 @@
 #include "example.h"
 
-#include "varints.h"
-
 namespace tfs {
 namespace {
 
 using wire::Field;
-
-bool append_varints(Bytes packed, Values& out) {
-  int64_t* const begin = out.room<int64_t>(packed.size() + kVarintSlack);
-  const int64_t* const end = decode_varints(packed, begin, out.outgrows_cache());
-  if (end) out.grow((end - begin) * sizeof(int64_t));
-  return end;
-}
 
 bool append_list(Kind kind, Bytes list, Values& out) {
   return wire::for_each_field(list, 1, [&](const Field& field) {

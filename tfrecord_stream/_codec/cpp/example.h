@@ -3,6 +3,7 @@
 #pragma once
 
 #include "values.h"
+#include "varints.h"
 #include "wire.h"
 
 namespace tfs {
@@ -90,6 +91,20 @@ bool for_each_step(const Stored& list, Visit visit) {
       return field.tag != wire::tag(1, wire::kDelimited) || visit(Stored{field.body});
     });
   });
+}
+
+TFS_INLINE bool append_varints(Bytes packed, Values& out) {
+  int64_t* const begin = out.room<int64_t>(packed.size() + kVarintSlack);
+  const int64_t* const end = decode_varints(packed, begin, out.outgrows_cache());
+  if (end) out.grow((end - begin) * sizeof(int64_t));
+  return end;
+}
+
+// Whether the Feature is one packed run of some numbers of that kind, as nearly every one is.
+TFS_INLINE bool is_packed_run(const Stored& feature, Kind kind, Bytes& run) {
+  Bytes rest = feature.bytes, list;
+  return !feature.is_whole_entry && wire::take_expected(rest, kind, list) && rest.empty() &&
+         wire::take_expected(list, 1, run) && list.empty() && !run.empty();
 }
 
 // Appends a Feature's values to `out`, whose size must be a multiple of their alignment, and sets

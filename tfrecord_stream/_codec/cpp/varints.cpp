@@ -32,6 +32,29 @@ TFS_INLINE int64_t* decode_scalar(Bytes& packed, const uint8_t* stop, int64_t* o
   return out;
 }
 
+constexpr size_t kShortList = 32;
+
+// Finding all the ends first leaves one branch to mispredict, and no varint waits for another. It
+// stops before one of more than 8 bytes.
+TFS_INLINE int64_t* decode_short(Bytes& packed, int64_t* out) {
+  uint64_t ends = 0;
+  TFS_UNROLL(4)
+  for (size_t stop = 8; stop <= kShortList; stop += 8) {
+    const size_t end = std::min(stop, packed.size());
+    const uint64_t last_bytes = ~load<uint64_t>(packed.begin + end - 8) & 0x8080808080808080u;
+    ends |= (last_bytes * 0x0002040810204081u >> 56) << end;
+  }
+  size_t done = 0;
+  for (ends >>= 8; ends; ends &= ends - 1) {
+    const size_t end = trailing_zeros(ends) + 1;
+    if (!TFS_LIKELY(end - done <= 8)) break;
+    decode_one_varint(packed.begin + end, end - done, *out++);
+    done = end;
+  }
+  packed.begin += done;
+  return out;
+}
+
 // Each processor has `continuation_bits`, which gathers the top bits of 32 bytes, and
 // `decode_block`, which writes 8 values from 16 bytes and their entry in `Shuffles`.
 #if TFS_X86_64
@@ -274,8 +297,12 @@ TFS_WIDE int64_t* decode_wide(Bytes& packed, int64_t* start) {
 }  // namespace
 
 int64_t* decode_varints(Bytes packed, int64_t* out, [[maybe_unused]] bool outgrows_cache) {
+  if (packed.size() <= kShortList) {
+    out = decode_short(packed, out);
+    return decode_scalar(packed, packed.end, out);
+  }
 #if TFS_X86_64
-  if (packed.size() >= 16 && cpu::has_wide_vectors()) {
+  if (cpu::has_wide_vectors()) {
     const bool streams = outgrows_cache && packed.size() >= Streamed::kWorthwhileBytes;
     out = streams ? decode_wide<Streamed>(packed, out) : decode_wide<Direct>(packed, out);
   }

@@ -10,7 +10,8 @@ constexpr size_t kVarintSlack = 16;
 
 // Decodes into `out`, which has room for packed.size() + kVarintSlack values, and returns the end
 // of what it decoded, or null for malformed input. The byte before `packed` must end a varint, as
-// the field's length or tag does. If the output `outgrows_cache`, it may use streaming stores.
+// the field's length or tag does, and the 8 before it must be readable. If the output
+// `outgrows_cache`, it may use streaming stores.
 int64_t* decode_varints(Bytes packed, int64_t* out, bool outgrows_cache);
 
 // Decodes `size` bytes (1 to 8) before `end` without branching on them. False unless they are
