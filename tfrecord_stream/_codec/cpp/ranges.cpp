@@ -127,7 +127,13 @@ Bytes FileFrames::keep(size_t row, Bytes string) {
     main_home_ = room_ ? std::exchange(room_, room_ + size) : frame.home;
     return {main_home_, main_home_ + size};
   }
-  uint8_t* const into = kept_.emplace_back(new uint8_t[size]).get();
+  // malloc would give the pages of many small strings back to the system after each batch.
+  constexpr size_t kBlock = 256 << 10;
+  if (kept_.empty() || kept_.back().spare() <= size) {
+    kept_.emplace_back().room<uint8_t>(std::max(size, kBlock));
+  }
+  uint8_t* const into = kept_.back().room<uint8_t>(size);
+  kept_.back().grow(size);
   bulk_copy(into, string);
   return {into, into + size};
 }

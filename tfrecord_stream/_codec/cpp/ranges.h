@@ -95,7 +95,8 @@ class FileFrames final : public FrameSource {
   // The string that makes up most of this frame, and where `finish` copies it.
   Bytes main_string_;
   uint8_t* main_home_ = nullptr;
-  std::vector<std::unique_ptr<uint8_t[]>> kept_;
+  // The other strings, in blocks that never grow.
+  std::vector<Values> kept_;
 };
 
 }  // namespace tfs

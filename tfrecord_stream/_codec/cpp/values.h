@@ -45,7 +45,12 @@ class Values {
   }
 
   void append(Bytes bytes) {
-    std::memcpy(room<uint8_t>(bytes.size()), bytes.begin, bytes.size());
+    uint8_t* const to = room<uint8_t>(bytes.size());
+    if (outgrows_cache()) {
+      bulk_copy(to, bytes);
+    } else {
+      std::memcpy(to, bytes.begin, bytes.size());
+    }
     grow(bytes.size());
   }
 
