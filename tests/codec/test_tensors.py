@@ -9,7 +9,10 @@ import numpy as np
 import pytest
 import torch
 
+from tfrecord_stream import Ragged
 from tfrecord_stream._codec import _native
+from tfrecord_stream._pipeline.tables.columns import Columns
+from tfrecord_stream._torch.tensors import TORCH
 from tfrecord_stream._torch.views import slicer, unstack
 
 EXCHANGE = "__dlpack_c_exchange_api__"
@@ -53,6 +56,26 @@ def test_each_row_of_a_stack_becomes_a_view_of_its_own(dtype, shape):
         assert tensor.untyped_storage().nbytes() == row.nbytes
 
 
+@pytest.mark.parametrize("rows", [(0, 3), (1, 3), (1, 2), (3, 3)])
+def test_ragged_columns_and_lists_are_sliced_as_they_slice_themselves(rows):
+    inner = Ragged(np.arange(12).reshape(6, 2), np.array([0, 1, 1, 4, 6]))
+    levels = np.array([0, 1, 1, 4])
+    columns = {"x": Ragged(inner, levels), "words": Ragged([b"a", b"b", b"c", b"d"], levels)}
+    table = Columns(columns | {"name": [b"x", b"y", b"z"]})
+    (part,) = table.split(list(rows), TORCH)
+    expected = TORCH.wrap({name: each[slice(*rows)] for name, each in table.values.items()})
+    assert repr(part.batch(TORCH)) == repr(expected)
+
+
+@pytest.mark.parametrize("offsets", [[0, 5], [-1, 2], [3, 1]])
+@pytest.mark.parametrize("values", [np.arange(4), [b"a"] * 4])
+def test_offsets_cannot_lead_outside_their_values(values, offsets):
+    columns = {"x": Ragged(values, np.array(offsets))}
+    if native := _native.tensor_slicer(columns, getattr(torch.Tensor, EXCHANGE, None), Ragged):
+        with pytest.raises(IndexError):
+            native(0, 1)
+
+
 def test_a_stack_lives_as_long_as_any_of_its_rows():
     stack = np.arange(6).reshape(3, 2).copy()
     alive, last = weakref.ref(stack), unstack(stack)[-1]
@@ -88,7 +111,9 @@ def test_batches_of_one_array_share_no_storage():
 
 @pytest.mark.parametrize("rows", [(-1, 2), (3, 2), (0, 11)])
 def test_dlpack_is_used_where_torch_has_it_and_stays_inside_the_array(rows):
-    native = _native.tensor_slicer({"x": np.arange(10)}, getattr(torch.Tensor, EXCHANGE, None))
+    native = _native.tensor_slicer(
+        {"x": np.arange(10)}, getattr(torch.Tensor, EXCHANGE, None), Ragged
+    )
     assert (native is not None) == hasattr(torch.Tensor, EXCHANGE)
     if native:
         with pytest.raises(IndexError):

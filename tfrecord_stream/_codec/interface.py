@@ -177,12 +177,12 @@ class Codec(Protocol):
         """
 
     def tensor_slicer(
-        self, arrays: dict[Any, Any], exchange: object, /
+        self, columns: dict[Any, Any], exchange: object, ragged: type, /
     ) -> Callable[[int, int], dict[Any, Any]] | None:
-        """A function that views the rows from a start to a stop of each array as a tensor.
+        """A function that gives the rows from a start to a stop, with tensors that view arrays.
 
         `exchange` is the `__dlpack_c_exchange_api__` of the type of tensors. None if it has no
-        such thing, or if an array is not plain.
+        such thing, or unless each column is a plain array, a list, or a `ragged` of those.
         """
 
     def unstack(self, stack: NDArray[Any], exchange: object, /) -> list[Any] | None:

@@ -240,7 +240,7 @@ def pack(
     return np.frombuffer(packed, np.uint8), positions.ravel(), numbers.ravel()
 
 
-def tensor_slicer(arrays: dict[Any, Any], exchange: object) -> None:
+def tensor_slicer(columns: dict[Any, Any], exchange: object, ragged: type) -> None:
     """Only compiled code can call that API."""
 
 

@@ -78,6 +78,10 @@ def _is_flat(values: Any) -> bool:
     return is_numbers and values.size > 0 and values.flags.c_contiguous
 
 
+def are_arrays(values: Any) -> bool:
+    return type(values) is dict and set(map(type, values.values())) == {np.ndarray}
+
+
 def cut(column: Any, bounds: list[int]) -> Iterator[Any]:
     """The rows between each bound and the next, as views."""
     parts = [slice(start, stop) for start, stop in pairwise(bounds)]

@@ -12,14 +12,17 @@ import torch
 from numpy.typing import NDArray
 
 from .._codec import codec
+from .._core.ragged import Ragged
+from .._pipeline.columns import are_arrays
 from .._pipeline.tables.base import Slicer
 
 
-def slicer(arrays: dict[str, Any]) -> Slicer:
+def slicer(columns: dict[str, Any]) -> Slicer | None:
     def through_numpy(start: int, stop: int) -> dict[str, Any]:
-        return {name: torch.from_numpy(array[start:stop]) for name, array in arrays.items()}
+        return {name: torch.from_numpy(array[start:stop]) for name, array in columns.items()}
 
-    return codec().tensor_slicer(arrays, _exchange()) or through_numpy
+    native = codec().tensor_slicer(columns, _exchange(), Ragged)
+    return native or (through_numpy if are_arrays(columns) else None)
 
 
 def unstack(stack: NDArray[Any]) -> list[torch.Tensor]:

@@ -85,43 +85,102 @@ Managed* view_rows(const Rows& whole, int64_t start, int64_t stop) {
   return &managed;
 }
 
+// A copy of some offsets, less the first. The tensor that is made of it owns it.
+Managed* from_zero(const int64_t* offsets, int64_t count) {
+  struct Copy {
+    Managed managed{};
+    int64_t size, stride = 1;
+    Values values;
+  };
+  auto copy = std::make_unique<Copy>();
+  int64_t* const values = copy->values.room<int64_t>(copy->size = count);
+  for (int64_t index = 0; index < count; ++index) values[index] = offsets[index] - offsets[0];
+  Managed& managed = copy->managed;
+  managed.deleter = [](Managed* own) { delete static_cast<Copy*>(own->context); };
+  managed.data = values;
+  managed.dimensions = 1;
+  managed.bits = 64;
+  managed.shape = &copy->size;
+  managed.strides = &copy->stride;
+  managed.context = copy.release();
+  return &managed;
+}
+
 py::object tensor_of(const Exchange& exchange, Managed* view) {
   void* made = nullptr;
   if (exchange.to_object(view, &made)) throw py::error_already_set();
   return py::reinterpret_steal<py::object>(static_cast<PyObject*>(made));
 }
 
+using Offsets = py::array_t<int64_t, py::array::c_style>;
+
+void require_inside(int64_t start, int64_t stop, int64_t rows) {
+  if (start < 0 || stop < start || stop > rows) throw py::index_error("rows lie outside a column");
+}
+
 class Slicer {
  public:
-  explicit Slicer(const Exchange& exchange) : exchange_(exchange) {}
+  Slicer(const Exchange& exchange, py::object ragged) : exchange_(exchange), ragged_(ragged) {}
 
-  // False if the array is not plain enough.
-  bool add(py::handle name, const py::array& array) {
-    std::optional<Rows> whole = all_rows(array);
-    if (!whole) return false;
-    columns_.emplace_back(name, std::move(*whole));
+  // False if the column is not plain enough.
+  bool add(py::handle name, py::object values) {
+    Column& column = columns_.emplace_back();
+    column.name = name;
     blank_[name] = py::none();
-    return true;
+    for (; py::type::of(values).is(ragged_); values = values.attr("values")) {
+      const py::object offsets = values.attr("offsets");
+      if (!py::isinstance<Offsets>(offsets)) return false;
+      if (column.levels.emplace_back(offsets).ndim() != 1) return false;
+    }
+    if (PyList_CheckExact(values.ptr())) {
+      column.list = values;
+    } else if (py::type::of(values).is(ndarray_)) {
+      column.array = all_rows(values);
+    }
+    return column.list || column.array;
   }
 
   py::object operator()(int64_t start, int64_t stop) const {
     // Copying a dict that has the keys already saves growing it.
     const auto batch = py::reinterpret_steal<py::object>(PyDict_Copy(blank_.ptr()));
     if (!batch) throw py::error_already_set();
-    for (const auto& [name, whole] : columns_) {
-      if (start < 0 || stop < start || stop > whole.shape[0]) {
-        throw py::index_error("the rows lie outside an array");
-      }
-      const py::object tensor = tensor_of(exchange_, view_rows(whole, start, stop));
-      if (PyDict_SetItem(batch.ptr(), name.ptr(), tensor.ptr())) throw py::error_already_set();
+    for (const Column& column : columns_) {
+      const py::object rows = slice(column, 0, start, stop);
+      if (PyDict_SetItem(batch.ptr(), column.name.ptr(), rows.ptr())) throw py::error_already_set();
     }
     return batch;
   }
 
  private:
+  // The offsets of each Ragged, from the outermost on, around an array or a list.
+  struct Column {
+    py::handle name;
+    std::vector<Offsets> levels;
+    std::optional<Rows> array;
+    py::object list;
+  };
+
+  py::object slice(const Column& column, size_t level, int64_t start, int64_t stop) const {
+    if (level < column.levels.size()) {
+      require_inside(start, stop, column.levels[level].size() - 1);
+      const int64_t* const offsets = column.levels[level].data();
+      const py::object values = slice(column, level + 1, offsets[start], offsets[stop]);
+      return ragged_(values, tensor_of(exchange_, from_zero(offsets + start, stop - start + 1)));
+    }
+    if (column.array) {
+      require_inside(start, stop, column.array->shape[0]);
+      return tensor_of(exchange_, view_rows(*column.array, start, stop));
+    }
+    require_inside(start, stop, PyList_GET_SIZE(column.list.ptr()));
+    PyObject* const part = PyList_GetSlice(column.list.ptr(), start, stop);
+    if (!part) throw py::error_already_set();
+    return py::reinterpret_steal<py::object>(part);
+  }
+
   const Exchange& exchange_;  // It lasts as long as the process.
-  py::dict blank_;            // It keeps the names alive.
-  std::vector<std::pair<py::handle, Rows>> columns_;
+  py::object ragged_, ndarray_ = py::module_::import("numpy").attr("ndarray");
+  py::dict blank_;  // It keeps the names alive.
+  std::vector<Column> columns_;
 };
 
 // Null unless it is a release of the API that is known here.
@@ -132,12 +191,12 @@ const Exchange* exchange_in(const py::object& capsule) {
   return exchange->major == 1 ? exchange : nullptr;
 }
 
-py::object tensor_slicer(const py::dict& arrays, const py::object& capsule) {
+py::object tensor_slicer(const py::dict& columns, const py::object& capsule, py::object ragged) {
   const Exchange* const exchange = exchange_in(capsule);
   if (!exchange) return py::none();
-  Slicer slicer(*exchange);
-  for (const auto& [name, array] : arrays) {
-    if (!slicer.add(name, array.cast<py::array>())) return py::none();
+  Slicer slicer(*exchange, ragged);
+  for (const auto& [name, column] : columns) {
+    if (!slicer.add(name, py::reinterpret_borrow<py::object>(column))) return py::none();
   }
   return py::cast(std::move(slicer));
 }

@@ -25,8 +25,8 @@ class Tensors(NamedTuple):
     collate: Callable[[Sequence[Any]], Any] = list
     # What `wrap` does with each plain array.
     wrap_array: Callable[[Any], Any] = lambda array: array
-    # A faster `wrap` for many batches out of the same plain arrays.
-    slicer: Callable[[dict[str, NDArray[Any]]], Slicer] | None = None
+    # A faster `wrap` for many batches out of the same columns, if it has one for those.
+    slicer: Callable[[dict[str, Any]], Slicer | None] = lambda columns: None
     # For batches that another process completes: memory which it can see, for so many rows and
     # bytes, if there is any. Byte strings then stay `Strings`.
     room: Callable[[int, int], NDArray[np.uint8] | None] | None = None

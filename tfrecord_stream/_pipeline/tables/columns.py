@@ -93,9 +93,9 @@ class Columns(Table):
 
     def split(self, bounds: list[int], tensors: Tensors) -> list[Table]:
         values = self.columns(tensors)
-        if not (tensors.slicer and _are_arrays(values)):
+        # Views that are made only when they are used cost less.
+        if type(values) is not dict or not (slicer := tensors.slicer(values)):
             return list(map(Columns, columns.cut(values, bounds)))
-        slicer = tensors.slicer(values)  # Views that are made only when they are used cost less.
         return [Columns(values, range(*each), None, None, slicer) for each in pairwise(bounds)]
 
     def parsed(self, tensors: Tensors = NUMPY) -> Table:
@@ -135,7 +135,7 @@ class Columns(Table):
         return columns.bytes_in(self.values, columns.SAMPLES) // max(1, columns.length(self.values))
 
     def holds_only_arrays(self) -> bool:
-        return _are_arrays(self.values)
+        return columns.are_arrays(self.values)
 
     @property
     def is_planned(self) -> bool:
@@ -151,7 +151,3 @@ class Columns(Table):
             name: Shapes(declared, self._chosen_of(found))
             for name, (declared, found) in self._shapes.items()
         }
-
-
-def _are_arrays(values: Any) -> bool:
-    return type(values) is dict and set(map(type, values.values())) == {np.ndarray}

@@ -24,6 +24,7 @@ from ..._codec.interface import Buffer
 from ..._codec.strings import Strings, nested_lists
 from ..._core.arrays import ints
 from ..._core.errors import ConfigError
+from ..._pipeline.columns import are_arrays
 from ..._pipeline.tables.base import Slicer
 from ..views import unstack
 from . import mappings, segments
@@ -80,8 +81,10 @@ class _Rows(NamedTuple):
     rows: slice
 
 
-def slicer(arrays: dict[str, NDArray[Any]]) -> Slicer:
+def slicer(arrays: dict[str, Any]) -> Slicer | None:
     """For batches that go straight into an `Envelope`, so that the worker makes no tensor."""
+    if not are_arrays(arrays):
+        return None
     alike: dict[Any, list[str]] = {}
     for name, array in arrays.items():
         alike.setdefault((array.dtype, array.shape) if array.ndim == 1 else name, []).append(name)
