@@ -20,6 +20,7 @@ from .fetching import Task
 from .pipeline import Pipeline
 from .prefetch import Prefetch
 from .rows import Rows, Skipped
+from .runs import Run
 from .stats import Amounts
 from .steps.base import BadRecord, Steps, run_step
 from .tables.records import Records
@@ -55,8 +56,11 @@ class Stages:
     From then on, stages on the iterating thread alternate with stages on the threads.
     """
 
-    def __init__(self, pipeline: Pipeline, steps: Steps, threads: int, fewest_rows: int) -> None:
-        """A batch with fewer than `fewest_rows` is dropped."""
+    def __init__(
+        self, pipeline: Pipeline, steps: Steps, threads: int, fewest_rows: int, gives_runs: bool
+    ) -> None:
+        """A batch with fewer than `fewest_rows` is dropped. With `gives_runs`, see `Run`."""
+        self._gives_runs = gives_runs
         self._pipeline, self._threads, self._fewest_rows = pipeline, threads, fewest_rows
         self._is_batched, self._size = pipeline.is_batched, pipeline.batch_size or 1
         pads = pipeline.options.last_batch == "pad"
@@ -115,7 +119,13 @@ class Stages:
         with contextlib.suppress(RowFaults):  # Each batch will then find its own.
             rows, left = _apply(self._bulk, rows), left[len(self._bulk) :]
         is_done = not left and len(self._stages) == 1
-        if is_done and not self._is_batched and len(rows) == len(steps):
+        are_single = is_done and not self._is_batched and len(rows) == len(steps)
+        if are_single and self._gives_runs and (run := Run.of(rows.table, self._pipeline.tensors)):
+            # What was met belongs to a step, so a new item starts there.
+            bounds = np.unique([0, len(rows), *(row for row, _ in met)])
+            edges = itertools.pairwise(bounds.tolist())
+            items = [Item(steps[start], 1, run.part(start, stop)) for start, stop in edges]
+        elif are_single:
             items = list(map(Item, steps, itertools.repeat(1), rows.table.records()))
         else:
             parts = self._split(rows, bounds, left is not self._stages[0])
@@ -174,6 +184,8 @@ def _listed(stage: Callable[[Item], Item], item: Item) -> list[Item]:
 def _bytes_in(items: list[Item]) -> int:
     """Judging by the first."""
     first = items[0]
+    if type(first.value) is Run:
+        return bytes_in(first.value.values)
     return len(items) * (first.rows.table.size() if first.rows else bytes_in(first.value))
 
 

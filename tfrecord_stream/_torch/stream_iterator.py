@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from torch.utils.data import get_worker_info
@@ -13,9 +13,11 @@ from .._pipeline import epochs, remix, state_formats, states
 from .._pipeline.options import ReaderId
 from .._pipeline.passes import Pass
 from .._pipeline.plain import PICKLE_VERSION, require_version
+from .._pipeline.runs import Run
 from .ipc.transport import Envelope, parcel
 from .loop import Loop
 from .parts import StreamParts
+from .stackable import Row, rows_of, stackable
 from .tensors import for_sending
 
 
@@ -43,10 +45,16 @@ class StreamIterator(Pass):
         is_packed = parts.pipeline.is_batched and loop and get_worker_info()
         packing = (Envelope if sending else parcel) if is_packed else None
         self._wrappers = [each for each in (packing, for_collation) if each]
+        self._takes_runs = for_collation is stackable
+        # What is left of the latest run.
+        self._rows: Iterator[Row] = iter(())
 
     def __next__(self) -> Any:
         if (loop := self._loop) and loop.wants_items:
             loop.note_item()
+        for row in self._rows:
+            self._step += self._reader.workers
+            return row
         had_ended = self._has_ended
         try:
             while not (item := self.next_item()).size:
@@ -56,6 +64,9 @@ class StreamIterator(Pass):
                 self._end_loop(loop)
             raise
         self._has_delivered, value = True, item.value
+        if type(value) is Run:
+            self._rows = rows_of(value)
+            return next(self._rows)
         for wrap in self._wrappers:
             value = wrap(value)
         return value
@@ -102,7 +113,7 @@ class StreamIterator(Pass):
                 remedy="Only tfs.StreamLoader resumes with other ones",
             )
         self.close()
-        self._start, self._has_ended = start, False
+        self._start, self._has_ended, self._rows = start, False, iter(())
         self._step = reader.worker + state["steps_taken"] * reader.workers
         self._has_delivered = bool(state["steps_taken"])
         if self._loop:
