@@ -34,6 +34,9 @@ class Pass:
     It can be forked at any point, and the copy goes on from the same row.
     """
 
+    # Whether its single rows may come as a `Run`, whose steps the subclass then counts.
+    _takes_runs = False
+
     def __init__(self, pipeline: Pipeline, start: State, reader: ReaderId = ALONE) -> None:
         self._pipeline, self._start, self._reader = pipeline, start, reader
         self._step, self._fruitless_steps, self._has_ended = reader.worker, 0, False
@@ -102,6 +105,7 @@ class Pass:
             batch_steps(pipeline, self._start.order, lanes.context),
             fetching.builder_threads(lanes, deal),
             deal.size if ends_by_reading and last_batch == "drop" else 0,
+            self._takes_runs,
         )
         self._steps, self._meter, self._is_batched = stages.steps, lanes.meter, pipeline.is_batched
         self._process = os.getpid()
