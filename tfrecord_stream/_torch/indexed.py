@@ -90,7 +90,7 @@ class IndexedDataset(Dataset[Any]):
             self._selection = _typed(resolve_features(features, self._catalog), self._catalog)
             check_declared(self._selection, self._catalog, groups)
         self._transform = transform
-        self._is_stackable = transform is None and _has_fixed_shapes(self._selection)
+        self._is_stackable = transform is None and isinstance(self._selection, dict)
         self._opened: tuple[int, OpenFiles, Decode] | None = None
 
     def __len__(self) -> int:
@@ -153,12 +153,6 @@ class IndexedDataset(Dataset[Any]):
             row = min(failure.faults)
             error = locate(failure.faults[row], frames, row, self._catalog)
             raise reworded(error, WITHOUT_SKIPPING) from None
-
-
-def _has_fixed_shapes(selection: Selection | MessageFeatures) -> bool:
-    return isinstance(selection, dict) and not any(
-        each.sequence or None in each.shape for each in selection.values()
-    )
 
 
 def _typed(selection: Selection, catalog: Catalog) -> Selection:
