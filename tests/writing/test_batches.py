@@ -485,3 +485,23 @@ def test_the_remedy_for_timestamps_keeps_missing_ones_missing(tmp_path):
         calls = raised.value.remedy.removeprefix("Convert it with ").partition(", or")[0]
         writer.write_batch({"at": eval(f"column{calls}")})
     assert [each["at"].tolist() for each in tfs.TFRecordStream(tmp_path)] == [[7], []]
+
+
+@WRITERS
+@pytest.mark.parametrize("dtype", ["i8", ">i8", "i4", "bool", "f4"])
+def test_batches_of_one_layout_are_written_as_their_rows_are(tmp_path, kind, dtype):
+    values = np.arange(60).reshape(10, 3, 2).astype(dtype)
+    table = {"x": values[:, 0, 0], "turned": values.transpose(0, 2, 1), "id": torch.arange(10)}
+    parts = [
+        {n: v[start:stop] for n, v in table.items()} for start, stop in [(0, 4), (4, 5), (5, 9)]
+    ]
+    # The same names, with another shape and without one of them.
+    parts += [
+        {**parts[0], "turned": values[:4, :2].transpose(0, 2, 1)},
+        {"x": table["x"]},
+        parts[0],
+    ]
+    rows = [{n: v[row] for n, v in part.items()} for part in parts for row in range(len(part["x"]))]
+    assert written(tmp_path / "batches", *parts, kind=kind) == by_rows(
+        tmp_path / "rows", rows, kind
+    )

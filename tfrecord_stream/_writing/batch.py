@@ -6,20 +6,21 @@ import functools
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._codec.encoding import Frames, encoder
+from .._codec.encoding import Frames, StoredColumn, encoder
 from .._codec.frames import frame
 from .._core.arrays import Ints, bounds_of
 from .._core.errors import Refusal
+from .._core.features import VALID
 from .._core.threads import Pool
 from .columns import NestedLists, stored_column
 from .deflate import writing_threads
 from .forms import SchemaBuilder
 from .tables import chunks_of
-from .values import Form
+from .values import Form, as_array
 
 _PIECE_BYTES = 1 << 20
 # One thread writes the file, and cannot keep up with more.
@@ -42,7 +43,7 @@ class CheckedBatch:
         )
         if self.is_raw:
             self._add_payloads(list(map(bytes, table)))
-        else:
+        elif not self._add_arrays(table, has_schema):
             for chunk in chunks_of(table):
                 self._add_columns(chunk, has_schema)
 
@@ -72,27 +73,86 @@ class CheckedBatch:
     def _add_columns(self, chunk: dict[str, NestedLists], has_schema: bool) -> None:
         if not (rows := next(iter(chunk.values())).rows):
             return  # The types of an empty table are often made up.
-        columns, row_bytes = [], 0
-        forms: dict[tuple[str, bool], Form] = {}
-        for key, nested in chunk.items():
-            if nested.values is None:
-                continue
-            try:
-                column, form = stored_column(key, nested, has_schema)
-            except Refusal as refusal:
-                raise refusal.after(repr(key)) from None
-            has_nulls = nested.places is not None and int(nested.places.min()) < 0
-            if has_nulls and not nested.is_sequence:
-                form = form._replace(is_ever_absent=True)
-            forms[key, nested.is_sequence] = form
-            columns.append(column)
-            row_bytes += len(key) + 10 + column.values.nbytes // max(1, nested.count)
-        if has_schema:
-            self.schema.merge(SchemaBuilder.of(forms))
+        columns, schema, row_bytes = _stored(chunk, has_schema)
+        self.schema.merge(schema)
         self._add(encoder().ColumnEncoder(columns).encode, rows, row_bytes)
+
+    def _add_arrays(self, table: Any, has_schema: bool) -> bool:
+        """False unless it is a dict of numbers that are stored as they are.
+
+        Checking a small batch takes far longer than encoding it, and the next has the same layout.
+        """
+        if type(table) is not dict or not all(map(_is_array_type, set(map(type, table.values())))):
+            return False
+        try:
+            arrays = list(map(as_array, table.values()))
+        except Refusal:
+            return False
+        lengths = {array.shape[:1] for array in arrays}
+        if len(lengths) != 1 or lengths & {(), (0,)} or set(map(type, table)) != {str}:
+            return False
+        layout = tuple([(array.dtype, array.shape[1:]) for array in arrays])
+        if not (known := _stored_as_they_are(tuple(table), layout, has_schema)):
+            return False
+        columns = [
+            StoredColumn(column.key, array.ravel(), None, column.cells)
+            for column, array in zip(known.columns, arrays, strict=True)
+        ]
+        self.schema.known, self.schema.has_records = dict(known.schema.known), has_schema
+        self._add(encoder().ColumnEncoder(columns).encode, len(arrays[0]), known.row_bytes)
+        return True
 
     def _add(self, encode: Callable[[int, int], Frames], rows: int, row_bytes: int) -> None:
         step = max(1, _PIECE_BYTES // (row_bytes + 16))
         for start in range(0, rows, step):
             self._pieces.append(functools.partial(encode, start, min(start + step, rows)))
         self.records += rows
+
+
+class _Stored(NamedTuple):
+    columns: list[StoredColumn]
+    # It has no records unless the writer keeps a schema.
+    schema: SchemaBuilder
+    row_bytes: int
+
+
+def _stored(chunk: dict[str, NestedLists], has_schema: bool) -> _Stored:
+    columns, row_bytes = [], 0
+    forms: dict[tuple[str, bool], Form] = {}
+    for key, nested in chunk.items():
+        if nested.values is None:
+            continue
+        try:
+            column, form = stored_column(key, nested, has_schema)
+        except Refusal as refusal:
+            raise refusal.after(repr(key)) from None
+        has_nulls = nested.places is not None and int(nested.places.min()) < 0
+        if has_nulls and not nested.is_sequence:
+            form = form._replace(is_ever_absent=True)
+        forms[key, nested.is_sequence] = form
+        columns.append(column)
+        row_bytes += len(key) + 10 + column.values.nbytes // max(1, nested.count)
+    return _Stored(columns, SchemaBuilder.of(forms) if has_schema else SchemaBuilder(), row_bytes)
+
+
+def _is_array_type(kind: type) -> bool:
+    return kind is np.ndarray or (kind.__module__, kind.__name__) == ("torch", "Tensor")
+
+
+@functools.lru_cache(16)
+def _stored_as_they_are(
+    keys: tuple[str, ...], layout: tuple[tuple[Any, tuple[int, ...]], ...], has_schema: bool
+) -> _Stored | None:
+    """What becomes of a row of zeros of these dtypes and shapes, if that leaves it unchanged."""
+    if VALID in keys or any(dtype.kind not in "biuf" for dtype, _ in layout):
+        return None
+    row = [np.zeros((1, *shape), dtype) for dtype, shape in layout]
+    try:
+        stored = _stored(next(chunks_of(dict(zip(keys, row, strict=True)))), has_schema)
+    except Refusal:
+        return None
+    pairs = zip(stored.columns, row, strict=True)
+    if any(c.strings is not None or c.values.dtype != given.dtype for c, given in pairs):
+        return None
+    # The cache must not hold a large row.
+    return stored._replace(columns=[c._replace(values=np.empty(0)) for c in stored.columns])
