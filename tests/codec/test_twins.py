@@ -178,6 +178,16 @@ def test_varints_of_every_length_decode_at_every_alignment():
         assert decoded.view(np.uint64).tolist() == values
 
 
+@pytest.mark.parametrize("most", [7, 14, 28, 35, 64])
+def test_short_lists_decode_whatever_the_sizes_of_their_varints(most):
+    rng = random.Random(most)
+    rows = [[rng.getrandbits(rng.randint(1, most)) for _ in range(n % 35)] for n in range(3000)]
+    payloads = [field(1, entry(b"x", field(3, packed(*row)))) for row in rows]
+    parsed, bad = _native.ColumnParser([Column("x", "int", variable=True)]).parse(*framed(payloads))
+    assert not bad and np.diff(parsed[0][1]).tolist() == list(map(len, rows))
+    assert parsed[0][0].view(np.uint64).tolist() == [value for row in rows for value in row]
+
+
 @pytest.mark.parametrize("bits", [7, 16, 28])
 def test_long_lists_in_a_column_of_many_megabytes_decode_at_every_alignment(bits):
     """Such a column is written past the cache, in whole lines."""
@@ -193,7 +203,7 @@ def test_long_lists_in_a_column_of_many_megabytes_decode_at_every_alignment(bits
 
 
 @pytest.mark.parametrize("tail", [b"\x80", b"\x80" * 10 + b"\x01", b"\xff" * 40 + b"\x01"])
-@pytest.mark.parametrize("lead", [0, 5, 23, 24, 50])
+@pytest.mark.parametrize("lead", [0, 5, 7, 23, 24, 31, 50])
 def test_an_unfinished_or_overlong_varint_is_refused(lead, tail):
     payload = field(1, entry(b"x", field(3, field(1, bytes(lead) + tail))))
     assert assert_twins_agree([payload], [Column("x", "int", variable=True)]) == 0

@@ -41,10 +41,11 @@ class Shaped:
         else:
             split = self._shape.index(None)
             outer, inner = self._shape[:split], self._shape[split + 1 :]
-            lengths = np.diff(self._cells) // _size(self._shape)
-            cells = Ragged(
-                rows_of(self._values, inner), bounds_of(np.repeat(lengths, _size(outer)))
-            )
+            size = _size(self._shape)
+            offsets = self._cells if size == 1 else self._cells // size
+            if outer:
+                offsets = bounds_of(np.repeat(np.diff(offsets), _size(outer)))
+            cells = Ragged(rows_of(self._values, inner), offsets)
             for size in reversed(outer):
                 cells = Ragged(cells, np.arange(0, len(cells) + 1, size, dtype=np.int64))
         return cells if self._steps is None else Ragged(cells, self._steps)

@@ -53,6 +53,9 @@ TFS_INLINE bool finish_cell(const ColumnSpec& spec, size_t unit, size_t start, C
   const size_t added = column.values.size() - start;
   if (!spec.is_variable) return added == spec.width * unit;
   column.value_bounds.push<int64_t>(column.values.size() / unit);
+  // The processor follows fewer streams of writes than a table has lists.
+  column.values.prefetch_room();
+  column.value_bounds.prefetch_room();
   return spec.width == 1 || added % (spec.width * unit) == 0;
 }
 
@@ -180,6 +183,9 @@ bool holds_anything(const Stored& stored) {
 
 // Reserves what fixed columns will need, but no more than the frames could hold.
 void prepare(const ColumnSpec& spec, size_t rows, size_t frame_bytes, Column& column) {
+  if (spec.is_variable || spec.is_sequence) {
+    (spec.is_sequence ? column.step_bounds : column.value_bounds).room<int64_t>(rows + 1);
+  }
   if (spec.is_variable) column.value_bounds.push<int64_t>(0);
   if (spec.is_sequence) column.step_bounds.push<int64_t>(0);
   if (spec.is_variable || spec.is_sequence || !rows) return;
@@ -198,7 +204,7 @@ void extrapolate(size_t bytes_done, size_t frame_bytes, std::vector<Column>& col
     // A byte decodes to 8 at most. More than that came from defaults, which predict nothing.
     const double growth = std::min(8.0, column.values.size() / (bytes_done + 1.0));
     const auto more = static_cast<size_t>(bytes_left * growth);
-    if (more > column.values.spare() + (64 << 10)) column.values.room<uint8_t>(more + more / 16);
+    if (more > column.values.spare() + (16 << 10)) column.values.room<uint8_t>(more + more / 16);
   }
 }
 

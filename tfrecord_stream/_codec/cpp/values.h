@@ -54,6 +54,11 @@ class Values {
     grow(bytes.size());
   }
 
+  // For what the next few values will fill.
+  TFS_INLINE void prefetch_room() const {
+    prefetch_line(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(data_) + size_ + 128));
+  }
+
   void truncate(size_t bytes) { size_ = bytes; }
   size_t size() const { return size_; }  // In bytes.
   size_t spare() const { return capacity_ - size_; }

@@ -34,9 +34,8 @@ TFS_INLINE int64_t* decode_scalar(Bytes& packed, const uint8_t* stop, int64_t* o
 
 constexpr size_t kShortList = 32;
 
-// Finding all the ends first leaves one branch to mispredict, and no varint waits for another. It
-// stops before one of more than 8 bytes.
-TFS_INLINE int64_t* decode_short(Bytes& packed, int64_t* out) {
+// A bit for each byte of a short list that ends a varint.
+TFS_INLINE uint32_t ends_in(Bytes packed) {
   uint64_t ends = 0;
   TFS_UNROLL(4)
   for (size_t stop = 8; stop <= kShortList; stop += 8) {
@@ -44,8 +43,13 @@ TFS_INLINE int64_t* decode_short(Bytes& packed, int64_t* out) {
     const uint64_t last_bytes = ~load<uint64_t>(packed.begin + end - 8) & 0x8080808080808080u;
     ends |= (last_bytes * 0x0002040810204081u >> 56) << end;
   }
+  return static_cast<uint32_t>(ends >> 8);
+}
+
+// Knowing the ends, no varint waits for another. It stops before one of more than 8 bytes.
+TFS_INLINE int64_t* decode_short(Bytes& packed, uint32_t ends, int64_t* out) {
   size_t done = 0;
-  for (ends >>= 8; ends; ends &= ends - 1) {
+  for (; ends; ends &= ends - 1) {
     const size_t end = trailing_zeros(ends) + 1;
     if (!TFS_LIKELY(end - done <= 8)) break;
     decode_one_varint(packed.begin + end, end - done, *out++);
@@ -138,6 +142,19 @@ const Shuffles kShuffles;
 TFS_INLINE const uint8_t* start_of_varint(const uint8_t* at) {
   while (at[-1] & 0x80) --at;
   return at;
+}
+
+// For 8 to kShortList bytes of whole varints, none of more than 4. A loop over them would end in a
+// mispredicted branch, so this always takes four blocks, which overlap at the end of the list.
+TFS_VECTORS int64_t* decode_short_blocks(Bytes packed, uint32_t ends, int64_t* out) {
+  const uint64_t continues = uint64_t{~ends} << 3;
+  TFS_UNROLL(4)
+  for (size_t block = 0; block < kShortList; block += 8) {
+    const size_t start = std::min(block, packed.size() - 8);
+    decode_block(packed.begin + start - 8, kShuffles.entries[continues >> start & 0x7ff],
+                 out + count_ones(ends & ((1u << start) - 1)));
+  }
+  return out + count_ones(ends);
 }
 
 TFS_VECTORS int64_t* decode_blocks(Bytes& packed, int64_t* out) {
@@ -298,7 +315,15 @@ TFS_WIDE int64_t* decode_wide(Bytes& packed, int64_t* start) {
 
 int64_t* decode_varints(Bytes packed, int64_t* out, [[maybe_unused]] bool outgrows_cache) {
   if (packed.size() <= kShortList) {
-    out = decode_short(packed, out);
+    const uint32_t ends = ends_in(packed);
+#ifdef TFS_VECTORS
+    if (packed.size() >= 8 && ends >> (packed.size() - 1) && cpu::has_vectors()) {
+      const uint32_t continues = ~ends << (kShortList - packed.size());
+      const uint32_t pairs = continues & continues >> 1;
+      if (!(pairs & pairs >> 2)) return decode_short_blocks(packed, ends, out);
+    }
+#endif
+    out = decode_short(packed, ends, out);
     return decode_scalar(packed, packed.end, out);
   }
 #if TFS_X86_64
