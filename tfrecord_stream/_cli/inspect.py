@@ -259,7 +259,7 @@ def _stacks_text(stacks: list[dict[str, Any]]) -> list[str]:
         return []
     count = sum(len(each["keys"]) for each in stacks)
     return [
-        f"A wide table is read faster as a few tensors. These lines can replace {count:,} of those",
+        f"A wide table can be read as a few tensors. These lines can replace {count:,} of those",
         "below. Take any label out of their keys, and check that any default suits your data.",
         *(f"    {each['name']!r}: {each['python']}," for each in stacks),
         "",
