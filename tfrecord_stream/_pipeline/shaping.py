@@ -41,8 +41,8 @@ class Shaped:
         else:
             split = self._shape.index(None)
             outer, inner = self._shape[:split], self._shape[split + 1 :]
-            size = _size(self._shape)
-            offsets = self._cells if size == 1 else self._cells // size
+            width = _size(self._shape)
+            offsets = self._cells if width == 1 else self._cells // width
             if outer:
                 offsets = bounds_of(np.repeat(np.diff(offsets), _size(outer)))
             cells = Ragged(rows_of(self._values, inner), offsets)
