@@ -153,6 +153,20 @@ def test_long_defaults_in_small_records_do_not_reserve_room_for_large_ones():
     assert not bad and parsed[0][0].tolist() == [0] * 800_000 + [5] * 56
 
 
+@pytest.mark.parametrize(
+    ("kind", "steps"), [("float", [0.5, 1.5, 2.5]), ("int", [1, 300, 1 << 50, -1, 2, 1 << 56, 3])]
+)
+def test_steps_of_single_numbers_and_short_lists_notice_any_changed_byte(kind, steps):
+    usual = example({"list": steps}, {"steps": steps})
+    columns = [Column("steps", kind, sequence=True), Column("list", kind, variable=True)]
+    payloads = [
+        usual[:at] + bytes([usual[at] ^ change]) + usual[at + 1 :]
+        for at in range(len(usual))
+        for change in (0, 1, 2, 8, 0x80)
+    ]
+    assert len(usual) < assert_twins_agree(payloads, columns) < len(payloads)
+
+
 def test_varints_of_every_length_decode_at_every_alignment():
     rng = random.Random(0)
     parser = _native.ColumnParser([Column("x", "int", variable=True)])
@@ -162,6 +176,16 @@ def test_varints_of_every_length_decode_at_every_alignment():
         payload = field(1, entry(b"x", field(3, packed(*values))))
         decoded = parser.parse(*framed([payload]))[0][0][0]
         assert decoded.view(np.uint64).tolist() == values
+
+
+@pytest.mark.parametrize("most", [7, 14, 28, 35, 64])
+def test_short_lists_decode_whatever_the_sizes_of_their_varints(most):
+    rng = random.Random(most)
+    rows = [[rng.getrandbits(rng.randint(1, most)) for _ in range(n % 35)] for n in range(3000)]
+    payloads = [field(1, entry(b"x", field(3, packed(*row)))) for row in rows]
+    parsed, bad = _native.ColumnParser([Column("x", "int", variable=True)]).parse(*framed(payloads))
+    assert not bad and np.diff(parsed[0][1]).tolist() == list(map(len, rows))
+    assert parsed[0][0].view(np.uint64).tolist() == [value for row in rows for value in row]
 
 
 @pytest.mark.parametrize("bits", [7, 16, 28])
@@ -179,7 +203,7 @@ def test_long_lists_in_a_column_of_many_megabytes_decode_at_every_alignment(bits
 
 
 @pytest.mark.parametrize("tail", [b"\x80", b"\x80" * 10 + b"\x01", b"\xff" * 40 + b"\x01"])
-@pytest.mark.parametrize("lead", [0, 5, 23, 24, 50])
+@pytest.mark.parametrize("lead", [0, 5, 7, 23, 24, 31, 50])
 def test_an_unfinished_or_overlong_varint_is_refused(lead, tail):
     payload = field(1, entry(b"x", field(3, field(1, bytes(lead) + tail))))
     assert assert_twins_agree([payload], [Column("x", "int", variable=True)]) == 0

@@ -14,6 +14,7 @@ from pyspark.sql.types import StructField, StructType
 
 from .._core.errors import ConfigError
 from .._storage.io.credentials import public_options, without_secrets
+from .._storage.io.names import is_local
 
 _KEY = "tfrecord_stream.options"
 _USE_VIEW = "use CREATE TEMPORARY VIEW ... USING tfrecord_stream"
@@ -58,4 +59,4 @@ def options_in(schema: Any) -> dict[str, str]:
 
 
 def _has_secret(url: str) -> bool:
-    return "://" in url and without_secrets(url) != url
+    return not is_local(url) and without_secrets(url) != url

@@ -21,6 +21,12 @@ class Values {
       : data_(std::exchange(other.data_, nullptr)),
         size_(std::exchange(other.size_, 0)),
         capacity_(std::exchange(other.capacity_, 0)) {}
+  Values& operator=(Values&& other) noexcept {
+    std::swap(data_, other.data_);
+    std::swap(size_, other.size_);
+    std::swap(capacity_, other.capacity_);
+    return *this;
+  }
   ~Values() { memory::release(data_); }
 
   // Where the next `count` values go. `grow` then keeps them.
@@ -39,8 +45,18 @@ class Values {
   }
 
   void append(Bytes bytes) {
-    std::memcpy(room<uint8_t>(bytes.size()), bytes.begin, bytes.size());
+    uint8_t* const to = room<uint8_t>(bytes.size());
+    if (outgrows_cache()) {
+      bulk_copy(to, bytes);
+    } else {
+      std::memcpy(to, bytes.begin, bytes.size());
+    }
     grow(bytes.size());
+  }
+
+  // For what the next few values will fill.
+  TFS_INLINE void prefetch_room() const {
+    prefetch_line(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(data_) + size_ + 128));
   }
 
   void truncate(size_t bytes) { size_ = bytes; }
