@@ -69,7 +69,7 @@ def _indexed(layout: Layout) -> Sizes | None:
 
     import tfrecord_stream as tfs
 
-    if layout.filter_by or layout.work.compression != "none":
+    if layout.filter_by:
         return None
     dataset = tfs.IndexedDataset(layout.work.files, _features(layout))
     return _epochs(DataLoader(dataset, layout.batch, shuffle=True), layout)

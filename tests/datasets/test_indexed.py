@@ -53,9 +53,10 @@ def test_it_can_be_stacked_with_another_dataset(tmp_path, size, workers):
     assert [n for batch in others for n in batch.tolist()] == [10, 11, 12]
 
 
-def test_compressed_files_are_refused_with_the_remedy(tmp_path):
-    with pytest.raises(tfs.TFRecordError, match=r"compressed with gzip.*tfrecord-stream convert"):
-        tfs.IndexedDataset(shards(tmp_path, [3], "gzip"))
+def test_compressed_and_plain_files_give_their_records_by_number(tmp_path):
+    files = shards(tmp_path, [3, 0, 40], "gzip") + shards(tmp_path, [5], name="plain", first=43)
+    numbers = [47, 2, 30, 2, 43, 0, 42]
+    assert [row["id"] for row in tfs.IndexedDataset(files, ID).__getitems__(numbers)] == numbers
 
 
 def test_damage_is_found_in_the_record_that_has_it(tmp_path):

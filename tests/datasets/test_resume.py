@@ -11,7 +11,7 @@ from torch.utils.data import DataLoader
 import tfrecord_stream as tfs
 from tests.data import ID, batches, flip, ids, mixture, shards
 from tfrecord_stream._pipeline import fetching
-from tfrecord_stream._storage.records.reader import Reader
+from tfrecord_stream._storage.records.cursors import Cursors
 
 SHUFFLED = {"batch_size": 4, "shuffle": True, "shuffle_buffer": 10}
 
@@ -333,8 +333,10 @@ def test_later_passes_of_an_uncounted_endless_stream_do_not_read_its_past_again(
     made, opened = loader(shards(tmp_path, [21] * 100, "gzip"), **options), []
     for _ in range(4):
         list(made)
-    blocks = Reader.blocks
-    monkeypatch.setattr(Reader, "blocks", lambda *a, **k: opened.append(a[1]) or blocks(*a, **k))
+    blocks = Cursors.uncounted
+    monkeypatch.setattr(
+        Cursors, "uncounted", lambda *a, **k: opened.append(a[1]) or blocks(*a, **k)
+    )
     next(iter(made))
     assert 0 < len(set(opened)) < 30
 

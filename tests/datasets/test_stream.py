@@ -263,9 +263,10 @@ def test_padding_is_refused_once_no_step_can_bring_batches(tmp_path, use):
         use(tfs.TFRecordStream(shards(tmp_path, [1]), ID, last_batch="pad"))
 
 
-def test_a_global_shuffle_refuses_compressed_files(tmp_path):
-    with pytest.raises(ValueError, match=r"part-00000 is compressed with gzip.*shuffle=True"):
-        tfs.TFRecordStream(shards(tmp_path, [1], "gzip"), shuffle="global")
+def test_a_global_shuffle_has_the_same_order_in_compressed_files(tmp_path):
+    plain, packed = (shards(tmp_path / kind, [30, 1, 50], kind) for kind in ("none", "gzip"))
+    first, second = (tfs.TFRecordStream(files, ID, shuffle="global") for files in (plain, packed))
+    assert ids(first) == ids(second) != list(range(81))
 
 
 def test_single_class_files_mix(tmp_path):

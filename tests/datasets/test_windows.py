@@ -11,6 +11,7 @@ import pytest
 import tfrecord_stream as tfs
 from tests.data import ID, ids, shards
 from tests.datasets.test_memory import settled
+from tests.storage.helpers import add_to_manifest
 
 each_compression = pytest.mark.parametrize("compression", ["none", "gzip"])
 
@@ -64,9 +65,32 @@ def test_the_order_of_sources_that_cycle_is_that_of_one_window_at_a_time(tmp_pat
     assert alone == together
 
 
-@pytest.mark.parametrize("options", [{}, {"lanes": 1, "rank": 0, "world_size": 13}])
-def test_no_compressed_file_is_inflated_twice(tmp_path, bytes_read, options):
+@pytest.fixture
+def without_points(tmp_path, tune):
+    """Makes counted gzip files that are read from their start, as those too large to scan are."""
+    tune(cheap_scan_bytes=0, point_bytes=1)
+
+    def make(counts, **options):
+        files = shards(tmp_path, counts, "gzip", **options)
+        for file, count in zip(files, counts, strict=True):
+            add_to_manifest(file, count, "gzip")
+        return files
+
+    return make
+
+
+def test_each_track_enters_a_compressed_file_once(tmp_path, bytes_read):
     files = shards(tmp_path, [2000] * 3, "gzip")
+    made, sizes = stream(files, 8), list(map(os.path.getsize, files))
+    ids(stream(files, 8))  # It imports what reading needs.
+    bytes_read()
+    assert len(ids(made)) == 6000
+    assert sum(sizes) <= bytes_read() < sum(sizes) + 8 * max(sizes)
+
+
+@pytest.mark.parametrize("options", [{}, {"lanes": 1, "rank": 0, "world_size": 13}])
+def test_no_file_without_seek_points_is_inflated_twice(without_points, bytes_read, options):
+    files = without_points([2000] * 3)
     made, sizes = stream(files, 8, **options), list(map(os.path.getsize, files))
     ids(stream(files, 8, **options))  # It imports what reading needs.
     bytes_read()
@@ -77,10 +101,10 @@ def test_no_compressed_file_is_inflated_twice(tmp_path, bytes_read, options):
 @pytest.mark.usefixtures("one_track")
 @pytest.mark.parametrize(("budget", "ahead"), [(1000, 1), (80_000, 2), (10**6, 4)])
 def test_the_windows_that_are_read_ahead_fit_into_one_default_window(
-    tmp_path, tune, on_open, budget, ahead
+    without_points, tune, on_open, budget, ahead
 ):
     tune(window_bytes=budget, prefetch_bytes=1)
-    files = shards(tmp_path, [32] * 20, "gzip", padding=1000)
+    files = without_points([32] * 20, padding=1000)
     batches, opened = iter(stream(files, 8, shuffle_buffer=32)), []
     on_open.append(opened.append)
     next(batches)
