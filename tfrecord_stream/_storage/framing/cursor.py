@@ -107,7 +107,8 @@ class Cursor:
         self._smallest_read = source.read_ahead_bytes(neighbours)
         self._stretches = None
         if index:
-            most = self._tuning.largest_read_ahead_bytes * source.is_remote
+            tuning = self._tuning
+            most = tuning.largest_read_ahead_bytes if source.is_remote else tuning.read_bytes
             self._stretches = Stretches(self._fetch, index, self._smallest_read, most, inflow)
         self._new_inflater = functools.partial(
             Inflater,

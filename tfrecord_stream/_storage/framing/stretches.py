@@ -62,7 +62,7 @@ class Stretches:
         self._held, self._start = memoryview(b""), 0
 
     def read(self, offset: int, size: int) -> bytes | memoryview:
-        """The rest of the stretch."""
+        """The rest of the stretch, and the whole ones after it that have come with it."""
         positions = self.points.positions
         number = bisect_right(positions, offset) - 1
         if number == len(positions) - 1:  # The file's end, or what a scan did not get through.
@@ -70,14 +70,21 @@ class Stretches:
         start, end = positions[number], positions[number + 1]
         if not self._start <= start < end <= self._start + len(self._held):
             self._held, self._start = self._from(start, end), start
-        stretch = self._held[start - self._start : end - self._start]
-        if crc32c(stretch) != self.points.table.item(STRETCH_SUM, number):
+        last = number
+        while last + 1 < len(positions) and self._is_whole(last):
+            last += 1
+        if last == number:
             self.index.require_damage(start)
-            fault = damage(
-                f"the compressed data is damaged between the bytes {start:,} and {end:,}"
-            )
-            raise BrokenStretch(fault, self.points.records[number + 1])
-        return stretch[offset - start :]
+            cause = f"the compressed data is damaged between the bytes {start:,} and {end:,}"
+            raise BrokenStretch(damage(cause), self.points.records[number + 1])
+        return self._held[offset - self._start : positions[last] - self._start]
+
+    def _is_whole(self, number: int) -> bool:
+        """False also if it is not held."""
+        start, end = (each - self._start for each in self.points.positions[number : number + 2])
+        stored = self.points.table.item(STRETCH_SUM, number)
+        # Getting the GIL back would take longer than the checksum does.
+        return end <= len(self._held) and crc32c(self._held[start:end], 0, 0) == stored
 
     def _from(self, start: int, end: int) -> memoryview:
         """Whole stretches, at least up to `end`."""
