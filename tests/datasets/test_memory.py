@@ -73,8 +73,8 @@ def test_overflowing_changes_no_order(tmp_path, tune):
 def test_a_small_first_file_does_not_decide_the_window(tmp_path):
     shards(tmp_path, [300], "gzip", name="a")
     shards(tmp_path, [20], "gzip", name="b", first=-20, padding=MiB)
-    first_rows = itertools.islice(tfs.TFRecordStream(tmp_path, ID, shuffle=True), 100)
-    assert 80 < max(ids(first_rows)) < 128
+    loader = tfs.StreamLoader(tfs.TFRecordStream(tmp_path, ID, shuffle=True))
+    assert 80 < loader.state_dict()["window"] < 128
 
 
 def settled(value):
@@ -201,8 +201,9 @@ def test_a_window_is_the_same_when_several_threads_read_it(tmp_path, tune, files
 
 
 @pytest.mark.parametrize("sources", [40, 300])
-def test_each_compressed_source_takes_a_decompressor_of_under_100_kb(tmp_path, peak, sources):
+def test_each_compressed_source_takes_a_decompressor_of_under_100_kb(tmp_path, tune, peak, sources):
     """The counts are for ISA-L and for zlib."""
+    tune(fast_inflaters=256, read_ahead_bytes=1 << 16)
     (model,) = shards(tmp_path, [600], "gzip", padding=200)
     paths = [shutil.copy(model, f"{model}-{number}") for number in range(sources)]
     options = {"shuffle": True, "shuffle_buffer": 4 * sources, "batch_size": 8, "threads": 0}

@@ -57,7 +57,7 @@ def test_stats_add_up_over_passes_and_workers(tmp_path, workers, options):
     ("compression", "options", "parts"),
     [
         ("none", {}, ["count mode offsets", "by offsets"]),
-        ("gzip", {"shuffle": True, "shuffle_buffer": 5}, ["mode counts", "of 5 ", "in windows"]),
+        ("gzip", {"shuffle": True, "shuffle_buffer": 5}, ["mode offsets", "of 5 ", "in windows"]),
         ("gzip", {"count": False, "lanes": 2}, ["count mode none", "lanes [0, 1] of 2"]),
     ],
 )

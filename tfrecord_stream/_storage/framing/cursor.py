@@ -105,6 +105,10 @@ class Cursor:
         self._source = source = files.source(info.path)
         self._tuning = source.tuning
         self._smallest_read = source.read_ahead_bytes(neighbours)
+        # A skip leaves its last read behind, which thousands of cursors could not afford.
+        self._largest_skip = max(
+            self._tuning.hop_bytes, self._tuning.read_ahead_bytes // neighbours
+        )
         self._stretches = None
         if index:
             tuning = self._tuning
@@ -179,6 +183,7 @@ class Cursor:
         wanted = min(count * typical + typical, self._tuning.read_bytes)
         size = frame_size(rest) if len(rest) >= HEADER_SIZE else HEADER_SIZE
         if self._inflater:
+            wanted = wanted if keep else min(wanted, self._largest_skip)
             try:
                 return self._inflate(self._inflater, rest, size, wanted)
             except BrokenStretch as broken:
