@@ -166,11 +166,8 @@ class Cursor:
             self.record, self._has_ended = points.records[-1], True
             return
         point = stretches.index.point(number)
-        self._inflater, self.record, self.offset = (
-            self._new_inflater(point),
-            point.record,
-            point.offset,
-        )
+        self._inflater = self._new_inflater(point)
+        self.record, self.offset = point.record, point.offset
 
     def _refill(self, count: int, keep: bool) -> Block | None:
         """Reads more, or returns a record that is passed over unread."""

@@ -46,13 +46,9 @@ class Inflater:
         # Bytes of the file, of `_input`, and of the output.
         self._fetched = self._fed = self._produced = 0
         # A member that is entered at a point has no header, and its checksum cannot be checked.
-        self._is_entered = False
+        self._is_entered = self._point is not None
         if point := self._point:
-            self._is_entered, self._input, self._fetched = (
-                True,
-                memoryview(point.lead),
-                point.position,
-            )
+            self._input, self._fetched = memoryview(point.lead), point.position
             self._member = self._new_member()
 
     def read(self, size: int) -> bytes:

@@ -55,10 +55,8 @@ class PointFinder:
         """From the first byte that is needed, with zeros for the others, which deflate well."""
         if (first := spot.is_needed.find(1)) < 0:
             return b""
-        start, history = (
-            spot.offset - HISTORY_BYTES + first,
-            np.zeros(HISTORY_BYTES - first, np.uint8),
-        )
+        start = spot.offset - HISTORY_BYTES + first
+        history = np.zeros(HISTORY_BYTES - first, np.uint8)
         for block in self._blocks:
             low = max(start, block.offset + int(block.bounds[0]))
             if low < (high := min(spot.offset, _end(block))):

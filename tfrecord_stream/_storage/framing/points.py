@@ -45,9 +45,11 @@ class Points:
     It holds only the table. The leads are read when they are needed.
     """
 
-    def __init__(self, table: Ints, size: int, stamp: int = 0, leads: bytes | None = None) -> None:
+    def __init__(
+        self, table: Ints, size: int, cache_version: int = 0, leads: bytes | None = None
+    ) -> None:
         """Without `leads`, they lie in the file from which it was read."""
-        self.table, self.size, self.stamp, self._leads = table, size, stamp, leads
+        self.table, self.size, self.cache_version, self._leads = table, size, cache_version, leads
         self.positions, self.records = table[POSITION].data, table[RECORD].data
         # The record at which damage ended the scan, and what is wrong there.
         self.damage: tuple[int, Fault] | None = None
@@ -64,7 +66,7 @@ class Points:
             raise Refusal(
                 f"it has version {version}, and this release reads up to version {_VERSION}"
             )
-        size, stamp, count = _FACTS.unpack_from(data, _START.size)
+        size, cache_version, count = _FACTS.unpack_from(data, _START.size)
         end = HEADER_BYTES + count * POINT_BYTES
         if count < 2 or end > file_size:
             raise Refusal("it is cut short, or damaged")
@@ -74,11 +76,11 @@ class Points:
         table = np.frombuffer(data[HEADER_BYTES:end], np.int64).reshape(-1, count)
         if end + table[LEAD_END, -1] != file_size:
             raise Refusal("it is cut short, or has bytes after its end")
-        return cls(table, size, stamp, data[end:] if len(data) == file_size else None)
+        return cls(table, size, cache_version, data[end:] if len(data) == file_size else None)
 
-    def encoded(self, stamp: int = 0) -> bytes:
+    def encoded(self, cache_version: int = 0) -> bytes:
         assert self._leads is not None
-        body = _FACTS.pack(self.size, stamp, len(self.positions)) + self.table.tobytes()
+        body = _FACTS.pack(self.size, cache_version, len(self.positions)) + self.table.tobytes()
         return _START.pack(MAGIC, _VERSION, crc32c(body)) + body + self._leads
 
     @property

@@ -96,9 +96,12 @@ def _index(
     found = scan(open_files, info, compression, NO_LIMIT, advance=advance)
     if found.damage:
         raise found.damage
-    content = None if found.offsets is None else encode_index(found.offsets)
-    points = found.points if _finds_points() else None
-    if (content := points.encoded() if points else content) is not None:
+    content, points = None, found.points if _finds_points() else None
+    if points:
+        content = points.encoded()
+    elif found.offsets is not None:
+        content = encode_index(found.offsets)
+    if content is not None:
         path = f"{folder}/{split(info.path)[1]}.idx"
         try:
             open_files.source(path).write(path, content)

@@ -94,9 +94,10 @@ class Offsets(FileTable):
     @property
     def lacks_points(self) -> bool:
         """Whether a large file would need the extension to get any."""
+        if backend() == "native":
+            return False
         compressed = np.flatnonzero(self.has_offsets & ~self.has_record_offsets).tolist()
-        large = (file for file in compressed if not self._is_small(file))
-        return backend() != "native" and not all(self._index_paths[file] for file in large)
+        return not all(self._is_small(file) or self._index_paths[file] for file in compressed)
 
     def faults(self, file: int) -> dict[int, Fault]:
         """By record, the damage that came to light with the file's `offsets`."""

@@ -34,8 +34,8 @@ class Located:
 
     def __init__(self, file: Compressed, points: Points, place: FileInfo | None) -> None:
         self.file, self.points, self.place = file, points, place
-        # Whether the file is whole, once a stretch has differed from what was indexed.
-        self.is_whole: bool | None = None
+        # Whether the file is intact, once a stretch has differed from what was indexed.
+        self.is_intact: bool | None = None
 
     @property
     def nbytes(self) -> int:
@@ -71,11 +71,11 @@ class OpenIndex:
     def require_damage(self, position: int) -> None:
         """Only the file's own checksums can tell another file from a damaged one."""
         with self._turn():
-            if self._located.is_whole is None:
+            if self._located.is_intact is None:
                 info, compression, *_ = self._located.file
                 blocks = Cursor(self._open_files, info, compression, EVERY).blocks()
-                self._located.is_whole = not any(block.fault for block in blocks)
-        if self._located.is_whole:
+                self._located.is_intact = not any(block.fault for block in blocks)
+        if self._located.is_intact:
             raise self.changed(position)
 
     def _turn(self) -> threading.Lock:
@@ -132,7 +132,7 @@ def _from_cache(file: Compressed, path: str, version: int, open_files: OpenFiles
     with contextlib.suppress(OSError, Refusal):
         entry = FileInfo(path, os.path.getsize(path), 0)
         points = Points.read(functools.partial(_read, open_files, entry), entry.size)
-        if (points.size, points.stamp) == (file.info.size, version):
+        if (points.size, points.cache_version) == (file.info.size, version):
             return Located(file, points, entry)
     return None
 

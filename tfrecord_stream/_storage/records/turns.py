@@ -1,4 +1,4 @@
-"""Lets several windows be read at once from files that can only be read from their start."""
+"""Lets several windows be read at once from files that are read through cursors."""
 
 from __future__ import annotations
 
