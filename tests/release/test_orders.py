@@ -1,11 +1,12 @@
 """Deep, wide orders give the rows that releases gave: fresh, and after their stored states."""
 
 import base64
-import json
 import os
 import pickle
 
 import pytest
+
+from tests.storage.helpers import add_to_manifest
 
 from .orders import cases, data, jobs, stored
 
@@ -28,19 +29,10 @@ def folder(tmp_path_factory):
 def folder_without_points(tmp_path_factory):
     """Its compressed files have the manifest that releases wrote, which holds only their counts."""
     data.lay_out(folder := tmp_path_factory.mktemp("counts"))
-    files = {}
     for name in "gzip", "heavy":
-        for path, records in zip(
-            sorted(folder.glob(f"{name}-*")), data.DATASETS[name][0], strict=True
-        ):
-            files[path.name] = {
-                "bytes": path.stat().st_size,
-                "records": records,
-                "compression": "gzip",
-            }
-    (folder / ".tfrecord-index").mkdir()
-    manifest = {"format": "tfrecord-stream manifest", "version": 1, "files": files}
-    (folder / ".tfrecord-index/manifest.json").write_text(json.dumps(manifest))
+        paths = sorted(folder.glob(f"{name}-*"))
+        for path, records in zip(paths, data.DATASETS[name][0], strict=True):
+            add_to_manifest(path, records, "gzip")
     return folder
 
 
