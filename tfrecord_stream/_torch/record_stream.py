@@ -45,7 +45,7 @@ class TFRecordStream(Stream):
             With None, the stream gives single records, as dicts of NumPy values.
         shuffle: True reads from many places in the files at once, and shuffles one window of
             records at a time. `"global"` shuffles all the records perfectly, but reads them one by
-            one, and needs uncompressed files.
+            one, which is slow for compressed or remote files.
         shuffle_buffer: The number of records in a window. The default is about 128 MiB of them,
             and usually at most 32,768.
         seed: Together with the epoch's number, it decides the order and all other randomness. Use

@@ -36,8 +36,8 @@ class ShardWriter(Writer):
         max_bytes: The largest size of a shard before compression, 256 MiB by default, or None for
             no limit. A record that is larger gets a shard of its own.
         max_records: The most records in a shard, or None for no limit.
-        compression: `"none"`, `"gzip"` or `"zlib"`. Compressed shards cannot be read in random
-            order.
+        compression: `"none"`, `"gzip"` or `"zlib"`. Compressed shards get seek points, so that
+            reading can start anywhere. Those add under 2%, and other readers do not notice them.
         overwrite: Whether to replace all the existing shards with this prefix, however many there
             are. Otherwise they are an error. Shards that another rank wrote, or that appear while
             this writer is open, are never replaced: give each process a prefix of its own.
