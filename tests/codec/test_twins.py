@@ -10,6 +10,7 @@ from tests.data import checksum, example, frame
 from tfrecord_stream._codec import _native, portable
 from tfrecord_stream._codec.ids import Ids
 from tfrecord_stream._codec.interface import Column
+from tfrecord_stream._codec.strings import Strings
 from tfrecord_stream._core.system import handle_of
 
 from .wire import RandomExamples, comparable, entry, field, framed, mutate, packed, tag, varint
@@ -263,6 +264,31 @@ def test_damaged_framing_is_judged_alike():
 def test_a_frame_outside_its_buffer_is_refused(row):
     with pytest.raises(IndexError):
         _native.payloads([bytes(16)], np.array([row]))
+
+
+@pytest.mark.parametrize("joins", [False, True])
+def test_lists_of_long_strings_stay_intact_while_their_memory_is_reused(tmp_path, joins):
+    rng = random.Random(0)
+    videos = [
+        [rng.randbytes(rng.randrange(1500, largest)) for _ in range(rng.randint(1, 12))]
+        for largest in [3000, 12_000, 90_000] * 20
+    ]
+    frames = [frame(example({"a": video})) for video in videos]
+    (tmp_path / "data").write_bytes(b"".join(frames))
+    sizes = np.array([len(each) for each in frames])
+    parser, kept = _native.ColumnParser([Column("a", "byte", variable=True)], False, joins), []
+    with open(tmp_path / "data", "rb") as file:
+        handles = 0 * sizes + handle_of(file.fileno())
+        ranges = np.column_stack([handles, sizes.cumsum() - sizes, sizes])
+        for _ in range(60):
+            rows = rng.sample(range(60), rng.choice([1, 8, 30]))
+            expected = [string for row in rows for string in videos[row]]
+            ((found, *_),), _ = parser.parse_files(ranges[rows])
+            assert not (joins and isinstance(found, list))
+            found = found if isinstance(found, list) else Strings(*found).tolist()
+            assert list(map(hash, found)) == list(map(hash, expected))
+            kept.append((found[::3], expected[::3]))
+    assert all(found == expected for found, expected in kept)
 
 
 def test_frames_that_are_read_from_files_parse_alike(tmp_path):

@@ -85,21 +85,26 @@ def settled(value):
 
 
 @pytest.mark.parametrize("after_serial_step", [False, True])
-def test_prefetching_is_bounded_by_what_the_steps_make_and_not_by_the_threads(
-    tmp_path, tune, after_serial_step
+@pytest.mark.parametrize(
+    ("threads", "memory", "least", "most"),
+    [(5, 1, 2, 9), (64, 1, 14, 33), (64, 1 << 60, 2, 9)],
+    ids=["few threads", "many threads", "little memory"],
+)
+def test_prefetching_is_bounded_by_what_the_steps_make(
+    tmp_path, tune, after_serial_step, threads, memory, least, most
 ):
-    tune(prefetch_bytes=8 * MiB)
+    tune(prefetch_bytes=8 * MiB, memory_per_growth=memory)
     made = []
 
     def grow(batch):
         made.append(1)
         return {"large": np.zeros(MiB, np.uint8)}
 
-    stream = tfs.TFRecordStream(shards(tmp_path, [500]), ID, threads=64).batch(2)
+    stream = tfs.TFRecordStream(shards(tmp_path, [500]), ID, threads=threads).batch(2)
     stream = stream.map(dict, batched=True) if after_serial_step else stream
     batches = iter(stream.map(grow, batched=True, parallel=True))
     assert len([next(batches) for _ in range(80)]) == 80
-    assert 2 <= settled(lambda: len(made)) - 80 <= 9
+    assert least <= settled(lambda: len(made)) - 80 <= most
 
 
 def test_threads_that_have_no_batch_of_their_own_share_one(tmp_path, tune):
@@ -113,7 +118,7 @@ def test_threads_that_have_no_batch_of_their_own_share_one(tmp_path, tune):
 
 @pytest.mark.parametrize("threads", [3, 4, 5, 7])
 def test_every_thread_works_and_no_more_when_three_batches_fit(tmp_path, tune, threads):
-    tune(prefetch_bytes=5 * MiB // 2)
+    tune(prefetch_bytes=5 * MiB // 2, most_growth=1)
     arrived, go_on = threading.Semaphore(0), threading.Event()
 
     def grow(row):

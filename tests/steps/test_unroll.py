@@ -418,7 +418,7 @@ def test_picked_frames_are_not_held(tmp_path, tune, pick, sequence):
 @pytest.mark.parametrize("kind", ["none", "gzip", "mix"])
 def test_steps_of_long_episodes_are_prefetched_by_their_own_size(tmp_path, tune, kind):
     """A batch has 160 KB of frames, so seven fit. One episode has 2 MB."""
-    tune(prefetch_bytes=1 << 20)
+    tune(prefetch_bytes=1 << 20, most_growth=1)
     paths, _ = episodes(tmp_path, [200] * 2, kind.replace("mix", "none"), frame_bytes=10_000)
     arrived, go_on = threading.Semaphore(0), threading.Event()
 

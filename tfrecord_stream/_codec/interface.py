@@ -120,11 +120,19 @@ class Codec(Protocol):
     ) -> tuple[list[StoredRecord], list[int]]:
         """What each record holds, under the distinct `names` or under any."""
 
-    def ColumnParser(self, columns: Sequence[Column], exhaustive: bool = False, /) -> Parser:
-        """For an exhaustive one, a record is bad if it has a value that no column reads."""
+    def ColumnParser(
+        self, columns: Sequence[Column], exhaustive: bool = False, joins_strings: bool = False, /
+    ) -> Parser:
+        """For an exhaustive one, a record is bad if it has a value that no column reads.
+
+        One that `joins_strings` gives even long ones as a buffer and offsets.
+        """
 
     def allocate(self, size: int, /) -> NDArray[np.uint8]:
         """An uninitialised buffer, in memory that was used before if there is any."""
+
+    def grow_kept_memory(self, factor: float, /) -> None:
+        """Multiplies the default limits on what is kept for reuse. It never lowers them."""
 
     def read_into(
         self, buffer: NDArray[np.uint8], ranges: Ints, paths: Sequence[bytes] = (), /
@@ -138,6 +146,12 @@ class Codec(Protocol):
 
         A block's file holds the `checksums` of its pages, and then the pages. Offsets count from
         the first page.
+        """
+
+    def statuses(self, handles: list[int], /) -> list[list[int] | None]:
+        """Each open file's size, mtime and ctime, or None to leave it to `os.fstat`.
+
+        That would give up the GIL, and wait for it again, for each file.
         """
 
     def mark_lines(self, text: Buffer, every: int, lines: int, /) -> tuple[Ints, int]:

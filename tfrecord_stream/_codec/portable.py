@@ -95,7 +95,10 @@ def records(
 
 
 class ColumnParser:
-    def __init__(self, columns: Sequence[Column], exhaustive: bool = False) -> None:
+    def __init__(
+        self, columns: Sequence[Column], exhaustive: bool = False, joins_strings: bool = False
+    ) -> None:
+        """It always joins strings."""
         self._columns, self._exhaustive = list(columns), exhaustive
 
     def parse(self, buffers: list[Buffer], table: Ints) -> tuple[list[ParsedColumn], list[int]]:
@@ -137,6 +140,14 @@ def _joined(stack: Sequence[Column], rows: list[list[examples.Cell] | None]) -> 
 
 def allocate(size: int) -> NDArray[np.uint8]:
     return np.empty(size, dtype=np.uint8)
+
+
+def grow_kept_memory(factor: float) -> None:
+    """It keeps none."""
+
+
+def statuses(handles: list[int]) -> list[list[int] | None]:
+    return [None] * len(handles)
 
 
 def read_into(buffer: NDArray[np.uint8], ranges: Ints, paths: Sequence[bytes] = ()) -> int:

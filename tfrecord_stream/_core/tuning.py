@@ -102,6 +102,11 @@ class Tuning:
     task_records: int = 1 << 15
     # No further task starts while those that are ahead of the loop come to this.
     prefetch_bytes: int = 256 * MiB
+    # `prefetch_bytes` and the room for windows suffice for so many threads. Both grow with more of
+    # them, up to a multiple, which also needs so much memory for each time.
+    threads_per_growth: int = 5
+    most_growth: int = 4
+    memory_per_growth: int = 4 * GiB
     # From this size on, reading a record straight from the page cache beats holding it in a window.
     large_record_bytes: int = 32 * KiB
     # What the windows of several lanes may take before their records are read by offset.

@@ -83,6 +83,7 @@ class TypedDecoder:
         *,
         nullable: bool = False,
         exhaustive: bool = False,
+        joins_strings: bool = False,
     ) -> None:
         """`column_of` and `Codec.ColumnParser` explain the options.
 
@@ -102,7 +103,7 @@ class TypedDecoder:
         self._parts = {
             name: stored_parts(name, as_given(members(each)[0])) for name, each in features.items()
         }
-        self._parser: Parser = codec().ColumnParser(self._columns, exhaustive)
+        self._parser: Parser = codec().ColumnParser(self._columns, exhaustive, joins_strings)
         self._limit = limit = MAX_RECORD_BYTES if catalog is None else catalog.max_record_bytes
         self._tensors = {
             name: TensorColumn(name, with_placeholder(feature) if nullable else feature, limit)

@@ -7,9 +7,11 @@ from typing import TypeAlias
 
 import numpy as np
 
+from .._codec import codec
 from .._core.arrays import Ints, bounds_of, ints, ranges
 from .._core.errors import ConfigError
 from .._core.machine import local_ranks, physical_memory
+from .._core.tuning import Tuning
 from .._order.deal import Deal
 from .._order.rest import is_continued
 from .._order.spec import OrderSpec
@@ -53,7 +55,9 @@ def lanes_for(pipeline: Pipeline, deal: Deal, reader: ReaderId, threads: int) ->
         served=len(served),
         sharing=len(served) * reader.ranks * reader.workers // order.lanes,
         room=pipeline.tuning.windows_bytes // max(1, sum(needs)) if len(served) > 1 else 2,
+        growth=_read_ahead_growth(pipeline.tuning, reader, threads),
     )
+    codec().grow_kept_memory(lanes.growth)
     held = 0
     for (stream, own), needed in zip(streams, needs, strict=True):
         is_gathered = lanes.gathers(stream, own)
@@ -71,6 +75,17 @@ def lanes_for(pipeline: Pipeline, deal: Deal, reader: ReaderId, threads: int) ->
     if len(served) > 1 and held > pipeline.tuning.windows_bytes:
         _require_memory(held, len(served), deal, reader)
     return lanes
+
+
+def _read_ahead_growth(tuning: Tuning, reader: ReaderId, threads: int) -> float:
+    """By how much the limits on reading ahead are multiplied, so that all the threads have work."""
+    if (growth := min(threads / tuning.threads_per_growth, tuning.most_growth)) <= 1:
+        return 1
+    return max(1, min(growth, _memory_share(reader) / tuning.memory_per_growth))
+
+
+def _memory_share(reader: ReaderId) -> int:
+    return physical_memory() // (local_ranks(reader.ranks) * reader.workers)
 
 
 def builder_threads(lanes: Lanes, deal: Deal) -> int:
@@ -110,6 +125,9 @@ def tasks(
     if order.is_measured and not order.shuffle:
         most = min(most, _UNSHUFFLED_TASK_ROWS)
     most = 1 if is_heavy else max(1, most // deal.size)
+    planned = most
+    if pipeline.is_plain and lanes.gathers(pipeline, order):  # Its plans hold no records.
+        planned = max(most, min(4 * most, tuning.task_records // deal.size))
     count = max(1, min(_FIRST_TASK_ROWS // deal.size, most // 64))
     while live if last is None else step < last:
         end = step + count * stride
@@ -117,17 +135,18 @@ def tasks(
             step, end if regular is None else max(min(end, regular), step + 1), stride
         )
         rows, bounds = _fetch(lanes, deal, steps, reader.rank, opened, live)
-        weights = _weights(rows, bounds)
+        sums = bounds_of(_weights(rows, bounds))
         # Parsed ints may take several times the bytes of their records.
-        fitting = max(1, int(tuning.task_bytes / growth_of_rows() / max(1, weights.max())))
-        for first in range(0, len(steps), fitting):
-            own, edges = slice(first, first + fitting), bounds[first : first + fitting + 1]
-            part = rows if len(steps) <= fitting else _part(rows, edges[0], edges[-1])
-            yield steps[own].tolist(), part, edges - edges[0], int(weights[own].sum())
+        room = int(tuning.task_bytes / growth_of_rows())
+        for first, stop in _cuts(sums, room, most):
+            edges = bounds[first : stop + 1]
+            part = rows if stop - first == len(steps) else _part(rows, edges[0], edges[-1])
+            yield steps[first:stop].tolist(), part, edges - edges[0], int(sums[stop] - sums[first])
         del rows, part  # They would keep their windows alive while the next are read.
-        # Planning costs the same for one task as for several.
+        # Planning costs the same for one task as for several. Their sizes vary by chance.
+        fitting = max(1, min(most, room * 15 // 16 * len(steps) // max(1, int(sums[-1]))))
         step = int(steps[-1]) + stride
-        count = min(4 * count, most // fitting * fitting or most, max(1, 4 * fitting // sharing))
+        count = min(4 * count, planned // fitting * fitting, max(1, 4 * fitting // sharing))
 
 
 def spare_rows(pipeline: Pipeline, deal: Deal) -> Generator[Rows]:
@@ -196,6 +215,16 @@ def _lane(lanes: Lanes, deal: Deal, number: int, opened: dict[int, Lane]) -> Lan
     return opened[number]
 
 
+def _cuts(sums: Ints, room: int, most: int) -> Iterator[tuple[int, int]]:
+    """Runs of up to `most` steps whose weights fit into the room, or of a single step."""
+    first = 0
+    while first < len(sums) - 1:
+        fitting = int(sums.searchsorted(sums[first] + room, side="right")) - 1 - first
+        stop = first + max(1, min(most, fitting))
+        yield first, stop
+        first = stop
+
+
 def _part(rows: Rows, start: int, stop: int) -> Rows:
     part = rows.take(np.arange(start, stop))
     part.met = [(row - start, met) for row, met in rows.met if start <= row < stop]
@@ -224,7 +253,7 @@ def _window_bytes(stream: Pipeline, order: OrderSpec) -> int:
 
 def _require_memory(needed: int, served: int, deal: Deal, reader: ReaderId) -> None:
     lanes, run = deal.state.order.lanes, deal.state.run
-    if needed > (share := physical_memory() // (local_ranks(reader.ranks) * reader.workers)):
+    if needed > (share := _memory_share(reader)):
         raise ConfigError(
             f"Each worker would hold windows of {served} of the {lanes} lanes. That needs "
             f"{needed / 2**30:.1f} GiB, and its share of the memory is {share / 2**30:.1f} GiB",

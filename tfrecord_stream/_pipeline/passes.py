@@ -106,6 +106,7 @@ class Pass:
             fetching.builder_threads(lanes, deal),
             deal.size if ends_by_reading and last_batch == "drop" else 0,
             self._takes_runs,
+            int(pipeline.tuning.prefetch_bytes * lanes.growth),
         )
         self._steps, self._meter, self._is_batched = stages.steps, lanes.meter, pipeline.is_batched
         self._process = os.getpid()

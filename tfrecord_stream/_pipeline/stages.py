@@ -57,10 +57,16 @@ class Stages:
     """
 
     def __init__(
-        self, pipeline: Pipeline, steps: Steps, threads: int, fewest_rows: int, gives_runs: bool
+        self,
+        pipeline: Pipeline,
+        steps: Steps,
+        threads: int,
+        fewest_rows: int,
+        gives_runs: bool,
+        prefetch_bytes: int,
     ) -> None:
         """A batch with fewer than `fewest_rows` is dropped. With `gives_runs`, see `Run`."""
-        self._gives_runs = gives_runs
+        self._gives_runs, self._prefetch_bytes = gives_runs, prefetch_bytes
         self._pipeline, self._threads, self._fewest_rows = pipeline, threads, fewest_rows
         self._is_batched, self._size = pipeline.is_batched, pipeline.batch_size or 1
         pads = pipeline.options.last_batch == "pad"
@@ -111,7 +117,7 @@ class Stages:
             yield done.pop()
 
     def _prefetch(self) -> Prefetch[list[Item]]:
-        budget = self._pipeline.tuning.prefetch_bytes // len(self._stages[::2])
+        budget = self._prefetch_bytes // len(self._stages[::2])
         return Prefetch(self._builders, self._threads, budget, _bytes_in)
 
     def _build(self, steps: list[int], rows: Rows, bounds: Ints) -> list[Item]:

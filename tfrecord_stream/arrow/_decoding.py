@@ -39,7 +39,7 @@ class ArrowDecoder:
             # A check for unknown features needs all the known ones, and any parser needs one.
             parsed = chosen.features if chosen.are_exhaustive or not stored else stored
             self._typed = TypedDecoder(
-                parsed, catalog, nullable=True, exhaustive=chosen.are_exhaustive
+                parsed, catalog, nullable=True, exhaustive=chosen.are_exhaustive, joins_strings=True
             )
             self._folders = _FolderColumns(own, catalog) if own else None
         self.schema: pa.Schema = self(catalog, RecordRefs.of_blocks([])).columns().schema

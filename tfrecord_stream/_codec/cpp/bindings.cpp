@@ -29,10 +29,11 @@ namespace {
 
 struct Parser {
   ColumnParser core;
+  bool joins_strings;
   BytesPool pool;
 };
 
-Parser make_parser(const py::iterable& columns, bool is_exhaustive) {
+Parser make_parser(const py::iterable& columns, bool is_exhaustive, bool joins_strings) {
   std::vector<ColumnSpec> specs;
   for (const py::handle column : columns) {
     const auto type = column.attr("type").cast<std::string>();
@@ -46,7 +47,7 @@ Parser make_parser(const py::iterable& columns, bool is_exhaustive) {
                      column.attr("fallback").cast<std::optional<std::string>>(),
                      ids, column.attr("nullable").cast<bool>(), is_stacked});
   }
-  return {ColumnParser(std::move(specs), is_exhaustive), {}};
+  return {ColumnParser(std::move(specs), is_exhaustive), joins_strings, {}};
 }
 
 bool lie_end_to_end(const Values& strings, const uint8_t* start) {
@@ -65,8 +66,9 @@ py::object column_values(const ColumnSpec& spec, Values& values, BytesMaker& mak
 }
 
 template <typename Source>
-py::tuple parse_columns(const ColumnParser& parser, Source& source, BytesMaker& maker,
+py::tuple parse_columns(const Parser& own, Source& source, BytesMaker& maker,
                         const py::object& room = py::none()) {
+  const ColumnParser& parser = own.core;
   std::vector<std::optional<std::pair<Values, Values>>> joined(parser.specs().size());
   const uint8_t* const room_start = room.is_none() ? nullptr : View(room).data();
   std::optional<size_t> in_room;
@@ -78,7 +80,7 @@ py::tuple parse_columns(const ColumnParser& parser, Source& source, BytesMaker& 
       if (!parser.specs()[index].holds_strings() || parser.specs()[index].is_stacked) continue;
       if (lie_end_to_end(values, room_start)) {
         joined[*(in_room = index)].emplace(Values(), offsets_of_strings(values));
-      } else if (!are_long(values)) {
+      } else if (own.joins_strings || !are_long(values)) {
         joined[index].emplace(join_strings(values));
       }
     }
@@ -112,7 +114,7 @@ py::tuple parse_columns(const ColumnParser& parser, Source& source, BytesMaker& 
 py::tuple parse_memory(Parser& parser, const py::list& buffers, const Table& table) {
   const Frames frames(buffers, table);
   BytesMaker maker(&parser.pool);
-  return parse_columns(parser.core, frames.all, maker);
+  return parse_columns(parser, frames.all, maker);
 }
 
 // From rows that start with a descriptor or the index of a path, an offset and a size.
@@ -139,17 +141,23 @@ py::tuple parse_files(Parser& parser, const Table& table, const std::vector<std:
   const bool has_strings =
       std::any_of(specs.begin(), specs.end(), std::mem_fn(&ColumnSpec::holds_strings));
   BytesMaker maker(&parser.pool);
+  size_t bytes = 0;
+  for (const Range& range : ranges) bytes += range.size;
+  const bool has_many_strings = maker.stock_up(bytes) > bytes / 2;
   std::vector<FileFrames::Frame> places;
   for (py::ssize_t row = 0; row < (bounds ? bounds->size() - 1 : table.shape(0)); ++row) {
     const size_t first = bounds ? bounds->at(row) : row, end = bounds ? bounds->at(row + 1) : row + 1;
     size_t size = 0;
     for (size_t index = first; index < end; ++index) size += ranges.at(index).size;
-    const bool is_long = has_strings && !view && size >= BytesPool::kShortest;
+    const bool is_long = has_strings && !has_many_strings && !view && size >= BytesMaker::kLong;
     places.push_back({first, end, size, is_long ? maker.home(size) : nullptr});
   }
-  FileFrames frames(std::move(ranges), std::move(places), view ? view->data() : nullptr);
+  FileFrames frames(std::move(ranges), std::move(places), view ? view->data() : nullptr,
+                    [&](size_t size) { return maker.from_stock(size); });
   if (view) view->part(0, frames.bytes);
-  return parse_columns(parser.core, frames, maker, room);
+  const py::tuple parsed = parse_columns(parser, frames, maker, room);
+  maker.note_asked(bytes);
+  return parsed;
 }
 
 py::object cell_values(const ParsedRecords& parsed, size_t index, BytesMaker& maker) {
@@ -429,9 +437,18 @@ PYBIND11_MODULE(_native, module) {
     values.grow(size);
     return take_array<uint8_t>(values);
   });
+  module.def("grow_kept_memory", memory::grow_limits);
   module.def("read_into", read_into, py::arg("buffer"), py::arg("ranges"),
              py::arg("paths") = py::tuple());
   module.def("read_pages", read_pages_into);
+  module.def("statuses", [](const std::vector<FileHandle>& files) {
+    const WithoutGil released;
+    std::vector<std::optional<std::array<int64_t, 3>>> found(files.size());
+    for (size_t index = 0; index < files.size(); ++index) {
+      if (!read_status(files[index], found[index].emplace().data())) found[index].reset();
+    }
+    return found;
+  });
   module.def("mark_lines", [](const py::object& text, int64_t every, int64_t lines) {
     if (every < 1 || lines < 0) throw py::value_error("a number of lines is invalid");
     const auto marks = on_bytes(text, [&](Bytes bytes) { return mark_lines(bytes, every, lines); });
@@ -450,7 +467,8 @@ PYBIND11_MODULE(_native, module) {
   bind_tensors(module);
   bind_walker(module);
   py::class_<Parser>(module, "ColumnParser")
-      .def(py::init(&make_parser), py::arg("columns"), py::arg("exhaustive") = false)
+      .def(py::init(&make_parser), py::arg("columns"), py::arg("exhaustive") = false,
+           py::arg("joins_strings") = false)
       .def("parse", parse_memory)
       .def("parse_files", parse_files, py::arg("ranges"), py::arg("paths") = py::tuple(),
            py::arg("bounds") = py::none(), py::arg("room") = py::none());

@@ -54,7 +54,7 @@ class BulkCopy {
   }
 
  private:
-  static constexpr size_t kWorthStreaming = 16 << 10, kAhead = 2 << 10;
+  static constexpr size_t kWorthStreaming = 4 << 10, kAhead = 2 << 10;
 
   void advance(size_t bytes) {
     to_ += bytes;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <deque>
+#include <map>
 #include <unordered_map>
 
 #include "bulk_copy.h"
@@ -14,7 +15,7 @@ namespace tfs::python {
 // reading and checking the record does.
 class BytesPool {
  public:
-  static constexpr size_t kShortest = 16 << 10;
+  static constexpr size_t kShortest = 2048;
 
   // An unfilled object, which `shrink` must be given before Python sees it.
   py::object lease(size_t size) {
@@ -27,7 +28,7 @@ class BytesPool {
       objects.pop_front();
       if (Py_REFCNT(objects.back().ptr()) == 1) return objects.back();
     }
-    if (kept_ + capacity > kMostKept) {
+    if (kept_ + capacity > memory::grown(kMostKept)) {
       if (objects.empty()) return fresh(size);
       objects.pop_back();
       kept_ -= capacity;
@@ -37,6 +38,10 @@ class BytesPool {
     kept_ += capacity;
     return made;
   }
+
+  // The sizes of the long strings in an earlier call's frames, and the bytes in those frames.
+  std::vector<size_t> usual_sizes;
+  size_t usual_frame_bytes = 0;
 
   static void shrink(const py::object& object, size_t size) {
     Py_SET_SIZE(reinterpret_cast<PyVarObject*>(object.ptr()), size);
@@ -75,7 +80,7 @@ class BytesPool {
 // Makes the objects of one call. Long ones stay unfilled until `finish` copies without the GIL.
 class BytesMaker {
  public:
-  static constexpr size_t kLong = 2048;
+  static constexpr size_t kLong = BytesPool::kShortest;
 
   explicit BytesMaker(BytesPool* pool = nullptr) : pool_(pool) {}
 
@@ -83,6 +88,37 @@ class BytesMaker {
   uint8_t* home(size_t size) {
     const py::object object = pool_->lease(size);
     return homes_.emplace(BytesPool::data(object), object).first->first;
+  }
+
+  // Objects cannot be made while the frames are read. So this makes homes for the strings that
+  // earlier frames lead it to expect, and returns the bytes of those.
+  size_t stock_up(size_t frame_bytes) {
+    const std::vector<size_t> sizes = pool_->usual_sizes;  // A lease may run a finalizer.
+    const double share = 1.0625 * frame_bytes / std::max<size_t>(1, pool_->usual_frame_bytes);
+    size_t bytes = 0;
+    for (size_t index = 0; index < static_cast<size_t>(sizes.size() * share); ++index) {
+      const size_t size = sizes[index % sizes.size()];
+      if ((bytes += size) > 2 * frame_bytes) break;
+      stock_[size].push_back(home(size));
+    }
+    return bytes;
+  }
+
+  // One of those homes, or null. It needs no GIL.
+  uint8_t* from_stock(size_t size) {
+    if (size < kLong) return nullptr;
+    asked_.push_back(size = memory::rounded(size));
+    const auto found = stock_.lower_bound(size);
+    if (found == stock_.end() || found->first > size + size / 4) return nullptr;
+    uint8_t* const home = found->second.back();
+    found->second.pop_back();
+    if (found->second.empty()) stock_.erase(found);
+    return home;
+  }
+
+  void note_asked(size_t frame_bytes) {
+    pool_->usual_sizes = std::move(asked_);
+    pool_->usual_frame_bytes = frame_bytes;
   }
 
   py::list list(const Bytes* strings, size_t count) {
@@ -117,6 +153,8 @@ class BytesMaker {
   BytesPool* pool_;
   std::unordered_map<uint8_t*, py::object> homes_;
   std::vector<std::pair<py::object, Bytes>> unfilled_;
+  std::map<size_t, std::vector<uint8_t*>> stock_;  // By capacity.
+  std::vector<size_t> asked_;
 };
 
 }  // namespace tfs::python

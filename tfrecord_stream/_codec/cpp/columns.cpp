@@ -204,7 +204,9 @@ void extrapolate(size_t bytes_done, size_t frame_bytes, std::vector<Column>& col
     // A byte decodes to 8 at most. More than that came from defaults, which predict nothing.
     const double growth = std::min(8.0, column.values.size() / (bytes_done + 1.0));
     const auto more = static_cast<size_t>(bytes_left * growth);
-    if (more > column.values.spare() + (16 << 10)) column.values.room<uint8_t>(more + more / 16);
+    // An early guess gets more to spare, which costs nothing until it is written to.
+    const size_t spare = more / (8 * bytes_done > frame_bytes ? 16 : 3);
+    if (more > column.values.spare() + (16 << 10)) column.values.room<uint8_t>(more + spare);
   }
 }
 
@@ -413,10 +415,14 @@ ParsedColumns ColumnParser::parse(FrameSource& source) const {
   }
   std::vector<Stored> slots(slot_count_);
   Prediction prediction;
-  size_t bytes_done = 0;
+  // The first guess saves copying a few large records, and the second corrects it.
+  size_t bytes_done = 0, next_guess = std::min<size_t>(source.bytes / 8, 64 << 10);
   for (size_t row = 0; (row = parse_groups(source, row, prediction, bytes_done)) < source.rows;
        ++row) {
-    if (row == source.rows / 8 && row >= 8) extrapolate(bytes_done, source.bytes, parsed.columns);
+    if (bytes_done > next_guess) {
+      extrapolate(bytes_done, source.bytes, parsed.columns);
+      next_guess = bytes_done > source.bytes / 8 ? SIZE_MAX : source.bytes / 8;
+    }
     const Bytes frame = source.frame(row);
     bytes_done += frame.size();
     const bool is_parsed = (source.is_fleeting ? is_framed(frame) : is_intact(frame)) &&

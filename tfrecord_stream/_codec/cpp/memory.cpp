@@ -53,6 +53,7 @@ struct Shelf {
 
 Shelf shelves[8 * 17 + kSlack];  // From 4 KiB up to beyond kMostKept.
 std::atomic<size_t> kept_bytes{0}, requests{0};
+std::atomic<double> growth{1};
 
 Shelf* shelf_of(size_t size) {
   const int bits = 63 - leading_zeros(size);
@@ -88,6 +89,12 @@ bool evict_one() {
 
 }  // namespace
 
+void grow_limits(double factor) {
+  if (factor > growth) growth = factor;
+}
+
+size_t grown(size_t limit) { return static_cast<size_t>(limit * growth); }
+
 uint8_t* acquire(size_t size) {
   if (size > SIZE_MAX / 4) throw std::bad_alloc();
   size += kHeader;
@@ -114,9 +121,10 @@ void release(void* memory) {
   const size_t room = capacity(block), size = room + kHeader;
   if (size < kSmallestKept || size > kMostKept) return discard(block);
   kept_bytes += room;
-  while (kept_bytes > kMostKept && evict_one()) {
+  const size_t most = grown(kMostKept);
+  while (kept_bytes > most && evict_one()) {
   }
-  if (kept_bytes <= kMostKept && shelf_of(size)->put(block)) return;
+  if (kept_bytes <= most && shelf_of(size)->put(block)) return;
   kept_bytes -= room;
   discard(block);
 }

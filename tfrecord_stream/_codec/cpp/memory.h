@@ -15,6 +15,10 @@ inline size_t rounded(size_t size) {
   return (size + step - 1) / step * step;
 }
 
+// Many threads hold more at once than a few do, so the limits on what is kept grow with them.
+void grow_limits(double factor);
+size_t grown(size_t limit);
+
 // At least `size` uninitialised bytes, aligned to 16. Throws std::bad_alloc.
 uint8_t* acquire(size_t size);
 

@@ -12,6 +12,7 @@
 #else
 #include <fcntl.h>
 #include <sys/mman.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <cerrno>
@@ -52,6 +53,8 @@ bool read_at(FileHandle file, uint8_t* into, int64_t size, int64_t offset) {
   return true;
 }
 
+bool read_status(FileHandle, int64_t[3]) { return false; }
+
 void* allocate_pages(size_t size) {
   return VirtualAlloc(nullptr, size, MEM_RESERVE | MEM_COMMIT, PAGE_READWRITE);
 }
@@ -75,6 +78,21 @@ bool read_at(FileHandle file, uint8_t* into, int64_t size, int64_t offset) {
       return false;
     }
   }
+  return true;
+}
+
+bool read_status(FileHandle file, int64_t status[3]) {
+  struct stat found;
+  if (fstat(static_cast<int>(file), &found)) return false;
+#if defined(__APPLE__)
+  const timespec modified = found.st_mtimespec, changed = found.st_ctimespec;
+#else
+  const timespec modified = found.st_mtim, changed = found.st_ctim;
+#endif
+  const auto nanoseconds = [](timespec time) {
+    return static_cast<int64_t>(static_cast<uint64_t>(time.tv_sec) * 1000000000 + time.tv_nsec);
+  };
+  status[0] = found.st_size, status[1] = nanoseconds(modified), status[2] = nanoseconds(changed);
   return true;
 }
 

@@ -150,6 +150,10 @@ void close_file(FileHandle file);  // Accepts kNoFile.
 // Whether all `size` bytes were read. Several threads may read one file at once.
 bool read_at(FileHandle file, uint8_t* into, int64_t size, int64_t offset);
 
+// The file's size, and when its content and its inode last changed, in nanoseconds. False if that
+// is not known.
+bool read_status(FileHandle file, int64_t status[3]);
+
 // Whole pages, straight from the system and back to it. Returns null on failure.
 void* allocate_pages(size_t size);
 void free_pages(void* start, size_t size);

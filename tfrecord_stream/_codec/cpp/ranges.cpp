@@ -101,8 +101,12 @@ bool read_pages(const std::vector<PagedRange>& ranges, int64_t page_size) {
   return true;
 }
 
-FileFrames::FileFrames(std::vector<Range> ranges, std::vector<Frame> frames, uint8_t* room)
-    : ranges_(std::move(ranges)), frames_(std::move(frames)), room_(room) {
+FileFrames::FileFrames(std::vector<Range> ranges, std::vector<Frame> frames, uint8_t* room,
+                       FindHome homes)
+    : ranges_(std::move(ranges)),
+      frames_(std::move(frames)),
+      room_(room),
+      find_home_(std::move(homes)) {
   rows = frames_.size();
   for (const Frame& frame : frames_) bytes += frame.size;
   is_fleeting = true;
@@ -126,6 +130,10 @@ Bytes FileFrames::keep(size_t row, Bytes string) {
     main_string_ = string;
     main_home_ = room_ ? std::exchange(room_, room_ + size) : frame.home;
     return {main_home_, main_home_ + size};
+  }
+  if (uint8_t* const home = find_home_(size)) {
+    bulk_copy(home, string);
+    return {home, home + size};
   }
   // malloc would give the pages of many small strings back to the system after each batch.
   constexpr size_t kBlock = 256 << 10;

@@ -1,6 +1,7 @@
 // Positioned reads in bulk, so that random access does not pay Python's cost for each record.
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <string>
 #include <vector>
@@ -79,8 +80,11 @@ class FileFrames final : public FrameSource {
     uint8_t* home;
   };
 
-  // With `room` for all the frames, those strings are laid end to end there instead.
-  FileFrames(std::vector<Range> ranges, std::vector<Frame> frames, uint8_t* room);
+  // It gives a place for any other string of some size, or null.
+  using FindHome = std::function<uint8_t*(size_t)>;
+
+  // With `room` for all the frames, the strings that make up most of each are laid end to end there.
+  FileFrames(std::vector<Range> ranges, std::vector<Frame> frames, uint8_t* room, FindHome homes);
 
   Bytes frame(size_t row) override;
   Bytes keep(size_t row, Bytes string) override;
@@ -92,10 +96,11 @@ class FileFrames final : public FrameSource {
   RangeReader reader_;
   Values current_;
   uint8_t* room_;
+  FindHome find_home_;
   // The string that makes up most of this frame, and where `finish` copies it.
   Bytes main_string_;
   uint8_t* main_home_ = nullptr;
-  // The other strings, in blocks that never grow.
+  // The strings without a home, in blocks that never grow.
   std::vector<Values> kept_;
 };
 

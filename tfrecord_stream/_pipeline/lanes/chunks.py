@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import threading
 from concurrent.futures import CancelledError
+from contextlib import nullcontext
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -23,6 +24,15 @@ from .rest import RestLane
 
 # The lanes that steps can read.
 Input: TypeAlias = RecordLane | RestLane | MixLane
+
+
+class Control(NamedTuple):
+    """What all the windows of a pass share."""
+
+    # Set when the pass is abandoned, which may be in the middle of a long dry run.
+    ending: threading.Event
+    # Held for a step that is not parallel, so that a user's function never runs twice at once.
+    turn: threading.Lock
 
 
 class Chunk(NamedTuple):
@@ -49,10 +59,10 @@ class WindowInput:
         lane: int,
         number: int,
         rows: Input,
-        ending: threading.Event,
+        control: Control,
     ) -> None:
         self.stream, self.order, self.number, self.lane = stream, order, number, rows
-        self._lane_number, self._ending = lane, ending
+        self._lane_number, self._control = lane, control
         self.skipped: list[Skipped] = []
         # How many rows have been taken, and whether they were the lane's last.
         self.count, self.is_last = 0, False
@@ -76,18 +86,19 @@ class WindowInput:
         return rows
 
     def require_running(self) -> None:
-        if self._ending.is_set():
+        if self._control.ending.is_set():
             raise CancelledError
 
     def run(self, step: Step, context: Context, parts: list[Rows], threads: int) -> list[Rows]:
         """What the step makes of each."""
-        self.require_running()
 
         def run(part: Rows) -> tuple[Rows, list[Skipped]]:
             errors: list[Skipped] = []
             return run_step(step, context, part, errors), errors
 
-        results = map_parallel(run, parts, threads if step.is_parallel else 1)
+        with nullcontext() if step.is_parallel else self._control.turn:
+            self.require_running()
+            results = map_parallel(run, parts, threads if step.is_parallel else 1)
         self.skipped += [error for _, errors in results for error in errors]
         return [rows for rows, _ in results]
 

@@ -25,7 +25,7 @@ from ..source import Source
 from ..stats import Meter
 from ..steps.base import Context, Steps
 from ..windows import WindowReader
-from .chunks import Input
+from .chunks import Control, Input
 from .lane import Lane
 from .leftovers import LeftoverMaker
 from .marks import KnownMarks
@@ -51,15 +51,16 @@ class Lanes:
         served: int = 1,
         sharing: float = 1,
         room: int = 2,
+        growth: float = 1,
         is_dry: bool = False,
     ) -> None:
         """`served` lanes will be open at once, and each has about `sharing` readers.
 
-        The memory has `room` for so many windows of each. A dry run's lanes run only the steps that
-        decide counts.
+        The memory has `room` for so many windows of each, times `growth`. A dry run's lanes run
+        only the steps that decide counts.
         """
         self.pipeline, self.marks, self.threads, self.meter = pipeline, marks, threads, Meter()
-        self._served, self._sharing = served, sharing
+        self._served, self._sharing, self.growth = served, sharing, growth
         self._room, self._is_dry, sources = room, is_dry, pipeline.sources
         # One pool of descriptors, however many streams are mixed.
         self._local = OpenFiles(sources[0].catalog.filesystem)
@@ -74,10 +75,12 @@ class Lanes:
             # Their few tracks would each wait for the first bytes of the next file.
             self._at_once = pipeline.tuning.remote_windows_at_once
         self._reading = Pool(self._at_once if threads else 0)
-        # One thread, so that a user's function is never called twice at once.
         self._stepping = Pool(0 if is_dry else min(threads, 1))
-        # Set when the pass is abandoned, which may be in the middle of a long dry run.
-        self._ending = threading.Event()
+        # All the lanes may hold two windows' worth times `growth`, of which one is in use.
+        count = served * len(sources)
+        self._windows_at_once = max(1, min(self._at_once, int(2 * growth - 1) // count))
+        self._starting = Pool(self._windows_at_once - 1)
+        self._control = Control(threading.Event(), threading.Lock())
         self._readers: dict[int, Reader] = {}
         # What the lanes of an order share, by its id. Each entry keeps its order alive.
         self._files: dict[int, tuple[Order, Decode | None, OrderSpec]] = {}
@@ -124,18 +127,20 @@ class Lanes:
     @contextlib.contextmanager
     def dry(self) -> Iterator[Lanes]:
         with dry_lanes(self.pipeline, self.marks, self.threads) as lanes:
-            lanes._ending = self._ending
+            lanes._control = self._control
             yield lanes
 
     def close(self) -> None:
         if not self._is_dry:
-            self._ending.set()
+            self._control.ending.set()
         self._stepping.stop()
+        self._starting.stop()
         self._reading.stop()
         for reader in list(self._readers.values()):
             reader.close()
         self._local.close()
         self._stepping.join()
+        self._starting.join()
         self._reading.join()
 
     def _maker(
@@ -143,9 +148,12 @@ class Lanes:
     ) -> WindowMaker:
         if id(order) not in self._steps:
             self._steps[id(order)] = order, window_steps(stream, order, self.context)
-        given = self._open_input(stream, order, lane, True, feeds_steps)
-        steps = self._steps[id(order)][1]
-        return WindowMaker(stream, order, lane, given, steps, self.threads, self._ending)
+        count = self._windows_at_once if _has_separate_windows(stream, order) else 1
+        inputs = [self._open_input(stream, order, lane, True, feeds_steps) for _ in range(count)]
+        steps, threads = self._steps[id(order)][1], -(-self.threads // count)
+        return WindowMaker(
+            stream, order, lane, inputs, steps, threads, self._starting, self._control
+        )
 
     def _reopen(
         self, stream: Pipeline, order: OrderSpec, feeds_steps: bool, leftover: Leftover
@@ -189,13 +197,15 @@ class Lanes:
             pruned = _pruned(stream) if self._is_dry and not top.is_measured else None
             self._files[id(top)] = source.order(spec), pruned, top
         (order, pruned, _), reader = self._files[id(top)], self._readers[stream.first_file]
-        allowed = source.window_allowance(spec)
         most = self._at_once // count if order.records is not None else 0
+        # The next windows are then read by other lanes.
+        takes_turns = has_steps and self._windows_at_once > 1 and _has_separate_windows(stream, top)
+        allowed = int(source.window_allowance(spec) * (1 if has_steps else 2 * self.growth - 1))
 
         def ahead(size: int) -> int:
             """Windows that take the memory of a default one. Steps hold two of their own."""
             fitting = allowed * 2 // 3 // max(1, size)
-            if self._room < 2:
+            if self._room < 2 or takes_turns:
                 return 0
             if has_steps or feeds_steps:
                 return min(most, fitting // 4)
@@ -245,6 +255,13 @@ def warn_of_empty_stream(stream: Pipeline) -> None:
         f"The stream {'/'.join(stream.path)!r} gives no row, so the mix goes without it. Check "
         f"{cause if steps else 'its files'}, or give it the weight 0."
     )
+
+
+def _has_separate_windows(stream: Pipeline, order: OrderSpec) -> bool:
+    """Whether any window of its steps can be read without those before it, and as cheaply."""
+    source = stream.source
+    is_direct = isinstance(source, Source) and source.has_record_offsets
+    return is_direct and bool(stream.window_steps) and not order.rest
 
 
 def _pruned(stream: Pipeline) -> Decode | None:

@@ -2,21 +2,23 @@
 
 from __future__ import annotations
 
-import threading
+import functools
 from collections.abc import Iterator
+from concurrent.futures import Future
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..._core.arrays import Ints
 from ..._core.errors import ConfigError, Remedy, problem_of
+from ..._core.threads import Pool
 from ..._core.warn import warn
 from ..._order.spec import OrderSpec
 from ..._order.state import Mark
 from ..pipeline import Pipeline
 from ..rows import Rows, Skipped, concat_rows
 from ..steps.base import BadRecord, Steps
-from .chunks import Chunk, Input, WindowInput
+from .chunks import Chunk, Control, Input, WindowInput
 from .flow import Flow
 from .whole_window import whole_window
 
@@ -52,6 +54,19 @@ class Portion(NamedTuple):
         return (self.mark.digest - later) & _DIGEST
 
 
+class _Making(NamedTuple):
+    """A window that is under way."""
+
+    given: WindowInput
+    chunks: Iterator[Chunk]
+    # The next chunk, if it has been made ahead.
+    ready: list[Chunk]
+
+    def next_chunk(self) -> Chunk:
+        made = (each for each in self.chunks if each.parts or each.ends_window)
+        return self.ready.pop() if self.ready else next(made)
+
+
 class WindowMaker:
     """What it makes depends only on the window's number. Not thread-safe."""
 
@@ -60,15 +75,22 @@ class WindowMaker:
         stream: Pipeline,
         order: OrderSpec,
         lane: int,
-        given: Input,
+        inputs: list[Input],
         steps: Steps,
         threads: int,
-        ending: threading.Event,
+        pool: Pool,
+        control: Control,
     ) -> None:
-        self.stream, self.order, self.lane, self.input = stream, order, lane, given
-        self._steps, self._threads, self._ending = steps, threads, ending
-        # The window that is under way.
-        self._open: tuple[Mark, WindowInput, Iterator[Chunk]] | None = None
+        """The `inputs` are alike, and the windows take them in turn. So many are under way at once.
+
+        The later ones get as far as their first chunk, on the `pool`.
+        """
+        self.stream, self.order, self.lane, self._inputs = stream, order, lane, inputs
+        self._steps, self._threads, self._pool, self._control = steps, threads, pool, control
+        self._open: tuple[Mark, _Making] | None = None
+        self._coming: dict[int, Future[_Making]] = {}
+        # The number of the latest window since the last jump.
+        self._latest: int | None = None
         # The laps at the first of the latest windows without rows, and what they were made from.
         self._fruitless: tuple[int, int] | None = None
 
@@ -76,23 +98,28 @@ class WindowMaker:
     def title(self) -> str:
         return self.stream.title + (".".join(map(str, self.stream.window_steps)) or "reading")
 
+    @property
+    def input(self) -> Input:
+        return self._input(self._latest or 0)
+
     def jump(self, bookmark: Any) -> None:
-        self._open = None
-        self.input.jump(bookmark)
+        self._drop_coming()
+        self._open = self._latest = None
+        self._inputs[0].jump(bookmark)  # Only a single input ever has bookmarks.
         self._fruitless = None  # The windows in between may well have had rows.
 
     def make(self, number: int, first_row: int) -> Portion:
         """The next portion of the window, which has rows unless it is the window's last."""
-        (mark, given, chunks), self._open = self._open or self._start(number, first_row), None
         try:
-            chunk = next(each for each in chunks if each.parts or each.ends_window)
+            (mark, making), self._open = self._open or self._start(number, first_row), None
+            given, chunk = making.given, making.next_chunk()
         except BadRecord as bad:
             raise bad.error from None
         rows, skipped = concat_rows(chunk.parts), given.skipped.copy()
         given.skipped.clear()
         mark = extended(mark, rows, chunk.bounds, not chunk.ends_window)
         if mark.is_open:
-            self._open = mark, given, chunks
+            self._open = mark, making
         if mark.rows:
             self._fruitless = None
         elif self.order.is_endless:
@@ -100,13 +127,37 @@ class WindowMaker:
         is_last = chunk.ends_window and given.is_last
         return Portion(mark, first_row, rows, chunk.bounds, skipped, is_last)
 
-    def _start(self, number: int, first_row: int) -> tuple[Mark, WindowInput, Iterator[Chunk]]:
-        order, lane = self.order, self.input
-        mark = Mark(number, first_row, 0, lane.bookmark(number * order.span * order.window))
-        given = WindowInput(self.stream, order, self.lane, number, lane, self._ending)
+    def _start(self, number: int, first_row: int) -> tuple[Mark, _Making]:
+        if number not in self._coming:
+            self._drop_coming()
+        lane, size = self._input(number), self.order.span * self.order.window
+        # The first batch should not wait for other windows.
+        follows, self._latest = self._latest == number - 1, number
+        for later in range(number + 1, number + len(self._inputs)) if follows else ():
+            if later not in self._coming and (lane.length is None or later * size < lane.length):
+                self._coming[later] = self._pool.submit(functools.partial(self._ahead, later))
+        if number in self._coming:
+            return Mark(number, first_row, 0), self._coming.pop(number).result()
+        return Mark(number, first_row, 0, lane.bookmark(number * size)), self._making(number)
+
+    def _input(self, number: int) -> Input:
+        return self._inputs[number % len(self._inputs)]
+
+    def _making(self, number: int) -> _Making:
+        lane, order = self._input(number), self.order
+        given = WindowInput(self.stream, order, self.lane, number, lane, self._control)
         if order.budget:
-            return mark, given, Flow(given, self._threads).chunks(self._steps)
-        return mark, given, whole_window(given, self._steps, self._threads)
+            return _Making(given, Flow(given, self._threads).chunks(self._steps), [])
+        return _Making(given, whole_window(given, self._steps, self._threads), [])
+
+    def _ahead(self, number: int) -> _Making:
+        making = self._making(number)
+        return making._replace(ready=[making.next_chunk()])
+
+    def _drop_coming(self) -> None:
+        """Waits for them, since they use the inputs."""
+        while self._coming:
+            self._coming.popitem()[1].exception()
 
     def _note_fruitless(self, inputs: int, skipped: list[Skipped]) -> None:
         order, laps = self.order, self.input.laps()

@@ -126,8 +126,9 @@ class Columns(Table):
         return Columns({**self.values, name: column}, shapes=self._shapes)
 
     def size(self) -> int:
-        is_own = self.chosen is None or isinstance(self.chosen, range)
-        return columns.bytes_in(self._chosen_of(self.values)) if is_own else 0
+        if isinstance(rows := self.chosen, range):  # Cutting out each column would cost more.
+            return columns.bytes_in(self.values) * len(rows) // max(1, columns.length(self.values))
+        return columns.bytes_in(self.values) if rows is None else 0
 
     def row_bytes(self) -> int:
         if self.is_planned:

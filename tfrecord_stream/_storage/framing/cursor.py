@@ -201,11 +201,7 @@ class Cursor:
             return self._pass_over(size, too_large(size, self._limit))
         elif keep or max(size, typical) < self._tuning.hop_bytes or self._source.is_remote:
             wanted = max(size + HEADER_SIZE, wanted, self._smallest_read)
-            # Joining costs a copy: more than reading a local file again, less than a download.
-            if self._source.is_remote:
-                self._hold(self._extended(rest, min(wanted, left)))
-            else:
-                self._hold(self._fetch(self.offset, wanted))
+            self._hold(self._extended(rest, min(wanted, left)))
         elif size == HEADER_SIZE:
             self._hold(self._fetch(self.offset, HEADER_SIZE))
         else:

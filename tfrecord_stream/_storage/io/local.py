@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import contextlib
 import errno
+import functools
 import os
 import stat
 import threading
@@ -180,29 +181,28 @@ class LocalSource(ByteSource):
     ) -> None:
         width = self.tuning.files_per_read
 
+        groups = [ranges[place] for _, place in equal_runs(ranges[:, 0] // width)]
+        at_once = min(threads, self._groups_at_once, len(groups))
+        # One thread copies from the page cache no faster than a few others parse.
+        parts = min(threads, len(buffer) // self.tuning.read_bytes) // max(1, at_once)
+
         def read_group(rows: Ints) -> None:
             first = int(rows[:, 0].min())
             members = infos[first : int(rows[:, 0].max()) + 1]
             held = [self._descriptor(info) for info in members]
             numbered = rows.copy()
             numbered[:, 0] = ints([each.handle for each in held])[rows[:, 0] - first]
-            if codec().read_into(buffer, numbered) >= 0:
+            own = np.array_split(numbered, parts) if parts > 1 else [numbered]
+            if max(map_parallel(functools.partial(codec().read_into, buffer), own, parts)) >= 0:
                 for file, offset, size, start in rows.tolist():  # This finds the reason.
                     buffer.data[start : start + size] = self.read(infos[file], offset, size)
-            for info, descriptor in zip(members, held, strict=True):
-                _require_unchanged(info, descriptor)
+            _require_all_unchanged(members, held)
 
         def read_in_slot(rows: Ints) -> None:
             with self._group_slots:
                 read_group(rows)
 
-        threads = min(threads, self._groups_at_once)
-        groups = [ranges[place] for _, place in equal_runs(ranges[:, 0] // width)]
-        # One thread copies from the page cache no faster than a few others parse.
-        parts = min(threads, len(buffer) // self.tuning.read_bytes) // max(1, len(groups))
-        if parts > 1:
-            groups = [part for rows in groups for part in np.array_split(rows, parts) if len(part)]
-        map_parallel(read_in_slot if threads > 1 else read_group, groups, threads)
+        map_parallel(read_in_slot if threads > 1 else read_group, groups, at_once)
 
     def lend(
         self, infos: Sequence[FileInfo], ranges: Ints, use: Callable[[FileRanges], _T]
@@ -214,8 +214,7 @@ class LocalSource(ByteSource):
             held.append(self._descriptor(info))
         numbers = ints([descriptor.handle for descriptor in held])[ranges[:, 0]]
         result = use(FileRanges(np.column_stack([numbers, ranges[:, 1:]])))
-        for info, descriptor in zip(infos, held, strict=True):
-            _require_unchanged(info, descriptor)
+        _require_all_unchanged(infos, held)
         return result
 
     def is_in_memory(self, info: FileInfo, offset: int) -> bool:
@@ -284,6 +283,14 @@ def _placed(error: OSError, path: str, offset: int | None = None) -> OSError:
     return placed(error, remedy=remedy, path=path, offset=offset)
 
 
+def _require_all_unchanged(infos: Sequence[FileInfo], held: list[_Descriptor]) -> None:
+    statuses = codec().statuses([each.handle for each in held])
+    for info, descriptor, now in zip(infos, held, statuses, strict=True):
+        listed = info.size, info.version, info.stamp & _CTIME
+        if not now or (now[0], now[1], _ctime_bits(now[2])) != listed:
+            _require_unchanged(info, descriptor)
+
+
 def _require_unchanged(info: FileInfo, descriptor: _Descriptor) -> None:
     now = os.fstat(descriptor.number)
     info.require_unchanged(now.st_size, now.st_mtime_ns)
@@ -303,8 +310,12 @@ def _has_moved(path: str, opened: os.stat_result) -> bool:
         return True
 
 
+def _ctime_bits(nanoseconds: int) -> int:
+    return nanoseconds % 0x7FFFFFFF << 32
+
+
 def _stamp(found: os.stat_result) -> int:
     """Three digests in one int64."""
     attributes = hash((found.st_mode, found.st_uid, found.st_gid, found.st_nlink))
-    changed = system.change_time(found)
-    return changed % 0x7FFFFFFF << 32 | found.st_ino % 65521 << 16 | attributes % 65521
+    changed = _ctime_bits(system.change_time(found))
+    return changed | found.st_ino % 65521 << 16 | attributes % 65521
