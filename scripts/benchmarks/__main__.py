@@ -27,6 +27,7 @@ from . import (
     spark,
     speed,
     stages,
+    threads,
     wide,
     writing,
 )
@@ -39,7 +40,7 @@ _PICTURES = ["cifar", "png", "photos", "progressive"]
 _RECIPES = ["deit", "dino"]
 _VARIANTS = ["strings", "shuffled-keys", "3-of-200", "cold-tabular", "cold-images"]
 _OTHERS = ["variants", "random-access", "writing", "arrow", "mixing", "scale", "large"]
-_OTHERS += ["stages", "cores", "gpu", "decoder", "remote", "spark", "soak"]
+_OTHERS += ["stages", "threads", "cores", "gpu", "decoder", "remote", "spark", "soak"]
 _OTHERS += ["deep-resume", "ranks", "messages", "compressed", "wide"]
 _READERS = [*speed.PEERS, "StreamLoader", "DataLoader", "transform", "compat"]
 
@@ -111,6 +112,8 @@ def main() -> None:
         large.report()
     if "stages" in parts:
         stages.report([*_MAIN, *_PIPELINES])
+    if "threads" in parts:
+        threads.report(["tabular", "tokens", "images", "documents"])
     if "decoder" in parts:
         decoder.report(rounds)
     if "remote" in parts:

@@ -23,7 +23,7 @@ def _documents(work: Workload, **options: Any) -> Any:
 
 
 def stream(work: Workload, **options: Any) -> Any:
-    return _documents(work, stop="never", **options).pack("tokens", LENGTH).batch(BATCH)
+    return _documents(work, **{"stop": "never", **options}).pack("tokens", LENGTH).batch(BATCH)
 
 
 def tf_data(work: Workload, readers: int) -> Iterator[int]:

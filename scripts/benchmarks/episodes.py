@@ -24,18 +24,17 @@ def _steps(files: list[str], steps: int, **options: Any) -> Any:
         **dict.fromkeys(CAMERAS, tfs.Feature("byte", (None,))),
     }
     window = round(steps / _MEAN_STEPS / _SUCCESSES)
-    episodes = tfs.TFRecordStream(
-        files, features, shuffle=True, shuffle_buffer=window, stop="never", **options
-    )
+    options = {"shuffle": True, "shuffle_buffer": window, "stop": "never", **options}
+    episodes = tfs.TFRecordStream(files, features, **options)
     offsets = {"steps/observation": range(1 - HISTORY, 1), "steps/action": range(HORIZON)}
     return episodes.filter(lambda batch: batch["success"], batched=True).unroll("steps", offsets)
 
 
-def stream(work: Workload) -> Any:
+def stream(work: Workload, **options: Any) -> Any:
     from tfrecord_stream.vision import ImageDecoder
 
     decoder = ImageDecoder(CAMERAS, train=False, size=SIZE, fit="stretch")
-    return _steps(work.files, work.shuffle_buffer).map(decoder).batch(BATCH)
+    return _steps(work.files, work.shuffle_buffer, **options).map(decoder).batch(BATCH)
 
 
 def tf_data(work: Workload, readers: int) -> Iterator[int]:

@@ -53,7 +53,11 @@ class Isolated:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._process.communicate()
+        try:
+            self._process.communicate(timeout=10)
+        except subprocess.TimeoutExpired:  # tf.data can take minutes to end.
+            self._process.kill()
+            self._process.wait()
         self._errors.close()
 
     def next(self) -> Any:

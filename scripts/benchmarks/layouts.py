@@ -99,7 +99,7 @@ _RANKING = Layout(
     {"query": _INT} | dict.fromkeys(_SCORES, Stored("float", sequence=True)),
 )
 _MULTIHOT = Layout(
-    _work("multihot", 48_000, _multihot),
+    _work("multihot", 192_000, _multihot),
     {"label": _INT} | dict.fromkeys(_BAGS, Stored("int", (None,))),
 )
 
@@ -113,24 +113,24 @@ LAYOUTS = {
     "ranking-stacked": replace(_RANKING, stacks={"scores": _SCORES}),
     "multihot": _MULTIHOT,
     "multihot-stacked": replace(_MULTIHOT, stacks={"bags": _BAGS}),
-    "text": Layout(_work("text", 96_000, _text), {"id": _INT, "text": Stored("byte")}),
+    "text": Layout(_work("text", 400_000, _text), {"id": _INT, "text": Stored("byte")}),
     "audio": Layout(
-        _work("audio", 960, _audio, shuffle_buffer=256),
+        _work("audio", 3840, _audio, shuffle_buffer=256),
         {"speaker": _INT, "samples": Stored("float", (None,))},
         batch=32,
     ),
     "video": Layout(
-        _work("video", 480, _video, shuffle_buffer=128),
+        _work("video", 1600, _video, shuffle_buffer=128),
         {"label": _INT, "frames": Stored("byte", sequence=True)},
         batch=16,
     ),
     "fields": Layout(
-        _work("fields", 192, _fields, shuffle_buffer=64),
+        _work("fields", 640, _fields, shuffle_buffer=64),
         {"hour": _INT, "field": Stored("float", (4, 256, 256))},
         batch=8,
     ),
     "genome": Layout(
-        _work("genome", 96, _genome, compression="zlib", shuffle_buffer=32),
+        _work("genome", 384, _genome, compression="zlib", shuffle_buffer=32),
         {
             "sequence": Stored("byte", (131_072, 4), "uint8"),
             "target": Stored("byte", (896, 512), "float16"),

@@ -45,7 +45,7 @@ def make_stream(work: Workload, **options: Any) -> Any:
     from tfrecord_stream.vision import imagenet
 
     if work.folder in _PIPELINES:
-        return _PIPELINES[work.folder].stream(work)
+        return _PIPELINES[work.folder].stream(work, **options)
     if work.recipe:
         return recipes.stream(work)
     if work.decodes:
