@@ -16,9 +16,8 @@ from collections.abc import Callable, Iterator
 from typing import Any, BinaryIO
 
 IN_USE_REMEDY = "Close the program that has it open"
-TAKES_ADVICE = sys.platform == "linux"
-# The kernel cuts longer advice down to about this.
-_LARGEST_ADVICE = 1 << 20
+# Elsewhere it would cost a copy even of what is in memory already.
+CAN_PRELOAD = sys.platform == "linux"
 _LOCK_NAME = ".tfrecord-stream.lock"
 
 if sys.platform == "win32":
@@ -391,12 +390,15 @@ def is_in_memory(descriptor: int, offset: int) -> bool:
     return False
 
 
-def will_need(descriptor: int, offset: int, size: int) -> None:
-    """Has the system fetch a part of a file in the background, if `TAKES_ADVICE`."""
+def preload(descriptor: int, offset: int, size: int) -> None:
+    """Reads a part of a file into the page cache, without copying it, if `CAN_PRELOAD`.
+
+    Advice would not do: Linux caps it at the device's read-ahead, which Lustre sets to zero.
+    """
     if sys.platform == "linux":
-        for start in range(offset, offset + size, _LARGEST_ADVICE):
-            length = min(_LARGEST_ADVICE, offset + size - start)
-            os.posix_fadvise(descriptor, start, length, os.POSIX_FADV_WILLNEED)
+        with open(os.devnull, "wb", buffering=0) as nowhere:
+            while size and (done := os.sendfile(nowhere.fileno(), descriptor, offset, size)):
+                offset, size = offset + done, size - done
 
 
 def write_back(descriptor: int, offset: int) -> None:

@@ -219,11 +219,15 @@ class LocalSource(ByteSource):
         return result
 
     def is_in_memory(self, info: FileInfo, offset: int) -> bool:
-        return system.TAKES_ADVICE and system.is_in_memory(self._descriptor(info).number, offset)
+        return system.is_in_memory(self._descriptor(info).number, offset)
 
     def will_need(self, info: FileInfo, offset: int, size: int) -> None:
-        if system.TAKES_ADVICE and size:
-            system.will_need(self._descriptor(info).number, offset, size)
+        step, end = self.tuning.read_bytes, offset + size
+        with contextlib.suppress(OSError):  # The read of the record reports it, with its place.
+            for start in range(offset, end, step):
+                if self.is_closed:
+                    raise CancelledError
+                system.preload(self._descriptor(info).number, start, min(step, end - start))
 
     def write(self, path: str, data: bytes) -> None:
         # Readers notice an index that a power cut has emptied, so it is not worth an fsync.

@@ -207,7 +207,7 @@ class ByteSource(abc.ABC):
         return False
 
     def will_need(self, info: FileInfo, offset: int, size: int) -> None:  # noqa: B027
-        """A hint that scattered reads from this range follow."""
+        """Scattered reads from this range follow, so it may read the range in sequence now."""
 
     # Writing, where it `is_writable`.
 

@@ -15,6 +15,7 @@ from ..._codec.frames import explain_span
 from ..._codec.interface import FRAME_OVERHEAD, HEADER_SIZE
 from ..._core.arrays import Ints, bounds_of, equal_runs, ints
 from ..._core.errors import Fault
+from ..._core.system import CAN_PRELOAD
 from ..._core.threads import map_parallel
 from ..framing.cursor import Block, too_large
 from ..index.catalog import Catalog
@@ -28,6 +29,8 @@ from .refs import OnDisk, RecordRefs
 from .turns import Run, Turns
 
 _PROBES = 8
+# One read at a time would leave a fast disk or a network mostly idle.
+_PRELOADERS = 4
 
 
 class Reader:
@@ -153,13 +156,13 @@ class Reader:
         return list(room.kept(blocks)) if self._read_ahead else blocks
 
     def will_need(self, runs: list[Run]) -> None:
-        """Advice costs time for each page even if it is in memory, so a few are tried first."""
-        runs = [run for run in runs if self.has_record_offsets[run[0]]]
+        """Reads local runs into the page cache, unless a few probes find them there."""
+        runs = [run for run in runs if CAN_PRELOAD and self.has_record_offsets[run[0]]]
         source, sample = self.open_files.source, runs[:: max(1, len(runs) // _PROBES)]
         middles = ((info, start + size // 2) for info, start, size in self._extents(sample))
         if not all(source(info.path).is_in_memory(info, middle) for info, middle in middles):
-            for info, start, size in self._extents(runs):
-                source(info.path).will_need(info, start, size)
+            extents = list(self._extents(runs))
+            map_parallel(lambda each: source(each[0].path).will_need(*each), extents, _PRELOADERS)
 
     def _extents(self, runs: list[Run]) -> Iterator[tuple[FileInfo, int, int]]:
         placed, paged = self._placed(runs)
