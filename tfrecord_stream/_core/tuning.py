@@ -27,7 +27,7 @@ class Tuning:
     # held all the same.
     offsets_files: int = 256
     offsets_bytes: int = 64 * MiB
-    # A sequential read, unless a record or the read-ahead is larger.
+    # A sequential read, unless a record is larger.
     read_bytes: int = 1 * MiB
     # Above this, passing a local record by its header is cheaper than reading it.
     hop_bytes: int = 16 * KiB
@@ -43,20 +43,19 @@ class Tuning:
     open_files: int = 64
     lent_files: int = 128
     files_per_read: int = 16
-    # How many files are counted or looked up at once, and how many ranges are fetched at once.
+    # How many files are counted, looked up or inflated at once, and how many blocks are fetched.
     parallel_files: int = 16
-    parallel_requests: int = 16
     connections: int = 64
-    # What the remote files that a process reads share for reading ahead, and the most for one.
+    # What the remote files of a pass share for reading ahead, and the most for one place in them.
     read_ahead_bytes: int = 64 * MiB
     largest_read_ahead_bytes: int = 8 * MiB
     smallest_request_bytes: int = 16 * KiB
     largest_request_bytes: int = 64 * MiB
     # Each read from a server without ranges starts at the file's first byte.
     largest_without_ranges_bytes: int = 16 * MiB
-    # Once a pass has fetched this much, a long read is split over several connections.
+    # In a dataset this large, or after this much, a long read is cut into blocks.
     split_after_bytes: int = 32 * MiB
-    smallest_part_bytes: int = 512 * KiB
+    smallest_block_bytes: int = 512 * KiB
     cache_block_bytes: int = 2 * MiB
     # The limit on a call of a client that does not show its progress, and on waiting for a lock.
     call_seconds: float = 600.0
@@ -111,7 +110,6 @@ class Tuning:
     remote_windows_at_once: int = 6
     # What a process keeps of the shuffles of the lanes that it reads by offset.
     kept_order_bytes: int = 64 * MiB
-    remote_threads: int = 64
 
 
 _current = [Tuning()]

@@ -149,7 +149,7 @@ class Source:
     def io_threads(self, threads: int) -> int:
         """A request mostly waits, so more of them run at once than there are cores."""
         is_remote = threads and self.catalog.is_remote
-        return max(threads, self.tuning.remote_threads) if is_remote else threads
+        return max(threads, self.tuning.connections) if is_remote else threads
 
     def decoder(self) -> Decode:
         """One for all passes, because it keeps memory for reuse."""

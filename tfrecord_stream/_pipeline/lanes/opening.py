@@ -61,7 +61,7 @@ class Lanes:
         self.pipeline, self.marks, self.threads, self.meter = pipeline, marks, threads, Meter()
         self._served, self._sharing = served, sharing
         self._room, self._is_dry, sources = room, is_dry, pipeline.sources
-        # One pool of descriptors, however many streams are mixed.
+        # One pool of descriptors and one of connections, however many streams are mixed.
         self._local = OpenFiles(sources[0].catalog.filesystem)
         first_files = bounds_of([len(source.catalog) for source in sources])[:-1]
         self.context = Context(
@@ -161,7 +161,8 @@ class Lanes:
             # All the sources share what a process may hold for reading ahead.
             tracks = self._served * len(self.context.sources) * (order.tracks + len(source.groups))
             local = None if source.catalog.is_remote else self._local
-            self._readers[stream.first_file] = Reader(source.catalog, tracks, local)
+            blocks = self._local.blocks
+            self._readers[stream.first_file] = Reader(source.catalog, tracks, local, blocks)
         if rest := order.rest:
             if id(order) not in self._parts:
                 self._parts[id(order)] = order, Parts(rest, order.lanes)

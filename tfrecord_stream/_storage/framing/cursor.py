@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Iterator
-from typing import NamedTuple, Protocol, cast
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from ..._codec.frames import explain_span, frame_size
 from ..._codec.interface import FRAME_OVERHEAD, HEADER_SIZE
 from ..._core.arrays import Ints, ints
 from ..._core.errors import CorruptRecordError, Fault, Remedy, StaleIndexError, damage
-from ..io.inflow import Inflow
+from ..io.blocks import Coming, joined
 from ..io.info import FileInfo
 from ..io.names import shown
 from ..io.source import ByteSource
@@ -50,16 +50,12 @@ def too_large(size: int, limit: int) -> Fault:
     )
 
 
-def _joined(parts: list[bytes]) -> bytes:
-    """A view that stands in for bytes. Its pages have been used before, unlike those of a join."""
-    spans = ints([(number, 0, len(part)) for number, part in enumerate(parts)])
-    return cast(bytes, codec().concatenate([*parts], spans).data)
-
-
 class Readable(Protocol):
     def source(self, path: str) -> ByteSource: ...
 
-    def read(self, info: FileInfo, offset: int, size: int) -> bytes: ...
+    def read(
+        self, info: FileInfo, offset: int, size: int, coming: Coming | None = None
+    ) -> bytes: ...
 
 
 class Metered:
@@ -71,8 +67,8 @@ class Metered:
     def source(self, path: str) -> ByteSource:
         return self._files.source(path)
 
-    def read(self, info: FileInfo, offset: int, size: int) -> bytes:
-        data = self._files.read(info, offset, size)
+    def read(self, info: FileInfo, offset: int, size: int, coming: Coming | None = None) -> bytes:
+        data = self._files.read(info, offset, size, coming)
         self.reach(offset + len(data))
         return data
 
@@ -92,32 +88,27 @@ class Cursor:
         compression: Compression,
         max_record_bytes: int = MAX_RECORD_BYTES,
         neighbours: int = 1,
-        inflow: Inflow | None = None,
         index: SeekIndex | None = None,
     ) -> None:
         """`neighbours` is how many cursors share the memory for reading ahead.
 
-        A compressed file's bytes come from `inflow`, if there is one. With an `index`, it skips
-        by seek points, and goes on after damage.
+        With an `index`, it skips by seek points, and goes on after damage.
         """
         self._info, self._limit = info, max_record_bytes
-        self._fetch = functools.partial(files.read, info)
         self._source = source = files.source(info.path)
         self._tuning = source.tuning
-        self._smallest_read = source.read_ahead_bytes(neighbours)
+        self._coming = Coming(info.size, neighbours, is_eager=True)
+        # The first is for looking at damage, and leaves what was read ahead alone.
+        self._fetch = functools.partial(files.read, info)
+        self._read_on = read_on = functools.partial(files.read, info, coming=self._coming)
         # A skip leaves its last read behind, which thousands of cursors could not afford.
         self._largest_skip = max(
             self._tuning.hop_bytes, self._tuning.read_ahead_bytes // neighbours
         )
-        self._stretches = None
-        if index:
-            tuning = self._tuning
-            most = tuning.largest_read_ahead_bytes if source.is_remote else tuning.read_bytes
-            self._stretches = Stretches(self._fetch, index, self._smallest_read, most, inflow)
+        self._stretches = Stretches(read_on, index, self._tuning.read_bytes) if index else None
+        fetch = self._stretches.read if self._stretches else read_on
         self._new_inflater = functools.partial(
-            Inflater,
-            self._stretches.read if self._stretches else inflow.read if inflow else self._fetch,
-            *(compression, self._smallest_read, neighbours, self._tuning),
+            Inflater, fetch, compression, neighbours, self._tuning
         )
         self._inflater = None if compression == "none" else self._new_inflater()
         self.record = 0
@@ -153,7 +144,7 @@ class Cursor:
         """Forwards. The records up to `end` will be read next, and the `following` ones later."""
         if stretches := self._stretches:
             points = stretches.points
-            stretches.needed, stretches.wanted = points.end_of(end), points.end_of(end + following)
+            stretches.needed, self._coming.end = points.end_of(end), points.end_of(end + following)
             if points.records[number := points.before(record)] >= self.record + len(self._bounds):
                 self._enter(stretches, number)
         for _ in self.blocks(record - self.record, keep=False):
@@ -200,10 +191,11 @@ class Cursor:
         elif size - FRAME_OVERHEAD > self._limit:
             return self._pass_over(size, too_large(size, self._limit))
         elif keep or max(size, typical) < self._tuning.hop_bytes or self._source.is_remote:
-            wanted = max(size + HEADER_SIZE, wanted, self._smallest_read)
+            wanted = max(size + HEADER_SIZE, wanted, self._tuning.local_gap_bytes)
             # Joining costs a copy: more than reading a local file again, less than a download.
             if self._source.is_remote:
-                self._hold(self._extended(rest, min(wanted, left)))
+                more = self._read_on(self.offset + len(rest), wanted - len(rest))
+                self._hold(joined([rest, more]))
             else:
                 self._hold(self._fetch(self.offset, wanted))
         elif size == HEADER_SIZE:
@@ -211,15 +203,6 @@ class Cursor:
         else:
             return self._pass_over(size, None)
         return None
-
-    def _extended(self, start: bytes, size: int) -> bytes:
-        """`start` and what follows it, as a view that stands in for bytes and saves a copy."""
-        buffer, held = codec().allocate(size), len(start)
-        buffer.data[:held] = start
-        self._source.read_into(
-            buffer, [self._info], ints([[0, self.offset + held, size - held, held]])
-        )
-        return cast(bytes, buffer.data)
 
     def _require_plain(self) -> None:
         """A published count may have spared the file from being sniffed."""
@@ -246,7 +229,7 @@ class Cursor:
             parts.append(part)
             have += len(part)
         if have >= size:
-            self._hold(_joined(parts))
+            self._hold(joined(parts))
             return None
         if inflater.damage:
             return self._give_up(damage(inflater.damage))

@@ -26,16 +26,15 @@ class Inflater:
         self,
         fetch: Callable[[int, int], bytes | memoryview],
         compression: Compression,
-        smallest_read: int,
         neighbours: int,
         tuning: Tuning,
         point: Point | None = None,
     ) -> None:
         """It starts with the record of the `point`, or else with the file."""
         self._point = point
-        self._fetch, self._compression, self._smallest_read = fetch, compression, smallest_read
+        self._fetch, self._compression = fetch, compression
         self._is_fast = igzip_lib is not None and neighbours <= tuning.fast_inflaters
-        self._largest_feed = tuning.inflate_bytes
+        self._smallest_read, self._largest_feed = tuning.local_gap_bytes, tuning.inflate_bytes
         self._is_salvaging = False
         self.damage: str | None = None
         self._rewind()

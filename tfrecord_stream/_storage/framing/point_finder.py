@@ -7,6 +7,7 @@ from collections import deque
 import numpy as np
 
 from ..._codec.skimmer import HISTORY_BYTES, Skimmer, Spot
+from ..io.blocks import Coming
 from ..io.info import FileInfo
 from ..io.source import ByteSource
 from .cursor import Block, Readable
@@ -26,8 +27,8 @@ class PointFinder:
     def source(self, path: str) -> ByteSource:
         return self._files.source(path)
 
-    def read(self, info: FileInfo, offset: int, size: int) -> bytes:
-        data = self._files.read(info, offset, size)
+    def read(self, info: FileInfo, offset: int, size: int, coming: Coming | None = None) -> bytes:
+        data = self._files.read(info, offset, size, coming)
         # Damage sends an inflater back to the start.
         if new := memoryview(data)[self.maker.size - offset :]:
             self.maker.add(new)

@@ -9,7 +9,6 @@ from typing import Protocol
 from crc32c import crc32c
 
 from ..._core.errors import Fault, damage
-from ..io.inflow import Inflow
 from .points import STRETCH_SUM, Point, Points
 
 
@@ -40,25 +39,11 @@ class Stretches:
     So nothing of a broken stretch is inflated, and the cursor enters again at the next point.
     """
 
-    def __init__(
-        self,
-        fetch: Callable[[int, int], bytes],
-        index: SeekIndex,
-        ahead: int,
-        most: int,
-        inflow: Inflow | None,
-    ) -> None:
-        """A fetch takes up to `ahead` bytes that are `wanted`, or `most` that are `needed`.
-
-        An `inflow` fetches all those in the background instead.
-        """
-        self._inflow = inflow
-        if inflow:
-            inflow.borders = index.points.positions
-        self._ahead, self._most = ahead, most
-        self._fetch, self.index, self.points = fetch, index, index.points
+    def __init__(self, fetch: Callable[[int, int], bytes], index: SeekIndex, most: int) -> None:
+        """A fetch takes one stretch, or up to `most` bytes of those that are `needed`."""
+        self._fetch, self.index, self.points, self._most = fetch, index, index.points, most
         # Where those bytes end.
-        self.needed = self.wanted = 0
+        self.needed = 0
         self._held, self._start = memoryview(b""), 0
 
     def read(self, offset: int, size: int) -> bytes | memoryview:
@@ -69,7 +54,9 @@ class Stretches:
             return self._fetch(offset, size)
         start, end = positions[number], positions[number + 1]
         if not self._start <= start < end <= self._start + len(self._held):
-            self._held, self._start = self._from(start, end), start
+            limit = max(end, min(self.needed, start + self._most))
+            reach = positions[bisect_right(positions, limit) - 1]
+            self._held, self._start = memoryview(self._fetch(start, reach - start)), start
         last = number
         while last + 1 < len(positions) and self._is_whole(last):
             last += 1
@@ -85,13 +72,3 @@ class Stretches:
         stored = self.points.table.item(STRETCH_SUM, number)
         # Getting the GIL back would take longer than the checksum does.
         return end <= len(self._held) and crc32c(self._held[start:end], 0, 0) == stored
-
-    def _from(self, start: int, end: int) -> memoryview:
-        """Whole stretches, at least up to `end`."""
-        if self._inflow:
-            self._inflow.limit = self.wanted
-            return self._inflow.read(start, end - start)
-        positions = self.points.positions
-        limit = max(min(self.needed, start + self._most), min(self.wanted, start + self._ahead))
-        reach = max(end, positions[max(0, bisect_right(positions, limit) - 1)])
-        return memoryview(self._fetch(start, reach - start))

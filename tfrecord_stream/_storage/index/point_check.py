@@ -5,6 +5,7 @@ from __future__ import annotations
 from crc32c import crc32c
 
 from ..framing.points import STRETCH_SUM
+from ..io.blocks import Coming
 from ..io.info import FileInfo
 from ..io.open_files import OpenFiles
 from ..io.source import ByteSource
@@ -24,8 +25,8 @@ class PointCheck:
     def source(self, path: str) -> ByteSource:
         return self._open_files.source(path)
 
-    def read(self, info: FileInfo, offset: int, size: int) -> bytes:
-        data, sums = self._open_files.read(info, offset, size), self._sums
+    def read(self, info: FileInfo, offset: int, size: int, coming: Coming | None = None) -> bytes:
+        data, sums = self._open_files.read(info, offset, size, coming), self._sums
         while new := memoryview(data)[self._reached - offset :]:
             end = self._index.points.positions[len(sums)]
             sums[-1] = crc32c(part := new[: end - self._reached], sums[-1])

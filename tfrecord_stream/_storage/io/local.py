@@ -86,9 +86,6 @@ class LocalSource(ByteSource):
     def parallel_files(self) -> int:
         return min(usable_cores(), self.tuning.parallel_files)
 
-    def read_ahead_bytes(self, tracks: int) -> int:
-        return self.request_bytes  # The kernel reads ahead.
-
     def info(self, path: str) -> FileInfo | None:
         try:
             found = os.stat(path)

@@ -10,9 +10,11 @@ from typing import TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from ..._codec import codec
 from ..._codec.interface import FileRanges
 from ..._core.arrays import Ints, equal_runs, ints
 from ..._core.threads import map_parallel
+from .blocks import BlockReader, Coming
 from .filesystem import FileSystem
 from .info import FileInfo
 from .source import ByteSource
@@ -27,10 +29,14 @@ class OpenFiles(FileSystem):
     Thread-safe. Every read ends by checking that the file is still the one that was listed.
     """
 
-    def __init__(self, filesystem: FileSystem, job_bytes: int = 0) -> None:
+    def __init__(
+        self, filesystem: FileSystem, job_bytes: int = 0, blocks: BlockReader | None = None
+    ) -> None:
+        """It may share the `blocks` of another, if both are closed together."""
         super().__init__(filesystem.storage_options, filesystem.cache)
         self.tuning, self._is_closed = filesystem.tuning, False
         self.job_bytes, self.withheld = job_bytes, filesystem.withheld
+        self.blocks = blocks or BlockReader(self.tuning)
         self._turns: dict[int, threading.Lock] = {}
 
     def turn_at(self, file: int) -> threading.Lock:
@@ -46,24 +52,38 @@ class OpenFiles(FileSystem):
         if self._is_closed:
             raise CancelledError
 
-    def read(self, info: FileInfo, offset: int, size: int) -> bytes:
-        """`size` bytes, or as many as lie before the end of the file."""
+    def read(self, info: FileInfo, offset: int, size: int, coming: Coming | None = None) -> bytes:
+        """`size` bytes, or as many as lie before the end of the file.
+
+        In a remote file, what is `coming` after them is fetched ahead, and the result is a view
+        that stands in for bytes.
+        """
         source, size = self.source(info.path), min(size, info.size - offset)
-        return source.read(info, offset, size) if size > 0 else b""
+        if size <= 0:
+            return b""
+        if not source.is_remote:
+            return source.read(info, offset, size)
+        if coming:
+            return self.blocks.read(source, info, offset, size, coming)
+        self.read_into(buffer := codec().allocate(size), [info], ints([[0, offset, size, 0]]))
+        return buffer.tobytes()
 
     def read_into(
         self, buffer: NDArray[np.uint8], infos: Sequence[FileInfo], ranges: Ints, threads: int = 1
     ) -> None:
         """Reads rows of (index into `infos`, offset, size, start in `buffer`), sorted by file."""
         if len(sources := self.sources(infos)) == 1:
-            sources.pop().read_into(buffer, infos, ranges, threads)
+            if not (source := sources.pop()).is_remote:
+                source.read_into(buffer, infos, ranges, threads)
+            elif not source.read_cached(buffer, infos, ranges, threads):
+                self.blocks.read_into(source, buffer, infos, ranges)
             return
 
         def read_file(run: tuple[int, slice]) -> None:
             file, rows = run
             self.read_into(buffer, [infos[file]], ranges[rows] - ints([file, 0, 0, 0]))
 
-        map_parallel(read_file, list(equal_runs(ranges[:, 0])), self.tuning.parallel_requests)
+        map_parallel(read_file, list(equal_runs(ranges[:, 0])), self.tuning.parallel_files)
 
     def lend(
         self, infos: Sequence[FileInfo], ranges: Ints, use: Callable[[FileRanges], _T]
@@ -77,3 +97,4 @@ class OpenFiles(FileSystem):
         self._is_closed = True
         for source in self._sources.copy().values():
             source.close()
+        self.blocks.close()

@@ -11,7 +11,6 @@ from numpy.typing import NDArray
 
 from ..._codec.interface import FileRanges
 from ..._core.arrays import Ints
-from ..._core.threads import map_parallel
 from ..._core.tuning import Tuning
 from .info import FileInfo
 
@@ -116,11 +115,9 @@ class ByteSource(abc.ABC):
         """How many files to read at once."""
         return self.tuning.parallel_files
 
-    def read_ahead_bytes(self, tracks: int) -> int:
-        """How much each of this many sequential readers should ask for at once."""
-        tuning = self.tuning
-        share = min(tuning.largest_read_ahead_bytes, tuning.read_ahead_bytes // tracks)
-        return max(tuning.smallest_request_bytes, share)
+    def cache_block_bytes(self, info: FileInfo) -> int:
+        """The size of the blocks in which a disk cache keeps this file, or 0 if none does."""
+        return 0
 
     # Looking.
 
@@ -177,21 +174,18 @@ class ByteSource(abc.ABC):
     def read(self, info: FileInfo, offset: int, size: int) -> bytes:
         """Exactly `size` bytes of the file that `info` describes, or StaleIndexError."""
 
-    def fill(self, target: memoryview, info: FileInfo, offset: int, may_split: bool = True) -> None:
-        """Like `read`, into memory that is there already. It may use several requests at once."""
-        target[:] = self.read(info, offset, len(target))
-
     def read_into(
         self, buffer: NDArray[np.uint8], infos: Sequence[FileInfo], ranges: Ints, threads: int = 1
     ) -> None:
         """Reads rows of (index into `infos`, offset, size, start in `buffer`), sorted by file."""
+        for file, offset, size, start in ranges.tolist():
+            buffer.data[start : start + size] = self.read(infos[file], offset, size)
 
-        def read_one(row: list[int]) -> None:
-            file, offset, size, start = row
-            if size:
-                self.fill(buffer.data[start : start + size], infos[file], offset)
-
-        map_parallel(read_one, ranges.tolist(), self.tuning.parallel_requests)
+    def read_cached(
+        self, buffer: NDArray[np.uint8], infos: Sequence[FileInfo], ranges: Ints, threads: int
+    ) -> bool:
+        """Like `read_into`, if a disk cache holds all of them. It makes no request."""
+        return False
 
     def lend(
         self, infos: Sequence[FileInfo], ranges: Ints, use: Callable[[FileRanges], _T]

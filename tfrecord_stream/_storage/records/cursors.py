@@ -14,7 +14,6 @@ from ..framing.cursor import Block, Cursor
 from ..framing.points import RECORD
 from ..framing.recount import lost_in
 from ..index.catalog import Catalog
-from ..io.inflow import Inflow, Inflows
 from ..io.open_files import OpenFiles
 
 # One for each thread that may gather from a file in sequence.
@@ -24,11 +23,8 @@ _SPARE = 16
 class Cursors:
     """Keeps those that stopped inside a file, so that a later read goes on there. Thread-safe."""
 
-    def __init__(
-        self, catalog: Catalog, open_files: OpenFiles, tracks: int, inflows: Inflows | None
-    ) -> None:
+    def __init__(self, catalog: Catalog, open_files: OpenFiles, tracks: int) -> None:
         self._catalog, self._open_files, self._tracks = catalog, open_files, tracks
-        self._inflows = inflows
         # The cursors of each file, and the file of each cursor, the oldest first. A track will come
         # back for those that are awaited, so the others must not crowd them out.
         self._parked: dict[int, list[Cursor]] = {}
@@ -98,14 +94,8 @@ class Cursors:
                 self._remove(cursor)
         if cursor is None:
             info, compression = catalog.info(file), catalog.compression(file, open_files)
-            index, inflow = catalog.seek_index(file, open_files), None
-            # Only inflating takes long enough to be worth overlapping, and only for a track.
-            is_long = compression != "none" and (may_take_any or (index and following))
-            if self._inflows and is_long and open_files.source(info.path).is_remote:
-                inflow = Inflow(self._inflows, info)
-            cursor = Cursor(
-                open_files, info, compression, catalog.max_record_bytes, self._tracks, inflow, index
-            )
+            index, limit = catalog.seek_index(file, open_files), catalog.max_record_bytes
+            cursor = Cursor(open_files, info, compression, limit, self._tracks, index)
         cursor.go_to(record, end, following)
         return cursor
 

@@ -78,7 +78,7 @@ class Gather:
     def _read_by_cursors(self, ids: Ints) -> RecordRefs:
         """The ids are sorted and distinct."""
         (files, records), cursors = self._numbered(ids), self._reader.cursors
-        threads = self._open_files.tuning.parallel_requests if self._catalog.is_remote else 1
+        threads = self._open_files.tuning.parallel_files if self._catalog.is_remote else 1
 
         def of_file(run: tuple[int, slice]) -> list[tuple[int, Ints]]:
             file, own = run[0], records[run[1]]

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import functools
+import threading
+from collections import OrderedDict
 from collections.abc import Iterator
 from contextlib import nullcontext
 from itertools import pairwise
@@ -19,10 +21,9 @@ from ..._core.system import CAN_PRELOAD
 from ..._core.threads import map_parallel
 from ..framing.cursor import Block, too_large
 from ..index.catalog import Catalog
-from ..io.inflow import Inflows
+from ..io.blocks import BlockReader, Coming
 from ..io.info import FileInfo
 from ..io.open_files import OpenFiles
-from ..io.readahead import ReadAhead
 from .cursors import Cursors
 from .overflow import Overflow
 from .refs import OnDisk, RecordRefs
@@ -37,25 +38,30 @@ class Reader:
     """Thread-safe. It belongs to one process: a forked child makes its own."""
 
     def __init__(
-        self, catalog: Catalog, tracks: int = 1, open_files: OpenFiles | None = None
+        self,
+        catalog: Catalog,
+        tracks: int = 1,
+        open_files: OpenFiles | None = None,
+        blocks: BlockReader | None = None,
     ) -> None:
-        """`tracks` is the number of places from which runs are read in turn."""
+        """`tracks` is the number of places from which runs are read in turn.
+
+        Without `open_files` it opens its own, which share the `blocks`.
+        """
         self.catalog = catalog
-        self.open_files = open_files or OpenFiles(catalog.filesystem, int(catalog.sizes.sum()))
+        self.open_files = open_files or OpenFiles(
+            catalog.filesystem, int(catalog.sizes.sum()), blocks
+        )
         # A disk cache reads ahead by its blocks.
-        reads_ahead = catalog.is_remote and not catalog.filesystem.cache
-        self._read_ahead = ReadAhead(self.open_files, tracks) if reads_ahead else None
-        self._inflows = None
-        if reads_ahead and not catalog.has_record_offsets.all():
-            inflows = Inflows(self.open_files, tracks)
-            self._inflows = inflows if inflows.are_worthwhile else None
-        self.cursors = Cursors(catalog, self.open_files, tracks, self._inflows)
+        self._reads_ahead = catalog.is_remote and not catalog.filesystem.cache
+        # By file and offset: what comes after the runs that ended there, the oldest first.
+        self._coming: OrderedDict[tuple[int, int], Coming] = OrderedDict()
+        self._tracks, self._lock = tracks, threading.Lock()
+        self.cursors = Cursors(catalog, self.open_files, tracks)
         self.has_record_offsets = catalog.has_record_offsets
 
     def close(self) -> None:
         self.open_files.close()
-        if self._inflows:
-            self._inflows.pool.stop()
 
     def runs(
         self,
@@ -71,7 +77,7 @@ class Reader:
         records after each run may be read ahead.
         """
         placed, paged = self._placed(runs)
-        is_ready = not self._read_ahead and all(
+        is_ready = not self._reads_ahead and all(
             n in paged or self.catalog.holds_offsets(run[0]) for n, run in enumerate(runs)
         )
         found: dict[int, list[Block]] = {}
@@ -153,7 +159,7 @@ class Reader:
         if not self.has_record_offsets[file]:
             return list(room.kept(self.cursors.counted(file, first, count, following)))
         blocks = self._run_by_offsets(run, following, bounds)
-        return list(room.kept(blocks)) if self._read_ahead else blocks
+        return list(room.kept(blocks)) if self._reads_ahead else blocks
 
     def will_need(self, runs: list[Run]) -> None:
         """Reads local runs into the page cache, unless a few probes find them there."""
@@ -190,11 +196,11 @@ class Reader:
         for is_faulty, rows in parts:
             if not is_faulty:
                 part = bounds[rows.start : rows.stop + 1]
-                if not self._read_ahead:
+                if not self._reads_ahead:
                     blocks.append(Block(b"", part, first + rows.start, 0))
                     continue
                 start, size = int(part[0]), int(part[-1] - part[0])
-                buffer = self._read_ahead.read(self.catalog.info(file), start, size, int(reach[-1]))
+                buffer = self._download(file, start, size, int(reach[-1]))
                 blocks.append(Block(buffer, part - start, first + rows.start, start))
                 continue
             for row in range(rows.start, rows.stop):
@@ -202,6 +208,20 @@ class Reader:
                 fault = known.get(first + row) or self.explain_oversized(file, start, end - start)
                 blocks.append(Block(b"", ints([0, 0]), first + row, start, fault))
         return blocks
+
+    def _download(self, file: int, start: int, size: int, end: int) -> bytes:
+        """Later runs will go on from there up to `end`."""
+        with self._lock:
+            coming = self._coming.pop((file, start), None)
+        coming = coming or Coming(end, self._tracks, is_eager=False)
+        coming.end = end
+        data = self.open_files.read(self.catalog.info(file), start, size, coming)
+        if start + size < end:
+            with self._lock:
+                self._coming[file, start + size] = coming
+                if len(self._coming) > 2 * self._tracks + 2:
+                    self._coming.popitem(last=False)
+        return data
 
     def explain_oversized(self, file: int, offset: int, size: int) -> Fault:
         info = self.catalog.info(file)

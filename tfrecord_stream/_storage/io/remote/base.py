@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import re
 from collections.abc import Callable, Mapping, Sequence
-from itertools import pairwise
 from typing import Any, ClassVar, TypeVar
 
 import numpy as np
@@ -16,7 +15,6 @@ from ...._codec.interface import FileRanges
 from ...._core.arrays import Ints, ints
 from ...._core.cached import cached_property
 from ...._core.errors import ConfigError, StaleIndexError, TFRecordError
-from ...._core.threads import map_parallel
 from ...._core.tuning import Tuning
 from ..credentials import lacking_secrets, without_login, without_secrets
 from ..info import FileInfo
@@ -44,8 +42,6 @@ class RemoteSource(RetryingSource):
 
     def __init__(self, protocol: str, options: Mapping[str, Any], tuning: Tuning) -> None:
         super().__init__(protocol, options, tuning)
-        # These only steer how reads are split, so they need not be exact.
-        self._fetched, self._reading = 0, set[object]()
         self._is_denied: dict[str, bool] = {}
         # The names that got a 404, and were then denied as folders.
         self.not_files: set[str] = set()
@@ -200,24 +196,29 @@ class RemoteSource(RetryingSource):
         self.read_into(buffer, [info], ints([[0, offset, size, 0]]))
         return buffer.tobytes()
 
-    def fill(self, target: memoryview, info: FileInfo, offset: int, may_split: bool = True) -> None:
-        if self._is_cached(info):
-            super().fill(target, info, offset)
-        else:
-            (self._fetch_in_parts if may_split else self._fetch)(target, info, offset)
-
     def read_into(
         self, buffer: NDArray[np.uint8], infos: Sequence[FileInfo], ranges: Ints, threads: int = 1
     ) -> None:
-        if all(map(self._is_cached, infos)):
-            self._cached.read_into(buffer, infos, ranges, threads)
-        else:
-            super().read_into(buffer, infos, ranges, threads)
+        """One request after another. `BlockReader` is what runs several at once."""
+        if self._are_cached(infos):
+            self._cached.fill(buffer, infos, ranges)
+            return
+        for file, offset, size, start in ranges.tolist():
+            if size:
+                self._fetch(buffer.data[start : start + size], infos[file], offset)
+
+    def read_cached(
+        self, buffer: NDArray[np.uint8], infos: Sequence[FileInfo], ranges: Ints, threads: int
+    ) -> bool:
+        return self._are_cached(infos) and self._cached.read(buffer, infos, ranges, threads)
+
+    def cache_block_bytes(self, info: FileInfo) -> int:
+        return self.tuning.cache_block_bytes if self._are_cached([info]) else 0
 
     def lend(
         self, infos: Sequence[FileInfo], ranges: Ints, use: Callable[[FileRanges], _T]
     ) -> _T | None:
-        return use(self._cached.places(infos, ranges)) if all(map(self._is_cached, infos)) else None
+        return use(self._cached.places(infos, ranges)) if self._are_cached(infos) else None
 
     def write(self, path: str, data: bytes) -> None:
         self.change(path, lambda: self.writer.pipe_file(path, data), makes_file=True)
@@ -262,29 +263,10 @@ class RemoteSource(RetryingSource):
     def _cached(self) -> CachedReads:
         assert self.cache
         cache = BlockCache(self.cache, self.tuning.call_seconds, lambda: self.is_closed)
-        return CachedReads(cache, self.tuning, self._fetch_block)
+        return CachedReads(cache, self.tuning, self._fetch)
 
-    def _is_cached(self, info: FileInfo) -> bool:
-        return self.cache is not None and info.version != NO_VERSION
-
-    def _fetch_block(self, info: FileInfo, offset: int, size: int) -> bytes:
-        self._fetch((buffer := codec().allocate(size)).data, info, offset)
-        return buffer.tobytes()
-
-    def _fetch_in_parts(self, target: memoryview, info: FileInfo, offset: int) -> None:
-        """One connection is often slow. A small job is not worth more requests."""
-        tuning, token, size = self.tuning, object(), len(target)
-        self._reading.add(token)
-        try:
-            most = tuning.remote_threads // len(self._reading)
-            is_large = max(self._fetched, self.job_bytes) >= tuning.split_after_bytes
-            parts = max(1, min(most, size // tuning.smallest_part_bytes) * is_large)
-            self._fetched += size
-            edges = pairwise(size * part // parts for part in range(parts + 1))
-            pieces = [(target[start:end], info, offset + start) for start, end in edges]
-            map_parallel(lambda piece: self._fetch(*piece), pieces, parts)
-        finally:
-            self._reading.discard(token)
+    def _are_cached(self, infos: Sequence[FileInfo]) -> bool:
+        return self.cache is not None and all(info.version != NO_VERSION for info in infos)
 
     def _fetch(self, target: memoryview, info: FileInfo, offset: int) -> None:
         if self.withheld and info.version == NO_VERSION:

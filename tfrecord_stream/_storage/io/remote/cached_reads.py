@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from ...._codec import codec
 from ...._codec.interface import FileRanges
 from ...._core.arrays import Ints, bounds_of, groups, ints, ranges
 from ...._core.machine import usable_cores
@@ -40,52 +41,55 @@ class _Blocks(NamedTuple):
 
 
 class CachedReads:
-    """Thread-safe. `fetch(info, offset, size)` downloads a block."""
+    """Thread-safe. `fetch(target, info, offset)` downloads a block."""
 
     def __init__(
-        self, cache: BlockCache, tuning: Tuning, fetch: Callable[[FileInfo, int, int], bytes]
+        self, cache: BlockCache, tuning: Tuning, fetch: Callable[[memoryview, FileInfo, int], None]
     ) -> None:
         self._cache, self._tuning, self._fetch = cache, tuning, fetch
         self._cores = usable_cores()
         use = functools.partial(_use, cache, tuning.cache_block_bytes)
         self._path = functools.lru_cache(_RECENT_BLOCKS)(use)
 
-    def read_into(
+    def read(
         self, buffer: NDArray[np.uint8], infos: Sequence[FileInfo], wanted: Ints, threads: int
-    ) -> None:
-        """As that of `ByteSource`."""
-        blocks = self._cut(infos, wanted[wanted[:, 2] > 0])
+    ) -> bool:
+        """As `ByteSource.read_cached`."""
+        blocks = self._locate(infos, wanted[wanted[:, 2] > 0])
         if not len(pieces := blocks.pieces):
-            return
+            return True
         read = functools.partial(read_checked, buffer, blocks.paths, blocks.sizes)
-
-        def fill(own: tuple[int, Ints]) -> None:
-            number, part = own[0], pieces[own[1]]
-            if read(part):
-                return
-            with self._cache.turn_at(blocks.paths[number]) as is_locked:
-                if read(part):
-                    return
-                block = self._fetch(*blocks.origins[number], int(blocks.sizes[number]))
-                for _, start, size, place in part.tolist():
-                    buffer.data[place : place + size] = memoryview(block)[start : start + size]
-                if is_locked:
-                    self._cache.store(blocks.paths[number], [header_of(block), block])
-
         # `threads` is meant for requests, which wait. Reading a warm cache keeps a core busy.
         threads, size = min(threads, self._cores), int(pieces[:, 2].sum())
         parts = max(1, min(threads, len(pieces), size // self._tuning.read_bytes))
-        if not all(map_parallel(read, np.array_split(pieces, parts), threads)):
-            map_parallel(fill, list(groups(pieces[:, 0])), self._tuning.remote_threads)
+        return all(map_parallel(read, np.array_split(pieces, parts), threads))
+
+    def fill(self, buffer: NDArray[np.uint8], infos: Sequence[FileInfo], wanted: Ints) -> None:
+        """Like `read`, but it downloads and stores the blocks that are missing, in turn."""
+        blocks = self._locate(infos, wanted[wanted[:, 2] > 0])
+        read = functools.partial(read_checked, buffer, blocks.paths, blocks.sizes)
+        for number, rows in groups(blocks.pieces[:, 0]):
+            if read(pieces := blocks.pieces[rows]):
+                continue
+            with self._cache.turn_at(blocks.paths[number]) as is_locked:
+                if read(pieces):
+                    continue
+                fetched = codec().allocate(int(blocks.sizes[number]))
+                self._fetch(fetched.data, *blocks.origins[number])
+                for _, start, size, place in pieces.tolist():
+                    buffer[place : place + size] = fetched[start : start + size]
+                if is_locked:
+                    block = fetched.tobytes()
+                    self._cache.store(blocks.paths[number], [header_of(block), block])
 
     def places(self, infos: Sequence[FileInfo], wanted: Ints) -> FileRanges:
         """Where rows of (index into `infos`, offset, size) lie, if they are there and whole."""
-        blocks = self._cut(infos, np.column_stack([wanted, 0 * wanted[:, 0]]))
+        blocks = self._locate(infos, np.column_stack([wanted, 0 * wanted[:, 0]]))
         pieces = blocks.pieces[:, :3].copy()
         pieces[:, 1] += header_sizes(blocks.sizes)[pieces[:, 0]]
         return FileRanges(pieces, blocks.paths, blocks.bounds)
 
-    def _cut(self, infos: Sequence[FileInfo], wanted: Ints) -> _Blocks:
+    def _locate(self, infos: Sequence[FileInfo], wanted: Ints) -> _Blocks:
         (file, offset, size, place), width = wanted.T, self._tuning.cache_block_bytes
         counts = -(-(offset + size) // width) - offset // width
         own, numbers = np.repeat(np.arange(len(wanted)), counts), ranges(offset // width, counts)

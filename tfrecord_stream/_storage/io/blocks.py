@@ -1,0 +1,178 @@
+"""`BlockReader`: cuts remote reads into blocks, and fetches those that are coming early."""
+
+from __future__ import annotations
+
+import functools
+import threading
+import weakref
+from collections import deque
+from collections.abc import Iterable, Sequence
+from concurrent.futures import Future
+from itertools import pairwise
+from typing import NamedTuple, cast
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..._codec import codec
+from ..._core.arrays import Ints, ints
+from ..._core.threads import Pool
+from ..._core.tuning import Tuning
+from .info import FileInfo
+from .source import ByteSource
+
+_THIS_THREAD = Pool(0)
+
+
+class _Block(NamedTuple):
+    start: int
+    end: int
+    buffer: NDArray[np.uint8]
+    filled: Future[None]
+
+
+class Coming:
+    """The bytes of a file that one reader will go through, and their blocks. Not thread-safe."""
+
+    def __init__(self, end: int, tracks: int, is_eager: bool) -> None:
+        """The reader may move the `end`. So many `tracks` share the memory for reading ahead.
+
+        One that `is_eager` reads ahead from the start, and not only once a pass is under way.
+        """
+        self.end, self.tracks, self.is_eager = end, tracks, is_eager
+        self.blocks: deque[_Block] = deque()
+
+
+class BlockReader:
+    """One pool of connections and one budget of memory. Thread-safe, within one process.
+
+    The source fetches each block, with one request or through its disk cache.
+    """
+
+    def __init__(self, tuning: Tuning) -> None:
+        self._tuning, self._pool = tuning, Pool(tuning.connections)
+        weakref.finalize(self, self._pool.stop)
+        # The bytes that each reader has requested and not yet let go, by its id.
+        self._held: dict[int, int] = {}
+        self._lock = threading.Lock()
+        # The bytes that have been read. They only steer requests, so they need not be exact.
+        self._used = 0
+
+    def close(self) -> None:
+        self._pool.stop()
+
+    def read_into(
+        self, source: ByteSource, buffer: NDArray[np.uint8], infos: Sequence[FileInfo], ranges: Ints
+    ) -> None:
+        """Rows of (index into `infos`, offset, size, start in `buffer`), all needed now."""
+        total, has_ended = int(ranges[:, 2].sum()), False
+        width = self._width(source, total, total)
+        blocks: dict[tuple[int, int], list[tuple[int, ...]]] = {}
+        for file, offset, size, place in ranges[ranges[:, 2] > 0].tolist():
+            grid = source.cache_block_bytes(infos[file])
+            for start, end in _cut(offset, offset + size, width, grid):
+                # Ranges that lie in one block of a cache share its download.
+                rows = blocks.setdefault((file, start // (grid or 1)), [])
+                rows.append((0, start, end - start, place + start - offset))
+
+        def fetch(file: int, rows: list[tuple[int, ...]]) -> None:
+            if not has_ended:
+                source.read_into(buffer, [infos[file]], ints(rows))
+
+        pool, waiting = self._pool if len(blocks) > 1 else _THIS_THREAD, deque[Future[None]]()
+        try:
+            self._held[id(blocks)] = total
+            for (file, _), rows in blocks.items():
+                waiting.append(pool.submit(functools.partial(fetch, file, rows)))
+            while waiting:
+                waiting.popleft().result()
+        finally:
+            has_ended = True
+            self._held.pop(id(blocks), None)
+        self._used += total
+
+    def read(
+        self, source: ByteSource, info: FileInfo, offset: int, size: int, coming: Coming
+    ) -> bytes:
+        """It also starts on what comes next. A failure there is raised only when that is read."""
+        end, parts = offset + size, []
+        self._move(coming, offset)
+        self._request(source, info, offset, end, coming)
+        for block in coming.blocks:
+            if block.start >= end:
+                break
+            block.filled.result()
+            parts.append(block.buffer.data[max(0, offset - block.start) : end - block.start])
+        self._move(coming, end)
+        self._used += size
+        return joined(parts)
+
+    def _move(self, coming: Coming, offset: int) -> None:
+        """Lets go of the blocks before the one that holds this byte, or of all if none does."""
+        blocks = coming.blocks
+        while blocks and not blocks[0].start <= offset < blocks[0].end:
+            blocks.popleft()
+        if id(coming) not in self._held:
+            weakref.finalize(coming, self._held.pop, id(coming), None)
+        self._held[id(coming)] = blocks[-1].end - blocks[0].start if blocks else 0
+
+    def _request(
+        self, source: ByteSource, info: FileInfo, offset: int, end: int, coming: Coming
+    ) -> None:
+        """What is missing up to `end`, and beyond it what the reader's share allows."""
+        tuning, grid = self._tuning, source.cache_block_bytes(info)
+        share = min(tuning.largest_read_ahead_bytes, tuning.read_ahead_bytes // coming.tracks)
+        share = max(tuning.smallest_request_bytes, share)
+        # A pass may be left at any time, so the bet grows with what it has read.
+        lead = min(share, self._used // coming.tracks + share // 2 * coming.is_eager)
+        # A long read is worth its own request, and its block would stay for the sake of a tail.
+        reach = min(coming.end, end + lead * (end - offset < share))
+        first = coming.blocks[-1].end if coming.blocks else offset
+        is_needed = first < end
+        if not is_needed and reach < min(first + tuning.smallest_block_bytes, coming.end):
+            return
+        with self._lock:
+            free = tuning.read_ahead_bytes - self._held_bytes()
+            last = max(
+                end, min(reach, first + max(free, tuning.smallest_request_bytes * is_needed))
+            )
+            # Within a share, one block must be able to arrive while another is in use.
+            width = self._width(source, last - first, max(share // 2, end - offset))
+            # Without need, a request waits until there is room for a whole block.
+            if not (is_needed or first + (grid or width) <= last or first < last == coming.end):
+                return
+            self._held[id(coming)] += last - first
+        edges = list(_cut(first, last, width, grid))
+        pool = _THIS_THREAD if is_needed and len(edges) == 1 else self._pool
+        for start, stop in edges:
+            buffer, rows = codec().allocate(stop - start), ints([[0, start, stop - start, 0]])
+            filled = pool.submit(functools.partial(source.read_into, buffer, [info], rows))
+            coming.blocks.append(_Block(start, stop, buffer, filled))
+
+    def _width(self, source: ByteSource, added: int, most: int) -> int:
+        """One connection is often slow, but each request costs about 2 ms of CPU time.
+
+        So blocks are as large as leaves one for every connection, and a small job is not cut.
+        """
+        tuning = self._tuning
+        if max(self._used, source.job_bytes) < tuning.split_after_bytes:
+            return tuning.largest_request_bytes
+        even = (self._held_bytes() + added) // tuning.connections
+        return max(tuning.smallest_block_bytes, min(most, even))
+
+    def _held_bytes(self) -> int:
+        return sum(self._held.copy().values())
+
+
+def joined(parts: Sequence[bytes | memoryview]) -> bytes:
+    """A view that stands in for bytes. Its pages have been used before, unlike those of a join."""
+    spans = ints([(number, 0, len(part)) for number, part in enumerate(parts)])
+    return cast(bytes, codec().concatenate([*parts], spans).data)
+
+
+def _cut(start: int, end: int, width: int, grid: int) -> Iterable[tuple[int, int]]:
+    """At the borders of a cache's blocks if there is a `grid`, or else into equal blocks."""
+    if grid:
+        return pairwise([start, *range(start - start % grid + grid, end, grid), end])
+    count = max(1, round((end - start) / width))
+    return pairwise(start + (end - start) * number // count for number in range(count + 1))
