@@ -97,10 +97,14 @@ class Cursor:
         self._info, self._limit = info, max_record_bytes
         self._source = source = files.source(info.path)
         self._tuning = source.tuning
-        self._coming = Coming(info.size, neighbours, is_eager=True)
+        self._coming = Coming(self._tuning, info.size, neighbours, is_eager=True)
         # The first is for looking at damage, and leaves what was read ahead alone.
         self._fetch = functools.partial(files.read, info)
         self._read_on = read_on = functools.partial(files.read, info, coming=self._coming)
+        # A disk cache is read like a local file, but each read of it costs more.
+        is_cached = source.cache_block_bytes(info) > 0
+        self._is_on_disk = is_cached or not source.is_remote
+        self._smallest_read = self._coming.share if is_cached else self._tuning.local_gap_bytes
         # A skip leaves its last read behind, which thousands of cursors could not afford.
         self._largest_skip = max(
             self._tuning.hop_bytes, self._tuning.read_ahead_bytes // neighbours
@@ -191,13 +195,13 @@ class Cursor:
         elif size - FRAME_OVERHEAD > self._limit:
             return self._pass_over(size, too_large(size, self._limit))
         elif keep or max(size, typical) < self._tuning.hop_bytes or self._source.is_remote:
-            wanted = max(size + HEADER_SIZE, wanted, self._tuning.local_gap_bytes)
-            # Joining costs a copy: more than reading a local file again, less than a download.
-            if self._source.is_remote:
+            wanted = max(size + HEADER_SIZE, wanted, self._smallest_read)
+            # Joining costs a copy: more than reading from a disk again, less than a download.
+            if rest and not self._is_on_disk:
                 more = self._read_on(self.offset + len(rest), wanted - len(rest))
                 self._hold(joined([rest, more]))
             else:
-                self._hold(self._fetch(self.offset, wanted))
+                self._hold(self._read_on(self.offset, wanted))
         elif size == HEADER_SIZE:
             self._hold(self._fetch(self.offset, HEADER_SIZE))
         else:

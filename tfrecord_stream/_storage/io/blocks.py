@@ -22,24 +22,29 @@ from .info import FileInfo
 from .source import ByteSource
 
 _THIS_THREAD = Pool(0)
+# With fewer and larger ones, a reader would often wait for a single connection.
+_BLOCKS_IN_SHARE = 12
 
 
 class _Block(NamedTuple):
     start: int
     end: int
     buffer: NDArray[np.uint8]
-    filled: Future[None]
+    # None if it was in a disk cache.
+    filled: Future[None] | None
 
 
 class Coming:
     """The bytes of a file that one reader will go through, and their blocks. Not thread-safe."""
 
-    def __init__(self, end: int, tracks: int, is_eager: bool) -> None:
+    def __init__(self, tuning: Tuning, end: int, tracks: int, is_eager: bool) -> None:
         """The reader may move the `end`. So many `tracks` share the memory for reading ahead.
 
         One that `is_eager` reads ahead from the start, and not only once a pass is under way.
         """
         self.end, self.tracks, self.is_eager = end, tracks, is_eager
+        share = min(tuning.largest_read_ahead_bytes, tuning.read_ahead_bytes // tracks)
+        self.share = max(tuning.smallest_request_bytes, share)
         self.blocks: deque[_Block] = deque()
 
 
@@ -79,11 +84,14 @@ class BlockReader:
             if not has_ended:
                 source.read_into(buffer, [infos[file]], ints(rows))
 
-        pool, waiting = self._pool if len(blocks) > 1 else _THIS_THREAD, deque[Future[None]]()
+        waiting: deque[Future[None]] = deque()
         try:
             self._held[id(blocks)] = total
-            for (file, _), rows in blocks.items():
-                waiting.append(pool.submit(functools.partial(fetch, file, rows)))
+            tasks = [functools.partial(fetch, file, rows) for (file, _), rows in blocks.items()]
+            if len(tasks) == 1:
+                tasks.pop()()
+            with self._lock:  # A read should not have to wait behind blocks of a later one.
+                waiting.extend(map(self._pool.submit, tasks))
             while waiting:
                 waiting.popleft().result()
         finally:
@@ -101,11 +109,12 @@ class BlockReader:
         for block in coming.blocks:
             if block.start >= end:
                 break
-            block.filled.result()
+            if block.filled:
+                block.filled.result()
             parts.append(block.buffer.data[max(0, offset - block.start) : end - block.start])
         self._move(coming, end)
         self._used += size
-        return joined(parts)
+        return cast(bytes, parts[0]) if len(parts) == 1 else joined(parts)
 
     def _move(self, coming: Coming, offset: int) -> None:
         """Lets go of the blocks before the one that holds this byte, or of all if none does."""
@@ -120,28 +129,33 @@ class BlockReader:
         self, source: ByteSource, info: FileInfo, offset: int, end: int, coming: Coming
     ) -> None:
         """What is missing up to `end`, and beyond it what the reader's share allows."""
-        tuning, grid = self._tuning, source.cache_block_bytes(info)
-        share = min(tuning.largest_read_ahead_bytes, tuning.read_ahead_bytes // coming.tracks)
-        share = max(tuning.smallest_request_bytes, share)
+        tuning, share, grid = self._tuning, coming.share, source.cache_block_bytes(info)
         # A pass may be left at any time, so the bet grows with what it has read.
         lead = min(share, self._used // coming.tracks + share // 2 * coming.is_eager)
         # A long read is worth its own request, and its block would stay for the sake of a tail.
-        reach = min(coming.end, end + lead * (end - offset < share))
+        is_long, limit = end - offset >= share, min(coming.end, info.size)
+        reach = end if is_long else max(end, min(limit, end + lead))
         first = coming.blocks[-1].end if coming.blocks else offset
         is_needed = first < end
-        if not is_needed and reach < min(first + tuning.smallest_block_bytes, coming.end):
+        # A warm cache has no delay to hide, and other threads would only slow it down.
+        if first >= reach or not (is_needed or coming.blocks[-1].filled):
             return
         with self._lock:
             free = tuning.read_ahead_bytes - self._held_bytes()
-            last = max(
-                end, min(reach, first + max(free, tuning.smallest_request_bytes * is_needed))
-            )
-            # Within a share, one block must be able to arrive while another is in use.
-            width = self._width(source, last - first, max(share // 2, end - offset))
+            if is_needed:  # Readers that will never come back may be holding all the memory.
+                free = max(free, share // 2, tuning.smallest_request_bytes)
+            last = max(end, min(reach, first + free))
+            most = end - offset if is_long else share // _BLOCKS_IN_SHARE
+            width = self._width(source, last - first, most)
             # Without need, a request waits until there is room for a whole block.
-            if not (is_needed or first + (grid or width) <= last or first < last == coming.end):
+            if not (is_needed or first + (grid or width) <= last or first < last == limit):
                 return
             self._held[id(coming)] += last - first
+        if grid:
+            buffer, rows = codec().allocate(last - first), ints([[0, first, last - first, 0]])
+            if source.read_cached(buffer, [info], rows, 1):
+                coming.blocks.append(_Block(first, last, buffer, None))
+                return
         edges = list(_cut(first, last, width, grid))
         pool = _THIS_THREAD if is_needed and len(edges) == 1 else self._pool
         for start, stop in edges:

@@ -213,7 +213,7 @@ class Reader:
         """Later runs will go on from there up to `end`."""
         with self._lock:
             coming = self._coming.pop((file, start), None)
-        coming = coming or Coming(end, self._tracks, is_eager=False)
+        coming = coming or Coming(self.open_files.tuning, end, self._tracks, is_eager=False)
         coming.end = end
         data = self.open_files.read(self.catalog.info(file), start, size, coming)
         if start + size < end:
