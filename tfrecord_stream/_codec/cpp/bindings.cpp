@@ -1,11 +1,7 @@
 // The module `_native`. It only converts and releases the GIL; interface.py documents the functions.
 #include <pybind11/stl.h>
 
-#include <functional>
-
 #include "bytes_objects.h"
-#include "column_objects.h"
-#include "columns.h"
 #include "convert.h"
 #include "cpu.h"
 #include "crc32c.h"
@@ -14,191 +10,18 @@
 #include "packing.h"
 #include "permutation.h"
 #include "prefetch.h"
-#include "ranges.h"
-#include "records.h"
 #include "transpose.h"
 
 namespace tfs::python {
 
 void bind_encoder(py::module_& module);
+void bind_parser(py::module_& module);
+void bind_reads(py::module_& module);
 void bind_skimmer(py::module_& module);
 void bind_tensors(py::module_& module);
 void bind_walker(py::module_& module);
 
 namespace {
-
-struct Parser {
-  ColumnParser core;
-  bool joins_strings;
-  BytesPool pool;
-};
-
-Parser make_parser(const py::iterable& columns, bool is_exhaustive, bool joins_strings) {
-  std::vector<ColumnSpec> specs;
-  for (const py::handle column : columns) {
-    const auto type = column.attr("type").cast<std::string>();
-    const bool is_stacked = column.attr("stacked").cast<bool>();
-    // A stack holds its vocabulary once.
-    const auto ids = is_stacked && !specs.empty() ? specs.back().ids : make_ids(column.attr("ids"));
-    specs.push_back({column.attr("key").cast<std::string>(),
-                     type == "int" ? kInt : type == "float" ? kFloat : kBytes,
-                     column.attr("sequence").cast<bool>(), column.attr("joined").cast<bool>(),
-                     column.attr("variable").cast<bool>(), column.attr("width").cast<size_t>(),
-                     column.attr("fallback").cast<std::optional<std::string>>(),
-                     ids, column.attr("nullable").cast<bool>(), is_stacked});
-  }
-  return {ColumnParser(std::move(specs), is_exhaustive), joins_strings, {}};
-}
-
-bool lie_end_to_end(const Values& strings, const uint8_t* start) {
-  for (size_t at = 0; start && at < strings.size(); at += sizeof(Bytes)) {
-    const auto string = load<Bytes>(strings.data() + at);
-    start = string.begin == start ? string.end : nullptr;
-  }
-  return start && strings.size();
-}
-
-py::object column_values(const ColumnSpec& spec, Values& values, BytesMaker& maker) {
-  if (spec.is_joined) return take_array<uint8_t>(values);
-  if (spec.kind_of_values() == kInt) return take_array<int64_t>(values);
-  if (spec.kind == kFloat) return take_array<float>(values);
-  return maker.list(reinterpret_cast<const Bytes*>(values.data()), values.size() / sizeof(Bytes));
-}
-
-template <typename Source>
-py::tuple parse_columns(const Parser& own, Source& source, BytesMaker& maker,
-                        const py::object& room = py::none()) {
-  const ColumnParser& parser = own.core;
-  std::vector<std::optional<std::pair<Values, Values>>> joined(parser.specs().size());
-  const uint8_t* const room_start = room.is_none() ? nullptr : View(room).data();
-  std::optional<size_t> in_room;
-  ParsedColumns parsed = [&] {
-    const WithoutGil released;
-    ParsedColumns found = parser.parse(source);
-    for (size_t index = 0; found.bad_rows.empty() && index < joined.size(); ++index) {
-      const Values& values = found.columns[index].values;
-      if (!parser.specs()[index].holds_strings() || parser.specs()[index].is_stacked) continue;
-      if (lie_end_to_end(values, room_start)) {
-        joined[*(in_room = index)].emplace(Values(), offsets_of_strings(values));
-      } else if (own.joins_strings || !are_long(values)) {
-        joined[index].emplace(join_strings(values));
-      }
-    }
-    return found;
-  }();
-  py::list columns;
-  for (size_t index = 0; parsed.bad_rows.empty() && index < parsed.columns.size(); ++index) {
-    const ColumnSpec& spec = parser.specs()[index];
-    if (spec.is_stacked) continue;
-    Column& column = parsed.columns[index];
-    py::object value_bounds = py::none(), step_bounds = py::none(), absent = py::none();
-    if (spec.is_variable) value_bounds = take_array<int64_t>(column.value_bounds);
-    if (spec.is_sequence) step_bounds = take_array<int64_t>(column.step_bounds);
-    if (spec.is_nullable) {
-      absent = py::make_tuple(take_array<int64_t>(column.absent_cells),
-                              take_array<int64_t>(column.absent_lists));
-    }
-    py::object values;
-    if (auto& strings = joined[index]) {
-      const py::object buffer = in_room == index ? room : take_array<uint8_t>(strings->first);
-      values = py::make_tuple(buffer, take_array<int64_t>(strings->second));
-    } else {
-      values = column_values(spec, column.values, maker);
-    }
-    columns.append(py::make_tuple(values, value_bounds, step_bounds, absent));
-  }
-  maker.finish();
-  return py::make_tuple(columns, parsed.bad_rows);
-}
-
-py::tuple parse_memory(Parser& parser, const py::list& buffers, const Table& table) {
-  const Frames frames(buffers, table);
-  BytesMaker maker(&parser.pool);
-  return parse_columns(parser, frames.all, maker);
-}
-
-// From rows that start with a descriptor or the index of a path, an offset and a size.
-std::vector<Range> ranges_in(const Table& table, int columns, const std::vector<std::string>& paths) {
-  if (table.ndim() != 2 || table.shape(1) != columns) {
-    throw py::value_error("a table needs " + std::to_string(columns) + " columns");
-  }
-  const auto cells = table.unchecked<2>();
-  std::vector<Range> ranges;
-  for (py::ssize_t row = 0; row < cells.shape(0); ++row) {
-    if (cells(row, 2) < 0) throw py::index_error("a range has a negative size");
-    ranges.push_back({static_cast<int>(cells(row, 0)), cells(row, 1), cells(row, 2), nullptr,
-                      paths.empty() ? nullptr : &paths.at(cells(row, 0))});
-  }
-  return ranges;
-}
-
-py::tuple parse_files(Parser& parser, const Table& table, const std::vector<std::string>& paths,
-                      const std::optional<Table>& bounds, const py::object& room) {
-  std::optional<View> view;
-  if (!room.is_none()) view.emplace(room, PyBUF_WRITABLE);
-  std::vector<Range> ranges = ranges_in(table, 3, paths);
-  const std::vector<ColumnSpec>& specs = parser.core.specs();
-  const bool has_strings =
-      std::any_of(specs.begin(), specs.end(), std::mem_fn(&ColumnSpec::holds_strings));
-  BytesMaker maker(&parser.pool);
-  size_t bytes = 0;
-  for (const Range& range : ranges) bytes += range.size;
-  const bool has_many_strings = maker.stock_up(bytes) > bytes / 2;
-  std::vector<FileFrames::Frame> places;
-  for (py::ssize_t row = 0; row < (bounds ? bounds->size() - 1 : table.shape(0)); ++row) {
-    const size_t first = bounds ? bounds->at(row) : row, end = bounds ? bounds->at(row + 1) : row + 1;
-    size_t size = 0;
-    for (size_t index = first; index < end; ++index) size += ranges.at(index).size;
-    const bool is_long = has_strings && !has_many_strings && !view && size >= BytesMaker::kLong;
-    places.push_back({first, end, size, is_long ? maker.home(size) : nullptr});
-  }
-  FileFrames frames(std::move(ranges), std::move(places), view ? view->data() : nullptr,
-                    [&](size_t size) { return maker.from_stock(size); });
-  if (view) view->part(0, frames.bytes);
-  const py::tuple parsed = parse_columns(parser, frames, maker, room);
-  maker.note_asked(bytes);
-  return parsed;
-}
-
-py::object cell_values(const ParsedRecords& parsed, size_t index, BytesMaker& maker) {
-  const ParsedRecords::Cell& cell = parsed.cells[index];
-  const uint8_t* data = parsed.values.data() + cell.begin;
-  const size_t size = cell.end - cell.begin;
-  if (cell.kind == kInt) return copy_array<int64_t>(data, size);
-  if (cell.kind == kFloat) return copy_array<float>(data, size);
-  if (cell.kind == kNone) return py::none();
-  return maker.list(reinterpret_cast<const Bytes*>(data), size / sizeof(Bytes));
-}
-
-py::tuple records(const py::list& buffers, const Table& table,
-                  const std::optional<std::vector<std::string>>& names) {
-  const Frames frames(buffers, table);
-  const ParsedRecords parsed = [&] {
-    const WithoutGil released;
-    return parse_records(frames.all, names ? std::optional<KeyTable>(*names) : std::nullopt);
-  }();
-  py::list rows;
-  if (!parsed.bad_rows.empty()) return py::make_tuple(rows, parsed.bad_rows);
-  BytesMaker maker;
-  size_t next_entry = 0, next_cell = 0;
-  for (const size_t entries_end : parsed.entries_ends) {
-    py::dict features, lists;
-    while (next_entry < entries_end) {
-      const ParsedRecords::Entry& entry = parsed.entries[next_entry++];
-      const py::str key(reinterpret_cast<const char*>(entry.key.begin), entry.key.size());
-      if (entry.is_list) {
-        py::list steps;
-        while (next_cell < entry.cells_end) steps.append(cell_values(parsed, next_cell++, maker));
-        lists[key] = steps;
-      } else {
-        features[key] = cell_values(parsed, next_cell++, maker);
-      }
-    }
-    rows.append(py::make_tuple(features, lists));
-  }
-  maker.finish();
-  return py::make_tuple(rows, parsed.bad_rows);
-}
 
 std::vector<int64_t> find_bad_frames(const std::vector<Bytes>& frames) {
   const WithoutGil released;
@@ -247,57 +70,6 @@ void join_into(const py::object& buffer, const py::list& parts) {
     bulk_copy(at, view.bytes());
     at += view.bytes().size();
   }
-}
-
-// The fourth column is the start in `view`.
-std::vector<Range> ranges_into(const View& view, const Table& table,
-                               const std::vector<std::string>& paths) {
-  std::vector<Range> ranges = ranges_in(table, 4, paths);
-  for (size_t row = 0; row < ranges.size(); ++row) {
-    view.part(table.at(row, 3), ranges[row].size);
-    ranges[row].into = view.data() + table.at(row, 3);
-  }
-  return ranges;
-}
-
-int64_t read_into(const py::object& buffer, const Table& table,
-                  const std::vector<std::string>& paths) {
-  const View view(buffer, PyBUF_WRITABLE);
-  const std::vector<Range> ranges = ranges_into(view, table, paths);
-  const WithoutGil released;
-  return read_ranges(ranges);
-}
-
-bool read_pages_into(const py::object& buffer, const Table& table,
-                     const std::vector<std::string>& paths, const Table& sizes, int64_t page_size) {
-  if (page_size < 1) throw py::value_error("a page needs a size");
-  const View view(buffer, PyBUF_WRITABLE);
-  std::vector<PagedRange> ranges;
-  for (const Range& range : ranges_into(view, table, paths)) {
-    const int64_t block_size = sizes.at(range.handle);
-    if (range.offset < 0 || range.size > block_size - range.offset) {
-      throw py::index_error("a range lies outside its block");
-    }
-    ranges.push_back({range, block_size});
-  }
-  const WithoutGil released;
-  return read_pages(ranges, page_size);
-}
-
-py::object look_up_offsets(const std::vector<std::string>& paths, const Table& table) {
-  if (table.ndim() != 2 || table.shape(1) != 5) throw py::value_error("a table needs 5 columns");
-  const auto cells = table.unchecked<2>();
-  std::vector<Lookup> lookups;
-  for (py::ssize_t row = 0; row < cells.shape(0); ++row) {
-    if (cells(row, 2) < 0) return py::none();
-    lookups.push_back({cells(row, 0), cells(row, 1), cells(row, 2), cells(row, 3), cells(row, 4)});
-  }
-  const std::optional<std::vector<int64_t>> offsets = [&] {
-    const WithoutGil released;
-    return read_offsets(paths, lookups);
-  }();
-  if (!offsets) return py::none();
-  return py::array_t<int64_t>(offsets->size(), offsets->data());
 }
 
 py::array concatenate_spans(const py::list& buffers, const Table& table) {
@@ -430,7 +202,6 @@ PYBIND11_MODULE(_native, module) {
     return py::array_t<uint32_t>(sums.size(), sums.data());
   });
   module.def("payloads", payloads);
-  module.def("records", records);
   module.def("allocate", [](size_t size) {
     Values values;
     values.room<uint8_t>(size);
@@ -438,23 +209,11 @@ PYBIND11_MODULE(_native, module) {
     return take_array<uint8_t>(values);
   });
   module.def("grow_kept_memory", memory::grow_limits);
-  module.def("read_into", read_into, py::arg("buffer"), py::arg("ranges"),
-             py::arg("paths") = py::tuple());
-  module.def("read_pages", read_pages_into);
-  module.def("statuses", [](const std::vector<FileHandle>& files) {
-    const WithoutGil released;
-    std::vector<std::optional<std::array<int64_t, 3>>> found(files.size());
-    for (size_t index = 0; index < files.size(); ++index) {
-      if (!read_status(files[index], found[index].emplace().data())) found[index].reset();
-    }
-    return found;
-  });
   module.def("mark_lines", [](const py::object& text, int64_t every, int64_t lines) {
     if (every < 1 || lines < 0) throw py::value_error("a number of lines is invalid");
     const auto marks = on_bytes(text, [&](Bytes bytes) { return mark_lines(bytes, every, lines); });
     return py::make_tuple(py::array_t<int64_t>(marks.size(), marks.data()), lines);
   });
-  module.def("read_offsets", look_up_offsets);
   module.def("strings", strings_in);
   module.def("join_into", join_into);
   module.def("concatenate", concatenate_spans);
@@ -463,13 +222,9 @@ PYBIND11_MODULE(_native, module) {
   module.def("to_columns", to_columns);
   module.def("best_fit", best_fit_bins);
   bind_encoder(module);
+  bind_parser(module);
+  bind_reads(module);
   bind_skimmer(module);
   bind_tensors(module);
   bind_walker(module);
-  py::class_<Parser>(module, "ColumnParser")
-      .def(py::init(&make_parser), py::arg("columns"), py::arg("exhaustive") = false,
-           py::arg("joins_strings") = false)
-      .def("parse", parse_memory)
-      .def("parse_files", parse_files, py::arg("ranges"), py::arg("paths") = py::tuple(),
-           py::arg("bounds") = py::none(), py::arg("room") = py::none());
 }
