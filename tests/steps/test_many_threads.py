@@ -2,7 +2,6 @@
 
 import sys
 import threading
-import time
 from itertools import islice
 
 import psutil
@@ -86,20 +85,31 @@ def test_several_windows_are_under_way_at_once(tmp_path):
     assert len(met) >= 3 and all(met)
 
 
-def test_a_function_that_is_not_parallel_never_runs_twice_at_once(tmp_path):
-    running, overlaps = threading.Lock(), []
+def test_a_function_that_is_not_parallel_stays_on_one_thread(tmp_path):
+    callers = []
 
-    def alone(batch):
-        overlaps.append(not running.acquire(blocking=False))
-        time.sleep(0.002)
-        if not overlaps[-1]:
-            running.release()
+    def note(batch):
+        callers.append(threading.get_ident())
         return is_even(batch)
 
     paths, _ = random_documents(tmp_path, [500])
-    found = ids(documents(paths, MANY).filter(alone, batched=True).batch(4))
+    found = ids(documents(paths, MANY).filter(note, batched=True).batch(4))
     assert sorted(found) == list(range(0, 500, 2))
-    assert len(overlaps) >= 20 and not any(overlaps)
+    assert len(callers) >= 20 and len(set(callers)) == 1
+
+
+def test_an_order_that_began_without_counts_keeps_its_bookmarks(tmp_path):
+    paths, _ = random_documents(tmp_path, [300, 200])
+
+    def states(count, threads, state=None):
+        rows = documents(paths, threads, count=count)
+        loader = tfs.StreamLoader(rows.filter(is_even, batched=True).batch(4))
+        if state:
+            loader.load_state_dict(state)
+        return [(ids([batch]), loader.state_dict()) for batch in loader]
+
+    saved = states(False, 0)[10][1]
+    assert states(True, MANY, saved) == states(True, 0, saved)
 
 
 @pytest.mark.parametrize("cause", ["function", "record"])

@@ -177,3 +177,19 @@ def test_an_abandoned_epoch_leaves_no_thread(web):
     assert our_threads() - before
     del records
     wait_for(lambda: not our_threads() - before)
+
+
+@pytest.mark.parametrize("count", [True, False])
+def test_without_threads_nothing_runs_between_two_records(web, count):
+    urls = [web.put(f"{file}.gz", packed(file)) for file in range(2)]
+    before = our_threads()
+    for _ in tfs.TFRecordStream(urls, "raw", shuffle=True, count=count, threads=0):
+        assert our_threads() <= before
+
+
+def test_random_access_leaves_no_thread(web, tune):
+    tune(remote_gap_bytes=0)
+    before = our_threads()
+    dataset = tfs.IndexedDataset(web.put("plain", packed(0, bytes)), "raw")
+    assert dataset.__getitems__(range(0, RECORDS, 2)) == payloads(0)[::2]
+    assert our_threads() <= before

@@ -132,7 +132,7 @@ class Codec(Protocol):
         """An uninitialised buffer, in memory that was used before if there is any."""
 
     def grow_kept_memory(self, factor: float, /) -> None:
-        """Multiplies the default limits on what is kept for reuse. It never lowers them."""
+        """Multiplies the default limits on what is kept for reuse, until the next call."""
 
     def read_into(
         self, buffer: NDArray[np.uint8], ranges: Ints, paths: Sequence[bytes] = (), /

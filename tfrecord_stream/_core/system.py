@@ -396,6 +396,9 @@ def preload(descriptor: int, offset: int, size: int) -> None:
     Advice would not do: Linux caps it at the device's read-ahead, which Lustre sets to zero.
     """
     if sys.platform == "linux":
+        # This raises on a FUSE mount that bypasses the cache, and would download the bytes twice.
+        with contextlib.suppress(ValueError):  # The file has been emptied.
+            mmap.mmap(descriptor, 1, access=mmap.ACCESS_READ).close()
         with open(os.devnull, "wb", buffering=0) as nowhere:
             while size and (done := os.sendfile(nowhere.fileno(), descriptor, offset, size)):
                 offset, size = offset + done, size - done

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import struct
+import threading
 from collections.abc import Iterator
 from typing import Any
 
@@ -46,12 +47,13 @@ def can_refer(source: Source) -> bool:
 
 
 class References:
-    """Those of one pass. One thread makes them, and any may follow them."""
+    """Those of one pass. Thread-safe."""
 
     def __init__(self, open_files: OpenFiles) -> None:
         self._open_files = open_files
         self._numbers: dict[str, int] = {}
         self._infos: list[FileInfo] = []
+        self._lock = threading.Lock()
 
     def replace(self, lists: list[list[Any]], info: FileInfo, offset: int) -> None:
         """In each list, swaps the large strings that the record at the offset holds."""
@@ -100,10 +102,11 @@ class References:
         ]
 
     def _number(self, info: FileInfo) -> int:
-        if info.path not in self._numbers:
-            self._numbers[info.path] = len(self._infos)
-            self._infos.append(info)
-        return self._numbers[info.path]
+        with self._lock:
+            if info.path not in self._numbers:
+                self._numbers[info.path] = len(self._infos)
+                self._infos.append(info)
+            return self._numbers[info.path]
 
     def _payload(self, info: FileInfo, offset: int) -> bytes:
         size = int.from_bytes(self._open_files.read(info, offset, 8), "little")

@@ -89,9 +89,7 @@ bool evict_one() {
 
 }  // namespace
 
-void grow_limits(double factor) {
-  if (factor > growth) growth = factor;
-}
+void grow_limits(double factor) { growth = factor; }
 
 size_t grown(size_t limit) { return static_cast<size_t>(limit * growth); }
 

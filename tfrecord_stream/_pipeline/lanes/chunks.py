@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import threading
 from concurrent.futures import CancelledError
-from contextlib import nullcontext
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
 from ..._core.arrays import Ints
 from ..._core.draws import draws
-from ..._core.threads import map_parallel
+from ..._core.threads import Pool, map_parallel
 from ..._order.keyed import Use, permutation
 from ..._order.spec import OrderSpec
 from ..._order.state import Mark
@@ -31,8 +30,9 @@ class Control(NamedTuple):
 
     # Set when the pass is abandoned, which may be in the middle of a long dry run.
     ending: threading.Event
-    # Held for a step that is not parallel, so that a user's function never runs twice at once.
-    turn: threading.Lock
+    # Where windows are made on several threads, it has the one for steps that are not parallel.
+    # A user's function may hold something that is bound to its thread, as sqlite's connections are.
+    calling: Pool
 
 
 class Chunk(NamedTuple):
@@ -91,14 +91,16 @@ class WindowInput:
 
     def run(self, step: Step, context: Context, parts: list[Rows], threads: int) -> list[Rows]:
         """What the step makes of each."""
+        self.require_running()
 
         def run(part: Rows) -> tuple[Rows, list[Skipped]]:
             errors: list[Skipped] = []
             return run_step(step, context, part, errors), errors
 
-        with nullcontext() if step.is_parallel else self._control.turn:
-            self.require_running()
+        if step.is_parallel or not self._control.calling.has_threads:
             results = map_parallel(run, parts, threads if step.is_parallel else 1)
+        else:
+            results = self._control.calling.submit(lambda: list(map(run, parts))).result()
         self.skipped += [error for _, errors in results for error in errors]
         return [rows for rows, _ in results]
 

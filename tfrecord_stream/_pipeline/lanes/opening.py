@@ -14,6 +14,7 @@ from ..._core.warn import warn
 from ..._order.protocol import Order
 from ..._order.rest import Parts, is_continued, leftovers_of
 from ..._order.spec import Leftover, OrderSpec
+from ..._storage.io.blocks import BlockReader
 from ..._storage.io.open_files import OpenFiles
 from ..._storage.records.reader import Reader
 from ..decoding import Decode, make_decoder
@@ -63,7 +64,8 @@ class Lanes:
         self._served, self._sharing, self.growth = served, sharing, growth
         self._room, self._is_dry, sources = room, is_dry, pipeline.sources
         # One pool of descriptors and one of connections, however many streams are mixed.
-        self._local = OpenFiles(sources[0].catalog.filesystem)
+        blocks = BlockReader(pipeline.tuning, in_background=threads > 0)
+        self._local = OpenFiles(sources[0].catalog.filesystem, blocks=blocks)
         first_files = bounds_of([len(source.catalog) for source in sources])[:-1]
         self.context = Context(
             sources, first_files, pipeline.tensors, self.meter, References(self._local)
@@ -80,7 +82,8 @@ class Lanes:
         count = served * len(sources)
         self._windows_at_once = max(1, min(self._at_once, int(2 * growth - 1) // count))
         self._starting = Pool(self._windows_at_once - 1)
-        self._control = Control(threading.Event(), threading.Lock())
+        self._calling = Pool(min(1, self._windows_at_once - 1))
+        self._control = Control(threading.Event(), self._calling)
         self._readers: dict[int, Reader] = {}
         # What the lanes of an order share, by its id. Each entry keeps its order alive.
         self._files: dict[int, tuple[Order, Decode | None, OrderSpec]] = {}
@@ -135,13 +138,16 @@ class Lanes:
             self._control.ending.set()
         self._stepping.stop()
         self._starting.stop()
+        self._calling.stop()
         self._reading.stop()
         for reader in list(self._readers.values()):
             reader.close()
         self._local.close()
         self._stepping.join()
         self._starting.join()
+        self._calling.join()
         self._reading.join()
+        self._local.blocks.join()
 
     def _maker(
         self, stream: Pipeline, order: OrderSpec, lane: int, feeds_steps: bool
@@ -226,7 +232,7 @@ class Lanes:
             record_bytes=source.record_bytes,
             is_large=source.has_large_records and source.has_record_offsets,
             kept_bytes=source.tuning.kept_order_bytes // min(self._opened, count),
-            advises=spec.shuffle is True and count <= 2 and not source.catalog.is_remote,
+            preloads=spec.shuffle is True and count <= 2 and not source.catalog.is_remote,
         )
 
     def _check_empty(self, mix: Pipeline, order: OrderSpec, lane: int, name: str) -> None:
@@ -262,7 +268,7 @@ def _has_separate_windows(stream: Pipeline, order: OrderSpec) -> bool:
     """Whether any window of its steps can be read without those before it, and as cheaply."""
     source = stream.source
     is_direct = isinstance(source, Source) and source.has_record_offsets
-    return is_direct and bool(stream.window_steps) and not order.rest
+    return is_direct and bool(stream.window_steps) and order.mode != "none" and not order.rest
 
 
 def _pruned(stream: Pipeline) -> Decode | None:

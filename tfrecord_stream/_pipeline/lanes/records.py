@@ -42,16 +42,16 @@ class RecordLane:
         record_bytes: int,
         is_large: bool,
         kept_bytes: int,
-        advises: bool,
+        preloads: bool,
     ) -> None:
         """`ahead` says how many windows of a size to read ahead. Without it, records are gathered.
 
-        It then keeps a window's shuffle if that takes at most `kept_bytes`. If it `advises`, the
-        kernel reads each window ahead, in sequence.
+        It then keeps a window's shuffle if that takes at most `kept_bytes`. If it `preloads`, each
+        window is read into the page cache, in sequence.
         """
         self._files, self._decode, self._first_file, self._pool = files, decode, first_file, pool
         self._ahead, self._number, self._is_large = ahead, number, is_large
-        self._record_bytes, self._kept_bytes, self._advises = record_bytes, kept_bytes, advises
+        self._record_bytes, self._kept_bytes, self._preloads = record_bytes, kept_bytes, preloads
         self._size, self.length = files.order.spec.window, files.windows.length
         self._held: dict[int, _Held] = {}
         self._coming: dict[int, Future[_Held]] = {}
@@ -168,7 +168,7 @@ class RecordLane:
         window = window._replace(order=window.order.astype(np.min_scalar_type(self._size - 1)))
         is_small = sum(each.nbytes for each in window) <= self._kept_bytes
         self._kept = {number: window} if is_small else {}
-        if self._advises:
+        if self._preloads:
             runs = cast(CountedOrder, self._files.order).runs(window)
             self._pool.submit(functools.partial(self._files.reader.will_need, runs))
         return window

@@ -105,7 +105,7 @@ class WindowMaker:
     def jump(self, bookmark: Any) -> None:
         self._drop_coming()
         self._open = self._latest = None
-        self._inputs[0].jump(bookmark)  # Only a single input ever has bookmarks.
+        self._inputs[0].jump(bookmark)  # There are several only where none is needed.
         self._fruitless = None  # The windows in between may well have had rows.
 
     def make(self, number: int, first_row: int) -> Portion:

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 from ..._codec import codec
 from ..._core.arrays import Ints, ints
-from ..._core.threads import Pool
+from ..._core.threads import Pool, map_parallel
 from ..._core.tuning import Tuning
 from .info import FileInfo
 from .source import ByteSource
@@ -54,8 +54,9 @@ class BlockReader:
     The source fetches each block, with one request or through its disk cache.
     """
 
-    def __init__(self, tuning: Tuning) -> None:
-        self._tuning, self._pool = tuning, Pool(tuning.connections)
+    def __init__(self, tuning: Tuning, in_background: bool = False) -> None:
+        """Unless it works `in_background`, no request and no thread outlives a call."""
+        self._tuning, self._pool = tuning, Pool(tuning.connections * in_background)
         weakref.finalize(self, self._pool.stop)
         # The bytes that each reader has requested and not yet let go, by its id.
         self._held: dict[int, int] = {}
@@ -65,6 +66,9 @@ class BlockReader:
 
     def close(self) -> None:
         self._pool.stop()
+
+    def join(self) -> None:
+        self._pool.join()
 
     def read_into(
         self, source: ByteSource, buffer: NDArray[np.uint8], infos: Sequence[FileInfo], ranges: Ints
@@ -88,10 +92,11 @@ class BlockReader:
         try:
             self._held[id(blocks)] = total
             tasks = [functools.partial(fetch, file, rows) for (file, _), rows in blocks.items()]
-            if len(tasks) == 1:
-                tasks.pop()()
-            with self._lock:  # A read should not have to wait behind blocks of a later one.
-                waiting.extend(map(self._pool.submit, tasks))
+            if len(tasks) == 1 or not self._pool.has_threads:
+                map_parallel(lambda task: task(), tasks, self._tuning.connections)
+            else:
+                with self._lock:  # A read should not have to wait behind blocks of a later one.
+                    waiting.extend(map(self._pool.submit, tasks))
             while waiting:
                 waiting.popleft().result()
         finally:
@@ -138,7 +143,8 @@ class BlockReader:
         first = coming.blocks[-1].end if coming.blocks else offset
         is_needed = first < end
         # A warm cache has no delay to hide, and other threads would only slow it down.
-        if first >= reach or not (is_needed or coming.blocks[-1].filled):
+        is_early_start = not is_needed and self._pool.has_threads and coming.blocks[-1].filled
+        if first >= reach or not (is_needed or is_early_start):
             return
         with self._lock:
             free = tuning.read_ahead_bytes - self._held_bytes()
@@ -157,11 +163,15 @@ class BlockReader:
                 coming.blocks.append(_Block(first, last, buffer, None))
                 return
         edges = list(_cut(first, last, width, grid))
-        pool = _THIS_THREAD if is_needed and len(edges) == 1 else self._pool
-        for start, stop in edges:
-            buffer, rows = codec().allocate(stop - start), ints([[0, start, stop - start, 0]])
-            filled = pool.submit(functools.partial(source.read_into, buffer, [info], rows))
-            coming.blocks.append(_Block(start, stop, buffer, filled))
+        waits = is_needed and (len(edges) == 1 or not self._pool.has_threads)
+
+        def start_block(edge: tuple[int, int]) -> _Block:
+            size, pool = edge[1] - edge[0], _THIS_THREAD if waits else self._pool
+            buffer, rows = codec().allocate(size), ints([[0, edge[0], size, 0]])
+            fetch = functools.partial(source.read_into, buffer, [info], rows)
+            return _Block(*edge, buffer, pool.submit(fetch))
+
+        coming.blocks += map_parallel(start_block, edges, tuning.connections if waits else 1)
 
     def _width(self, source: ByteSource, added: int, most: int) -> int:
         """One connection is often slow, but each request costs about 2 ms of CPU time.
