@@ -32,23 +32,22 @@ def evict(paths):
             os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
-def bytes_read():
+def bytes_read(kind="rchar"):
+    """By this process. Those of the kind "read_bytes" came from a disk."""
     with open("/proc/self/io") as file:
-        return int(file.readline().split()[1])
+        return int(dict(line.split(": ") for line in file)[kind])
 
 
-def test_a_window_is_in_memory_by_its_first_record_where_advice_does_nothing(
+def test_a_window_has_left_the_disk_by_its_first_record_where_advice_does_nothing(
     paths, tune, monkeypatch
 ):
     tune(task_records=1)
     stream = tfs.TFRecordStream(paths, ID, shuffle=True, threads=0)
     evict(paths)
     monkeypatch.setattr(os, "posix_fadvise", lambda *_: None)
+    before = bytes_read("read_bytes")
     next(iter(stream))
-    for path in paths:
-        with open(path, "rb") as file:
-            places = range(0, os.path.getsize(path), 4096)
-            assert all(system.is_in_memory(file.fileno(), place) for place in places)
+    assert bytes_read("read_bytes") - before >= sum(map(os.path.getsize, paths))
 
 
 @pytest.mark.parametrize("evicted", [0, 2, 4])
@@ -56,8 +55,10 @@ def test_files_are_read_twice_only_if_they_are_not_in_memory(paths, evicted):
     stream = tfs.TFRecordStream(paths, ID, shuffle=True, threads=0)
     assert sorted(ids(stream)) == list(range(RECORDS))
     evict(paths[:evicted])
-    before = bytes_read()
+    before, from_disk = bytes_read(), bytes_read("read_bytes")
     assert sorted(ids(stream)) == list(range(RECORDS))
+    if not evicted and bytes_read("read_bytes") > from_disk:
+        pytest.skip("The system has dropped pages meanwhile")
     times = (bytes_read() - before) / sum(map(os.path.getsize, paths))
     assert times == pytest.approx(2 if evicted else 1, abs=0.05)
 
