@@ -1,5 +1,6 @@
 """Remote files are downloaded in blocks, ahead of the records that are read."""
 
+import contextlib
 import gzip
 import itertools
 import random
@@ -83,21 +84,23 @@ def put_files(web, kind, files):
 
 @pytest.mark.parametrize("kind", ["gzip", "uncounted", "indexed"])
 @pytest.mark.parametrize("is_mix", [False, True])
-def test_all_the_files_together_stay_within_the_read_ahead(web, tune, kind, is_mix):
+@pytest.mark.parametrize("threads", [0, 1])
+def test_all_the_files_together_stay_within_the_read_ahead(web, tune, kind, is_mix, threads):
     budget, frame_bytes = 32 << 10, 216
     tune(smallest_block_bytes=1024, read_bytes=512, read_ahead_bytes=budget, task_records=1)
     tune(tracks_with_offsets=2)
     urls, options = put_files(web, kind, range(6))
     options |= {"shuffle": True, "shuffle_buffer": 4}
-    stream = tfs.TFRecordStream(urls, "raw", threads=0, **options)
+    stream = tfs.TFRecordStream(urls, "raw", threads=threads, **options)
     if is_mix:
         halves = {str(n): tfs.TFRecordStream(urls[n::2], "raw", **options) for n in range(2)}
-        stream = tfs.mix(halves, dict.fromkeys(halves, 1), stop="all", threads=0)
+        stream = tfs.mix(halves, dict.fromkeys(halves, 1), stop="all", threads=threads)
     list(stream)  # It looks at the first bytes of each file once.
     web.forget()
     ahead = [web.sent - count * frame_bytes for count, _ in enumerate(stream, 1)]
     assert len(ahead) == 6 * RECORDS
-    assert budget // 4 < max(ahead) <= budget
+    # A thread also holds the next window of each stream, and a few prefetched records.
+    assert budget // 4 < max(ahead) <= budget + threads * 24 * frame_bytes
 
 
 @pytest.mark.parametrize("kind", ["gzip", "uncounted"])
@@ -105,7 +108,7 @@ def test_all_the_files_together_stay_within_the_read_ahead(web, tune, kind, is_m
 def test_trouble_with_a_later_block_holds_up_no_record_and_leaves_no_thread(web, tune, kind, fault):
     tune(stall_seconds=1000, task_records=1, unshuffled_window_bytes=2000)
     (url,), options = put_files(web, kind, [0])
-    stream, before = tfs.TFRecordStream(url, "raw", threads=0, **options), our_threads()
+    stream, before = tfs.TFRecordStream(url, "raw", threads=1, **options), our_threads()
     web.forget()
     web.fault = lambda request: fault if (request.start or 0) > 6 * BLOCK else None
     records = iter(stream)
@@ -120,10 +123,20 @@ def test_the_streams_of_a_mix_share_their_connections(web, tune):
     tune(connections=3, smallest_block_bytes=1024)
     urls, options = put_files(web, "gzip", range(6))
     streams = {url[-4]: tfs.TFRecordStream(url, "raw", **options) for url in urls}
-    before = our_threads()
-    records = iter(tfs.mix(streams, dict.fromkeys(streams, 1), threads=0))
-    assert len(list(itertools.islice(records, 60))) == 60
-    assert 0 < len(our_threads() - before) <= 3
+    mixed = tfs.mix(streams, dict.fromkeys(streams, 1), stop="all", threads=1)
+    list(mixed)  # It looks at the first bytes of each file once.
+    under_way, counts = [], []
+
+    def slowly(request):
+        under_way.append(request)
+        counts.append(len(under_way))
+        time.sleep(0.005)
+        under_way.pop()
+
+    web.fault, web.lock = slowly, contextlib.nullcontext()
+    assert len(list(mixed)) == 6 * RECORDS
+    # The threads that plan and read fetch a single block themselves. Unshared, there would be 18.
+    assert 1 < max(counts) <= 3 + 2
 
 
 def test_a_failure_cancels_the_requests_that_have_not_begun(web, tune):
