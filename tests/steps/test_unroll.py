@@ -393,7 +393,7 @@ def test_picking_goal_frames_does_not_search_the_episode_for_each(tmp_path, monk
             searched.append((found if found >= 0 else len(self)) - start)
             return found
 
-    monkeypatch.setattr(OpenFiles, "read", lambda *given: Searched(read(*given)))
+    monkeypatch.setattr(OpenFiles, "read", lambda *args, **kw: Searched(read(*args, **kw)))
     rows, frames = with_goals(tmp_path, PICKS[pick])
     assert [row["goal"] for row in rows] == PICKS[pick](frames)
     assert sum(searched) < 3 * sum(map(len, frames))

@@ -3,7 +3,7 @@ import gzip
 import pytest
 
 from tests.cli.running import run
-from tfrecord_stream._storage.io.local import LocalSource
+from tfrecord_stream._storage.io.open_files import OpenFiles
 
 from .files import CONTENT
 
@@ -18,13 +18,13 @@ def close_points(tune):
 @pytest.fixture
 def fetched(monkeypatch):
     """The sizes of all reads of data files."""
-    sizes, read = [], LocalSource.read
+    sizes, read = [], OpenFiles.read
 
-    def counting(self, info, offset, size):
-        sizes.append(size)
-        return read(self, info, offset, size)
+    def counting(self, info, offset, size, coming=None):
+        sizes.append(len(data := read(self, info, offset, size, coming)))
+        return data
 
-    monkeypatch.setattr(LocalSource, "read", counting)
+    monkeypatch.setattr(OpenFiles, "read", counting)
     return sizes
 
 

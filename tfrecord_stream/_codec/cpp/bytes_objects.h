@@ -135,6 +135,9 @@ class BytesMaker {
   }
 
  private:
+  // Shorter strings are kept only as homes, or those of a whole window would stay in the pool.
+  static constexpr size_t kWorthKeeping = 16 << 10;
+
   py::object object(Bytes string) {
     if (string.size() < kLong) {
       return py::bytes(reinterpret_cast<const char*>(string.begin), string.size());
@@ -143,7 +146,8 @@ class BytesMaker {
     if (const auto found = homes_.find(const_cast<uint8_t*>(string.begin)); found != homes_.end()) {
       made = found->second;
     } else {
-      made = pool_ ? pool_->lease(string.size()) : py::bytes(nullptr, string.size());
+      const bool is_leased = pool_ && string.size() >= kWorthKeeping;
+      made = is_leased ? pool_->lease(string.size()) : py::bytes(nullptr, string.size());
       unfilled_.emplace_back(made, string);
     }
     BytesPool::shrink(made, string.size());
