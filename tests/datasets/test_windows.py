@@ -103,7 +103,7 @@ def test_no_file_without_seek_points_is_inflated_twice(without_points, bytes_rea
 def test_the_windows_that_are_read_ahead_fit_into_one_default_window(
     without_points, tune, on_open, budget, ahead
 ):
-    tune(window_bytes=budget, prefetch_bytes=1)
+    tune(window_bytes=budget, prefetch_bytes=1, most_growth=1)
     files = without_points([32] * 20, padding=1000)
     batches, opened = iter(stream(files, 8, shuffle_buffer=32)), []
     on_open.append(opened.append)
