@@ -228,8 +228,11 @@ class Cursor:
         if size - FRAME_OVERHEAD > self._limit:
             raise too_large(size, self._limit).at(shown(self._info.path), self.record, self.offset)
         parts, have, most = [rest], len(rest), self._tuning.read_bytes
+        if size > self._tuning.inflate_bytes:
+            wanted = 0  # What follows would be copied again, and held twice by its window.
         # The buffer grows only with what really inflates, whatever the header claims.
-        while have < size and (part := inflater.read(min(max(size - have, wanted), most))):
+        end = size + HEADER_SIZE
+        while have < size and (part := inflater.read(min(max(end - have, wanted), most))):
             parts.append(part)
             have += len(part)
         if have >= size:
