@@ -77,6 +77,7 @@ class Lanes:
             # Their few tracks would each wait for the first bytes of the next file.
             self._at_once = pipeline.tuning.remote_windows_at_once
         self._reading = Pool(self._at_once if threads else 0)
+        # One thread, so that a user's function is never called twice at once.
         self._stepping = Pool(0 if is_dry else min(threads, 1))
         # All the lanes may hold two windows' worth times `growth`, of which one is in use.
         count = served * len(sources)
@@ -205,14 +206,14 @@ class Lanes:
             self._files[id(top)] = source.order(spec), pruned, top
         (order, pruned, _), reader = self._files[id(top)], self._readers[stream.first_file]
         most = self._at_once // count if order.records is not None else 0
-        # The next windows are then read by other lanes.
-        takes_turns = has_steps and self._windows_at_once > 1 and _has_separate_windows(stream, top)
+        # Its twins then read the next windows.
+        has_twins = has_steps and self._windows_at_once > 1 and _has_separate_windows(stream, top)
         allowed = int(source.window_allowance(spec) * (1 if has_steps else 2 * self.growth - 1))
 
         def ahead(size: int) -> int:
             """Windows that take the memory of a default one. Steps hold two of their own."""
             fitting = allowed * 2 // 3 // max(1, size)
-            if self._room < 2 or takes_turns:
+            if self._room < 2 or has_twins:
                 return 0
             if has_steps or feeds_steps:
                 return min(most, fitting // 4)
